@@ -1,0 +1,83 @@
+"""Every error that graphc raises on purpose, and the place in the user's code that it points to."""
+
+import linecache
+import os
+from typing import NamedTuple
+
+__all__ = [
+    "BoundsError",
+    "DTypeError",
+    "GraphcError",
+    "Origin",
+    "ParseError",
+    "PassError",
+    "ShapeError",
+    "TraceError",
+    "TraceWarning",
+    "UnsupportedError",
+    "VerifyError",
+]
+
+
+class Origin(NamedTuple):
+    """Where a node came from: a line of Python, a name (a module path or an ONNX node), or both."""
+
+    file: str = ""
+    line: int = 0
+    function: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        place = f"{os.path.basename(self.file)}:{self.line} in {self.function}" if self.file else ""
+        return f"{place} ({self.name})" if place and self.name else place or self.name
+
+    def with_source(self) -> str:
+        """The place, followed by the text of the line if it can be read."""
+        source = linecache.getline(self.file, self.line).strip() if self.file else ""
+        return f"{self}:  {source}" if source else str(self)
+
+
+class GraphcError(Exception):
+    """The base of graphc's errors. Its message ends with the user's line, where one is known."""
+
+    origin: Origin | None = None
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        return f"{message}\n  {self.origin.with_source()}" if self.origin else message
+
+
+class ShapeError(GraphcError, ValueError):
+    """Shapes, axes or attributes that do not fit an op."""
+
+
+class DTypeError(GraphcError, TypeError):
+    """A dtype that an op does not take."""
+
+
+class BoundsError(GraphcError, IndexError):
+    """An index outside its axis."""
+
+
+class TraceError(GraphcError):
+    """Code that cannot be recorded as a graph."""
+
+
+class ParseError(GraphcError, ValueError):
+    """Text or a file that cannot be read."""
+
+
+class VerifyError(GraphcError):
+    """A graph that breaks a rule of the IR."""
+
+
+class PassError(GraphcError):
+    """A pipeline that names no known pass, or a pass that misbehaves."""
+
+
+class UnsupportedError(GraphcError, NotImplementedError):
+    """A valid request that graphc cannot carry out."""
+
+
+class TraceWarning(UserWarning):
+    """A trace that is right, but will be slower than its author hopes."""

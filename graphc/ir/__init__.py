@@ -1,0 +1,76 @@
+"""The IR: an immutable typed DAG in SSA form, and its text form."""
+
+from graphc.errors import Origin
+
+from .attrs import Attrs, Literal, same_bits
+from .dtypes import (
+    BOOL,
+    DTYPE_NAMES,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    Array,
+    DType,
+    as_dtype,
+    common_dtype,
+    is_float,
+    is_half,
+    kind_of,
+    value_range,
+    working_dtype,
+)
+from .evaluate import evaluate, evaluate_graph, evaluate_node
+from .graph import Graph, ancestors, nested_graphs
+from .node import OPS, AxisMap, Kind, Node, Op, Precision
+from .origins import building_at
+from .printer import format_graph, node_names
+from .types import Format, Shape, TensorType, TupleType, Type, dense_strides, interchangeable
+from .verify import verify
+
+__all__ = [
+    "BOOL",
+    "DTYPE_NAMES",
+    "FLOAT16",
+    "FLOAT32",
+    "FLOAT64",
+    "INT32",
+    "INT64",
+    "OPS",
+    "Array",
+    "Attrs",
+    "AxisMap",
+    "DType",
+    "Format",
+    "Graph",
+    "Kind",
+    "Literal",
+    "Node",
+    "Op",
+    "Origin",
+    "Precision",
+    "Shape",
+    "TensorType",
+    "TupleType",
+    "Type",
+    "ancestors",
+    "as_dtype",
+    "building_at",
+    "common_dtype",
+    "dense_strides",
+    "evaluate",
+    "evaluate_graph",
+    "evaluate_node",
+    "format_graph",
+    "interchangeable",
+    "is_float",
+    "is_half",
+    "kind_of",
+    "nested_graphs",
+    "node_names",
+    "same_bits",
+    "value_range",
+    "verify",
+    "working_dtype",
+]

@@ -1,0 +1,81 @@
+"""A node's attributes: frozen, hashable, and compared by their bits."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .dtypes import Array, as_dtype
+
+_HASHED_ELEMENTS = 64
+
+
+class Literal:
+    """An array that never changes. Two are equal when their dtypes, shapes and bits are."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        """Takes `array` without a copy, so nothing may write to it afterwards."""
+        self.array: Array = array.astype(as_dtype(array.dtype), copy=False).view()
+        self.array.flags.writeable = False
+
+    def __hash__(self) -> int:
+        return hash((self.array.shape, self.array.flat[:_HASHED_ELEMENTS].tobytes()))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Literal) and same_bits(self.array, other.array))
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    bits = f"u{a.itemsize}"
+    return a.dtype == b.dtype and a.shape == b.shape and np.array_equal(a.view(bits), b.view(bits))
+
+
+class Attrs(Mapping[str, Any]):
+    """Read as `attrs.axis`, or unpack as `**attrs`."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.__dict__.update({name: _frozen(value) for name, value in values.items()})
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"no attribute {name!r}; there are: {', '.join(self) or 'none'}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("attributes are frozen; build a new node")
+
+    def __getitem__(self, name: str) -> Any:
+        return self.__dict__[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.__dict__)
+
+    def __len__(self) -> int:
+        return len(self.__dict__)
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Attrs) and self._key() == other._key()
+
+    def __repr__(self) -> str:
+        return f"Attrs({self.__dict__})"
+
+    def _key(self) -> Hashable:
+        return tuple((name, _exact(value)) for name, value in self.__dict__.items())
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list | tuple | range):
+        return tuple(map(_frozen, value))
+    if isinstance(value, np.generic):
+        return value.item()
+    return Literal(value) if isinstance(value, np.ndarray) else value
+
+
+def _exact(value: Any) -> Hashable:
+    """Tells 0.0 from -0.0, and lets a NaN equal itself."""
+    if isinstance(value, tuple):
+        return tuple(map(_exact, value))
+    return value.hex() if isinstance(value, float) else value
