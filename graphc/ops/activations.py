@@ -1,0 +1,63 @@
+"""Activation functions, as composites."""
+
+import math
+
+from graphc.ir import Node, Precision
+
+from . import reductions
+from .arithmetic import maximum
+from .casts import astype
+from .composite import composite
+from .logic import where
+from .sources import canonical_axis
+from .statistics import widened
+from .transcendental import erf, exp, log, tanh
+
+
+@composite(vjp=lambda dy, y: [where(y > 0, dy, 0)])
+def relu(x: Node) -> Node:
+    return maximum(x, 0)
+
+
+@composite(vjp=lambda dy, y: [dy * (y * (1 - y))])
+def sigmoid(x: Node) -> Node:
+    return astype(1 / (1 + exp(-widened(x))), x.dtype)
+
+
+@composite()
+def gelu(x: Node, *, approximate: bool = False) -> Node:
+    """With `approximate`, the tanh form."""
+    wide = widened(x)
+    if approximate:
+        gate = tanh(wide * (wide * wide * (0.044715 * math.sqrt(2 / math.pi)) + math.sqrt(2 / math.pi)))
+    else:
+        gate = erf(wide * math.sqrt(0.5))
+    return astype(wide * 0.5 * (gate + 1), x.dtype)
+
+
+def _sum_along(x: Node, axis: int) -> Node:
+    return reductions.sum(x, axes=axis, keepdims=True)
+
+
+def _below_maximum(x: Node, axis: int) -> Node:
+    return widened(x) - reductions.max(widened(x), axes=axis, keepdims=True) if x.size else widened(x)
+
+
+@composite(
+    prepare=canonical_axis,
+    vjp=lambda dy, y: [y * (dy - _sum_along(dy * y, y.attrs.axis))],
+    precision=Precision.FLOAT32,
+)
+def softmax(x: Node, *, axis: int = -1) -> Node:
+    powers = exp(_below_maximum(x, axis))
+    return astype(powers * (1 / _sum_along(powers, axis)), x.dtype)
+
+
+@composite(
+    prepare=canonical_axis,
+    vjp=lambda dy, y: [dy - exp(y) * _sum_along(dy, y.attrs.axis)],
+    precision=Precision.FLOAT32,
+)
+def log_softmax(x: Node, *, axis: int = -1) -> Node:
+    shifted = _below_maximum(x, axis)
+    return astype(shifted - log(_sum_along(exp(shifted), axis)), x.dtype)

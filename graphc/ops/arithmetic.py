@@ -1,0 +1,64 @@
+"""Elementwise arithmetic. Integers wrap, and integer division by zero gives 0, as in NumPy."""
+
+import numpy as np
+
+from graphc.ir import Array, Node, Precision, is_float
+
+from .elementwise import ANY, NUMBERS, binary, elementwise, unary
+from .logic import equal, where
+
+add = binary("add", np.add, ANY, vjp=lambda dy, a, b, y: (dy, dy), commutative=True)
+bias_add = binary(
+    "bias_add", np.add, NUMBERS, vjp=lambda dy, a, b, y: (dy, dy), expand=add, precision=Precision.AS_INPUT
+)
+"""An addition that belongs to the layer before it, and so keeps that layer's precision under autocast."""
+sub = binary("sub", np.subtract, NUMBERS, vjp=lambda dy, a, b, y: (dy, -dy))
+mul = binary("mul", np.multiply, ANY, vjp=lambda dy, a, b, y: (dy * b, dy * a), commutative=True)
+div = binary("div", np.divide, vjp=lambda dy, a, b, y: (dy / b, -(dy / b * y)), cost=8)
+neg = unary("neg", np.negative, NUMBERS, vjp=lambda dy, x, y: -dy)
+sign = unary("sign", np.sign, NUMBERS, cost=3)
+abs = unary("abs", np.abs, NUMBERS, vjp=lambda dy, x, y: dy * sign(x))
+copysign = binary("copysign", np.copysign, vjp=lambda dy, a, b, y: (dy * sign(a) * sign(y), None), cost=2)
+sqrt = unary("sqrt", np.sqrt, vjp=lambda dy, x, y: dy * (0.5 / y), cost=8)
+
+floor = unary("floor", np.floor)
+ceil = unary("ceil", np.ceil)
+trunc = unary("trunc", np.trunc)
+rint = unary("rint", np.rint)
+
+floor_div = binary("floor_div", np.floor_divide, NUMBERS, cost=40)
+mod = binary("mod", np.remainder, NUMBERS, vjp=lambda dy, a, b, y: (dy, -(dy * (a // b))), cost=40)
+fmod = binary("fmod", np.fmod, NUMBERS, vjp=lambda dy, a, b, y: (dy, -(dy * rint((a - y) / b))), cost=40)
+
+
+def _to_the_winner(dy: Node, a: Node, b: Node, y: Node) -> tuple[Node, Node]:
+    """A tie splits the gradient evenly."""
+    share = where(equal(a, b), dy * 0.5, dy)
+    return where(equal(a, y), share, 0), where(equal(b, y), share, 0)
+
+
+maximum = binary("maximum", np.maximum, ANY, vjp=_to_the_winner, commutative=True)
+minimum = binary("minimum", np.minimum, ANY, vjp=_to_the_winner, commutative=True)
+
+
+def _multiply_add(a: Array, b: Array, c: Array) -> Array:
+    return np.asarray(a, np.float64) * b + c if is_float(a.dtype) else a * b + c
+
+
+fma = elementwise("fma", 3, _multiply_add, NUMBERS, vjp=lambda dy, a, b, c, y: (dy * b, dy * a, dy))
+"""a * b + c, which a back end may round once or twice."""
+
+reciprocal = unary(
+    "reciprocal",
+    np.reciprocal,
+    vjp=lambda dy, x, y: -(dy * y * y),
+    expand=lambda x: 1 / x,
+    precision=Precision.FLOAT32,
+)
+rsqrt = unary(
+    "rsqrt",
+    lambda x: 1 / np.sqrt(x),
+    vjp=lambda dy, x, y: dy * (-0.5 * y / x),
+    expand=lambda x: 1 / sqrt(x),
+    precision=Precision.FLOAT32,
+)

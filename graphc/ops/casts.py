@@ -1,0 +1,85 @@
+"""Changes of dtype, and the ops that change nothing but the flow of gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.errors import DTypeError
+from graphc.ir import BOOL, INT32, INT64, Array, DType, Kind, Node, Op, TensorType, as_dtype, common_dtype, is_float
+
+from .elementwise import ANY, follows_broadcast, unary
+from .sources import const, is_weak, weak_as, weak_dtype
+
+
+def _cast_type(x: TensorType, *, dtype: DType, inserted: bool = False) -> TensorType:
+    return x.with_dtype(dtype)
+
+
+def _canonical_dtype(operands: Sequence[Any], attrs: dict[str, Any]) -> Sequence[Node]:
+    attrs["dtype"] = as_dtype(attrs["dtype"])
+    return operands
+
+
+def truncation_dtype(dtype: DType) -> DType:
+    """The signed integer that a float passes through on its way to the integer `dtype`."""
+    return INT32 if dtype.itemsize < 4 or dtype == INT32 else INT64
+
+
+def _convert(x: Array, *, dtype: DType, inserted: bool) -> Array:
+    if not is_float(x.dtype) or is_float(dtype) or dtype == BOOL:
+        return x.astype(dtype)
+    # C leaves floats that do not fit undefined. Every CPU gets what NumPy gives on x86.
+    x, signed = x.astype(np.float64), truncation_dtype(dtype)
+    if dtype == np.uint64:
+        x = np.where(x >= 2.0**63, x - 2.0**64, x)
+    least = float(np.iinfo(signed).min)
+    return np.where(np.abs(x) < -least, x, least).astype(signed).astype(dtype)
+
+
+cast = Op(
+    "cast",
+    _cast_type,
+    _convert,
+    kind=Kind.ELEMENTWISE,
+    prepare=_canonical_dtype,
+    vjp=lambda dy, node: [cast(dy, dtype=node.operands[0].dtype, inserted=node.attrs.inserted)],
+    follows=follows_broadcast,
+)
+"""A cast that a pass `inserted` may be merged away. The user's own never is."""
+
+
+def _bitcast_type(x: TensorType, *, dtype: DType) -> TensorType:
+    if dtype.itemsize != x.dtype.itemsize or BOOL in (dtype, x.dtype):
+        raise DTypeError(f"bitcast cannot read {x.dtype.name} as {dtype.name}")
+    return x.with_dtype(dtype)
+
+
+bitcast = Op(
+    "bitcast",
+    _bitcast_type,
+    lambda x, *, dtype: x.view(dtype),
+    kind=Kind.ELEMENTWISE,
+    prepare=_canonical_dtype,
+    vjp=lambda dy, node: [None],
+    follows=follows_broadcast,
+    cost=0,
+)
+
+identity = unary("identity", np.asarray, ANY, vjp=lambda dy, x, y: dy, expand=lambda x: x, cost=0)
+stop_gradient = unary("stop_gradient", np.asarray, ANY, expand=lambda x: x, cost=0)
+
+
+def astype(x: Node, dtype: Any) -> Node:
+    """`x` itself if it has the dtype, else a cast."""
+    return x if x.dtype == as_dtype(dtype) else cast(x, dtype=dtype)
+
+
+def promote(*values: Any) -> list[Node]:
+    """Nodes, arrays and Python scalars as nodes of the dtype that NumPy 2 gives their sum."""
+    values = tuple(v if isinstance(v, Node) or is_weak(v) else const(v) for v in values)
+    dtype = common_dtype(*[value.dtype for value in values if isinstance(value, Node)] or [BOOL])
+    for value in values:
+        if not isinstance(value, Node):
+            dtype = weak_dtype(value, dtype)
+    return [astype(value, dtype) if isinstance(value, Node) else weak_as(value, dtype) for value in values]

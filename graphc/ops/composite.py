@@ -1,0 +1,40 @@
+"""Composites: ops defined by other ops. One stays a single node until the `decompose` pass splits it."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from graphc.ir import Array, Attrs, Graph, Node, Op, TensorType, TupleType, Type, building_at, evaluate_graph
+
+from .sources import input
+
+
+def composite(**properties: Any) -> Callable[[Callable[..., Any]], Op]:
+    """Makes an op of a function from nodes to a node or a tuple of them; keyword-only parameters are attributes.
+
+    Its type, its value and, unless a `vjp` is given, its gradient all follow from that function.
+    """
+
+    def define(expand: Callable[..., Any]) -> Op:
+        @lru_cache(maxsize=256)
+        def definition(types: tuple[TensorType, ...], attrs: Attrs) -> tuple[Graph, Type]:
+            with building_at(None):
+                operands = [input(type=type) for type in types]
+                results = expand(*operands, **attrs)
+            if isinstance(results, Node):
+                return Graph(operands, [results]), results.type
+            return Graph(operands, results), TupleType(tuple(node.type for node in results))
+
+        def infer(*types: TensorType, **attrs: Any) -> Type:
+            return definition(types, Attrs(attrs))[1]
+
+        def evaluate(*arrays: Array, **attrs: Any) -> Any:
+            graph, type = definition(tuple(map(TensorType.of, arrays)), Attrs(attrs))
+            values = evaluate_graph(graph, arrays)
+            return values if isinstance(type, TupleType) else values[0]
+
+        infer.__signature__ = inspect.signature(expand)  # type: ignore[attr-defined]
+        return Op(expand.__name__, infer, evaluate, expand=expand, **properties)
+
+    return define

@@ -1,0 +1,113 @@
+"""The elementwise family: operands of one dtype, broadcast as in NumPy."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.errors import DTypeError, ShapeError
+from graphc.ir import (
+    Array,
+    AxisMap,
+    DType,
+    Format,
+    Kind,
+    Node,
+    Op,
+    Precision,
+    Shape,
+    TensorType,
+    is_half,
+    kind_of,
+    working_dtype,
+)
+
+from .sources import as_nodes
+
+ANY, NUMBERS, INTEGERS, BITS, FLOATS = "biuf", "iuf", "iu", "biu", "f"
+
+
+def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                listed = " with ".join(str(list(shape)) for shape in shapes)
+                raise ShapeError(f"{name} cannot broadcast {listed}: {result[axis]} != {size}")
+    return tuple(result)
+
+
+def broadcast_type(name: str, dtype: DType, types: Sequence[TensorType]) -> TensorType:
+    """The result is nhwc when an operand of its rank is."""
+    shape = broadcast_shapes(name, *(t.shape for t in types))
+    channels_last = any(t.format is Format.NHWC and t.ndim == len(shape) for t in types)
+    return TensorType(dtype, shape, Format.NHWC if channels_last else Format.DEFAULT)
+
+
+def broadcast_axes(shape: Shape, onto: Shape) -> AxisMap:
+    first = len(onto) - len(shape)
+    return tuple(axis if size == onto[axis] else None for axis, size in enumerate(shape, first))
+
+
+def follows_broadcast(node: Node) -> list[AxisMap]:
+    return [broadcast_axes(operand.shape, node.shape) for operand in node.operands]
+
+
+def shared_dtype(name: str, types: Sequence[TensorType], kinds: str = ANY) -> DType:
+    dtype = types[0].dtype
+    if any(t.dtype != dtype for t in types):
+        raise DTypeError(f"{name} needs operands of one dtype, not {' and '.join(map(str, types))}; cast first")
+    if kind_of(dtype) not in kinds:
+        raise DTypeError(f"{name} does not take {dtype.name}")
+    return dtype
+
+
+def elementwise(
+    name: str,
+    arity: int,
+    compute: Callable[..., Any],
+    kinds: str = FLOATS,
+    *,
+    result: DType | None = None,
+    vjp: Callable[..., Any] | None = None,
+    **properties: Any,
+) -> Op:
+    """`kinds` are NumPy's letters for the dtypes taken. `vjp(dy, *operands, y)` may leave gradients broadcast."""
+
+    def infer(*types: TensorType) -> TensorType:
+        if len(types) != arity:
+            raise ShapeError(f"{name} takes {arity} operands, not {len(types)}")
+        dtype = shared_dtype(name, types, kinds)
+        return broadcast_type(name, dtype if result is None else result, types)
+
+    def evaluate(*arrays: Array) -> Array:
+        dtype = arrays[0].dtype
+        if is_half(dtype):
+            arrays = tuple(array.astype(working_dtype(dtype)) for array in arrays)
+        return np.asarray(compute(*arrays)).astype(dtype if result is None else result, copy=False)
+
+    def gradients(dy: Node, node: Node) -> Sequence[Node | None]:
+        found = vjp(dy, *node.operands, node) if vjp else (None,) * arity
+        return found if isinstance(found, tuple) else (found,)
+
+    properties.setdefault("precision", Precision.AS_INPUT if arity == 1 else Precision.WIDEST)
+    return Op(
+        name,
+        infer,
+        evaluate,
+        kind=Kind.ELEMENTWISE,
+        prepare=lambda operands, attrs: as_nodes(operands),
+        vjp=gradients,
+        follows=follows_broadcast,
+        **properties,
+    )
+
+
+def unary(name: str, compute: Callable[..., Any], kinds: str = FLOATS, **properties: Any) -> Op:
+    return elementwise(name, 1, compute, kinds, **properties)
+
+
+def binary(name: str, compute: Callable[..., Any], kinds: str = FLOATS, **properties: Any) -> Op:
+    return elementwise(name, 2, compute, kinds, **properties)

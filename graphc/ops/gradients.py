@@ -1,0 +1,91 @@
+"""Reverse-mode differentiation from nodes to nodes. Eager and traced code both use it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphc.errors import UnsupportedError
+from graphc.ir import Graph, Node, TupleType, ancestors, building_at, is_float
+
+from .reductions import sum_to
+from .sources import input
+from .views import zeros_like
+
+
+def backpropagate(
+    outputs: Sequence[Node], seeds: Sequence[Node | None], wrt: Sequence[Node], constants: Sequence[Node] = ()
+) -> list[Node | None]:
+    """The gradient of `sum(output * seed)` for each node of `wrt`, or None where no output depends on it.
+
+    The walk does not enter `constants`. Nothing is computed here, so a gradient that goes unused costs nothing.
+    """
+    active = set(wrt)
+    nodes = ancestors(outputs, stop=set(constants) - active)
+    for node in nodes:
+        if _carries_gradient(node) and not active.isdisjoint(node.operands):
+            active.add(node)
+
+    gradients: dict[Node, Any] = {}
+
+    def accumulate(node: Node, gradient: Any) -> None:
+        if gradient is not None and node in active:
+            gradients[node] = _total(gradients.get(node), _fitted(gradient, node))
+
+    for output, seed in zip(outputs, seeds, strict=True):
+        accumulate(output, seed)
+    for node in reversed(nodes):
+        if node in gradients and not active.isdisjoint(node.operands):
+            with building_at(node.origin):
+                for operand, gradient in zip(node.operands, _pull_back(gradients[node], node), strict=True):
+                    accumulate(operand, gradient)
+    return [gradients.get(node) for node in wrt]
+
+
+def backward_graph(graph: Graph, wanted: Sequence[int] | None = None) -> Graph:
+    """`(*inputs, *gradients of the float outputs) -> gradients of the wanted inputs`, all float ones by default."""
+    inputs = [input(type=node.type) for node in graph.inputs]
+    outputs = [node for node in graph.inline(inputs) if is_float(node.dtype)]
+    seeds = [input(type=node.type) for node in outputs]
+    wrt = [node for node in inputs if is_float(node.dtype)] if wanted is None else [inputs[i] for i in wanted]
+    found = backpropagate(outputs, seeds, wrt)
+    return Graph([*inputs, *seeds], map(or_zeros, found, wrt), name=f"{graph.name}_backward")
+
+
+def or_zeros(gradient: Node | None, value: Node) -> Node:
+    return zeros_like(value) if gradient is None else gradient
+
+
+def _carries_gradient(node: Node) -> bool:
+    return isinstance(node.type, TupleType) or is_float(node.dtype)
+
+
+def _pull_back(gradient: Any, node: Node) -> Sequence[Any]:
+    if node.op.vjp:
+        return node.op.vjp(gradient, node)
+    if not node.op.expand:
+        raise UnsupportedError(f"{node.op.name} has no gradient")
+    return pull_back_expansion(gradient, node)
+
+
+def pull_back_expansion(gradient: Any, node: Node) -> list[Node | None]:
+    """The gradients of a composite's operands, found by differentiating its definition."""
+    assert node.op.expand
+    stand_ins = [input(type=operand.type) for operand in node.operands]
+    results = node.op.expand(*stand_ins, **node.attrs)
+    results, seeds = ([results], [gradient]) if isinstance(results, Node) else (results, gradient)
+    given = [seed for seed in seeds if seed is not None]
+    seed_inputs = [None if seed is None else input(type=seed.type) for seed in seeds]
+    found = backpropagate(results, seed_inputs, stand_ins)
+    parameters = [*stand_ins, *(seed for seed in seed_inputs if seed is not None)]
+    built = iter(Graph(parameters, [g for g in found if g is not None]).inline([*node.operands, *given]))
+    return [None if g is None else next(built) for g in found]
+
+
+def _fitted(gradient: Any, node: Node) -> Any:
+    """A rule may leave a gradient in the shape that its operand was broadcast to."""
+    return gradient if isinstance(node.type, TupleType) else sum_to(gradient, node.shape)
+
+
+def _total(old: Any, new: Any) -> Any:
+    if old is None or new is None:
+        return new if old is None else old
+    return old + new if isinstance(new, Node) else tuple(map(_total, old, new))

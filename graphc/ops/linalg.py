@@ -1,0 +1,1 @@
+"""Linear algebra on small and batched matrices, as composites."""

@@ -1,0 +1,1 @@
+"""Losses, as composites."""

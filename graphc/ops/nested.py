@@ -1,0 +1,91 @@
+"""Nodes that hold a graph, and the way to their several results."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphc.errors import DTypeError, ShapeError
+from graphc.ir import Graph, Node, Op, TensorType, TupleType, Type, evaluate_graph, interchangeable, is_float
+
+from .gradients import backward_graph, or_zeros, pull_back_expansion
+
+
+def _item_type(results: Type, *, index: int) -> TensorType:
+    if not isinstance(results, TupleType) or not 0 <= index < len(results.items):
+        raise DTypeError(f"{results} has no item {index}")
+    return results.items[index]
+
+
+def _item_vjp(dy: Node, node: Node) -> list[Any]:
+    results = node.operands[0].type
+    assert isinstance(results, TupleType)
+    return [tuple(dy if index == node.attrs.index else None for index in range(len(results.items)))]
+
+
+item = Op("item", _item_type, lambda results, *, index: results[index], vjp=_item_vjp, cost=0)
+
+
+def unpack(node: Node) -> list[Node]:
+    """Each of a node's results."""
+    if isinstance(node.type, TupleType):
+        return [item(node, index=index) for index in range(len(node.type.items))]
+    return [node]
+
+
+def check_types(what: str, given: Sequence[Type], expected: Sequence[Type]) -> None:
+    if len(given) != len(expected) or not all(map(interchangeable, given, expected)):
+        raise ShapeError(f"{what} must be ({', '.join(map(str, expected))}), not ({', '.join(map(str, given))})")
+
+
+def result_type(body: Graph, arguments: Sequence[Type]) -> TupleType:
+    check_types(f"the arguments of {body.name}", arguments, [node.type for node in body.inputs])
+    return TupleType(tuple(node.tensor_type for node in body.outputs))
+
+
+def float_seeds(gradients: Sequence[Node | None], results: Sequence[Node]) -> list[Node]:
+    """A gradient for each float result, as a backward graph takes them."""
+    return [or_zeros(gradient, node) for gradient, node in zip(gradients, results) if is_float(node.dtype)]
+
+
+def among_floats(gradients: Sequence[Node], operands: Sequence[Node]) -> list[Node | None]:
+    """A backward graph's results, lined up with all the operands."""
+    remaining = iter(gradients)
+    return [next(remaining) if is_float(operand.dtype) else None for operand in operands]
+
+
+def _call_type(*arguments: Type, body: Graph, backward: Graph | None = None, level: int | None = None) -> TupleType:
+    return result_type(body, arguments)
+
+
+def _call_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
+    backward = node.attrs.backward or backward_graph(node.attrs.body)
+    results = call(*node.operands, *float_seeds(gradients, unpack(node)), body=backward, level=node.attrs.level)
+    return among_floats(unpack(results), node.operands)
+
+
+call = Op(
+    "call",
+    _call_type,
+    lambda *arguments, body, **_: evaluate_graph(body, arguments),
+    vjp=_call_vjp,
+    expand=lambda *arguments, body, **_: body.inline(arguments),
+)
+"""A subgraph. `backward` replaces its derived gradient; eager code compiles it at `level`, if there is one."""
+
+
+def _fused_type(*arguments: Type, body: Graph) -> Type:
+    results = result_type(body, arguments)
+    return results.items[0] if len(results.items) == 1 else results
+
+
+def _evaluate_fused(*arguments: Any, body: Graph) -> Any:
+    results = evaluate_graph(body, arguments)
+    return results[0] if len(results) == 1 else results
+
+
+def _fused_vjp(gradient: Any, node: Node) -> list[Node | None]:
+    gradients = gradient if isinstance(node.type, TupleType) else [gradient]
+    return pull_back_expansion(gradients, call(*node.operands, body=node.attrs.body))
+
+
+fused = Op("fused", _fused_type, _evaluate_fused, vjp=_fused_vjp)
+"""A group of ops that runs as one kernel. A lone result comes bare."""

@@ -1,0 +1,89 @@
+"""Batch norm and layer norm, as composites. Statistics are float32 or wider; y has the dtype of x."""
+
+from collections.abc import Sequence
+
+from graphc.errors import ShapeError
+from graphc.ir import Node, Precision, Shape
+
+from . import reductions, statistics
+from .arithmetic import rsqrt
+from .casts import astype
+from .composite import composite
+from .gradients import or_zeros
+from .nested import unpack
+from .sources import canonical_axes, canonical_axis
+from .statistics import widened
+from .views import along_axis
+
+
+def _other_axes(x: Node, axis: int) -> list[int]:
+    return [a for a in range(x.ndim) if a != axis]
+
+
+def _per_channel(x: Node, axis: int, *vectors: Node) -> list[Node]:
+    """Each `(C,)` vector, in the dtype of the statistics and shaped to broadcast against x."""
+    for vector in vectors:
+        if vector.shape != (x.shape[axis],):
+            raise ShapeError(f"batch norm over axis {axis} of {x.type} needs {x.shape[axis]} values, not {vector.type}")
+    return [along_axis(astype(vector, widened(x).dtype), axis, x.ndim) for vector in vectors]
+
+
+@composite(prepare=canonical_axis)
+def batch_norm(x: Node, mean: Node, var: Node, weight: Node, bias: Node, *, axis: int = 1, eps: float = 1e-5) -> Node:
+    """Normalizes with the statistics given."""
+    mean, var, weight, bias = _per_channel(x, axis, mean, var, weight, bias)
+    return astype((widened(x) - mean) * (weight * rsqrt(var + eps)) + bias, x.dtype)
+
+
+@composite(prepare=canonical_axis)
+def batch_norm_grad(
+    dy: Node, x: Node, mean: Node, var: Node, weight: Node, *, axis: int = 1, eps: float = 1e-5
+) -> tuple[Node, Node, Node]:
+    """The gradients of x, weight and bias, where `mean` and `var` are the statistics of x itself."""
+    others, count = _other_axes(x, axis), x.size // max(x.shape[axis], 1)
+    inv_std = rsqrt(var + eps)
+    centred = widened(x) - _per_channel(x, axis, mean)[0]
+    of_bias = reductions.sum(widened(dy), axes=others)
+    of_weight = reductions.sum(widened(dy) * centred, axes=others) * inv_std
+    scale, offset, slope = _per_channel(
+        x, axis, astype(weight, var.dtype) * inv_std, of_bias / count, of_weight * inv_std / count
+    )
+    of_x = (widened(dy) - offset - centred * slope) * scale
+    return astype(of_x, x.dtype), astype(of_weight, weight.dtype), of_bias
+
+
+def _batch_norm_training_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node]:
+    (x, weight, bias), (y, mean, var), axis = node.operands, unpack(node), node.attrs.axis
+    dy, of_mean, of_var = gradients
+    of_x, of_weight, of_bias = unpack(batch_norm_grad(or_zeros(dy, y), x, mean, var, weight, **node.attrs))
+    if of_mean is not None or of_var is not None:
+        mean, of_mean, of_var = _per_channel(x, axis, mean, or_zeros(of_mean, mean), or_zeros(of_var, var))
+        of_x += astype((of_mean + 2 * of_var * (widened(x) - mean)) / (x.size // x.shape[axis]), x.dtype)
+    return [of_x, of_weight, astype(of_bias, bias.dtype)]
+
+
+@composite(prepare=canonical_axis, vjp=_batch_norm_training_vjp)
+def batch_norm_training(
+    x: Node, weight: Node, bias: Node, *, axis: int = 1, eps: float = 1e-5
+) -> tuple[Node, Node, Node]:
+    """Normalizes with the batch's own statistics. Gives y, the mean and the biased variance."""
+    mean = statistics.mean(widened(x), axes=_other_axes(x, axis))
+    centred = widened(x) - _per_channel(x, axis, mean)[0]
+    var = statistics.mean(centred * centred, axes=_other_axes(x, axis))
+    return batch_norm(x, mean, var, weight, bias, axis=axis, eps=eps), mean, var
+
+
+def _layer_norm_vjp(dy: Node, y: Node) -> list[Node]:
+    def mean(x: Node) -> Node:
+        return statistics.mean(x, axes=y.attrs.axes, keepdims=True)
+
+    inv_std = rsqrt(statistics.var(widened(y.operands[0]), axes=y.attrs.axes, keepdims=True) + y.attrs.eps)
+    dy, unit = widened(dy), widened(y)
+    return [astype((dy - mean(dy) - unit * mean(dy * unit)) * inv_std, y.dtype)]
+
+
+@composite(prepare=canonical_axes, vjp=_layer_norm_vjp, precision=Precision.FLOAT32)
+def layer_norm(x: Node, *, axes: Shape, eps: float = 1e-5) -> Node:
+    """Zero mean and unit variance over `axes`. A weight and a bias are ordinary ops after it."""
+    centred = widened(x) - statistics.mean(widened(x), axes=axes, keepdims=True)
+    return astype(centred * rsqrt(statistics.mean(centred * centred, axes=axes, keepdims=True) + eps), x.dtype)

@@ -1,0 +1,95 @@
+"""Ops that depend on the order of the elements along an axis."""
+
+from typing import Any
+
+import numpy as np
+
+from graphc.errors import ShapeError
+from graphc.ir import INT32, INT64, Array, Node, Op, Precision, TensorType, is_float, working_dtype
+
+from . import reductions
+from .casts import astype
+from .composite import composite
+from .elementwise import ANY, NUMBERS, shared_dtype
+from .indexing import take_along_axis
+from .logic import equal, isnan, where
+from .slicing import flip
+from .sources import canonical_axis
+from .views import positions
+
+
+def _cumulative(name: str, ufunc: np.ufunc, kinds: str, **properties: Any) -> Op:
+    def infer(x: TensorType, *, axis: int) -> TensorType:
+        shared_dtype(name, [x], kinds)
+        return x
+
+    def evaluate(x: Array, *, axis: int) -> Array:
+        return ufunc.accumulate(x, axis, np.float64 if is_float(x.dtype) else x.dtype).astype(x.dtype)
+
+    return Op(name, infer, evaluate, prepare=canonical_axis, **properties)
+
+
+def _sum_from_the_end(x: Node, axis: int) -> Node:
+    return flip(cumsum(flip(x, axis), axis=axis), axis)
+
+
+def _cumprod_vjp(dy: Node, node: Node) -> list[Node]:
+    """Dividing by x works up to the first zero. That one counts as 1, and all after it get nothing."""
+    x, axis = node.operands[0], node.attrs.axis
+    zero = equal(x, 0)
+    zeros_seen = cumsum(astype(zero, INT64), axis=axis)
+    first_zero = zero & equal(zeros_seen, 1)
+    at_zero = _sum_from_the_end(dy * cumprod(where(first_zero, 1, x), axis=axis), axis)
+    return [where(first_zero, at_zero, _sum_from_the_end(dy * node, axis) / where(zero, 1, x))]
+
+
+cumsum: Op = _cumulative(
+    "cumsum",
+    np.add,
+    NUMBERS,
+    vjp=lambda dy, node: [_sum_from_the_end(dy, node.attrs.axis)],
+    precision=Precision.FLOAT32,
+)
+cumprod: Op = _cumulative("cumprod", np.multiply, NUMBERS, vjp=_cumprod_vjp, precision=Precision.FLOAT32)
+cummax = _cumulative("cummax", np.maximum, ANY)
+cummin = _cumulative("cummin", np.minimum, ANY)
+
+
+def _argsort_type(x: TensorType, *, axis: int) -> TensorType:
+    return x.with_dtype(INT64)
+
+
+argsort = Op(
+    "argsort",
+    _argsort_type,
+    lambda x, *, axis: np.argsort(x.astype(working_dtype(x.dtype)), axis, stable=True).astype(INT64),
+    prepare=canonical_axis,
+)
+"""Stable and ascending, with NaN last."""
+
+
+def sort(x: Node, axis: int) -> Node:
+    return take_along_axis(x, argsort(x, axis=axis), axis)
+
+
+def _first_position_of(best: Op, x: Node, axis: int, keepdims: bool) -> Node:
+    length = x.shape[axis]
+    if length == 0:
+        raise ShapeError(f"arg{best.name} over an empty axis of {x.type} has no value")
+    hit = equal(x, best(x, axes=axis, keepdims=True))
+    if is_float(x.dtype):
+        hit |= isnan(x)
+    position = positions(x.shape, axis, INT32 if length < 2**31 else INT64)
+    return astype(reductions.min(where(hit, position, length), axes=axis, keepdims=keepdims), INT64)
+
+
+@composite(prepare=canonical_axis)
+def argmax(x: Node, *, axis: int, keepdims: bool = False) -> Node:
+    """The first of the greatest elements, or the first NaN."""
+    return _first_position_of(reductions.max, x, axis, keepdims)
+
+
+@composite(prepare=canonical_axis)
+def argmin(x: Node, *, axis: int, keepdims: bool = False) -> Node:
+    """The first of the least elements, or the first NaN."""
+    return _first_position_of(reductions.min, x, axis, keepdims)

@@ -1,0 +1,142 @@
+"""Pooling over the spatial axes of (N, C, ...) images. Padding never wins a maximum."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.ir import INT32, Array, Format, Kind, Node, Op, Shape, TensorType, evaluate, is_float, value_range
+
+from . import reductions
+from .casts import astype
+from .composite import composite
+from .elementwise import ANY, NUMBERS, shared_dtype
+from .logic import equal, isnan, where
+from .slicing import Padding, pad, pad_array, region_of, slice, update_slice
+from .sources import constant, iota
+from .statistics import widened
+from .views import broadcast_to, full, reshape_to
+from .windows import canonical_window, ceil_mode_padding, image_padding, output_size, taps
+
+_ONE: Any = 1
+_NONE: Any = 0
+
+
+def _pool(name: str, ufunc: np.ufunc, kinds: str, vjp: Callable[[Node, Node], list[Node]]) -> Op:
+    def infer(
+        x: TensorType, *, window: Shape, strides: Shape = _ONE, padding: Padding = _NONE, dilations: Shape = _ONE
+    ) -> TensorType:
+        shared_dtype(name, [x], kinds)
+        return x.with_shape((*x.shape[:2], *output_size(x.shape[2:], window, strides, padding, dilations)))
+
+    def compute(x: Array, *, window: Shape, strides: Shape, padding: Padding, dilations: Shape) -> Array:
+        size = output_size(x.shape[2:], window, strides, padding, dilations)
+        fill = value_range(x.dtype)[0] if ufunc.identity is None else ufunc.identity
+        padded = pad_array(x.astype(np.float64) if is_float(x.dtype) else x, padding=image_padding(padding), value=fill)
+        seen = (padded[key] for _, key in taps(window, size, strides, dilations))
+        return functools.reduce(ufunc, seen).astype(x.dtype)
+
+    return Op(
+        name,
+        infer,
+        compute,
+        kind=Kind.REDUCTION,
+        prepare=canonical_window,
+        vjp=vjp,
+        follows=lambda node: [(0, 1, *[None] * (node.ndim - 2))],
+        window=lambda node: node.attrs.window,
+        prefers=(Format.NHWC,),
+    )
+
+
+def _padded(node: Node, value: float) -> Node:
+    return pad(node.operands[0], padding=image_padding(node.attrs.padding), value=value)
+
+
+def _tap_regions(node: Node, padded: Shape) -> list[dict[str, Shape]]:
+    found = taps(node.attrs.window, node.shape[2:], node.attrs.strides, node.attrs.dilations)
+    return [region_of(padded, key) for _, key in found]
+
+
+def _unpadded(padded: Node, node: Node) -> Node:
+    starts = [before for before, _ in image_padding(node.attrs.padding)]
+    return slice(padded, starts=starts, sizes=node.operands[0].shape, steps=(1,) * node.ndim)
+
+
+def _overlap_add(node: Node, shares: Sequence[Node]) -> Node:
+    """Adds each tap's share of the gradient to the places that the tap read."""
+    zeros = full(_padded(node, 0).shape, 0, node.dtype)
+    placed = (
+        update_slice(zeros, share, starts=region["starts"], steps=region["steps"])
+        for share, region in zip(shares, _tap_regions(node, zeros.shape))
+    )
+    return _unpadded(functools.reduce(Node.__add__, placed), node)
+
+
+def _tiles_the_image(node: Node) -> bool:
+    """Whether the windows lie side by side, so that a reshape gives each its own axes."""
+    covered = tuple(n * k for n, k in zip(node.shape[2:], node.attrs.window))
+    steps_match = all(n == 1 or s == k for n, s, k in zip(node.shape[2:], node.attrs.strides, node.attrs.window))
+    return steps_match and max(node.attrs.dilations) == 1 and covered == _padded(node, 0).shape[2:]
+
+
+def _tiled(node: Node, outer: Shape, inner: Shape) -> Shape:
+    return (*node.shape[:2], *(size for pair in zip(outer, inner) for size in pair))
+
+
+def _sum_pool_vjp(dy: Node, node: Node) -> list[Node]:
+    window, size = node.attrs.window, node.shape[2:]
+    if not _tiles_the_image(node):
+        return [_overlap_add(node, [dy] * math.prod(window))]
+    spread = broadcast_to(reshape_to(dy, _tiled(node, size, (1,) * len(size))), _tiled(node, size, window))
+    return [_unpadded(reshape_to(spread, _padded(node, 0).shape), node)]
+
+
+def _max_pool_vjp(dy: Node, node: Node) -> list[Node]:
+    """The whole gradient goes to the first maximum of each window."""
+    window, size, padded = node.attrs.window, node.shape[2:], _padded(node, -math.inf)
+    count = math.prod(window)
+    if not _tiles_the_image(node):
+        winner = full(node.shape, count, INT32)
+        for tap, region in reversed(list(enumerate(_tap_regions(node, padded.shape)))):
+            seen = slice(padded, **region)
+            winner = where(equal(seen, node) | isnan(seen), tap, winner)
+        return [_overlap_add(node, [where(equal(winner, tap), dy, 0) for tap in range(count)])]
+    ones = (1,) * len(size)
+    tiles, per_window = reshape_to(padded, _tiled(node, size, window)), _tiled(node, size, ones)
+    number = reshape_to(iota(size=count, dtype=INT32), _tiled(node, ones, window)[2:])
+    hit = equal(tiles, reshape_to(node, per_window)) | isnan(tiles)
+    winner = reductions.min(where(hit, number, count), axes=range(3, tiles.ndim, 2), keepdims=True)
+    spread = where(equal(number, winner), reshape_to(dy, per_window), 0)
+    return [_unpadded(reshape_to(spread, padded.shape), node)]
+
+
+max_pool = _pool("max_pool", np.maximum, ANY, _max_pool_vjp)
+sum_pool = _pool("sum_pool", np.add, NUMBERS, _sum_pool_vjp)
+
+
+@composite(prepare=canonical_window)
+def avg_pool(
+    x: Node,
+    *,
+    window: Shape,
+    strides: Shape = _ONE,
+    padding: Padding = _NONE,
+    dilations: Shape = _ONE,
+    count_padding: bool = False,
+    ceil_mode: bool = False,
+) -> Node:
+    """`count_padding` counts `padding` in the divisor, though never what `ceil_mode` adds to it."""
+    extended = ceil_mode_padding(x.shape[2:], window, strides, padding, dilations) if ceil_mode else padding
+    geometry = {"window": window, "strides": strides, "dilations": dilations}
+    totals = sum_pool(widened(x), padding=extended, **geometry)
+
+    counted, uncounted = full((1, 1, *x.shape[2:]), 1, totals.dtype), extended
+    if count_padding:
+        inside = tuple((before, min(after, end)) for (before, after), (_, end) in zip(padding, extended))
+        counted = pad(counted, padding=image_padding(inside), value=1)
+        uncounted = tuple((0, end - after) for (_, after), (_, end) in zip(inside, extended))
+    (counts,) = evaluate([sum_pool(counted, padding=uncounted, **geometry)])
+    return astype(totals / (counts.flat[0] if np.ptp(counts) == 0 else constant(value=counts)), x.dtype)

@@ -1,0 +1,1 @@
+"""Random bits from a counter, as composites."""

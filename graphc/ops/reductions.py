@@ -1,0 +1,87 @@
+"""Reductions over any set of axes. The result keeps the operand's dtype."""
+
+import builtins
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.errors import ShapeError
+from graphc.ir import Array, AxisMap, Kind, Node, Op, Precision, Shape, TensorType, is_float, working_dtype
+
+from .casts import astype
+from .elementwise import ANY, NUMBERS, shared_dtype
+from .logic import equal, where
+from .sources import canonical_axes
+from .views import broadcast_to, reshape_to
+
+
+def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes)
+
+
+def _follows(node: Node) -> list[AxisMap]:
+    axes, rank = node.attrs.axes, node.operands[0].ndim
+    kept = [axis for axis in range(rank) if node.attrs.keepdims or axis not in axes]
+    return [tuple(node.ndim + axes.index(axis) if axis in axes else kept.index(axis) for axis in range(rank))]
+
+
+def _reduction(name: str, ufunc: np.ufunc, kinds: str, vjp: Callable[..., Node], **properties: Any) -> Op:
+    """`vjp(dy, x, y, axes)` sees dy and y with their reduced axes kept."""
+
+    def infer(x: TensorType, *, axes: tuple[int, ...] = None, keepdims: bool = False) -> TensorType:  # type: ignore[assignment]
+        shared_dtype(name, [x], kinds)
+        if ufunc.identity is None and any(x.shape[axis] == 0 for axis in axes):
+            raise ShapeError(f"{name} over an empty axis of {x} has no value")
+        return x.with_shape(reduced_shape(x.shape, axes, keepdims))
+
+    def evaluate(x: Array, *, axes: tuple[int, ...], keepdims: bool) -> Array:
+        accumulator = np.float64 if is_float(x.dtype) else x.dtype
+        return np.asarray(ufunc.reduce(x, axes, accumulator, keepdims=keepdims)).astype(x.dtype)
+
+    def gradient(dy: Node, node: Node) -> list[Node]:
+        x, axes = node.operands[0], node.attrs.axes
+        kept = reduced_shape(x.shape, axes, keepdims=True)
+        return [vjp(reshape_to(dy, kept), x, reshape_to(node, kept), axes)]
+
+    return Op(
+        name,
+        infer,
+        evaluate,
+        kind=Kind.REDUCTION,
+        prepare=canonical_axes,
+        vjp=gradient,
+        follows=_follows,
+        window=lambda node: tuple(node.operands[0].shape[axis] for axis in node.attrs.axes),
+        **properties,
+    )
+
+
+def _shared_among_ties(dy: Node, x: Node, y: Node, axes: Shape) -> Node:
+    hit = equal(x, y)
+    ties = sum(astype(hit, working_dtype(x.dtype)), axes=axes, keepdims=True)
+    return where(hit, dy / astype(ties, x.dtype), 0)
+
+
+def _product_of_the_others(dy: Node, x: Node, y: Node, axes: Shape) -> Node:
+    zero = equal(x, 0)
+    nonzero = where(zero, 1, x)
+    counted = astype(zero, working_dtype(x.dtype))
+    other_zeros = sum(counted, axes=axes, keepdims=True) - counted
+    # With one other zero this factor is that zero itself, which keeps second derivatives right.
+    zeros = where(zero, x, 0)
+    factor = where(equal(other_zeros, 1), sum(zeros, axes=axes, keepdims=True) - zeros, 0)
+    return dy * prod(nonzero, axes=axes, keepdims=True) / nonzero * where(equal(other_zeros, 0), 1, factor)
+
+
+sum = _reduction("sum", np.add, NUMBERS, lambda dy, x, y, _: broadcast_to(dy, x.shape), precision=Precision.FLOAT32)
+prod = _reduction("prod", np.multiply, NUMBERS, _product_of_the_others, precision=Precision.FLOAT32)
+max = _reduction("max", np.maximum, ANY, _shared_among_ties)
+min = _reduction("min", np.minimum, ANY, _shared_among_ties)
+
+
+def sum_to(x: Node, shape: Shape) -> Node:
+    """Undoes a broadcast from `shape` by summing."""
+    padded = (1,) * builtins.max(x.ndim - len(shape), 0) + shape
+    axes = [axis for axis, size in enumerate(padded) if x.shape[axis] != size]
+    return reshape_to(sum(x, axes=axes, keepdims=True) if axes else x, shape)

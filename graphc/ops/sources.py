@@ -1,0 +1,109 @@
+"""Ops without operands, and the making of operands out of plain values."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc.errors import DTypeError, ShapeError
+from graphc.ir import BOOL, FLOAT64, INT64, OPS, Array, DType, Kind, Literal, Node, Op, TensorType, as_dtype, kind_of
+from graphc.ir.graph import INPUT
+
+input = INPUT
+
+
+def _constant_type(*, value: Literal) -> TensorType:
+    return TensorType.of(value.array)
+
+
+constant = Op("constant", _constant_type, lambda *, value: value.array, kind=Kind.SOURCE, cost=0)
+
+
+def _iota_type(*, size: int, dtype: DType = INT64) -> TensorType:
+    return TensorType(as_dtype(dtype), (size,))
+
+
+iota = Op("iota", _iota_type, lambda *, size, dtype: np.arange(size).astype(dtype), kind=Kind.SOURCE, cost=0)
+"""0, 1, ..., size - 1."""
+
+
+def const(value: Any, dtype: Any = None) -> Node:
+    """A constant node holding a copy of `value`."""
+    try:
+        with np.errstate(all="ignore"):
+            return constant(value=np.array(value, None if dtype is None else as_dtype(dtype)))
+    except OverflowError as error:
+        raise DTypeError(str(error)) from None
+
+
+def value_of(node: Node) -> Array | None:
+    """The array of a constant node; None for any other node."""
+    return node.attrs.value.array if node.op is constant else None
+
+
+class Weak(NamedTuple):
+    """A Python scalar whose value is known only at run time. Like any other, it adapts to the dtype it meets."""
+
+    node: Node
+
+
+def is_weak(value: Any) -> bool:
+    return type(value) in (bool, int, float, Weak)
+
+
+def weak_as(scalar: bool | int | float | Weak, dtype: DType) -> Node:
+    if not isinstance(scalar, Weak):
+        return const(scalar, dtype)
+    return scalar.node if scalar.node.dtype == dtype else OPS["cast"](scalar.node, dtype=dtype)
+
+
+def weak_dtype(scalar: bool | int | float | Weak, other: DType) -> DType:
+    """The dtype of arithmetic between a Python scalar and an array of `other`, by NumPy 2's rules."""
+    if isinstance(scalar, Weak):
+        scalar = scalar.node.dtype.type(0).item()
+    if isinstance(scalar, float):
+        return other if kind_of(other) == "f" else FLOAT64
+    return INT64 if other == BOOL and not isinstance(scalar, bool) else other
+
+
+def as_nodes(values: Sequence[Any]) -> list[Node]:
+    """Python scalars take the dtype of the nodes among `values`; arrays become constants."""
+    dtype = next((value.dtype for value in values if isinstance(value, Node)), None)
+    return [value if isinstance(value, Node) else _as_constant(value, dtype) for value in values]
+
+
+def _as_constant(value: Any, dtype: DType | None) -> Node:
+    if dtype is None or not is_weak(value):
+        return value.node if isinstance(value, Weak) else const(value)
+    if weak_dtype(value, dtype) != dtype:
+        raise DTypeError(f"{value!r} cannot stand for a {dtype.name}; cast the other operand")
+    return weak_as(value, dtype)
+
+
+def axis_in(axis: int, rank: int) -> int:
+    """`axis` counted from the front."""
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of bounds for an array of dimension {rank}")
+    return int(axis) % rank
+
+
+def axes_in(axes: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
+    """Axes counted from the front, in the order given. None means all of them."""
+    if axes is None:
+        return tuple(range(rank))
+    result = tuple(axis_in(axis, rank) for axis in (axes if isinstance(axes, Sequence) else [axes]))
+    if len(set(result)) != len(result):
+        raise ShapeError(f"axes {axes} name one axis twice")
+    return result
+
+
+def canonical_axis(operands: Sequence[Any], attrs: dict[str, Any]) -> Sequence[Node]:
+    """The `prepare` of an op with an `axis` attribute."""
+    attrs["axis"] = axis_in(attrs["axis"], operands[0].ndim)
+    return operands
+
+
+def canonical_axes(operands: Sequence[Any], attrs: dict[str, Any]) -> Sequence[Node]:
+    """The `prepare` of an op with an `axes` attribute whose order does not matter."""
+    attrs["axes"] = tuple(sorted(axes_in(attrs["axes"], operands[0].ndim)))
+    return operands

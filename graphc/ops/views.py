@@ -1,0 +1,160 @@
+"""Ops that rearrange elements without computing any. In native code they are index arithmetic."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.errors import ShapeError
+from graphc.ir import INT64, AxisMap, DType, Format, Kind, Node, Op, Shape, TensorType
+
+from .elementwise import broadcast_shapes, follows_broadcast
+from .sources import axes_in, const, iota
+
+
+def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
+    if math.prod(shape) != x.size:
+        raise ShapeError(f"cannot reshape {x} into {list(shape)}")
+    return TensorType(x.dtype, shape)
+
+
+def _resolve_unknown_size(operands: Sequence[Node], attrs: dict[str, Any]) -> Sequence[Node]:
+    shape = tuple(attrs["shape"])
+    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and operands[0].size % known == 0:
+        attrs["shape"] = tuple(operands[0].size // known if size == -1 else size for size in shape)
+    return operands
+
+
+def _follows_reshape(node: Node) -> list[AxisMap]:
+    """An axis survives when the result has one of its size with as many elements in front."""
+
+    def places(shape: Shape) -> list[tuple[int, int]]:
+        return [(math.prod(shape[:axis]), size) for axis, size in enumerate(shape)]
+
+    result_axes = {place: axis for axis, place in enumerate(places(node.shape))}
+    return [tuple(map(result_axes.get, places(node.operands[0].shape)))]
+
+
+reshape: Op = Op(
+    "reshape",
+    _reshape_type,
+    lambda x, *, shape: x.reshape(shape),
+    kind=Kind.VIEW,
+    prepare=_resolve_unknown_size,
+    vjp=lambda dy, node: [reshape(dy, shape=node.operands[0].shape)],
+    follows=_follows_reshape,
+    cost=0,
+)
+
+
+def _transpose_type(x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
+    if sorted(axes) != list(range(x.ndim)):
+        raise ShapeError(f"axes {list(axes)} are no permutation of the axes of {x}")
+    return TensorType(x.dtype, tuple(x.shape[axis] for axis in axes))
+
+
+def _canonical_permutation(operands: Sequence[Node], attrs: dict[str, Any]) -> Sequence[Node]:
+    attrs["axes"] = axes_in(attrs["axes"], operands[0].ndim)
+    return operands
+
+
+def inverse_permutation(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+transpose: Op = Op(
+    "transpose",
+    _transpose_type,
+    lambda x, *, axes: x.transpose(axes),
+    kind=Kind.VIEW,
+    prepare=_canonical_permutation,
+    vjp=lambda dy, node: [transpose(dy, axes=inverse_permutation(node.attrs.axes))],
+    follows=lambda node: [inverse_permutation(node.attrs.axes)],
+    cost=0,
+)
+
+
+def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
+    if broadcast_shapes("broadcast", x.shape, shape) != shape:
+        raise ShapeError(f"cannot broadcast {x} to {list(shape)}")
+    return x.with_shape(shape)
+
+
+broadcast = Op(
+    "broadcast",
+    _broadcast_type,
+    lambda x, *, shape: np.broadcast_to(x, shape),
+    kind=Kind.VIEW,
+    vjp=lambda dy, node: [dy],
+    follows=follows_broadcast,
+    cost=0,
+)
+
+
+def _reformat_type(x: TensorType, *, format: str) -> TensorType:
+    if format not in tuple(Format):
+        raise ShapeError(f"unknown format {format!r}; use one of {', '.join(Format)}")
+    return x.with_format(Format(format))
+
+
+reformat = Op(
+    "reformat",
+    _reformat_type,
+    lambda x, *, format: x,
+    kind=Kind.ELEMENTWISE,
+    vjp=lambda dy, node: [dy],
+    follows=follows_broadcast,
+    cost=0,
+)
+"""Stores the same values in another format."""
+
+
+def in_format(x: Node, format: Format) -> Node:
+    return x if x.format is format else reformat(x, format=format.value)
+
+
+def reshape_to(x: Node, shape: Sequence[int]) -> Node:
+    return x if x.shape == tuple(shape) else reshape(x, shape=shape)
+
+
+def broadcast_to(x: Node, shape: Sequence[int]) -> Node:
+    return x if x.shape == tuple(shape) else broadcast(x, shape=shape)
+
+
+def expand_dims(x: Node, axes: int | Sequence[int]) -> Node:
+    """`axes` are positions in the result."""
+    rank = x.ndim + (len(axes) if isinstance(axes, Sequence) else 1)
+    added, sizes = axes_in(axes, rank), iter(x.shape)
+    return reshape_to(x, [1 if axis in added else next(sizes) for axis in range(rank)])
+
+
+def squeeze(x: Node, axes: int | Sequence[int] | None = None) -> Node:
+    dropped = [axis for axis in axes_in(axes, x.ndim) if axes is not None or x.shape[axis] == 1]
+    if any(x.shape[axis] != 1 for axis in dropped):
+        raise ShapeError(f"cannot squeeze axes {dropped} of {x.type}: their size is not 1")
+    return reshape_to(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def move_axis(x: Node, source: int, destination: int) -> Node:
+    axes = list(range(x.ndim))
+    axes.insert(axes_in(destination, x.ndim)[0], axes.pop(axes_in(source, x.ndim)[0]))
+    return x if axes == sorted(axes) else transpose(x, axes=axes)
+
+
+def along_axis(vector: Node, axis: int, rank: int) -> Node:
+    """A vector shaped to broadcast along `axis` of an array of `rank` axes."""
+    return reshape_to(vector, [vector.size if a == axis else 1 for a in range(rank)])
+
+
+def positions(shape: Shape, axis: int, dtype: DType = INT64) -> Node:
+    """Each element's index along `axis`, shaped to broadcast against `shape`."""
+    return along_axis(iota(size=shape[axis], dtype=dtype), axis, len(shape))
+
+
+def full(shape: Sequence[int], value: Any, dtype: Any) -> Node:
+    return broadcast_to(const(value, dtype), shape)
+
+
+def zeros_like(x: Node) -> Node:
+    return full(x.shape, 0, x.dtype)
