@@ -1,0 +1,61 @@
+"""For people who write passes: rules and their driver, the log, the registries, and the analysis behind fusion."""
+
+from .log import EXACT, FINITE, PRECISION, ROUNDING, Firing, Log, Numerics, PassRun, Refused, explain, fire
+from .nests import Nest, Sweep, find_nests
+from .pipeline import Pipeline, optimize, resolve_pipeline
+from .rebuild import expand_composites, rebuild, within_control_flow
+from .registry import (
+    Pass,
+    find_backend,
+    find_pass,
+    graph_pass,
+    register_backend,
+    register_level,
+    registered_levels,
+    registered_passes,
+    rule_pass,
+)
+from .rules import Outcome, Refusal, Rule, apply_rules, is_weight, rule, scalar_of, uses
+from .stages import Stage, prologue_nodes
+
+__all__ = [
+    "EXACT",
+    "FINITE",
+    "PRECISION",
+    "ROUNDING",
+    "Firing",
+    "Log",
+    "Nest",
+    "Numerics",
+    "Outcome",
+    "Pass",
+    "PassRun",
+    "Pipeline",
+    "Refusal",
+    "Refused",
+    "Rule",
+    "Stage",
+    "Sweep",
+    "apply_rules",
+    "expand_composites",
+    "explain",
+    "find_backend",
+    "find_nests",
+    "find_pass",
+    "fire",
+    "graph_pass",
+    "is_weight",
+    "optimize",
+    "prologue_nodes",
+    "rebuild",
+    "register_backend",
+    "register_level",
+    "registered_levels",
+    "registered_passes",
+    "resolve_pipeline",
+    "rule",
+    "rule_pass",
+    "scalar_of",
+    "uses",
+    "within_control_flow",
+]

@@ -1,0 +1,113 @@
+"""The registries of passes, levels and back ends. The built-in ones arrive the way a plug-in does: by import."""
+
+import difflib
+import importlib
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from graphc.errors import GraphcError, PassError
+from graphc.ir import Graph
+
+from .log import EXACT, Numerics
+from .rules import Rule, apply_rules
+
+_BUILT_IN_PASSES = "graphc.passes"
+_BUILT_IN_BACKENDS = {"interpreter": "graphc.backends.interpreter", "llvm": "graphc.backends.llvm"}
+
+_passes: dict[str, "Pass"] = {}
+_levels: dict[int, Sequence[Any]] = {}
+_backends: dict[str, Callable[[Graph], Any]] = {}
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A function from graph to graph. Its keyword-only parameters are its options."""
+
+    name: str
+    function: Callable[..., Graph]
+    description: str = ""
+    numerics: Numerics = EXACT
+    rules: tuple[Rule, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __call__(self, graph: Graph) -> Graph:
+        return self.function(graph, **self.options)
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        parameters = inspect.signature(self.function).parameters.values()
+        return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    def with_options(self, **options: Any) -> "Pass":
+        for name in options.keys() - self.defaults.keys():
+            raise PassError(
+                f"the pass {self.name} has no option {name!r}; it has: {', '.join(self.defaults) or 'none'}"
+            )
+        return replace(self, options={**self.options, **options})
+
+    @staticmethod
+    def of_rules(name: str, description: str, rules: Iterable[Rule]) -> "Pass":
+        rules = tuple(rules)
+        numerics = max((rule.numerics for rule in rules), default=EXACT)
+        return Pass(name, lambda graph: apply_rules(graph, rules), description, numerics, rules)
+
+    @staticmethod
+    def of_function(function: Callable[..., Graph], numerics: Numerics = EXACT) -> "Pass":
+        description = (function.__doc__ or "").strip().partition("\n")[0]
+        return Pass(getattr(function, "__name__", "pass"), function, description, numerics)
+
+
+def graph_pass(*, numerics: Numerics) -> Callable[[Callable[..., Graph]], Pass]:
+    """Registers a function from graph to graph as a pass, under its own name."""
+    return lambda function: _register(Pass.of_function(function, numerics))
+
+
+def rule_pass(name: str, description: str, rules: Iterable[Rule]) -> Pass:
+    """Registers a pass that applies `rules` until none fires."""
+    return _register(Pass.of_rules(name, description, rules))
+
+
+def _register(new: Pass) -> Pass:
+    _passes[new.name] = new
+    return new
+
+
+def register_level(level: int, pipeline: Sequence[Any]) -> None:
+    _levels[level] = pipeline
+
+
+def register_backend(name: str, compile: Callable[[Graph], Any]) -> None:
+    """`compile` takes an optimized graph and returns a `graphc.execution.Executable`."""
+    _backends[name] = compile
+
+
+def registered_passes() -> Mapping[str, Pass]:
+    importlib.import_module(_BUILT_IN_PASSES)
+    return _passes
+
+
+def registered_levels() -> Mapping[int, Sequence[Any]]:
+    importlib.import_module(_BUILT_IN_PASSES)
+    return _levels
+
+
+def find_pass(name: str) -> Pass:
+    if name not in registered_passes():
+        raise PassError(_unknown("pass", name, _passes))
+    return _passes[name]
+
+
+def find_backend(name: str) -> Callable[[Graph], Any]:
+    if name in _BUILT_IN_BACKENDS:
+        importlib.import_module(_BUILT_IN_BACKENDS[name])
+    if name not in _backends:
+        raise GraphcError(_unknown("back end", name, _BUILT_IN_BACKENDS | _backends))
+    return _backends[name]
+
+
+def _unknown(what: str, name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(name), known, n=1)
+    advice = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(sorted(known))}"
+    return f"unknown {what} {name!r}; {advice}"

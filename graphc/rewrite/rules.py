@@ -1,0 +1,143 @@
+"""Rules, and the one driver that applies them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import PassError
+from graphc.ir import Graph, Kind, Node, Op, interchangeable
+
+from .log import Numerics, explain, fire
+from .rebuild import rebuild
+
+_FIRINGS_PER_NODE = 50
+_SPARE_FIRINGS = 5000
+
+
+class Refusal(NamedTuple):
+    """What a rule returns when it matches a node but must not, or should not, rewrite it."""
+
+    reason: str
+
+
+Outcome: TypeAlias = Node | Refusal | None
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    targets: tuple[Op | Kind, ...]
+    """The ops, or kinds of op, that it is tried on. Empty means all."""
+    numerics: Numerics
+    function: Callable[[Node], Outcome]
+
+    def __call__(self, node: Node) -> Outcome:
+        return self.function(node)
+
+    @property
+    def description(self) -> str:
+        return (self.function.__doc__ or "").strip().partition("\n")[0]
+
+    def applies_to(self, op: Op) -> bool:
+        return not self.targets or op in self.targets or op.kind in self.targets
+
+
+def rule(*targets: Op | Kind, numerics: Numerics) -> Callable[[Callable[[Node], Outcome]], Rule]:
+    """Makes a rule of a function that returns a replacement for a node, a `Refusal`, or None."""
+    return lambda function: Rule(function.__name__, targets, numerics, function)
+
+
+def uses(node: Node) -> int:
+    """Inside a rule: how many times `node` is an operand or an output."""
+    return _sweep.get().uses.get(node, 1)
+
+
+def is_weight(node: Node) -> bool:
+    """Inside a rule: whether `node` follows from constants and stable inputs alone."""
+    return node.op is ops.constant or node in _sweep.get().weights
+
+
+def scalar_of(node: Node) -> float | None:
+    """The value of a constant with one element, even if it has been broadcast; None for any other node."""
+    while node.op is ops.broadcast or node.op is ops.reshape:
+        node = node.operands[0]
+    value = ops.value_of(node)
+    if value is None or value.size != 1:
+        return None
+    return value.astype(np.float32).item() if value.dtype.kind == "V" else value.item()
+
+
+def apply_rules(graph: Graph, rules: Sequence[Rule]) -> Graph:
+    """Rewrites until no rule fires. Raises PassError for rules that never settle."""
+    by_op: dict[Op, list[Rule]] = {}
+    budget = _SPARE_FIRINGS + _FIRINGS_PER_NODE * len(graph.nodes)
+    fired: Counter[str] = Counter()
+    refused: set[tuple[str, Node]] = set()
+
+    def rewrite_once(node: Node) -> Node | None:
+        if node.op not in by_op:
+            by_op[node.op] = [rule for rule in rules if rule.applies_to(node.op)]
+        for rule in by_op[node.op]:
+            outcome = rule(node)
+            if isinstance(outcome, Refusal):
+                if (rule.name, node) not in refused:
+                    refused.add((rule.name, node))
+                    explain(rule.name, node, outcome.reason)
+            elif outcome is not None and outcome is not node:
+                _check_replacement(rule, node, outcome)
+                if fire(rule.name, node, outcome, rule.numerics):
+                    fired[rule.name] += 1
+                    return outcome
+        return None
+
+    def visit(node: Node, original: Node) -> Node:
+        sweep.note(node)
+        while (replacement := rewrite_once(node)) is not None:
+            if fired.total() > budget:
+                raise PassError(f"the rule {fired.most_common(1)[0][0]} keeps firing: stopped after {budget} rewrites")
+            node = replacement
+            sweep.note(node)
+        sweep.hand_over(original, node)
+        return node
+
+    while True:
+        sweep, before = _Sweep(graph), fired.total()
+        token = _sweep.set(sweep)
+        try:
+            graph = rebuild(graph, visit)
+        finally:
+            _sweep.reset(token)
+        if fired.total() == before:
+            return graph
+
+
+def _check_replacement(rule: Rule, node: Node, replacement: object) -> None:
+    if not isinstance(replacement, Node):
+        raise PassError(f"the rule {rule.name} returned {replacement!r}, not a node, a Refusal or None")
+    if not interchangeable(node.type, replacement.type):
+        raise PassError(f"the rule {rule.name} replaced {node.op.name} of {node.type} by {replacement.type}")
+
+
+class _Sweep:
+    """What rules may ask about the graph during one walk over it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.uses: dict[Node, int] = defaultdict(int, graph.uses)
+        self.weights = {node for node in graph.inputs if node.attrs.stable}
+
+    def note(self, node: Node) -> None:
+        if node.op is not ops.input and not node.op.effect and all(map(is_weight, node.operands)):
+            self.weights.add(node)
+
+    def hand_over(self, original: Node, replacement: Node) -> None:
+        if replacement is not original:
+            self.uses[replacement] = max(self.uses[replacement] - 1, 0) + self._graph.uses[original]
+
+
+_sweep: ContextVar[_Sweep] = ContextVar("sweep")

@@ -1,0 +1,192 @@
+"""The first half of fusion: which values are stored, and which are computed where they are read.
+
+A stage computes one stored value. Its other members are recomputed inside its loops, through index arithmetic.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from graphc import ops
+from graphc.ir import AxisMap, Graph, Kind, Node, Shape
+
+UNROLLED_WINDOW = 9
+"""A reduction over this many elements or fewer is written out, and then fuses like an elementwise op."""
+
+_MAX_DEPTH = 40
+_MAX_REPEATS = 4
+_CHEAP_WORK = 6
+_CHEAP_LOADS = 2
+
+
+class Read(NamedTuple):
+    source: Node
+    axes: AxisMap
+
+
+@dataclass(eq=False)
+class Stage:
+    node: Node
+    members: list[Node] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+
+    @property
+    def reduces(self) -> bool:
+        return self.node.op.kind is Kind.REDUCTION and not is_inlineable(self.node)
+
+    @property
+    def extents(self) -> Shape:
+        """Its loops: the axes of its result, then those that it reduces."""
+        return self.node.shape + (window_of(self.node) if self.reduces else ())
+
+
+def window_of(node: Node) -> Shape:
+    return node.op.window(node) if node.op.window else ()
+
+
+def is_inlineable(node: Node) -> bool:
+    if node.op.kind is Kind.REDUCTION:
+        return math.prod(window_of(node)) <= UNROLLED_WINDOW
+    if node.op.kind is Kind.SOURCE:
+        return node.op is ops.iota or (node.op is ops.constant and node.size == 1)
+    return node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW, Kind.ASSEMBLY) and not node.op.expand
+
+
+def prologue_nodes(graph: Graph) -> set[Node]:
+    """What is settled before a call: constants and stable inputs, views of them, and arithmetic on stable inputs."""
+    varying = {node for node in graph.inputs if node.attrs.stable}
+    settled, outputs = set(varying), set(graph.outputs)
+    for node in graph.nodes:
+        if node.op is ops.constant:
+            settled.add(node)
+        elif node.operands and settled.issuperset(node.operands) and node not in outputs:
+            depends = not varying.isdisjoint(node.operands)
+            light = node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW) and (depends or node.op.cost == 0)
+            if light and node.size <= max(operand.size for operand in node.operands):
+                settled.add(node)
+                if depends:
+                    varying.add(node)
+    return settled
+
+
+class _Use(NamedTuple):
+    """One way in which a stage reads a node."""
+
+    axes: AxisMap
+    depth: int
+    repeats: float
+
+
+def find_stages(graph: Graph) -> list[Stage]:
+    """The stages that fusion can place, operands first. Opaque ops, and views that feed them, are in none."""
+    settled = {node for node in prologue_nodes(graph) if node.op is not ops.constant or node.size != 1}
+    required = _required(graph, settled)
+    costly = _costly_to_repeat(graph, required | settled)
+    pending: dict[Node, dict[tuple[Stage, Hashable], _Use]] = defaultdict(dict)
+    stages = []
+    for node in reversed((*graph.inputs, *graph.nodes)):
+        found = pending.pop(node, {})
+        computable = node not in settled and (is_inlineable(node) or node.op.kind is Kind.REDUCTION)
+        if computable and is_inlineable(node) and node not in required and _worth_inlining(node, found, costly):
+            for (stage, path), use in found.items():
+                _enter(node, stage, path, use, pending)
+            continue
+        for (stage, _), use in found.items():
+            stage.reads.append(Read(node, use.axes))
+        if computable or node.op.kind is Kind.CONTRACTION:
+            stages.append(stage := Stage(node))
+            if computable:
+                _enter(node, stage, (), _Use(tuple(range(len(stage.extents))), 0, 1), pending)
+            else:
+                stage.members.append(node)
+                stage.reads += [Read(viewed(o, settled), (None,) * viewed(o, settled).ndim) for o in node.operands]
+    return stages[::-1]
+
+
+def viewed(node: Node, settled: set[Node]) -> Node:
+    """The stored value beneath a chain of views."""
+    while node.op.kind is Kind.VIEW and node not in settled:
+        node = node.operands[0]
+    return node
+
+
+def _required(graph: Graph, settled: set[Node]) -> set[Node]:
+    """Values that have to be in memory: outputs, and what ops that cannot fuse their operands read."""
+    required = set(graph.outputs)
+    for node in graph.nodes:
+        if not is_inlineable(node) and node.op.kind is not Kind.REDUCTION and node.op is not ops.item:
+            required.update(viewed(operand, settled) for operand in node.operands)
+    return {node for node in required if node.op is not ops.constant}
+
+
+def _costly_to_repeat(graph: Graph, stored: set[Node]) -> set[Node]:
+    """Values with several users that are better stored than computed by each."""
+    costly = set()
+    recipes: dict[Node, tuple[float, frozenset[Node]]] = {}
+    for node in graph.nodes:
+        if node.op.kind is Kind.CONTRACTION and graph.uses[node] == 1:
+            # It has to be stored anyway, so the arithmetic after it is free in its epilogue.
+            recipes[node] = math.inf, frozenset()
+        elif is_inlineable(node) and node not in stored:
+            work: float = node.op.cost * math.prod(window_of(node))
+            loads: frozenset[Node] = frozenset()
+            for operand in dict.fromkeys(node.operands):
+                if operand.size * _MAX_REPEATS >= node.size and operand.op is not ops.constant:
+                    operand_work, operand_loads = recipes.get(operand, (0, frozenset([operand])))
+                    work, loads = work + operand_work, loads | operand_loads
+            if len(loads) > _CHEAP_LOADS:
+                work, loads = math.inf, frozenset()
+            if graph.uses[node] > 1 and work > _CHEAP_WORK and node.op.kind is not Kind.VIEW:
+                costly.add(node)
+            else:
+                recipes[node] = work, loads
+    return costly
+
+
+def _worth_inlining(node: Node, found: dict[tuple[Stage, Hashable], _Use], costly: set[Node]) -> bool:
+    if not node.operands:
+        return True
+    if any(use.depth > _MAX_DEPTH for use in found.values()):
+        return False
+    if node.op.kind is Kind.VIEW:
+        return True
+    if len(found) > 1 and (node in costly or (len(found) > 4 * _MAX_REPEATS and node.size > 1)):
+        return False
+    return node.size == 1 or all(use.repeats <= _MAX_REPEATS for use in found.values())
+
+
+def _enter(
+    node: Node, stage: Stage, path: Hashable, use: _Use, pending: dict[Node, dict[tuple[Stage, Hashable], _Use]]
+) -> None:
+    """Makes `node` a member of `stage`, and passes the use on to its operands."""
+    if not stage.members or stage.members[-1] is not node:
+        stage.members.append(node)
+    if not node.operands:
+        return
+    assert node.op.follows
+    for position, (operand, follows) in enumerate(zip(node.operands, node.op.follows(node))):
+        axes = tuple(
+            use.axes[axis] if axis is not None and axis < len(use.axes) and size > 1 else None
+            for axis, size in zip(follows, operand.shape)
+        )
+        way: Hashable = axes
+        if any(axis is None and size > 1 for axis, size in zip(axes, operand.shape)):
+            # Some axis is reached by arithmetic, so only the same way there means the same element.
+            same_place = node.op.kind is Kind.ELEMENTWISE and operand.shape == node.shape
+            way = path if same_place else (path, node, position)
+        growth = _growth(node, operand)
+        known = pending[operand].get((stage, way), _Use(axes, 0, 1))
+        pending[operand][stage, way] = _Use(
+            axes, max(known.depth, use.depth + 1), max(known.repeats, use.repeats * growth)
+        )
+
+
+def _growth(node: Node, operand: Node) -> float:
+    """How many times, on average, `node` reads each element of `operand`."""
+    if node.op.kind is Kind.ASSEMBLY and not node.op.index_operands:
+        return 1
+    growth = max(node.size * math.prod(window_of(node)) / max(operand.size, 1), 1)
+    # A short broadcast is unrolled, and its copies share their work. Overlapping windows share nothing.
+    return math.inf if growth > 1 and node.op.kind is Kind.REDUCTION else growth

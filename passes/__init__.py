@@ -1,0 +1,5 @@
+"""The built-in passes, one to a file. Importing this package registers them and the levels."""
+
+from . import levels
+
+__all__ = ["levels"]

@@ -1,0 +1,38 @@
+"""Constant folding."""
+
+from graphc import ops
+from graphc.errors import BoundsError
+from graphc.ir import Kind, Node, TensorType, evaluate, nested_graphs
+from graphc.rewrite import EXACT, Outcome, Refusal, rule, rule_pass
+
+_ALWAYS_SMALL = 1024
+
+
+def _beneath_views(node: Node) -> Node:
+    while node.op.kind is Kind.VIEW:
+        node = node.operands[0]
+    return node
+
+
+@rule(numerics=EXACT)
+def fold_constants(node: Node) -> Outcome:
+    """An op on constants is a constant."""
+    if not node.operands or node.op.effect or not isinstance(node.type, TensorType):
+        return None
+    sources = [_beneath_views(operand) for operand in node.operands]
+    if not all(source.op in (ops.constant, ops.iota) for source in sources) or nested_graphs(node):
+        return None
+    if node.op in (ops.broadcast, ops.reformat) or (
+        node.op.kind is Kind.VIEW and node.operands[0].op is not ops.constant
+    ):
+        return None  # as they are, these take no room and cost nothing
+    stored = sum(source.size for source in sources if source.op is ops.constant)
+    if node.size > max(stored, _ALWAYS_SMALL):
+        return Refusal(f"it would turn {stored} stored elements into {node.size}")
+    try:
+        return ops.constant(value=evaluate([node])[0])
+    except BoundsError:
+        return Refusal("it fails, which is for a call to report")
+
+
+fold = rule_pass("fold", "Computes what depends on constants alone.", [fold_constants])

@@ -1,0 +1,142 @@
+"""The rules of the `algebra` pass that simplify how elements are moved."""
+
+from graphc import ops
+from graphc.ir import Node
+from graphc.rewrite import EXACT, Outcome, rule, scalar_of
+
+_MAX_UPDATES_SKIPPED = 64
+
+
+@rule(ops.reshape, ops.broadcast, ops.pad, ops.slice, numerics=EXACT)
+def drop_idle_view(node: Node) -> Outcome:
+    """A view that keeps every element in its place is none."""
+    (x,) = node.operands
+    reverses = node.op is ops.slice and any(step < 0 for step in node.attrs.steps)
+    return x if x.shape == node.shape and not reverses else None
+
+
+@rule(ops.reshape, ops.broadcast, ops.reformat, numerics=EXACT)
+def keep_last_view(node: Node) -> Outcome:
+    """Of two reshapes, broadcasts or reformats, only the second counts."""
+    (inner,) = node.operands
+    if node.op is ops.reformat and inner.format is node.format:
+        return inner
+    return node.with_operands(inner.operands) if inner.op is node.op else None
+
+
+@rule(ops.transpose, numerics=EXACT)
+def merge_transposes(node: Node) -> Outcome:
+    """Two transposes are one, and one that moves nothing is none."""
+    (x,) = node.operands
+    if x.op is ops.transpose:
+        return ops.transpose(*x.operands, axes=[x.attrs.axes[axis] for axis in node.attrs.axes])
+    return x if list(node.attrs.axes) == sorted(node.attrs.axes) else None
+
+
+@rule(ops.reshape, ops.transpose, ops.slice, numerics=EXACT)
+def view_of_uniform(node: Node) -> Outcome:
+    """Any view of one repeated value is that value repeated."""
+    (x,) = node.operands
+    if x.op is ops.broadcast and x.operands[0].size == 1:
+        return ops.broadcast_to(ops.reshape_to(x.operands[0], ()), node.shape)
+    return None
+
+
+@rule(ops.slice, numerics=EXACT)
+def merge_slices(node: Node) -> Outcome:
+    """A slice of a slice is one slice."""
+    (inner,) = node.operands
+    if inner.op is not ops.slice:
+        return None
+    starts = [a + b * step for a, b, step in zip(inner.attrs.starts, node.attrs.starts, inner.attrs.steps)]
+    steps = [a * b for a, b in zip(inner.attrs.steps, node.attrs.steps)]
+    return ops.slice(*inner.operands, starts=starts, sizes=node.shape, steps=steps)
+
+
+def _spans(node: Node, sizes: tuple[int, ...]) -> list[range]:
+    return [range(start, start + n * step, step) for start, n, step in zip(node.attrs.starts, sizes, node.attrs.steps)]
+
+
+def _read_within(x: Node, spans: list[range], place: list[range]) -> Node | None:
+    """`spans` of an array in which `x` lies at `place`, as a slice of `x`, if they are all inside it."""
+    if not all(span[0] in own and span[-1] in own and span[:2][-1] in own for span, own in zip(spans, place)):
+        return None
+    starts = [own.index(span[0]) for span, own in zip(spans, place)]
+    steps = [span.step // own.step if len(span) > 1 else 1 for span, own in zip(spans, place)]
+    return ops.slice(x, starts=starts, sizes=[len(span) for span in spans], steps=steps)
+
+
+@rule(ops.slice, numerics=EXACT)
+def slice_of_concat(node: Node) -> Outcome:
+    """A slice that lies in one piece of a concatenation reads that piece."""
+    (whole,) = node.operands
+    if whole.op is not ops.concat or not node.size:
+        return None
+    spans, axis, start = _spans(node, node.shape), whole.attrs.axis, 0
+    for piece in whole.operands:
+        if spans[axis][0] < start + piece.shape[axis]:
+            place = [range(start, start + n) if a == axis else range(n) for a, n in enumerate(piece.shape)]
+            return _read_within(piece, spans, place)
+        start += piece.shape[axis]
+    return None
+
+
+@rule(ops.slice, numerics=EXACT)
+def slice_of_update(node: Node) -> Outcome:
+    """A slice reads what was written to its place, and looks past writes to other places."""
+    (x,), spans = node.operands, _spans(node, node.shape)
+    for _ in range(_MAX_UPDATES_SKIPPED):
+        if x.op is not ops.update_slice or not node.size or not x.operands[1].size:
+            break
+        place = _spans(x, x.operands[1].shape)
+        if (written := _read_within(x.operands[1], spans, place)) is not None:
+            return written
+        if not any(
+            max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1]) for a, b in zip(spans, place)
+        ):
+            break
+        x = x.operands[0]
+    return node.with_operands([x])
+
+
+@rule(ops.update_slice, numerics=EXACT)
+def update_all_or_nothing(node: Node) -> Outcome:
+    """Writing every element, or none, needs no merge."""
+    x, update = node.operands
+    if update.shape == x.shape and min(node.attrs.steps, default=1) > 0:
+        return update
+    return None if update.size else x
+
+
+@rule(ops.concat, numerics=EXACT)
+def drop_empty_pieces(node: Node) -> Outcome:
+    """Empty pieces add nothing to a concatenation, and one piece needs none."""
+    pieces = [piece for piece in node.operands if piece.shape[node.attrs.axis]] or [node.operands[0]]
+    return pieces[0] if len(pieces) == 1 else node.with_operands(pieces)
+
+
+@rule(ops.gather, numerics=EXACT)
+def gather_one_index(node: Node) -> Outcome:
+    """Reading at one constant index is a slice."""
+    x, *indices = node.operands
+    index, axis = scalar_of(indices[0]), node.attrs.axis
+    if len(indices) > 1 or index is None or indices[0].size != 1 or not -x.shape[axis] <= index < x.shape[axis]:
+        return None
+    start = int(index) % x.shape[axis]
+    return ops.reshape_to(ops.slice_axis(x, axis, start, start + 1), node.shape)
+
+
+@rule(ops.conv, numerics=EXACT)
+def pad_into_conv(node: Node) -> Outcome:
+    """A convolution pads with zeros by itself."""
+    padded, weight = node.operands
+    if padded.op is not ops.pad or padded.attrs.value != 0 or padded.attrs.padding[:2] != ((0, 0), (0, 0)):
+        return None
+    padding = [(a + c, b + d) for (a, b), (c, d) in zip(padded.attrs.padding[2:], node.attrs.padding)]
+    return node.with_operands([padded.operands[0], weight], {"padding": padding})
+
+
+VIEW_RULES = [
+    *(drop_idle_view, keep_last_view, merge_transposes, view_of_uniform, merge_slices, slice_of_concat),
+    *(slice_of_update, update_all_or_nothing, drop_empty_pieces, gather_one_index, pad_into_conv),
+]
