@@ -1,0 +1,1 @@
+"""The built-in back ends. Each registers itself when it is imported."""

@@ -1,0 +1,5 @@
+"""Gradients, eager and traced."""
+
+from .manager import GradManager
+
+__all__ = ["GradManager"]

@@ -1,0 +1,154 @@
+"""GradManager: records what is done to attached Tensors, and fills in their `.grad`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from graphc import ops
+from graphc.errors import DTypeError, GraphcError, ShapeError
+from graphc.ir import Node, is_float
+from graphc.tracing.captures import Stateful
+from graphc.tracing.numpy.registry import as_node
+from graphc.tracing.recorder import Recorder, Tape, current_recorder, precision_policy
+from graphc.tracing.tensor import Tensor, wrap
+
+Callback = Callable[[Tensor, Tensor], Tensor]
+Attachment = tuple[Tensor, str, tuple[Callback, ...]]
+
+_GRAD_REQS = "add", "write", "null"
+
+
+@dataclass
+class _Session:
+    """One manager's part in a recording."""
+
+    recording: bool = False
+    attached: dict[int, Attachment] = field(default_factory=dict)
+    watched: dict[int, Node] = field(default_factory=dict)
+
+
+class GradManager(Stateful):
+    """`with manager:` records, and `manager.backward(y)` ends the recording."""
+
+    def __init__(self) -> None:
+        self._attached: list[Attachment] = []
+
+    def attach(
+        self,
+        tensors: Tensor | Iterable[Tensor],
+        callbacks: Callback | Sequence[Callback] | None = None,
+        grad_req: str | Sequence[str] = "add",
+    ) -> Self:
+        """`grad_req` is "add", "write" or "null", for all or for each. `callback(tensor, grad)` returns the gradient."""
+        tensors = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+        requests = [grad_req] * len(tensors) if isinstance(grad_req, str) else list(grad_req)
+        if len(requests) != len(tensors) or not set(requests) <= set(_GRAD_REQS):
+            raise GraphcError(
+                f"grad_req must be one of {', '.join(_GRAD_REQS)}, or one for each tensor, not {grad_req!r}"
+            )
+        for tensor in tensors:
+            if not isinstance(tensor, Tensor):
+                raise DTypeError(f"only Tensors can be attached, not {type(tensor).__name__}; wrap it in graphc.tensor")
+            if not is_float(tensor.dtype):
+                raise DTypeError(f"a {tensor.dtype.name} tensor has no gradient")
+        hooks = (callbacks,) if callable(callbacks) else tuple(callbacks or ())
+        new = {id(tensor): (tensor, request, hooks) for tensor, request in zip(tensors, requests)}
+        active = current_recorder.get()
+        if active is None or not active.symbolic:
+            # What a trace attaches is attached for that call alone: the next one brings its own tensors.
+            self._attached = list(({id(entry[0]): entry for entry in self._attached} | new).values())
+        if active is not None:
+            session = self._session(active)
+            session.attached |= new
+            if session.recording:
+                _watch(active, session)
+        return self
+
+    def attached_tensors(self) -> list[Tensor]:
+        return [tensor for tensor, _, _ in self._attached]
+
+    def record(self) -> None:
+        active = current_recorder.get() or Tape()
+        session = self._session(active)
+        if session.recording:
+            raise GraphcError("this GradManager is already recording")
+        session.recording = True
+        _watch(active, session)
+        if current_recorder.get() is None:
+            current_recorder.set(active)
+
+    def release(self) -> None:
+        """Ends the recording without computing gradients."""
+        if (active := current_recorder.get()) is None:
+            return
+        session = self._session(active)
+        session.recording, session.watched = False, {}
+        sessions = [note for note in active.notes.values() if isinstance(note, _Session)]
+        if not active.symbolic and not any(other.recording for other in sessions):
+            current_recorder.set(None)
+
+    def __enter__(self) -> Self:
+        self.record()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def backward(self, y: Any, dy: Any = None) -> None:
+        """Differentiates `sum(y * dy)`. Each may be a sequence, and `dy` defaults to ones."""
+        active = current_recorder.get()
+        if active is None or not self._session(active).recording:
+            raise GraphcError("backward needs a recording: call it once, inside `with manager:`")
+        session = self._session(active)
+        ys = list(y) if isinstance(y, list | tuple) else [y]
+        dys = [None] * len(ys) if dy is None else list(dy) if isinstance(y, list | tuple) else [dy]
+        outer_policy = precision_policy.set(None)  # each gradient follows the dtype of its forward op
+        try:
+            with active.step():
+                outputs = [as_node(active.operand(value)) for value in ys]
+                seeds = [_seed(output, active.operand(value)) for output, value in zip(outputs, dys, strict=True)]
+                watched = session.watched
+                found = ops.backpropagate(outputs, seeds, list(watched.values()))
+                gradients = {
+                    key: wrap(active, ops.in_format(gradient, watched[key].format))
+                    for key, gradient in zip(watched, found)
+                    if gradient is not None
+                }
+            self.release()
+            for key, gradient in gradients.items():
+                _store(gradient, *session.attached[key])
+        finally:
+            precision_policy.reset(outer_policy)
+            self.release()
+
+    def _session(self, active: Recorder) -> _Session:
+        if self not in active.notes:
+            active.notes[self] = _Session(attached={id(entry[0]): entry for entry in self._attached})
+        return active.notes[self]
+
+
+def _watch(active: Recorder, session: _Session) -> None:
+    for key, (tensor, request, _) in session.attached.items():
+        if request == "null":
+            session.watched.pop(key, None)
+        elif key not in session.watched:
+            # A node of its own, so that uses of the tensor from before the recording do not count.
+            session.watched[key] = ops.identity(active.node_of(tensor))
+            active.rename(tensor, session.watched[key])
+
+
+def _seed(output: Node, dy: Any) -> Node:
+    if not is_float(output.dtype):
+        raise DTypeError(f"a {output.dtype.name} result has no gradient")
+    seed = ops.astype(as_node(1 if dy is None else dy), output.dtype)
+    if seed.size != 1 and seed.shape != output.shape:
+        raise ShapeError(f"dy must have the shape of y, {list(output.shape)}, not {list(seed.shape)}")
+    return seed if seed.shape == output.shape else ops.broadcast_to(ops.reshape_to(seed, ()), output.shape)
+
+
+def _store(gradient: Tensor, tensor: Tensor, request: str, callbacks: Sequence[Callback]) -> None:
+    for callback in callbacks:
+        gradient = callback(tensor, gradient)
+        if not isinstance(gradient, Tensor):
+            raise DTypeError(f"a gradient callback must return the gradient, not {type(gradient).__name__}")
+    tensor.grad = tensor.grad + gradient if request == "add" and tensor.grad is not None else gradient

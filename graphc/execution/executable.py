@@ -1,0 +1,28 @@
+"""What a back end returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from graphc.ir import Array, Graph
+
+from .plan import CallPlan
+
+
+class Executable(ABC):
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    @abstractmethod
+    def __call__(self, *inputs: Array) -> list[Array]:
+        """Takes arrays of the inputs' dtypes and shapes, and gives fresh arrays stored in the outputs' formats.
+
+        The array of a stable input never changes, so work on it may be kept for as long as the same one is passed.
+        """
+
+    def entry(self, plan: CallPlan, otherwise: Callable[..., object]) -> Callable[..., object]:
+        """A function that follows `plan` faster than Python does, and passes the calls it cannot serve on."""
+        return otherwise
+
+    def listing(self, stage: str) -> str | None:
+        """The text of one stage of compilation, such as "loops" or "asm", if the back end has that stage."""
+        return None

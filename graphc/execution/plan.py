@@ -1,0 +1,132 @@
+"""A call plan: all that happens around one run of a graph, as data.
+
+It fetches values from the arguments and from captured state, guards them, feeds them to the graph, and builds the
+results. Python can follow a plan (`follow`), and so can a back end's native entry, which is the point of the form.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc.ir import Array
+
+
+class Action(IntEnum):
+    """Each step may read earlier registers (a, b, ...) and its `detail`, and fills the register of its own number."""
+
+    # Fetches. One that finds nothing is a failed guard.
+    ARGUMENT = 0  # arguments[detail], where keyword arguments follow the positional ones
+    LITERAL = auto()  # detail
+    CONTEXT = auto()  # the value of the context variable `detail`
+    ENTRY = auto()  # a[detail], of a dict
+    ELEMENT = auto()  # a[detail], of a sequence
+    ATTRIBUTE = auto()  # a.detail, without `__getattr__`
+    # Guards.
+    IS = auto()  # a is detail
+    EQUALS = auto()  # a has the type and the value of detail
+    TYPE = auto()  # type(a) is detail
+    LENGTH = auto()  # len(a) == detail
+    SAME = auto()  # a is b
+    OTHER = auto()  # a is not b
+    ARRAY = auto()  # a is an ndarray with the dtype and shape of the TensorType `detail`
+    APART = auto()  # the arrays a and b share no memory
+    TEST = auto()  # detail(a, ...) is True
+    # The graph's inputs, by position in `detail`.
+    FEED = auto()  # the array a, which has passed ARRAY
+    FEED_SCALAR = auto()  # the Python float or NumPy scalar a, which has passed TYPE
+    RUN = auto()
+    # Results. An error from here on is raised.
+    OUTPUT = auto()  # the graph's output number `detail`
+    TUPLE = auto()  # (a, b, ...)
+    CALL = auto()  # detail(a, b, ...)
+
+
+class Step(NamedTuple):
+    action: Action
+    registers: tuple[int, ...]
+    detail: Any
+    subject: str
+    """What the step is about, in the user's words."""
+
+
+class Miss(NamedTuple):
+    """A guard failed."""
+
+    step: Step
+
+
+class CallPlan:
+    def __init__(self, positional: int, keywords: Sequence[str] = ()) -> None:
+        self.positional = positional
+        self.keywords = tuple(keywords)
+        self.steps: list[Step] = []
+        self.result = 0
+        """The register that the call returns."""
+
+    def add(self, action: Action, *registers: int, detail: Any = None, subject: str = "") -> int:
+        self.steps.append(Step(action, registers, detail, subject))
+        return len(self.steps) - 1
+
+    def follow(
+        self, arguments: Sequence[Any], run: Callable[..., Sequence[Array]], fetched: Mapping[int, Any] | None = None
+    ) -> Any:
+        """The call's result, or a Miss. `run` takes the graph's inputs and gives its outputs.
+
+        The call that made the plan passes what it `fetched`, by register, and needs no guards.
+        """
+        registers: list[Any] = []
+        feeds: dict[int, Array] = {}
+        outputs: Sequence[Array] = ()
+        for step in self.steps:
+            action, detail, value = step.action, step.detail, None
+            values = [registers[register] for register in step.registers]
+            if fetched is not None and len(registers) in fetched:
+                value = fetched[len(registers)]
+            elif action in _FETCHES:
+                try:
+                    value = _FETCHES[action](values[0] if values else arguments, detail)
+                except (LookupError, AttributeError, ValueError):
+                    return Miss(step)
+            elif action in _GUARDS:
+                if fetched is None and not _GUARDS[action](*values, detail=detail):
+                    return Miss(step)
+            elif action in (Action.FEED, Action.FEED_SCALAR):
+                feeds[detail] = np.asarray(values[0])
+            elif action is Action.RUN:
+                outputs = run(*(feeds[position] for position in range(len(feeds))))
+            elif action is Action.OUTPUT:
+                value = outputs[detail]
+            else:
+                value = tuple(values) if action is Action.TUPLE else detail(*values)
+            registers.append(value)
+        return registers[self.result]
+
+
+def _entry(mapping: dict[Any, Any], key: Any) -> Any:
+    if not dict.__contains__(mapping, key):  # a defaultdict would make the entry
+        raise KeyError(key)
+    return dict.__getitem__(mapping, key)
+
+
+_FETCHES: dict[Action, Callable[[Any, Any], Any]] = {
+    Action.ARGUMENT: lambda arguments, position: arguments[position],
+    Action.LITERAL: lambda _, value: value,
+    Action.CONTEXT: lambda _, variable: variable.get(),
+    Action.ENTRY: _entry,
+    Action.ELEMENT: lambda sequence, position: sequence[position],
+    Action.ATTRIBUTE: object.__getattribute__,
+}
+
+_GUARDS: dict[Action, Callable[..., bool]] = {
+    Action.IS: lambda a, detail: a is detail,
+    Action.EQUALS: lambda a, detail: a is detail or (type(a) is type(detail) and a == detail),
+    Action.TYPE: lambda a, detail: type(a) is detail,
+    Action.LENGTH: lambda a, detail: len(a) == detail,
+    Action.SAME: lambda a, b, detail: a is b,
+    Action.OTHER: lambda a, b, detail: a is not b,
+    Action.ARRAY: lambda a, detail: type(a) is np.ndarray and a.shape == detail.shape and a.dtype == detail.dtype,
+    Action.APART: lambda a, b, detail: not np.shares_memory(a, b),
+    Action.TEST: lambda *values, detail: detail(*values),
+}

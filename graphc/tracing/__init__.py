@@ -1,0 +1,6 @@
+"""Tracing of NumPy code and of Tensors."""
+
+from .function import TracedFunction, trace
+from .tensor import Parameter, Tensor, tensor
+
+__all__ = ["Parameter", "Tensor", "TracedFunction", "tensor", "trace"]

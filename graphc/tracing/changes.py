@@ -1,0 +1,102 @@
+"""What a traced function did to the state around it, found by comparing that state before and after."""
+
+import pickle
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphc.errors import TraceError
+from graphc.execution import Action
+
+from .arrays import TracedArray
+from .captures import Captures, same_atom, same_contents
+from .places import MISSING, Place
+from .recorder import TensorState
+from .stand_ins import DRAW_ADVICE
+
+
+@dataclass
+class Changes:
+    stores: list[tuple[Place, Any]] = field(default_factory=list)
+    """Traced values that were assigned somewhere. Every call has to assign its own."""
+    python: list[Place] = field(default_factory=list)
+    """Other state that changed. A compiled call would not change it again."""
+    error: TraceError | None = None
+
+
+def take_changes(captures: Captures) -> Changes:
+    """Lists the changes, and takes every traced value out of the user's objects."""
+    changes = Changes()
+    tracked = {(id(place.parent), place.key) for place in captures.mutable}
+    places = list(captures.mutable)
+    for holder, before in captures.containers:
+        now = holder.value
+        if isinstance(now, dict):
+            for key in [*now, *(key for key in before if key not in now)]:
+                new = now.get(key, MISSING)
+                if (id(holder), key) not in tracked and new is not before.get(key, MISSING) and not _is_dunder(key):
+                    places.append(holder.child(Action.ENTRY, key, before.get(key, MISSING)))
+        elif len(now) != len(before) or ((id(holder), 0) not in tracked and not same_contents(before, now)):
+            _take_resized(holder, before, captures, changes)
+            places = [place for place in places if place.parent is not holder]
+
+    for place in places:
+        now = place.current()
+        if now is (place.value if place.stand_in is MISSING else place.stand_in):
+            continue
+        if holds_traced(now, captures):
+            changes.stores.append((place, now))
+            place.put(place.value)
+        elif not same_atom(place.value, now):
+            changes.python.append(place)
+    for place, state in captures.generators:
+        if pickle.dumps(place.value) != state:
+            changes.error = TraceError(f"drawing from {place.name} inside a traced function {DRAW_ADVICE}")
+    captures.restore()
+    return changes
+
+
+def _is_dunder(key: Any) -> bool:
+    return isinstance(key, str) and key.startswith("__")
+
+
+def _take_resized(holder: Place, before: Any, captures: Captures, changes: Changes) -> None:
+    now = holder.value
+    items = [_original(item, captures) for item in now]
+    if any(holds_traced(item, captures) for item in items):
+        changes.error = TraceError(
+            f"a traced value was left in {holder.name}, which later calls would not add to; return it instead"
+        )
+        items = before
+    changes.python.append(holder)
+    now.clear()
+    now.update(items) if isinstance(now, set) else now.extend(items)
+
+
+def _original(value: Any, captures: Captures) -> Any:
+    place = captures.by_identity.get(id(value))
+    return value if place is None else place.value
+
+
+def holds_traced(value: Any, captures: Captures) -> bool:
+    pending, seen = [value], set()
+    while pending:
+        item = pending.pop()
+        if type(item) is TracedArray or (issubclass(type(item), TensorState) and item._array is None):
+            return True
+        if id(item) in seen or isinstance(item, type):
+            continue
+        seen.add(id(item))
+        if place := captures.by_identity.get(id(item)):
+            if place.value is not item:
+                return True
+        elif isinstance(item, dict | list | tuple | set):
+            pending += item.values() if isinstance(item, dict) else item
+        else:
+            pending += attributes_of(item).values()
+    return False
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ()) if not _is_dunder(name)]
+    found = {name: getattr(value, name) for name in slots if hasattr(value, name)}
+    return found | (vars(value) if type(getattr(value, "__dict__", None)) is dict and not callable(value) else {})

@@ -1,0 +1,67 @@
+"""A place is one step on the way from the arguments, or from a function, to something that the function can read."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphc.execution import Action
+from graphc.ir import Node
+
+MISSING: Any = object()
+
+
+@dataclass(eq=False)
+class Place:
+    parent: "Place | None"
+    action: Action
+    key: Any
+    value: Any
+    """What was here when tracing began."""
+    name: str
+    argument: bool = False
+    """Whether it is part of an argument's plain data, rather than state of an object."""
+    stand_in: Any = MISSING
+    """What is here while tracing."""
+    guards: list[tuple[Action, Any]] = field(default_factory=list)
+    same_as: "Place | None" = None
+    input: Node | None = None
+
+    def child(self, action: Action, key: Any, value: Any, name: str | None = None) -> "Place":
+        if name is None:
+            name = f"{self.name}.{key}" if action is Action.ATTRIBUTE else f"{self.name}[{key!r}]"
+        return Place(self, action, key, value, name, self.argument)
+
+    def guard(self, action: Action, detail: Any) -> None:
+        self.guards.append((action, detail))
+
+    @property
+    def setter(self) -> Callable[[Any, Any, Any], None]:
+        """`(holder, key, value)`, past any hook of the holder's."""
+        assert self.parent
+        if self.action is not Action.ATTRIBUTE:
+            return operator.setitem
+        return setattr if isinstance(self.parent.value, type) else object.__setattr__
+
+    def current(self) -> Any:
+        assert self.parent
+        holder = self.parent.value
+        try:
+            if self.action is Action.ATTRIBUTE:
+                return object.__getattribute__(holder, self.key)
+            return dict.get(holder, self.key, MISSING) if self.action is Action.ENTRY else holder[self.key]
+        except (AttributeError, IndexError, ValueError):
+            return MISSING
+
+    def put(self, value: Any) -> None:
+        assert self.parent
+        if value is not MISSING:
+            self.setter(self.parent.value, self.key, value)
+        elif self.action is Action.ENTRY:
+            del self.parent.value[self.key]
+        else:
+            object.__delattr__(self.parent.value, self.key)
+
+
+def literal(value: Any, name: str) -> Place:
+    return Place(None, Action.LITERAL, value, value, name)

@@ -1,0 +1,273 @@
+"""Turns a finished trace into a graph, and the plan that every later call follows around it."""
+
+import copy
+import itertools
+import operator
+import re
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.execution import Action, CallPlan
+from graphc.ir import Array, Format, Graph, Node, ancestors, evaluate_node
+
+from .arrays import Form, TracedArray, constant_node
+from .changes import attributes_of, holds_traced
+from .places import Place
+from .recorder import TensorState, current_recorder, shared_type
+from .trace import Trace
+
+
+class Recording:
+    """The graph and the plan of one trace. It keeps none of the values that the trace saw."""
+
+    def __init__(self, plan: CallPlan, graph: Graph, weights: Sequence[int]) -> None:
+        self.plan = plan
+        self.graph = graph
+        self.weights = tuple(weights)
+        """The positions of the inputs that are captured Tensors which the graph does not write."""
+
+    def with_stable(self, stable: Container[int]) -> Graph:
+        old = self.graph.inputs
+        inputs = [ops.input(type=n.type, name=n.attrs.name, stable=i in stable) for i, n in enumerate(old)]
+        return self.graph.with_outputs(self.graph.inline(inputs), inputs) if self.weights else self.graph
+
+
+class Planner:
+    def __init__(self, trace: Trace, name: str, positional: int, keywords: Sequence[str]) -> None:
+        self._trace = trace
+        self._plan = CallPlan(positional, keywords)
+        self._registers: dict[Place, int] = {}
+        self._built: dict[tuple[int, bool], int] = {}
+        self._outputs: list[Node] = []
+        self.fetched: dict[int, Any] = {}
+        """What the plan's fetches find for the call that was traced."""
+
+        self._plan.add(Action.IS, self._plan.add(Action.CONTEXT, detail=current_recorder), subject="recording")
+        for place in trace.captures.places:
+            self._guard(place)
+        self._guard_writes()
+        # Which inputs are fed depends on the outputs, but the steps that feed them come first.
+        used = set(ancestors(self._dry_run()))
+        self._places = [p for node, p in trace.inputs.items() if p.argument or node in used]
+        for position, place in enumerate(self._places):
+            self._feed(place, position)
+        self._plan.add(Action.RUN)
+        self._deliver()
+        weights = [i for i, p in enumerate(self._places) if isinstance(p.value, TensorState) and self._is_frozen(p)]
+        inputs = _named([place.input for place in self._places if place.input is not None])
+        graph = Graph([place.input for place in self._places if place.input is not None], self._outputs)
+        self.recording = Recording(self._plan, Graph(inputs, graph.inline(inputs), name=name), weights)
+
+    def standalone_graph(self) -> Graph:
+        """The graph with the present values of the captures that it does not write as constants."""
+        graph = self.recording.graph
+        operands = [
+            ops.const(p.value._array if isinstance(p.value, TensorState) else p.value) if self._is_frozen(p) else node
+            for p, node in zip(self._places, graph.inputs)
+        ]
+        operands = [ops.in_format(operand, node.format) for operand, node in zip(operands, graph.inputs)]
+        return graph.with_outputs(graph.inline(operands), [node for node in operands if node.op is ops.input])
+
+    def _is_frozen(self, place: Place) -> bool:
+        trace = self._trace
+        written = id(place.value) in trace.assigned or (place in trace.arrays and trace.arrays[place].written)
+        rebound = any(place is target for target, _ in trace.changes.stores)
+        return not (place.argument or written or rebound or place.key == "_grad")
+
+    def _register(self, place: Place) -> int:
+        if place not in self._registers:
+            parent = [self._register(place.parent)] if place.parent else []
+            self._registers[place] = self._fetch(place.action, parent, place.key, place.value, place.name)
+        return self._registers[place]
+
+    def _fetch(self, action: Action, parent: list[int], key: Any, value: Any, subject: str) -> int:
+        register = self._plan.add(action, *parent, detail=key, subject=subject)
+        self.fetched[register] = value
+        return register
+
+    def _attribute(self, place: Place, *names: str) -> int:
+        register, value = self._register(place), place.value
+        for name in names:
+            value = getattr(value, name)
+            register = self._fetch(Action.ATTRIBUTE, [register], name, value, place.name)
+        return register
+
+    def _guard(self, place: Place) -> None:
+        add = partial(self._plan.add, subject=place.name)
+        if place.same_as and place.action is not Action.LITERAL:
+            add(Action.SAME, self._register(place), self._register(place.same_as))
+        for action, detail in place.guards:
+            if place.action is not Action.LITERAL or action not in (Action.IS, Action.TYPE):
+                add(action, self._register(place), detail=detail)
+        if isinstance(place.value, TensorState) and not place.same_as:
+            add(Action.EQUALS, self._attribute(place, "_type"), detail=place.value._type)
+
+    def _guard_writes(self) -> None:
+        """What is written must overlap other things exactly as it did in the trace."""
+        trace, add = self._trace, self._plan.add
+        for a, b in itertools.combinations(trace.arrays, 2) if any(b.written for b in trace.arrays.values()) else ():
+            if trace.arrays[a].written or trace.arrays[b].written:
+                action = Action.SAME if a.value is b.value else Action.APART
+                add(action, self._register(a), self._register(b), subject=f"the overlap of {a.name} and {b.name}")
+        for place, buffer in trace.arrays.items():
+            for flag in ["writeable"] * buffer.written + ["c_contiguous"] * trace.needs_c_order:
+                add(Action.IS, self._attribute(place, "flags", flag), detail=getattr(place.value.flags, flag))
+
+        changed = {*trace.assigned, *trace.gradients}
+        for place, _ in trace.changes.stores:
+            assert place.parent
+            changed.add(id(place.parent.value))
+        alike = defaultdict(dict[int, Place])
+        for place in trace.captures.places:
+            if (
+                isinstance(place.value, TensorState)
+                or place.guards[:1] == [(Action.TYPE, type(place.value))]
+                or place.key == "__dict__"
+            ):
+                alike[type(place.value), getattr(place.value, "_type", None)].setdefault(id(place.value), place)
+        for group in alike.values():
+            for a, b in itertools.combinations(group.values(), 2) if not changed.isdisjoint(group) else ():
+                if id(a.value) in changed or id(b.value) in changed:
+                    add(
+                        Action.OTHER,
+                        self._register(a),
+                        self._register(b),
+                        subject=f"the overlap of {a.name} and {b.name}",
+                    )
+
+    def _feed(self, place: Place, position: int) -> None:
+        assert place.input is not None
+        if isinstance(place.value, TensorState):
+            register = self._attribute(place, "_array")
+            self._plan.add(Action.ARRAY, register, detail=place.input.type, subject=place.name)
+        else:
+            register = self._register(place)
+        is_array = isinstance(place.value, TensorState | np.ndarray)
+        self._plan.add(Action.FEED if is_array else Action.FEED_SCALAR, register, detail=position, subject=place.name)
+
+    def _dry_run(self) -> list[Node]:
+        """Finds the outputs. Of the steps that this makes, only the fetches stay: they belong before the run."""
+        steps, registers, fetched = len(self._plan.steps), dict(self._registers), dict(self.fetched)
+        self._deliver()
+        needed, outputs = list(self._registers), self._outputs
+        del self._plan.steps[steps:]
+        self._registers, self.fetched, self._built, self._outputs = registers, fetched, {}, []
+        for place in needed:
+            self._register(place)
+        return outputs
+
+    def _deliver(self) -> None:
+        trace = self._trace
+        self._plan.result = self._build(trace.result, stored=False)
+        for place, buffer in trace.arrays.items():
+            if buffer.written:
+                self._call(operator.setitem, self._register(place), self._literal(...), self._output(buffer.node))
+        for tensor in trace.assigned.values():
+            self._fill(self._register(trace.place_of(tensor)), tensor, tensor._type != trace.type_of(tensor))
+        for tensor, gradient in trace.gradients.values():
+            if gradient is not tensor._grad or not trace.gradient_was_read(tensor):
+                self._set(self._register(trace.place_of(tensor)), "_grad", self._build(gradient))
+        for place, value in trace.changes.stores:
+            assert place.parent
+            self._call(place.setter, self._register(place.parent), self._literal(place.key), self._build(value))
+
+    def _literal(self, value: Any) -> int:
+        return self._plan.add(Action.LITERAL, detail=value)
+
+    def _call(self, function: Any, *registers: int) -> int:
+        return self._plan.add(Action.CALL, *registers, detail=function)
+
+    def _set(self, holder: int, name: str, value: int) -> None:
+        self._call(setattr, holder, self._literal(name), value)
+
+    def _output(self, node: Node, format: Format = Format.DEFAULT) -> int:
+        self._outputs.append(ops.in_format(node, format))
+        return self._plan.add(Action.OUTPUT, detail=len(self._outputs) - 1)
+
+    def _fill(self, register: int, tensor: TensorState, with_type: bool) -> None:
+        node = self._trace.node_of(tensor)
+        self._set(register, "_array", self._output(node, node.format))
+        if with_type:
+            self._set(register, "_type", self._literal(shared_type(node.tensor_type)))
+
+    def _build(self, value: Any, stored: bool = True) -> int:
+        """The steps that make the real counterpart of a value. A captured array is copied if it is returned."""
+        place = self._trace.captures.by_identity.get(id(value))
+        copied = not stored and place is not None and (type(value) is TracedArray or isinstance(value, tuple))
+        if place and not copied:
+            return self._register(place)
+        key = id(value), copied
+        if key not in self._built:
+            self._built[key] = self._build_new(value, stored)
+        return self._built[key]
+
+    def _build_new(self, value: Any, stored: bool) -> int:
+        kind, build = type(value), partial(self._build, stored=stored)
+        if kind is TracedArray:
+            return self._build_array(value, stored)
+        if kind is np.ndarray:
+            return self._output(constant_node(value))
+        if issubclass(kind, TensorState) and value._array is None:
+            register = self._call(object.__new__, self._literal(kind))
+            self._fill(register, value, with_type=True)
+            self._set(register, "_grad", build(value._grad))
+            return register
+        if issubclass(kind, tuple | list):
+            items = self._plan.add(Action.TUPLE, *map(build, value))
+            if kind is not tuple and issubclass(kind, tuple):
+                return self._call(tuple.__new__, self._literal(kind), items)
+            return items if kind is tuple else self._call(kind, items)
+        if issubclass(kind, dict):
+            (empty := copy.copy(value)).clear()
+            register = self._call(empty.copy)
+            for key, item in value.items():
+                self._call(operator.setitem, register, self._literal(key), build(item))
+            return register
+        if not holds_traced(value, self._trace.captures):
+            return self._literal(value)
+        register = self._call(kind.__new__, self._literal(kind))
+        for name, item in attributes_of(value).items():
+            self._call(object.__setattr__, register, self._literal(name), build(item))
+        return register
+
+    def _build_array(self, value: TracedArray, stored: bool) -> int:
+        view = value._view
+        if not stored or value._form is not Form.ARRAY:
+            if value._form is Form.ARRAY and not view.recipe and (id(view.buffer), False) not in self._built:
+                return self._built.setdefault((id(view.buffer), False), self._output(view.read()))
+            register = self._output(view.read())
+            if value._form is Form.NUMPY_SCALAR:
+                return self._call(operator.getitem, register, self._literal(()))
+            return register if value._form is Form.ARRAY else self._call(np.ndarray.item, register)
+        # What is stored keeps its aliasing, since a later call may write through it.
+        owner = next((place for place, buffer in self._trace.arrays.items() if buffer is view.buffer), None)
+        if owner:
+            register = self._register(owner)
+        elif (register := self._built.get((id(view.buffer), False), -1)) < 0:
+            register = self._built[id(view.buffer), False] = self._output(view.buffer.node)
+        return self._call(partial(_viewed, view.recipe), register) if view.recipe else register
+
+
+def _viewed(recipe: Sequence[Node], array: Array) -> Array:
+    for step in recipe:
+        array = evaluate_node(step, [array])
+    return array
+
+
+def _named(inputs: Sequence[Node]) -> list[Node]:
+    """Inputs with names that are plain and distinct."""
+    taken: dict[str, int] = {}
+    result = []
+    for node in inputs:
+        name = base = ".".join(re.findall(r"\w+", node.attrs.name)) or "input"
+        while name in taken:
+            taken[base] += 1
+            name = f"{base}_{taken[base]}"
+        taken[name] = 0
+        result.append(ops.input(type=node.type, name=name))
+    return result

@@ -1,0 +1,294 @@
+"""Tensors. They compute at once with NumPy, or are recorded when a trace is running."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, Self
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import DTypeError, UnsupportedError
+from graphc.ir import BOOL, FLOAT32, FLOAT64, Array, DType, Node, Shape, TensorType, as_dtype, is_float, kind_of
+
+from . import indexing
+from .arrays import Form, TracedArray, constant_node, fresh
+from .numpy import reductions, shapes
+from .numpy.registry import as_node, as_operand
+from .recorder import Recorder, State, TensorState, current_recorder, new_tensor, precision_policy, recorder
+from .trees import leaves, map_leaves, with_leaves
+
+P = ParamSpec("P")
+
+
+def on_tensors(function: Callable[P, Any]) -> Callable[..., Any]:
+    """Lifts a function on nodes to Tensors. Arrays among its arguments become nodes too; scalars stay as they are."""
+
+    @functools.wraps(function)
+    def lifted(*args: Any, **kwargs: Any) -> Any:
+        active = recorder()
+        with active.step():
+            args, kwargs = map_leaves(active.operand, (args, kwargs))
+            result = function(*args, **kwargs)
+            if policy := active.consult(precision_policy):
+                operands = [v.node if isinstance(v, ops.Weak) else v for v in leaves((args, kwargs))]
+                result = with_leaves(result, policy(leaves(result), [v for v in operands if isinstance(v, Node)]))
+            return map_leaves(lambda node: wrap(active, node) if isinstance(node, Node) else node, result)
+
+    return lifted
+
+
+def wrap(active: Recorder, node: Node) -> "Tensor":
+    result = new_tensor(Tensor, None, node.tensor_type)
+    active.assign(result, node)
+    return result
+
+
+def check_device(device: str | None) -> None:
+    if device not in (None, "cpu"):
+        raise UnsupportedError(f"graphc runs on the CPU: device must be None or 'cpu', not {device!r}")
+
+
+def as_float(x: Node) -> Node:
+    """Integers become float32 where an op needs floats."""
+    return x if is_float(x.dtype) else ops.astype(x, FLOAT32)
+
+
+def _binary(op: Callable[[Node, Node], Node], reflected: bool = False) -> Callable[..., "Tensor"]:
+    def apply(a: Any, b: Any) -> Node:
+        return op(*ops.promote(*map(as_operand, (b, a) if reflected else (a, b))))
+
+    lifted = on_tensors(apply)
+    return lambda self, other: NotImplemented if other is None or type(other) is str else lifted(self, other)
+
+
+def _in_place(op: Callable[[Any, Any], "Tensor"]) -> Callable[..., Any]:
+    def apply(self: "Tensor", other: Any) -> "Tensor":
+        result = op(self, other)
+        if "buif".index(kind_of(result.dtype)) > "buif".index(kind_of(self.dtype)):
+            raise DTypeError(f"cannot write {result.dtype.name} results into a {self.dtype.name} tensor in place")
+        self[...] = result
+        return self
+
+    return apply
+
+
+def _divide(a: Node, b: Node) -> Node:
+    return a / b if is_float(a.dtype) else ops.astype(a, FLOAT64) / ops.astype(b, FLOAT64)
+
+
+def _reduction(function: Callable[..., Node]) -> Callable[..., "Tensor"]:
+    return on_tensors(lambda self, axis=None, keepdims=False, **more: function(self, axis, keepdims=keepdims, **more))
+
+
+class Tensor(TensorState):
+    """An array value with a format and a gradient. Slices and reshapes are values of their own, not views."""
+
+    __slots__ = ()
+    __array_priority__ = 1000
+    __hash__ = object.__hash__
+
+    def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
+        """Copies `data`. An array keeps its dtype, and Python floats become float32."""
+        check_device(device)
+        active = recorder()
+        with active.step():
+            node = _node_of_data(active, data, dtype)
+            self._array, self._type, self._grad = None, node.tensor_type, None
+            active.assign(self, node)
+
+    @property
+    def _current_type(self) -> TensorType:
+        active = current_recorder.get()
+        return active.type_of(self) if active else self._type
+
+    @property
+    def shape(self) -> Shape:
+        return self._current_type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._current_type.dtype
+
+    @property
+    def format(self) -> str:
+        """How the storage is ordered. It never changes a value, a shape or an axis."""
+        return self._current_type.format.value
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._current_type.size
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    @property
+    def grad(self) -> "Tensor | None":
+        return recorder().gradient_of(self)
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        recorder().set_gradient(
+            self, gradient if gradient is None or isinstance(gradient, Tensor) else Tensor(gradient)
+        )
+
+    def numpy(self) -> Array:
+        """A copy, in C order."""
+        active = recorder()
+        if active.symbolic:
+            return fresh(active, active.node_of(self))  # type: ignore[return-value]
+        return np.array(self._value(""), order="C")
+
+    def item(self) -> Any:
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self._value("become a list").tolist()
+
+    def _value(self, purpose: str) -> Array:
+        active = recorder()
+        if self._array is not None and not active.symbolic:
+            return self._array
+        with active.step():
+            return active.concrete(active.node_of(self), purpose)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        view = self._value("become a real array; use graphc.functional, or .numpy() and then NumPy").view()
+        view.flags.writeable = False
+        return np.array(view, dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return np.array(self._value("be exported"), order="C").__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
+    def __bool__(self) -> bool:
+        return bool(self._value("decide a branch; use F.where(condition, a, b) or graphc.cond"))
+
+    def __float__(self) -> float:
+        return float(self._value("become a Python float; use .item()").item())
+
+    def __int__(self) -> int:
+        return int(self._value("become a Python int; use .item()").item())
+
+    def __index__(self) -> int:
+        return operator.index(self._value("be a size or a slice bound; pass a Python int instead"))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a 0-d tensor")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        name = type(self).__name__
+        if self._array is None or recorder().symbolic:
+            return f"{name}(traced {self._current_type})"
+        return f"{name}({np.array2string(self._array, separator=', ', prefix=f'{name}(')}, dtype={self.dtype.name})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (type(self), self._value("be copied or pickled"), self._type)
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        return on_tensors(indexing.read)(self, _with_known_masks(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        active = recorder()
+        with active.step():
+            key, value = map_leaves(active.operand, (key if active.symbolic else _with_known_masks(key), value))
+            old = active.node_of(self)
+            update = ops.weak_as(value, old.dtype) if ops.is_weak(value) else as_node(value)
+            active.assign(self, ops.in_format(indexing.write(old, key, update), old.format))
+
+    def astype(self, dtype: Any) -> "Tensor":
+        return on_tensors(ops.astype)(self, as_dtype(dtype))
+
+    def detach(self) -> "Tensor":
+        """The same value, through which no gradient flows."""
+        return on_tensors(ops.stop_gradient)(self)
+
+    def cpu(self) -> Self:
+        return self
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        return on_tensors(shapes.reshape)(self, shapes.as_shape(shape[0] if len(shape) == 1 else shape))
+
+    def transpose(self, *axes: Any) -> "Tensor":
+        return on_tensors(shapes.transpose)(self, axes[0] if len(axes) == 1 and np.ndim(axes[0]) else axes or None)
+
+    T = property(transpose)
+
+    def flatten(self, start_axis: int = 0, end_axis: int = -1) -> "Tensor":
+        shape = self.shape or (1,)
+        start, stop = ops.axis_in(start_axis, len(shape)), ops.axis_in(end_axis, len(shape)) + 1
+        return self.reshape((*shape[:start], int(np.prod(shape[start:stop])), *shape[stop:]))
+
+    sum, prod, mean = _reduction(reductions.sum), _reduction(reductions.prod), _reduction(reductions.mean)
+    var, std = _reduction(reductions.var), _reduction(reductions.std)
+    max, min = _reduction(reductions.max), _reduction(reductions.min)
+    any, all = _reduction(reductions.any), _reduction(reductions.all)
+    argmax, argmin = _reduction(reductions.argmax), _reduction(reductions.argmin)
+
+    __add__, __radd__, __iadd__ = _binary(ops.add), _binary(ops.add, True), _in_place(operator.add)
+    __sub__, __rsub__, __isub__ = _binary(ops.sub), _binary(ops.sub, True), _in_place(operator.sub)
+    __mul__, __rmul__, __imul__ = _binary(ops.mul), _binary(ops.mul, True), _in_place(operator.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _binary(_divide), _binary(_divide, True), _in_place(operator.truediv)
+    __floordiv__, __rfloordiv__ = _binary(ops.floor_div), _binary(ops.floor_div, True)
+    __mod__, __rmod__ = _binary(ops.mod), _binary(ops.mod, True)
+    __pow__, __rpow__ = _binary(ops.pow), _binary(ops.pow, True)
+    __ifloordiv__, __imod__, __ipow__ = _in_place(operator.floordiv), _in_place(operator.mod), _in_place(operator.pow)
+    __matmul__, __rmatmul__ = _binary(ops.matmul_any_rank), _binary(ops.matmul_any_rank, True)
+    __and__ = __rand__ = _binary(ops.bit_and)
+    __or__ = __ror__ = _binary(ops.bit_or)
+    __xor__ = __rxor__ = _binary(ops.bit_xor)
+    __lshift__, __rshift__ = _binary(ops.shift_left), _binary(ops.shift_right)
+    __lt__, __gt__ = _binary(ops.less), _binary(ops.less, True)
+    __le__, __ge__ = _binary(ops.less_equal), _binary(ops.less_equal, True)
+    __eq__, __ne__ = _binary(ops.equal), _binary(ops.not_equal)  # type: ignore[assignment]
+    __neg__, __abs__, __invert__ = (on_tensors(lambda x, op=op: op(x)) for op in (ops.neg, ops.abs, ops.invert))
+    matmul, pow = __matmul__, __pow__
+
+
+class Parameter(Tensor):
+    """A Tensor that a module learns."""
+
+    __slots__ = ()
+
+
+def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+    """A Tensor holding a copy of `data`. An array keeps its dtype, and Python floats become float32."""
+    return Tensor(data, dtype, device)
+
+
+def _node_of_data(active: Recorder, data: Any, dtype: Any) -> Node:
+    items = leaves(data)
+    typed = any(hasattr(item, "dtype") and getattr(item, "_form", None) is not Form.PYTHON_SCALAR for item in items)
+    if any(issubclass(type(item), TensorState | TracedArray | np.ndarray) for item in items):
+        node = ops.stop_gradient(as_node(map_leaves(active.operand, data)))
+    else:
+        typed, array = typed or hasattr(data, "__array__"), np.array(data, None if dtype is None else as_dtype(dtype))
+        node = constant_node(array.astype(as_dtype(array.dtype), copy=False))
+    if dtype is None:
+        dtype = FLOAT32 if is_float(node.dtype) and not typed else node.dtype
+    return ops.astype(node, dtype)
+
+
+def _with_known_masks(key: Any) -> Any:
+    """A mask decides a shape, so its values are needed."""
+    purpose = "select elements, since the shape would depend on it; use F.where(mask, x, 0)"
+    return map_leaves(lambda v: v._value(purpose) if hasattr(type(v), "_value") and v.dtype == BOOL else v, key)
+
+
+def _restored(cls: type[State], array: Array, type: TensorType) -> State:
+    return new_tensor(cls, type.store(array), type)

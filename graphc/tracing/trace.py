@@ -1,0 +1,191 @@
+"""One run of a function on traced values."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import TraceError
+from graphc.execution import Action
+from graphc.ir import Array, Node, TensorType, ancestors, evaluate, same_bits
+
+from .arrays import Form, TracedArray, constant_node
+from .captures import Captures
+from .changes import Changes, take_changes
+from .memory import Buffer, View
+from .places import Place, literal
+from .recorder import Recorder, TensorState, current_recorder
+
+_ONE_AT_A_TIME = threading.RLock()
+"""A trace swaps names in the user's modules, which two traces may share."""
+
+
+class Trace(Recorder):
+    symbolic = True
+
+    def __init__(self, runtime_floats: Container[str] = ()) -> None:
+        super().__init__()
+        self.captures = Captures(self._lift, runtime_floats)
+        self.inputs: dict[Node, Place] = {}
+        self.arrays: dict[Place, Buffer] = {}
+        self.assigned: dict[int, TensorState] = {}
+        """Tensors from outside that have a new value."""
+        self.gradients: dict[int, tuple[TensorState, Any]] = {}
+        """Tensors from outside that have a new `.grad`."""
+        self.needs_c_order = False
+        self.result: Any = None
+        self.changes = Changes()
+        self._outer_context = copy_context()
+        self._error: TraceError | None = None
+        self._pinned: set[Any] = set()
+        self._strays: list[tuple[weakref.ref[Array], Array]] = []
+
+    def run(self, function: Callable[..., Any], arguments: Sequence[Place], keywords: Sequence[str]) -> None:
+        with _ONE_AT_A_TIME:
+            token = current_recorder.set(self)
+            try:
+                function, values = self.captures.capture(function, arguments)
+                positional = len(values) - len(keywords)
+                self.result = function(*values[:positional], **dict(zip(keywords, values[positional:])))
+            except Exception as error:
+                if self._error is None or self._error is error:
+                    raise
+            finally:
+                current_recorder.reset(token)
+                self.changes = take_changes(self.captures)
+        if error_found := self._error or self.changes.error:
+            raise error_found
+        self._guard_strays()
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """An error that the user's code, or NumPy, swallows is raised again when the function ends."""
+        try:
+            with super().step():
+                yield
+        except TraceError as error:
+            self._error = self._error or error
+            raise
+
+    def _new_input(self, place: Place, type: TensorType) -> Node:
+        place.input = ops.input(type=type, name=place.name)
+        self.inputs[place.input] = place
+        return place.input
+
+    def _lift(self, place: Place, form: Form) -> Any:
+        value = place.value
+        if isinstance(value, TensorState):
+            if value._array is None:
+                self.node_of(value)
+            self.rename(value, self._new_input(place, value._type))
+            return value
+        node = self._new_input(place, TensorType.of(np.asarray(value)))
+        buffer = Buffer(node)
+        if form is Form.ARRAY:
+            if not value.dtype.isnative:
+                raise TraceError(f"{place.name} is not in this machine's byte order; convert it with .astype()")
+            place.guard(Action.ARRAY, node.type)
+            buffer.ordered = value.flags.c_contiguous
+            self.arrays[place] = buffer
+        return TracedArray(self, View(buffer), form, value)
+
+    def _admit(self, tensor: TensorState) -> Node:
+        self.captures.visit(literal(tensor, "tensor"))
+        return self.node_of(tensor)
+
+    def node_of_array(self, array: Array) -> Node:
+        if type(array) is not np.ndarray:
+            raise TraceError(f"a {type(array).__name__} cannot be traced; convert it with np.asarray first")
+        self._strays.append((weakref.ref(array), array.copy()))
+        return constant_node(array)
+
+    def _guard_strays(self) -> None:
+        """An array that the walk did not find became a constant. If it still exists, someone may change it."""
+        for reference, contents in self._strays:
+            if (array := reference()) is not None and id(array) not in self._pinned and same_bits(array, contents):
+                self._pinned.add(id(array))
+                self.captures.places.append(place := literal(array, "an array"))
+                place.guard(Action.TEST, functools.partial(same_bits, contents))
+
+    def place_of(self, tensor: TensorState) -> Place:
+        self.node_of(tensor)
+        return self.captures.by_identity[id(tensor)]
+
+    def assign(self, tensor: TensorState, node: Node) -> None:
+        if tensor._array is not None:
+            self.node_of(tensor)
+            self.assigned[id(tensor)] = tensor
+        self.rename(tensor, node)
+
+    def gradient_of(self, tensor: TensorState) -> Any:
+        if id(tensor) in self.gradients:
+            return self.gradients[id(tensor)][1]
+        if tensor._array is not None and ("grad", id(tensor)) not in self._pinned:
+            self._pinned.add(("grad", id(tensor)))
+            place = self.place_of(tensor)
+            gradient = place.child(Action.ATTRIBUTE, "_grad", tensor._grad, f"{place.name}.grad")
+            gradient.argument = False
+            self.captures.visit(gradient)
+        return tensor._grad
+
+    def set_gradient(self, tensor: TensorState, gradient: Any) -> None:
+        if tensor._array is None:
+            tensor._grad = gradient
+        else:
+            self.node_of(tensor)
+            self.gradients[id(tensor)] = tensor, gradient
+
+    def gradient_was_read(self, tensor: TensorState) -> bool:
+        return ("grad", id(tensor)) in self._pinned
+
+    def consult(self, variable: ContextVar[Any]) -> Any:
+        """What matters to a later call is the setting around the function, not one made inside it."""
+        if variable not in self._pinned:
+            self._pinned.add(variable)
+            self.captures.places.append(place := Place(None, Action.CONTEXT, variable, None, variable.name))
+            place.value = self._outer_context.run(variable.get)
+            place.guard(Action.EQUALS, place.value)
+        return variable.get()
+
+    def note_write(self, buffer: Buffer) -> None:
+        self.needs_c_order |= buffer.reshaped
+        place = None if buffer.written else self.inputs.get(buffer.node)
+        if place is None or self.arrays.get(place) is not buffer:
+            return
+        if not place.value.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        for other, theirs in self.arrays.items():
+            if other is not place and other.value is place.value:
+                buffer.twins.append(theirs)
+                theirs.twins = [
+                    buffer,
+                    *(b for p, b in self.arrays.items() if p.value is place.value and p is not other),
+                ]
+            elif other is not place and np.shares_memory(other.value, place.value):
+                raise TraceError(f"{place.name} is written, but overlaps {other.name}; pass a copy of one of them")
+
+    def concrete(self, node: Node, purpose: str) -> Array:
+        """What follows from captured state alone can be used, under a guard on that state's contents."""
+        sources = [self.inputs.get(source) for source in ancestors([node]) if source.op is ops.input]
+        known = {}
+        for place in sources:
+            if place is None or place.argument:
+                raise TraceError(f"a traced value cannot {purpose}")
+            is_tensor = isinstance(place.value, TensorState)
+            known[place.input] = contents = place.value._array if is_tensor else np.array(place.value)
+            if place not in self._pinned:
+                self._pinned.add(place)
+                place.guard(Action.TEST, functools.partial(_still_holds, contents))
+        result = evaluate([node], known)[0].view()  # type: ignore[arg-type]
+        result.flags.writeable = False
+        return result
+
+
+def _still_holds(contents: Array, value: Any) -> bool:
+    return same_bits(contents, value._array if isinstance(value, TensorState) else np.asarray(value))
