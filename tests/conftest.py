@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["interpreter", "llvm"])
+def backend(request):
+    return request.param
