@@ -1,0 +1,28 @@
+"""The ways in which a call can fail on its values, other than by an index. `check_index` names one."""
+
+import numpy as np
+
+from graphc.errors import GraphcError
+
+
+class LinAlgError(GraphcError, np.linalg.LinAlgError):
+    """A matrix that cannot be factored."""
+
+
+class DomainError(GraphcError, ValueError, OverflowError):
+    """A value that an operation is not defined for."""
+
+
+_FAILURES = {
+    "singular": (LinAlgError, "Singular matrix"),
+    "indefinite": (LinAlgError, "Matrix is not positive definite"),
+    "negative_power": (DomainError, "Integers to negative integer powers are not allowed"),
+    "overflow": (DomainError, "a number does not fit the integer type that it is converted to"),
+    "empty": (DomainError, "there is no element to choose from"),
+    "zero_weights": (DomainError, "Weights sum to zero, can't be normalized"),
+}
+
+
+def failure_error(name: str) -> GraphcError:
+    kind, message = _FAILURES.get(name, (DomainError, name))
+    return kind(message)
