@@ -1,0 +1,57 @@
+"""From LLVM text to machine code, and from machine code to addresses in this process."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from .target import Target
+
+
+@contextmanager
+def _optimized(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
+    """The loops arrive vectorized and hoisted, so LLVM has only to inline and to put variables in registers."""
+    with (
+        target.create_machine() as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+    ):
+        module.data_layout = str(machine.target_data)
+        with llvm.create_new_module_pass_manager() as passes:
+            passes.add_always_inliner_pass()
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)) as builder:
+                passes.run(module, builder)
+        yield machine, module
+
+
+def compile_object(text: str, target: Target) -> bytes:
+    with _optimized(text, target) as (machine, module):
+        return machine.emit_object(module)
+
+
+def compile_assembly(text: str, target: Target) -> str:
+    with _optimized(text, target) as (machine, module):
+        return machine.emit_assembly(module)
+
+
+class Library:
+    """Linked code. It is unloaded when this object is dropped."""
+
+    def __init__(self, code: bytes, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
+        self._jit = llvm.create_lljit_compiler()  # its own: a shared one keeps memory for all it has linked
+        self._tracker = builder.link(self._jit, "graphc")
+
+    def __getitem__(self, name: str) -> int:
+        return self._tracker[name]
+
+    def __del__(self) -> None:
+        if hasattr(self, "_tracker"):
+            self._tracker.close()  # before the JIT that it lives in
