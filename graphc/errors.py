@@ -33,7 +33,9 @@ class Origin(NamedTuple):
 
     def with_source(self) -> str:
         """The place, followed by the text of the line if it can be read."""
-        source = linecache.getline(self.file, self.line).strip() if self.file else ""
+        # A loaded graph may name any file as an origin, and only Python source is to be quoted.
+        is_source = self.file in linecache.cache or (self.file.endswith(".py") and os.path.isfile(self.file))
+        source = linecache.getline(self.file, self.line).strip() if is_source else ""
         return f"{self}:  {source}" if source else str(self)
 
 
@@ -64,7 +66,11 @@ class TraceError(GraphcError):
 
 
 class ParseError(GraphcError, ValueError):
-    """Text or a file that cannot be read."""
+    """Text or a file that cannot be read. For `.gir` text it has the place, counted from 1."""
+
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
 
 
 class VerifyError(GraphcError):

@@ -25,7 +25,8 @@ from .evaluate import evaluate, evaluate_graph, evaluate_node
 from .graph import Graph, ancestors, nested_graphs
 from .node import OPS, AxisMap, Kind, Node, Op, Precision
 from .origins import building_at
-from .printer import format_graph, node_names
+from .parser import parse_graph, parse_type
+from .printer import abridged, format_graph, node_names
 from .types import Format, Shape, TensorType, TupleType, Type, dense_strides, interchangeable
 from .verify import verify
 
@@ -54,6 +55,7 @@ __all__ = [
     "TensorType",
     "TupleType",
     "Type",
+    "abridged",
     "ancestors",
     "as_dtype",
     "building_at",
@@ -69,6 +71,8 @@ __all__ = [
     "kind_of",
     "nested_graphs",
     "node_names",
+    "parse_graph",
+    "parse_type",
     "same_bits",
     "value_range",
     "verify",

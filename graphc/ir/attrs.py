@@ -1,5 +1,6 @@
 """A node's attributes: frozen, hashable, and compared by their bits."""
 
+import struct
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
@@ -71,6 +72,8 @@ def _frozen(value: Any) -> Any:
         return tuple(map(_frozen, value))
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, type) and issubclass(value, np.generic):
+        return as_dtype(value)
     return Literal(value) if isinstance(value, np.ndarray) else value
 
 
@@ -78,4 +81,4 @@ def _exact(value: Any) -> Hashable:
     """Tells 0.0 from -0.0, and lets a NaN equal itself."""
     if isinstance(value, tuple):
         return tuple(map(_exact, value))
-    return value.hex() if isinstance(value, float) else value
+    return struct.pack("d", value) if isinstance(value, float) else value

@@ -81,7 +81,7 @@ class Op:
         if OPS.setdefault(self.name, self) is not self:
             raise GraphcError(f"an op named {self.name!r} already exists")
 
-    def __call__(self, *operands: Any, **attrs: Any) -> Node:
+    def __call__(self, /, *operands: Any, **attrs: Any) -> Node:
         if attrs or self._defaults:
             attrs = self._completed(attrs)
         nodes = tuple(self.prepare(operands, attrs) if self.prepare else operands)
@@ -97,9 +97,21 @@ class Op:
         return _op_named, (self.name,)
 
     @cached_property
+    def attributes(self) -> dict[str, inspect.Parameter]:
+        """The declaration of each attribute: its annotation and its default."""
+        return {name: p for name, p in inspect.signature(self.infer).parameters.items() if p.kind is p.KEYWORD_ONLY}
+
+    def check_operand_count(self, count: int) -> None:
+        parameters = [p for p in inspect.signature(self.infer).parameters.values() if p.kind < p.KEYWORD_ONLY]
+        variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        least = sum(p.default is p.empty for p in parameters) - variadic
+        if count < least or (count > len(parameters) and not variadic):
+            wanted = f"{'at least ' * variadic}{least} operand{'s' * (least != 1)}"
+            raise ShapeError(f"{self.name} takes {wanted}, not {count}")
+
+    @cached_property
     def _defaults(self) -> dict[str, Any]:
-        parameters = inspect.signature(self.infer).parameters.values()
-        return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        return {name: parameter.default for name, parameter in self.attributes.items()}
 
     def _completed(self, given: dict[str, Any]) -> dict[str, Any]:
         attrs = self._defaults | given

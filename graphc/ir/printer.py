@@ -1,26 +1,42 @@
 """Writes a graph in the `.gir` text form."""
 
 import json
+import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphc.errors import Origin, UnsupportedError
+
 from .attrs import Literal
-from .dtypes import Array, is_float
-from .graph import Graph
+from .elements import format_elements
+from .graph import Graph, nested_graphs
 from .node import Node
+from .scanner import WORD
 from .types import TensorType
 
 VERSION = 1
+LARGE_CONSTANT = 256
+"""A constant with more elements is left out of a saved or an abridged text."""
 
-Stash: TypeAlias = Callable[[Array], str | None]
-"""Offered each constant; returns the key under which it is kept outside the text, or None to write it out."""
+Stash: TypeAlias = Callable[[Literal], str]
+"""Given each large constant, returns the key under which it is kept outside the text."""
 
 
-def format_graph(graph: Graph, *, stash: Stash | None = None, origins: bool = True) -> str:
-    return "\n".join([f"gir {VERSION}", *_Printer(stash, origins).lines(graph)]) + "\n"
+def format_graph(graph: Graph, *, origins: bool = True, stash: Stash | None = None, weights: str = "") -> str:
+    """The text of a graph. `weights` names the file that holds what `stash` has taken."""
+    files = _short_names(graph) if origins else {}
+    header = [f"gir {VERSION}", *[f"weights {_string(weights)}"] * bool(weights)]
+    header += [f"source {_word(short)} = {_string(file)}" for file, short in files.items() if short != file]
+    return "\n".join([*header, *_Printer(stash, files if origins else None).lines(graph)]) + "\n"
+
+
+def abridged(graph: Graph) -> str:
+    """The text of a graph for people to read: without the elements of large constants."""
+    return format_graph(graph, stash=lambda literal: "...")
 
 
 def node_names(graph: Graph) -> dict[Node, str]:
@@ -29,14 +45,27 @@ def node_names(graph: Graph) -> dict[Node, str]:
     return inputs | {node: str(number) for number, node in enumerate(graph.nodes)}
 
 
+def _short_names(graph: Graph) -> dict[str, str]:
+    """Each file that an origin names, and its base name if no other file has the same."""
+    nodes = [*graph.inputs]
+    for node in graph.walk():
+        nodes += [node, *(parameter for body in nested_graphs(node).values() for parameter in body.inputs)]
+    bases = {node.origin.file: os.path.basename(node.origin.file) for node in nodes if node.origin}
+    shared = Counter(bases.values())
+    return {file: base if shared[base] == 1 else file for file, base in sorted(bases.items())}
+
+
 class _Printer:
-    def __init__(self, stash: Stash | None, origins: bool) -> None:
+    def __init__(self, stash: Stash | None, files: dict[str, str] | None) -> None:
         self._stash = stash
-        self._origins = origins
+        self._files = files
 
     def lines(self, graph: Graph) -> Iterator[str]:
         names = node_names(graph)
-        inputs = (f"%{names[node]}: {node.type}{' stable' * node.attrs.stable}" for node in graph.inputs)
+        inputs = (
+            f"%{names[node]}: {node.type}{' stable' * node.attrs.stable}{self._origin(node.origin)}"
+            for node in graph.inputs
+        )
         yield f"graph {_word(graph.name)}({', '.join(inputs)}) {{"
         for node in graph.nodes:
             for line in self._node(node, names).split("\n"):
@@ -50,42 +79,48 @@ class _Printer:
 
     def _node(self, node: Node, names: dict[Node, str]) -> str:
         arguments = [f"%{names[operand]}" for operand in node.operands]
-        arguments += [f"{name}={self._value(value)}" for name, value in node.attrs.items()]
-        text = f"%{names[node]} = {node.op.name}({', '.join(arguments)}) : {node.type}"
-        return f"{text} @ {json.dumps(str(node.origin))}" if node.origin and self._origins else text
+        arguments += [f"{_word(name)}={self._value(value)}" for name, value in node.attrs.items()]
+        call = f"{_word(node.op.name)}({', '.join(arguments)})"
+        return f"%{names[node]} = {call} : {node.type}{self._origin(node.origin)}"
+
+    def _origin(self, origin: Origin | None) -> str:
+        if origin is None or self._files is None:
+            return ""
+        name = f" ({_word(origin.name)})"
+        if not (origin.file or origin.line or origin.function):
+            return f" @{name}"
+        function = f" in {_word(origin.function)}" if origin.function else ""
+        return f" @ {_word(self._files[origin.file])}:{origin.line}{function}{name * bool(origin.name)}"
 
     def _value(self, value: Any) -> str:
         match value:
             case Graph():
                 return "\n".join(self.lines(value))
+            case Literal(array=array) if self._stash and array.size > LARGE_CONSTANT:
+                return f"{TensorType.of(array)}({_string(self._stash(value))})"
             case Literal(array=array):
-                key = self._stash(array) if self._stash else None
-                data = json.dumps(key) if key is not None else ", ".join(_elements(array))
-                return f"{TensorType.of(array)}({data})"
+                return f"{TensorType.of(array)}({', '.join(format_elements(array))})"
             case tuple():
                 return f"[{', '.join(map(self._value, value))}]"
             case bool() | None:
                 return str(value).lower()
             case str():
-                return json.dumps(value)
-            case _:
+                return _string(value)
+            case int():
+                return str(int(value))
+            case float():
+                return format_elements(np.array(value))[0]
+            case np.dtype() | TensorType():
                 return str(value)
+        raise UnsupportedError(f"an attribute of type {type(value).__name__} has no text form")
+
+
+def _string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
 def _word(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII) else json.dumps(name)
-
-
-def _elements(array: Array) -> Iterator[str]:
-    """The shortest digits that read back to the same bits; the bits themselves for an unusual NaN."""
-    if not is_float(array.dtype):
-        yield from (str(value).lower() for value in array.ravel().tolist())
-        return
-    unsigned = f"u{array.itemsize}"
-    usual_nan = np.array(np.nan, array.dtype).view(unsigned)
-    digits = array.ravel().astype(np.float32) if array.dtype.kind == "V" else array.ravel()
-    for value, bits in zip(digits, array.ravel().view(unsigned)):
-        yield str(value) if value == value or bits == usual_nan else hex(bits)
+    return name if re.fullmatch(WORD, name) else _string(name)
 
 
 Graph.printer = format_graph

@@ -1,13 +1,21 @@
 """The verifier. Types are right by construction, so it checks what spans a whole graph."""
 
+import types
+import typing
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
 
 from graphc.errors import VerifyError
 
+from .attrs import Literal
 from .graph import INPUT, Graph, nested_graphs
-from .node import Node
+from .node import Node, Op
 from .types import TensorType
+
+_CHECKED_CLASSES = str, tuple, types.NoneType, Graph, Literal, TensorType
 
 
 def verify(graph: Graph) -> None:
@@ -41,3 +49,37 @@ def _verify_unique(graph: Graph, what: str, names: Iterable[str]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise VerifyError(f"graph {graph.name} has {count} {what} named {name!r}")
+
+
+def verify_attributes(op: Op, attrs: Mapping[str, Any]) -> None:
+    """Checks attributes against the annotations that declare them, which building a node is too hurried to do."""
+    for name, declared in op.attributes.items():
+        if name in attrs and not _conforms(attrs[name], declared.annotation):
+            raise VerifyError(f"the attribute {name!r} of {op.name} must be {_described(declared.annotation)}")
+
+
+def _conforms(value: Any, annotation: Any) -> bool:
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return any(_conforms(value, option) for option in arguments)
+    if origin is tuple and arguments and isinstance(value, tuple):
+        items = arguments[:1] * len(value) if arguments[-1] is ... else arguments
+        return len(items) == len(value) and all(map(_conforms, value, items))
+    if origin is bool:
+        return isinstance(value, int) and value in (0, 1)
+    if origin is int:
+        return type(value) is int
+    if origin is float:
+        return isinstance(value, int | float)
+    if origin is np.dtype:
+        return isinstance(value, np.dtype | str)
+    return origin not in _CHECKED_CLASSES or isinstance(value, origin)
+
+
+def _described(annotation: Any) -> str:
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(map(_described, arguments))
+    if origin is tuple and arguments:
+        return f"[{', '.join('...' if item is ... else _described(item) for item in arguments)}]"
+    return getattr(origin, "__name__", str(origin))

@@ -1,0 +1,112 @@
+"""`.gir` files, with their large constants in a `.safetensors` file beside them."""
+
+import codecs
+import hashlib
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  (safetensors needs NumPy to know bfloat16)
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from graphc.errors import GraphcError, ParseError
+from graphc.files import replacing
+
+from .attrs import Literal
+from .dtypes import Array
+from .graph import Graph
+from .parser import parse_graph, weights_file
+from .printer import format_graph
+from .verify import verify
+
+_HEADER_BYTES = 4096
+_DIGEST_DIGITS = 12
+_STEM_CHARACTERS = 48
+
+
+def write_gir(graph: Graph, path: Path) -> None:
+    """The weights file is named after its contents, so the old pair is whole until the new text takes its place."""
+    verify(graph)
+    target, keys = Path(os.path.realpath(path)), dict[Literal, str]()
+
+    def stash(literal: Literal) -> str:
+        return keys.setdefault(literal, f"c{len(keys)}")
+
+    text, name, outdated = format_graph(graph, stash=stash), "", _own_weights(target)
+    created = None
+    if keys:
+        data = safetensors.numpy.save({key: np.ascontiguousarray(literal.array) for literal, key in keys.items()})
+        name = f"{_stem(target)}.{hashlib.sha256(data).hexdigest()[:_DIGEST_DIGITS]}.safetensors"
+        text = format_graph(graph, stash=stash, weights=name)
+    try:
+        with replacing(path) as new_text:
+            new_text.write_bytes(text.encode())
+            if keys:
+                created = None if os.path.exists(target.with_name(name)) else name
+                with replacing(target.with_name(name)) as new_weights:
+                    new_weights.write_bytes(data)
+    except GraphcError:
+        _remove_beside(target, created)
+        raise
+    _remove_beside(target, outdated if outdated != name else None)
+
+
+def read_gir(path: Path) -> Graph:
+    try:
+        text = _decode(path.read_bytes())
+    except OSError as error:
+        raise GraphcError(f"cannot read {path}: {error.strerror}") from None
+    arrays: dict[str, Array] = {}
+
+    def fetch(name: str, key: str) -> Array:
+        if not arrays:
+            arrays.update(_read_weights(path, name))
+        if key not in arrays:
+            raise ParseError(f"{name} holds no tensor {key!r}")
+        return arrays[key]
+
+    return parse_graph(text, str(path), fetch)
+
+
+def _decode(data: bytes) -> str:
+    """Bytes that are not UTF-8, which an editor may have put in a comment, pass as U+FFFD."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if wide else "utf-8", errors="replace")
+
+
+def _read_weights(path: Path, name: str) -> dict[str, Array]:
+    if re.search(r"[/\\]", name):
+        raise ParseError(f"the weights must lie beside {path.name}, not at {name}")
+    for folder in (path.parent, Path(os.path.realpath(path)).parent):
+        if os.path.isfile(folder / name):
+            try:
+                return safetensors.numpy.load_file(folder / name)
+            except (SafetensorError, OSError, TypeError, AttributeError) as error:
+                raise ParseError(f"cannot read the weights in {name}: {error}") from None
+    raise ParseError(f"the weights file {name} is missing; it belongs beside {path.name}")
+
+
+def _stem(target: Path) -> str:
+    """Short enough to leave room for the digest in a file name, and different for different names."""
+    if len(target.name) <= _STEM_CHARACTERS:
+        return target.name
+    return target.name[:_STEM_CHARACTERS] + hashlib.sha256(os.fsencode(target.name)).hexdigest()[:_DIGEST_DIGITS]
+
+
+def _own_weights(target: Path) -> str | None:
+    """The weights file that an earlier save to `target` wrote, if the text there still names it."""
+    if os.path.isfile(target):
+        with suppress(OSError, ParseError), target.open("rb") as file:
+            name = weights_file(_decode(file.read(_HEADER_BYTES)))
+            if re.fullmatch(rf"{re.escape(_stem(target))}\.[0-9a-f]{{{_DIGEST_DIGITS}}}\.safetensors", name):
+                return name
+    return None
+
+
+def _remove_beside(target: Path, name: str | None) -> None:
+    if name:
+        with suppress(OSError):
+            target.with_name(name).unlink()
