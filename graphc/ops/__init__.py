@@ -1,7 +1,7 @@
 """Every op, each defined once. Calling one on nodes builds a node; the plain functions here combine a few."""
 
 from . import linalg, losses, random
-from .activations import gelu, log_softmax, relu, sigmoid, softmax
+from .activations import elu, gelu, log_softmax, relu, sigmoid, softmax, softplus
 from .arithmetic import (
     abs,
     add,
@@ -30,6 +30,7 @@ from .casts import astype, bitcast, cast, identity, promote, stop_gradient
 from .composite import composite
 from .control import cond, scan, while_loop
 from .convolution import conv, conv_transpose, conv_weight_grad
+from .descriptors import GetVarShape, Reduce, TypeCvt
 from .elementwise import binary, unary
 from .gradients import backpropagate, backward_graph
 from .indexing import check_index, gather, indices_along_axis, scatter, take_along_axis
@@ -55,7 +56,7 @@ from .products import matmul, matmul_any_rank, matrix_transpose
 from .reductions import max, min, prod, sum, sum_to
 from .slicing import concat, flip, pad, region_of, slice, slice_axis, split, stack, update_slice
 from .sources import Weak, axes_in, axis_in, const, constant, input, iota, is_weak, value_of, weak_as
-from .statistics import mean, std, var
+from .statistics import mean, norm, std, var
 from .transcendental import (
     arccos,
     arccosh,
@@ -102,6 +103,9 @@ from .views import (
 from .windows import ceil_mode_padding, same_padding
 
 __all__ = [
+    "GetVarShape",
+    "Reduce",
+    "TypeCvt",
     "Weak",
     "abs",
     "add",
@@ -155,6 +159,7 @@ __all__ = [
     "cumprod",
     "cumsum",
     "div",
+    "elu",
     "equal",
     "erf",
     "exp",
@@ -204,6 +209,7 @@ __all__ = [
     "mul",
     "neg",
     "nextafter",
+    "norm",
     "not_equal",
     "pad",
     "positions",
@@ -231,6 +237,7 @@ __all__ = [
     "slice",
     "slice_axis",
     "softmax",
+    "softplus",
     "sort",
     "split",
     "sqrt",

@@ -5,13 +5,13 @@ import math
 from graphc.ir import Node, Precision
 
 from . import reductions
-from .arithmetic import maximum
+from .arithmetic import abs, maximum, minimum
 from .casts import astype
 from .composite import composite
 from .logic import where
 from .sources import canonical_axis
 from .statistics import widened
-from .transcendental import erf, exp, log, tanh
+from .transcendental import erf, exp, expm1, log, log1p, tanh
 
 
 @composite(vjp=lambda dy, y: [where(y > 0, dy, 0)])
@@ -22,6 +22,16 @@ def relu(x: Node) -> Node:
 @composite(vjp=lambda dy, y: [dy * (y * (1 - y))])
 def sigmoid(x: Node) -> Node:
     return astype(1 / (1 + exp(-widened(x))), x.dtype)
+
+
+@composite(vjp=lambda dy, y: [dy * sigmoid(y.operands[0])])
+def softplus(x: Node) -> Node:
+    return astype(maximum(widened(x), 0) + log1p(exp(-abs(widened(x)))), x.dtype)
+
+
+@composite(vjp=lambda dy, y: [where(y.operands[0] > 0, dy, dy * (y + y.attrs.alpha))])
+def elu(x: Node, *, alpha: float = 1.0) -> Node:
+    return astype(where(x > 0, widened(x), expm1(minimum(widened(x), 0)) * alpha), x.dtype)
 
 
 @composite()
@@ -35,29 +45,29 @@ def gelu(x: Node, *, approximate: bool = False) -> Node:
     return astype(wide * 0.5 * (gate + 1), x.dtype)
 
 
-def _sum_along(x: Node, axis: int) -> Node:
+def sum_along(x: Node, axis: int) -> Node:
     return reductions.sum(x, axes=axis, keepdims=True)
 
 
-def _below_maximum(x: Node, axis: int) -> Node:
+def below_maximum(x: Node, axis: int) -> Node:
     return widened(x) - reductions.max(widened(x), axes=axis, keepdims=True) if x.size else widened(x)
 
 
 @composite(
     prepare=canonical_axis,
-    vjp=lambda dy, y: [y * (dy - _sum_along(dy * y, y.attrs.axis))],
+    vjp=lambda dy, y: [y * (dy - sum_along(dy * y, y.attrs.axis))],
     precision=Precision.FLOAT32,
 )
 def softmax(x: Node, *, axis: int = -1) -> Node:
-    powers = exp(_below_maximum(x, axis))
-    return astype(powers * (1 / _sum_along(powers, axis)), x.dtype)
+    powers = exp(below_maximum(x, axis))
+    return astype(powers * (1 / sum_along(powers, axis)), x.dtype)
 
 
 @composite(
     prepare=canonical_axis,
-    vjp=lambda dy, y: [dy - exp(y) * _sum_along(dy, y.attrs.axis)],
+    vjp=lambda dy, y: [dy - exp(y) * sum_along(dy, y.attrs.axis)],
     precision=Precision.FLOAT32,
 )
 def log_softmax(x: Node, *, axis: int = -1) -> Node:
-    shifted = _below_maximum(x, axis)
-    return astype(shifted - log(_sum_along(exp(shifted), axis)), x.dtype)
+    shifted = below_maximum(x, axis)
+    return astype(shifted - log(sum_along(exp(shifted), axis)), x.dtype)

@@ -50,6 +50,15 @@ def backward_graph(graph: Graph, wanted: Sequence[int] | None = None) -> Graph:
     return Graph([*inputs, *seeds], map(or_zeros, found, wrt), name=f"{graph.name}_backward")
 
 
+def partial_backward_graph(graph: Graph, seeded: Sequence[bool]) -> tuple[Graph, list[bool]]:
+    """`(*inputs, *gradients of the seeded outputs) -> gradients of the inputs reached`, and which those are."""
+    seeds = [input(type=node.type) if has_seed else None for node, has_seed in zip(graph.outputs, seeded, strict=True)]
+    found = backpropagate(graph.outputs, seeds, graph.inputs)
+    parameters = [*graph.inputs, *(seed for seed in seeds if seed is not None)]
+    backward = Graph(parameters, [node for node in found if node is not None], name=f"{graph.name}_backward")
+    return backward, [node is not None for node in found]
+
+
 def or_zeros(gradient: Node | None, value: Node) -> Node:
     return zeros_like(value) if gradient is None else gradient
 
@@ -72,12 +81,9 @@ def pull_back_expansion(gradient: Any, node: Node) -> list[Node | None]:
     stand_ins = [input(type=operand.type) for operand in node.operands]
     results = node.op.expand(*stand_ins, **node.attrs)
     results, seeds = ([results], [gradient]) if isinstance(results, Node) else (results, gradient)
-    given = [seed for seed in seeds if seed is not None]
-    seed_inputs = [None if seed is None else input(type=seed.type) for seed in seeds]
-    found = backpropagate(results, seed_inputs, stand_ins)
-    parameters = [*stand_ins, *(seed for seed in seed_inputs if seed is not None)]
-    built = iter(Graph(parameters, [g for g in found if g is not None]).inline([*node.operands, *given]))
-    return [None if g is None else next(built) for g in found]
+    backward, reached = partial_backward_graph(Graph(stand_ins, results), [seed is not None for seed in seeds])
+    found = iter(backward.inline([*node.operands, *(seed for seed in seeds if seed is not None)]))
+    return [next(found) if has_gradient else None for has_gradient in reached]
 
 
 def _fitted(gradient: Any, node: Node) -> Any:

@@ -10,6 +10,7 @@ from graphc.errors import BoundsError, DTypeError, ShapeError, UnsupportedError
 from graphc.ir import Array, AxisMap, Kind, Node, Op, Shape, TensorType
 
 from .elementwise import broadcast_axes, broadcast_shapes, shared_dtype
+from .failures import failure_error
 from .logic import equal, where
 from .sources import axis_in, canonical_axis, iota
 from .views import full, positions, reshape_to, zeros_like
@@ -21,21 +22,21 @@ def bounds_error(index: int, size: int) -> BoundsError:
     return BoundsError(f"index {index} is out of bounds for an axis of size {size}")
 
 
-def _checked(indices: Array, *, size: int, negative: bool = True) -> Array:
+def _checked(indices: Array, *, size: int, negative: bool = True, failure: str = "") -> Array:
     bad = (indices >= size) | (indices < (-size if negative else 0))
     if bad.any():
-        raise bounds_error(indices[bad].flat[0], size)
+        raise failure_error(failure) if failure else bounds_error(indices[bad].flat[0], size)
     return indices
 
 
-def _check_index_type(indices: TensorType, *, size: int, negative: bool = True) -> TensorType:
+def _check_index_type(indices: TensorType, *, size: int, negative: bool = True, failure: str = "") -> TensorType:
     if indices.dtype.kind not in "iu":
         raise DTypeError(f"indices must be integers, not {indices}")
     return indices
 
 
 check_index = Op("check_index", _check_index_type, _checked, index_operands=builtins.slice(1))
-"""Its operand, once every element is known to index an axis of `size`."""
+"""Its operand, once every element is known to index an axis of `size`. `failure` names another error to raise."""
 
 
 def _gather_type(x: TensorType, *indices: TensorType, axis: int) -> TensorType:

@@ -1,12 +1,13 @@
 """Nodes that hold a graph, and the way to their several results."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import Graph, Node, Op, TensorType, TupleType, Type, evaluate_graph, interchangeable, is_float
 
-from .gradients import backward_graph, or_zeros, pull_back_expansion
+from .gradients import or_zeros, partial_backward_graph, pull_back_expansion
 
 
 def _item_type(results: Type, *, index: int) -> TensorType:
@@ -56,13 +57,21 @@ def _call_type(*arguments: Type, body: Graph, backward: Graph | None = None, lev
     return result_type(body, arguments)
 
 
+_derived_backward = lru_cache(maxsize=256)(partial_backward_graph)
+"""Eager code compiles each graph once, so it has to meet the same one again."""
+
+
 def _call_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
-    backward = node.attrs.backward or backward_graph(node.attrs.body)
-    results = call(*node.operands, *float_seeds(gradients, unpack(node)), body=backward, level=node.attrs.level)
-    return among_floats(unpack(results), node.operands)
+    if custom := node.attrs.backward:
+        results = call(*node.operands, *float_seeds(gradients, unpack(node)), body=custom, level=node.attrs.level)
+        return among_floats(unpack(results), node.operands)
+    backward, reached = _derived_backward(node.attrs.body, tuple(seed is not None for seed in gradients))
+    seeds = [seed for seed in gradients if seed is not None]
+    found = iter(unpack(call(*node.operands, *seeds, body=backward, level=node.attrs.level)))
+    return [next(found) if has_gradient else None for has_gradient in reached]
 
 
-call = Op(
+call: Op = Op(
     "call",
     _call_type,
     lambda *arguments, body, **_: evaluate_graph(body, arguments),

@@ -12,7 +12,7 @@ from graphc.ir import Array, AxisMap, Kind, Node, Op, Precision, Shape, TensorTy
 from .casts import astype
 from .elementwise import ANY, NUMBERS, shared_dtype
 from .logic import equal, where
-from .sources import canonical_axes
+from .sources import ALL_AXES, canonical_axes
 from .views import broadcast_to, reshape_to
 
 
@@ -29,7 +29,7 @@ def _follows(node: Node) -> list[AxisMap]:
 def _reduction(name: str, ufunc: np.ufunc, kinds: str, vjp: Callable[..., Node], **properties: Any) -> Op:
     """`vjp(dy, x, y, axes)` sees dy and y with their reduced axes kept."""
 
-    def infer(x: TensorType, *, axes: tuple[int, ...] = None, keepdims: bool = False) -> TensorType:  # type: ignore[assignment]
+    def infer(x: TensorType, *, axes: Shape = ALL_AXES, keepdims: bool = False) -> TensorType:
         shared_dtype(name, [x], kinds)
         if ufunc.identity is None and any(x.shape[axis] == 0 for axis in axes):
             raise ShapeError(f"{name} over an empty axis of {x} has no value")

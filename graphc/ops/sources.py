@@ -11,6 +11,9 @@ from graphc.ir.graph import INPUT
 
 input = INPUT
 
+ALL_AXES: Any = None
+"""The default of an `axes` attribute. `canonical_axes` replaces it before a rule sees it."""
+
 
 def _constant_type(*, value: Literal) -> TensorType:
     return TensorType.of(value.array)

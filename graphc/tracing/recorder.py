@@ -1,8 +1,8 @@
 """Where a Tensor's ops go. Every op builds nodes; eager code computes them at once, and a trace keeps them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -162,6 +162,15 @@ precision_policy: ContextVar[Callable[[Sequence[Node], Sequence[Node]], list[Nod
     "precision_policy", default=None
 )
 """Under autocast: `(results, operands) -> results`, which rebuilds one Tensor op in the dtypes it should run in."""
+
+
+@contextmanager
+def without_autocast() -> Iterator[None]:
+    token = precision_policy.set(None)
+    try:
+        yield
+    finally:
+        precision_policy.reset(token)
 
 
 def recorder() -> Recorder:

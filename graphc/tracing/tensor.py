@@ -3,12 +3,12 @@
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, Self
+from typing import Any, NamedTuple, ParamSpec, Self
 
 import numpy as np
 
 from graphc import ops
-from graphc.errors import DTypeError, UnsupportedError
+from graphc.errors import DTypeError, ShapeError, UnsupportedError
 from graphc.ir import BOOL, FLOAT32, FLOAT64, Array, DType, Node, Shape, TensorType, as_dtype, is_float, kind_of
 
 from . import indexing
@@ -73,12 +73,16 @@ def _in_place(op: Callable[[Any, Any], "Tensor"]) -> Callable[..., Any]:
     return apply
 
 
-def _divide(a: Node, b: Node) -> Node:
+def true_divide(a: Node, b: Node) -> Node:
     return a / b if is_float(a.dtype) else ops.astype(a, FLOAT64) / ops.astype(b, FLOAT64)
 
 
 def _reduction(function: Callable[..., Node]) -> Callable[..., "Tensor"]:
-    return on_tensors(lambda self, axis=None, keepdims=False, **more: function(self, axis, keepdims=keepdims, **more))
+    def apply(self: Node, axis: Any = None, keepdims: bool = False, **options: Any) -> Node:
+        # np.sum(tensor) and its like come here with out=None.
+        return function(self, axis, keepdims=keepdims, **{k: v for k, v in options.items() if v is not None})
+
+    return on_tensors(apply)
 
 
 class Tensor(TensorState):
@@ -129,19 +133,23 @@ class Tensor(TensorState):
 
     @property
     def grad(self) -> "Tensor | None":
-        return recorder().gradient_of(self)
+        stored = recorder().gradient_of(self)
+        return stored.gradient if isinstance(stored, Vetoed) else stored
 
     @grad.setter
     def grad(self, gradient: Any) -> None:
-        recorder().set_gradient(
-            self, gradient if gradient is None or isinstance(gradient, Tensor) else Tensor(gradient)
-        )
+        active = recorder()
+        if gradient is not None:
+            gradient = as_gradient(gradient, self)
+            if isinstance(old := active.gradient_of(self), Vetoed):
+                gradient = Vetoed(gradient, old.condition)
+        active.set_gradient(self, gradient)
 
     def numpy(self) -> Array:
-        """A copy, in C order."""
+        """A copy, in C order, through which no gradient flows."""
         active = recorder()
         if active.symbolic:
-            return fresh(active, active.node_of(self))  # type: ignore[return-value]
+            return fresh(active, ops.stop_gradient(active.node_of(self)))  # type: ignore[return-value]
         return np.array(self._value(""), order="C")
 
     def item(self) -> Any:
@@ -243,7 +251,11 @@ class Tensor(TensorState):
     __add__, __radd__, __iadd__ = _binary(ops.add), _binary(ops.add, True), _in_place(operator.add)
     __sub__, __rsub__, __isub__ = _binary(ops.sub), _binary(ops.sub, True), _in_place(operator.sub)
     __mul__, __rmul__, __imul__ = _binary(ops.mul), _binary(ops.mul, True), _in_place(operator.mul)
-    __truediv__, __rtruediv__, __itruediv__ = _binary(_divide), _binary(_divide, True), _in_place(operator.truediv)
+    __truediv__, __rtruediv__, __itruediv__ = (
+        _binary(true_divide),
+        _binary(true_divide, True),
+        _in_place(operator.truediv),
+    )
     __floordiv__, __rfloordiv__ = _binary(ops.floor_div), _binary(ops.floor_div, True)
     __mod__, __rmod__ = _binary(ops.mod), _binary(ops.mod, True)
     __pow__, __rpow__ = _binary(ops.pow), _binary(ops.pow, True)
@@ -264,6 +276,26 @@ class Parameter(Tensor):
     """A Tensor that a module learns."""
 
     __slots__ = ()
+
+
+class Vetoed(NamedTuple):
+    """A stored gradient that no optimizer may step with if `condition` holds. Only clearing it lifts the veto."""
+
+    gradient: Tensor
+    condition: Tensor
+
+
+def as_gradient(value: Any, owner: Tensor) -> Tensor:
+    """`value` as a Tensor in the dtype and the format of `owner`."""
+    gradient = value if isinstance(value, Tensor) else Tensor(value, owner.dtype)
+    wanted = owner._current_type
+    if gradient.shape != wanted.shape:
+        raise ShapeError(f"the gradient of {wanted} cannot have the shape {list(gradient.shape)}")
+    if gradient._current_type == wanted:
+        return gradient
+    active = recorder()
+    with active.step():
+        return wrap(active, ops.in_format(ops.astype(active.node_of(gradient), wanted.dtype), wanted.format))
 
 
 def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:

@@ -1,0 +1,132 @@
+"""Checkpoints: the state of modules, optimizers and random generators, in one safetensors file."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from graphc.errors import DTypeError, GraphcError, ParseError, ShapeError
+from graphc.files import replacing
+from graphc.ir import Array, Shape, as_dtype, kind_of
+from graphc.tracing.tensor import Tensor
+
+__all__ = ["HasState", "load", "read", "save"]
+
+_SEPARATOR = "/"
+_NAMES_SHOWN = 8
+
+
+class HasState(Protocol):
+    def state_dict(self) -> Mapping[str, Any]: ...
+
+    def load_state_dict(self, state: Mapping[str, Any], /) -> object: ...
+
+
+def save(path: str | os.PathLike[str], module: HasState | None = None, /, **parts: HasState | Tensor) -> None:
+    """Replaces the file in one step. The keys of `module` are stored as they are, the others' as `name/key`."""
+    from safetensors.numpy import save as serialized  # not loaded until a file is written
+
+    state = {
+        _stored_key(name, key): np.array(value, order="C", copy=None)
+        for name, part in _parts(module, parts).items()
+        for key, value in part.state_dict().items()
+    }
+    for key, value in state.items():
+        if value.dtype.kind not in "biufV":
+            raise DTypeError(f"a checkpoint holds only arrays of numbers, but {key!r} is {value.dtype}")
+    with replacing(path) as temporary:
+        temporary.write_bytes(serialized(state))
+
+
+def load(path: str | os.PathLike[str], module: HasState | None = None, /, **parts: HasState | Tensor) -> None:
+    """Restores what `save` stored. If any part does not fit, all are left as they were."""
+    stored, holders = read(path), _parts(module, parts)
+    before = {name: part.state_dict() for name, part in holders.items()}
+    try:
+        for name, part in holders.items():
+            part.load_state_dict(_state_of(name, stored, path))
+    except BaseException:
+        for name, part in holders.items():
+            part.load_state_dict(before[name])
+        raise
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Array]:
+    """Every array of a safetensors file, by name."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    as_dtype("bfloat16")  # teaches NumPy the name
+    try:
+        with open(path, "rb"):
+            return load_file(path)
+    except OSError as error:
+        raise GraphcError(f"cannot read {path}: {error.strerror or error}") from None
+    except (SafetensorError, TypeError, AttributeError) as error:
+        raise ParseError(f"{path} is not a safetensors file that graphc can read: {error}") from None
+
+
+def fitted_state(
+    present: Mapping[str, Tensor | Array],
+    state: Mapping[str, Any],
+    strict: bool = True,
+    same_layout: Callable[[Shape, Shape], bool] = tuple.__eq__,
+) -> dict[str, Array]:
+    """The values of `state` in the shapes and dtypes of `present`. Checking them all first keeps a load whole."""
+    if not isinstance(state, Mapping):
+        raise DTypeError(f"a state is a mapping from names to arrays, not a {type(state).__name__}")
+    faults = {"missing": [k for k in present if k not in state], "unexpected": [k for k in state if k not in present]}
+    if strict and any(faults.values()):
+        listed = "; ".join(f"{fault} {_listed(keys)}" for fault, keys in faults.items() if keys)
+        raise GraphcError(f"the state does not fit: {listed}")
+    values = {key: np.asarray(state[key]) for key in present if key in state}
+    for key, value in values.items():
+        wanted = present[key]
+        if not same_layout(wanted.shape, value.shape):
+            raise ShapeError(f"{key!r} must have the shape {list(wanted.shape)}, not {list(value.shape)}")
+        if kind_of(value.dtype) not in ("biuf" if kind_of(wanted.dtype) == "f" else "biu"):
+            raise DTypeError(f"{key!r} must be {wanted.dtype.name}, not {value.dtype.name}")
+    return {key: value.reshape(present[key].shape).astype(present[key].dtype) for key, value in values.items()}
+
+
+def _listed(keys: list[str]) -> str:
+    rest = f" and {len(keys) - _NAMES_SHOWN} more" if len(keys) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, keys[:_NAMES_SHOWN])) + rest
+
+
+class _TensorState:
+    def __init__(self, name: str, tensor: Tensor) -> None:
+        self._name, self._tensor = name, tensor
+
+    def state_dict(self) -> dict[str, Array]:
+        return {self._name: self._tensor.numpy()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._tensor[...] = fitted_state({self._name: self._tensor}, state)[self._name]
+
+
+def _parts(module: HasState | None, named: Mapping[str, HasState | Tensor]) -> dict[str, HasState]:
+    parts = {} if module is None else {"": module}
+    parts |= {name: _TensorState(name, part) if isinstance(part, Tensor) else part for name, part in named.items()}
+    if not parts:
+        raise GraphcError("a checkpoint needs a module, or parts given by name")
+    for part in parts.values():
+        if not hasattr(part, "state_dict"):
+            raise DTypeError(f"a checkpoint takes Tensors and objects with a state_dict, not a {type(part).__name__}")
+    return parts
+
+
+def _stored_key(name: str, key: str) -> str:
+    """A bare key that holds the separator gets an empty name in front, so that it reads back the same."""
+    return f"{name}{_SEPARATOR}{key}" if name or _SEPARATOR in key else key
+
+
+def _state_of(name: str, stored: Mapping[str, Array], path: str | os.PathLike[str]) -> dict[str, Array]:
+    by_part: dict[str, dict[str, Array]] = {}
+    for key, value in stored.items():
+        part, key = key.split(_SEPARATOR, 1) if _SEPARATOR in key else ("", key)
+        by_part.setdefault(part, {})[key] = value
+    if name and name not in by_part:
+        raise GraphcError(f"{path} has no part {name!r}; it has: {_listed(list(filter(None, by_part))) or 'none'}")
+    return by_part.get(name, {})

@@ -1,0 +1,68 @@
+"""New Tensors. Floats default to float32."""
+
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import ShapeError
+from graphc.ir import FLOAT32, INT32, Node, Shape, as_dtype
+from graphc.tracing.numpy.shapes import as_shape
+from graphc.tracing.tensor import Tensor, check_device, on_tensors
+
+from .operands import TensorLike, data, in_dtype
+
+
+@on_tensors
+def _filled(shape: Shape, value: TensorLike, dtype: Any) -> Node:
+    return ops.broadcast_to(data(value) if dtype is None else in_dtype(value, as_dtype(dtype)), shape)
+
+
+def full(shape: Any, value: TensorLike, dtype: Any = None, device: str | None = None) -> Tensor:
+    check_device(device)
+    return _filled(as_shape(shape), value, dtype)
+
+
+def zeros(shape: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+    return full(shape, 0.0, dtype, device)
+
+
+def ones(shape: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+    return full(shape, 1.0, dtype, device)
+
+
+@on_tensors
+def full_like(inp: TensorLike, value: TensorLike) -> Node:
+    like = data(inp)
+    return ops.in_format(ops.broadcast_to(in_dtype(value, like.dtype), like.shape), like.format)
+
+
+def zeros_like(inp: TensorLike) -> Tensor:
+    return full_like(inp, 0)
+
+
+def ones_like(inp: TensorLike) -> Tensor:
+    return full_like(inp, 1)
+
+
+def eye(N: int, M: int | None = None, *, dtype: Any = FLOAT32, device: str | None = None) -> Tensor:
+    return Tensor(np.arange(N)[:, None] == np.arange(N if M is None else M), dtype, device)
+
+
+def arange(
+    start: float = 0, stop: float | None = None, step: float = 1, dtype: Any = FLOAT32, device: str | None = None
+) -> Tensor:
+    if step == 0:
+        raise ShapeError("the step of arange cannot be 0")
+    return Tensor(np.arange(start, stop, step), dtype, device)
+
+
+def linspace(start: float, stop: float, num: int, dtype: Any = FLOAT32, device: str | None = None) -> Tensor:
+    return Tensor(np.linspace(float(start), float(stop), num), dtype, device)
+
+
+@on_tensors
+def one_hot(inp: TensorLike, num_classes: int) -> Node:
+    """int32, with the classes on a new last axis."""
+    classes = ops.astype(ops.check_index(data(inp), size=num_classes, negative=False), INT32)
+    return ops.astype(ops.equal(ops.expand_dims(classes, -1), ops.iota(size=num_classes, dtype=INT32)), INT32)

@@ -1,0 +1,57 @@
+"""What the functions here make of their arguments, once `on_tensors` has turned Tensors and arrays into nodes."""
+
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+from graphc import ops
+from graphc.errors import DTypeError, GraphcError, TraceError
+from graphc.ir import FLOAT32, DType, Node, is_float
+from graphc.tracing.numpy.registry import as_node
+from graphc.tracing.tensor import as_float
+from graphc.tracing.trees import leaves
+
+TensorLike: TypeAlias = Any
+"""A Tensor, an array, a number, or nested lists of numbers."""
+
+Axes: TypeAlias = int | tuple[int, ...] | list[int] | None
+
+
+def data(value: TensorLike) -> Node:
+    """As in `graphc.tensor`, Python floats become float32."""
+    if value is None or isinstance(value, str):
+        raise DTypeError(f"expected a Tensor or an array, not {value!r}")
+    node = as_node(value)
+    return ops.astype(node, FLOAT32) if is_float(node.dtype) and all(map(ops.is_weak, leaves(value))) else node
+
+
+def promoted(*values: TensorLike) -> list[Node]:
+    """In one dtype, which Python scalars adapt to."""
+    adapts = not all(map(ops.is_weak, values))
+    return ops.promote(*(value if adapts and ops.is_weak(value) else data(value) for value in values))
+
+
+def floats(*values: TensorLike) -> list[Node]:
+    """In the widest float dtype among them, or float32 if there is none."""
+    nodes = [value if ops.is_weak(value) else data(value) for value in values]
+    real = [node for node in nodes if isinstance(node, Node) and is_float(node.dtype)]
+    return [in_dtype(node, ops.promote(*real)[0].dtype if real else FLOAT32) for node in nodes]
+
+
+def real(value: TensorLike) -> Node:
+    return as_float(data(value))
+
+
+def in_dtype(value: TensorLike, dtype: DType) -> Node:
+    return ops.weak_as(value, dtype) if ops.is_weak(value) else ops.astype(as_node(value), dtype)
+
+
+def fixed(name: str, value: Any) -> float:
+    """A number that becomes an attribute of an op, and so cannot wait until run time."""
+    if isinstance(value, Node | ops.Weak):
+        raise TraceError(f"{name} must be a Python number that is known while tracing, not an argument or a Tensor")
+    return float(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise GraphcError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

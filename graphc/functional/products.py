@@ -1,0 +1,151 @@
+"""Matrix products, convolutions and embeddings: the functions that apply a weight."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from graphc import ops
+from graphc.errors import ShapeError
+from graphc.ir import Node, Shape
+from graphc.ops.windows import reach
+from graphc.tracing.tensor import on_tensors
+
+from .operands import TensorLike, check_choice, data, in_dtype, promoted
+
+Sizes: TypeAlias = int | Sequence[int]
+"""One size for every spatial axis, or one for each."""
+
+
+def per_axis(name: str, sizes: Sizes, rank: int) -> Shape:
+    values = tuple(sizes) if isinstance(sizes, Sequence) else (sizes,) * rank
+    if len(values) != rank or not all(hasattr(type(value), "__index__") for value in values):
+        raise ShapeError(f"{name} must be an integer, or {rank} of them, not {sizes!r}")
+    return tuple(map(int, values))
+
+
+def check_images(name: str, x: Node, rank: int) -> None:
+    if x.ndim != rank + 2:
+        raise ShapeError(f"{name} needs an input of shape (N, C, {'L' if rank == 1 else 'H, W'}), not {x.type}")
+
+
+@on_tensors
+def matmul(inp1: TensorLike, inp2: TensorLike, transpose_a: bool = False, transpose_b: bool = False) -> Node:
+    operands = zip(promoted(inp1, inp2), (transpose_a, transpose_b))
+    return ops.matmul_any_rank(*(ops.matrix_transpose(x) if swap and x.ndim > 1 else x for x, swap in operands))
+
+
+@on_tensors
+def dot(inp1: TensorLike, inp2: TensorLike) -> Node:
+    a, b = promoted(inp1, inp2)
+    if a.ndim != 1 or b.ndim != 1:
+        raise ShapeError(f"dot takes two vectors, not {a.type} and {b.type}; use matmul")
+    return ops.matmul_any_rank(a, b)
+
+
+def _with_bias(y: Node, bias: TensorLike, axis: int) -> Node:
+    if bias is None:
+        return y
+    vector = in_dtype(bias, y.dtype)
+    if vector.size != y.shape[axis] or vector.size not in vector.shape:
+        raise ShapeError(f"{y.shape[axis]} output channels need as many biases, not {data(bias).type}")
+    return ops.bias_add(y, ops.along_axis(vector, axis, y.ndim))
+
+
+@on_tensors
+def linear(inp: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Node:
+    """`inp @ weight.T + bias`."""
+    x, weight = promoted(inp, weight)
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise ShapeError(f"linear cannot apply a weight of {weight.type}, which is (out, in), to {x.type}")
+    y = ops.matmul_any_rank(x, ops.matrix_transpose(weight))
+    return _with_bias(y, bias, y.ndim - 1)
+
+
+def _operands(name: str, rank: int, inp: TensorLike, weight: TensorLike, groups: int) -> tuple[Node, Node]:
+    """A weight with an axis for the groups, as MegEngine's is, loses it."""
+    x, kernel = promoted(inp, weight)
+    check_images(name, x, rank)
+    if kernel.ndim == x.ndim + 1 and kernel.shape[0] == groups:
+        return x, ops.reshape_to(kernel, (groups * kernel.shape[1], *kernel.shape[2:]))
+    if kernel.ndim != x.ndim:
+        raise ShapeError(f"{name} with groups={groups} cannot take a weight of {kernel.type}")
+    return x, kernel
+
+
+def _convolve(
+    x: Node, weight: Node, bias: TensorLike, stride: Sizes, padding: Any, dilation: Sizes, groups: int
+) -> Node:
+    strides, dilations = per_axis("stride", stride, x.ndim - 2), per_axis("dilation", dilation, x.ndim - 2)
+    if isinstance(padding, str):
+        check_choice("padding", padding, ("same", "valid"))
+        padding = ops.same_padding(x.shape[2:], weight.shape[2:], strides, dilations) if padding == "same" else 0
+    y = ops.conv(x, weight, strides=strides, padding=padding, dilations=dilations, groups=groups)
+    return _with_bias(y, bias, 1)
+
+
+@on_tensors
+def conv1d(
+    inp: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Node:
+    """As `conv2d`, over (N, C, L)."""
+    return _convolve(*_operands("conv1d", 1, inp, weight, groups), bias, stride, padding, dilation, groups)
+
+
+@on_tensors
+def conv2d(
+    inp: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Node:
+    """The weight is (O, I / G, kh, kw) or (G, O / G, I / G, kh, kw). `padding` may be "same" or "valid"."""
+    return _convolve(*_operands("conv2d", 2, inp, weight, groups), bias, stride, padding, dilation, groups)
+
+
+@on_tensors
+def conv_transpose2d(
+    inp: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Node:
+    """The weight is (I, O / G, kh, kw) or (G, I / G, O / G, kh, kw)."""
+    x, kernel = _operands("conv_transpose2d", 2, inp, weight, groups)
+    strides, dilations = per_axis("stride", stride, 2), per_axis("dilation", dilation, 2)
+    pads, extras = per_axis("padding", padding, 2), per_axis("output_padding", output_padding, 2)
+    if any(not 0 <= extra < step for extra, step in zip(extras, strides)):
+        raise ShapeError(f"output_padding must be less than the stride, {stride}, not {output_padding}")
+    size = [
+        (n - 1) * step + reach(taps, gap) - 2 * pad + extra
+        for n, taps, step, gap, pad, extra in zip(x.shape[2:], kernel.shape[2:], strides, dilations, pads, extras)
+    ]
+    y = ops.conv_transpose(x, kernel, size=size, strides=strides, padding=pads, dilations=dilations, groups=groups)
+    return _with_bias(y, bias, 1)
+
+
+@on_tensors
+def embedding(inp: TensorLike, weight: TensorLike, padding_idx: int | None = None) -> Node:
+    """The rows of `weight` that `inp` names. The row at `padding_idx` gets no gradient."""
+    table = data(weight)
+    if table.ndim != 2:
+        raise ShapeError(f"an embedding's weight is (count, size), not {table.type}")
+    count = table.shape[0]
+    indices = ops.check_index(data(inp), size=count, negative=False)
+    rows = ops.gather(table, indices, axis=0)
+    if padding_idx is None:
+        return rows
+    if not -count <= padding_idx < count:
+        raise ShapeError(f"padding_idx must name one of {count} rows, not {padding_idx}")
+    return ops.where(ops.expand_dims(ops.equal(indices, padding_idx % count), -1), ops.stop_gradient(rows), rows)

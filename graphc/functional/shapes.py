@@ -1,0 +1,154 @@
+"""Functions that rearrange, join and select elements."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import ShapeError
+from graphc.ir import Node
+from graphc.tracing.numpy.shapes import as_shape
+from graphc.tracing.tensor import Tensor, on_tensors
+
+from .operands import Axes, TensorLike, check_choice, data, fixed, in_dtype, promoted
+
+_PAD_MODES = {"constant": "constant", "replicate": "edge", "reflect": "reflect", "circular": "wrap"}
+
+
+def _tensor(inp: TensorLike) -> Tensor:
+    return inp if isinstance(inp, Tensor) else on_tensors(data)(inp)
+
+
+def reshape(inp: TensorLike, target_shape: Any) -> Tensor:
+    return _tensor(inp).reshape(target_shape)
+
+
+def flatten(inp: TensorLike, start_axis: int = 0, end_axis: int = -1) -> Tensor:
+    return _tensor(inp).flatten(start_axis, end_axis)
+
+
+def transpose(inp: TensorLike, pattern: Sequence[int]) -> Tensor:
+    return _tensor(inp).transpose(pattern)
+
+
+def broadcast_to(inp: TensorLike, shape: Any) -> Tensor:
+    return on_tensors(ops.broadcast_to)(_tensor(inp), as_shape(shape))
+
+
+@on_tensors
+def swapaxes(inp: TensorLike, axis1: int, axis2: int) -> Node:
+    x = data(inp)
+    first, second = ops.axis_in(axis1, x.ndim), ops.axis_in(axis2, x.ndim)
+    return ops.transpose(x, axes=[{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+
+
+@on_tensors
+def expand_dims(inp: TensorLike, axis: int | Sequence[int]) -> Node:
+    return ops.expand_dims(data(inp), axis)
+
+
+@on_tensors
+def squeeze(inp: TensorLike, axis: Axes = None) -> Node:
+    return ops.squeeze(data(inp), axis)
+
+
+@on_tensors
+def flip(inp: TensorLike, axis: Axes = None) -> Node:
+    x = data(inp)
+    for one in ops.axes_in(axis, x.ndim):
+        x = ops.flip(x, one)
+    return x
+
+
+def _parts(inps: Sequence[TensorLike]) -> list[Node]:
+    if not isinstance(inps, list | tuple) or not inps:
+        raise ShapeError("the Tensors to join must be a list or a tuple of at least one")
+    return promoted(*inps)
+
+
+@on_tensors
+def concat(inps: Sequence[TensorLike], axis: int = 0) -> Node:
+    return ops.concat(*_parts(inps), axis=axis)
+
+
+@on_tensors
+def stack(inps: Sequence[TensorLike], axis: int = 0) -> Node:
+    return ops.stack(_parts(inps), axis)
+
+
+@on_tensors
+def split(inp: TensorLike, nsplits_or_sections: int | Sequence[int], axis: int = 0) -> list[Node]:
+    """Into that many parts, the longer ones first, or at those positions."""
+    x = data(inp)
+    if isinstance(nsplits_or_sections, Sequence):
+        return [ops.slice_axis(x, axis, *span) for span in itertools.pairwise([None, *nsplits_or_sections, None])]
+    if (count := operator.index(nsplits_or_sections)) < 1:
+        raise ShapeError(f"cannot split into {count} parts")
+    size, longer = divmod(x.shape[ops.axis_in(axis, x.ndim)], count)
+    return ops.split(x, [size + (part < longer) for part in range(count)], axis)
+
+
+def _repeated(x: Node, axis: int, count: int, inner: bool) -> Node:
+    spread = ops.expand_dims(x, axis + inner)
+    spread = ops.broadcast_to(spread, [count if a == axis + inner else n for a, n in enumerate(spread.shape)])
+    return ops.reshape_to(spread, [n * count if a == axis else n for a, n in enumerate(x.shape)])
+
+
+@on_tensors
+def repeat(inp: TensorLike, repeats: int, axis: int | None = None) -> Node:
+    x = data(inp)
+    x = ops.reshape_to(x, (x.size,)) if axis is None else x
+    return _repeated(x, ops.axis_in(axis or 0, x.ndim), repeats, inner=True)
+
+
+@on_tensors
+def tile(inp: TensorLike, reps: int | Sequence[int]) -> Node:
+    x, counts = data(inp), as_shape(reps)
+    x = ops.reshape_to(x, (1,) * (len(counts) - x.ndim) + x.shape)
+    for axis, count in enumerate(counts, x.ndim - len(counts)):
+        x = _repeated(x, axis, count, inner=False)
+    return x
+
+
+@on_tensors
+def pad(
+    src: TensorLike, pad_width: Sequence[tuple[int, int]], mode: str = "constant", constant_value: float = 0
+) -> Node:
+    """`pad_width` has a (before, after) pair for each leading axis. Modes: constant, replicate, reflect, circular."""
+    check_choice("mode", mode, _PAD_MODES)
+    x = data(src)
+    if not all(isinstance(pair, Sequence) for pair in pad_width):
+        raise ShapeError(f"pad needs a (before, after) pair for each leading axis, not {pad_width}")
+    padding = [*pad_width, *[(0, 0)] * (x.ndim - len(pad_width))]
+    value = constant_value if type(constant_value) is int else fixed("constant_value", constant_value)
+    padded = ops.pad(x, padding=padding, value=value)
+    if mode == "constant":
+        return padded
+    for axis, pair in enumerate(padding):
+        if any(pair):
+            sources = np.pad(np.arange(x.shape[axis]), pair, _PAD_MODES[mode])  # type: ignore[call-overload]
+            x = ops.gather(x, ops.const(sources), axis=axis)
+    return x
+
+
+def _indices(x: Node, axis: int, index: Node) -> list[Node]:
+    axis = ops.axis_in(axis, x.ndim)
+    if index.ndim != x.ndim or any(n > x.shape[a] for a, n in enumerate(index.shape) if a != axis):
+        raise ShapeError(f"an index of {index.type} does not fit {x.type} beside axis {axis}")
+    return ops.indices_along_axis(index, axis, index.shape)
+
+
+@on_tensors
+def gather(inp: TensorLike, axis: int, index: TensorLike) -> Node:
+    """For axis 1: `result[i, j] = inp[i, index[i, j]]`."""
+    return ops.gather(data(inp), *_indices(data(inp), axis, data(index)), axis=0)
+
+
+@on_tensors
+def scatter(inp: TensorLike, axis: int, index: TensorLike, source: TensorLike) -> Node:
+    """A copy of `inp` with, for axis 1, `result[i, index[i, j]] = source[i, j]`."""
+    x, index = data(inp), data(index)
+    return ops.scatter(x, ops.broadcast_to(in_dtype(source, x.dtype), index.shape), *_indices(x, axis, index), axis=0)

@@ -1,0 +1,99 @@
+"""Random numbers from a counter-based generator. Its state is a Tensor, so traced and eager code draw the same."""
+
+import math
+import operator
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.checkpoint import fitted_state
+from graphc.errors import DTypeError, GraphcError
+from graphc.ir import FLOAT32, FLOAT64, Array, DType, Node, as_dtype, is_float, working_dtype
+from graphc.ops.elementwise import broadcast_shapes
+from graphc.tracing.captures import Stateful
+from graphc.tracing.numpy.registry import as_node
+from graphc.tracing.numpy.shapes import as_shape
+from graphc.tracing.recorder import recorder
+from graphc.tracing.tensor import Tensor, wrap
+
+__all__ = ["RNG", "default_rng", "normal", "permutation", "seed", "uniform"]
+
+
+class RNG(Stateful):
+    """A stream of random numbers. Without a seed it starts from the system's entropy."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._key, self._offset = Tensor(0, np.uint64), Tensor(0, np.uint64)
+        self.seed(secrets.randbits(64) if seed is None else seed)
+
+    def seed(self, seed: int) -> None:
+        if not isinstance(seed, int | np.integer) or not 0 <= operator.index(seed) < 2**64:
+            raise GraphcError(f"a seed must be an integer from 0 to 2**64 - 1, not {seed!r}")
+        self._key[...], self._offset[...] = np.uint64(seed), 0
+
+    def uniform(self, low: Any = 0, high: Any = 1, size: Any = None, dtype: Any = FLOAT32) -> Tensor:
+        """Values in `[low, high)`."""
+        dtype = _float_dtype(dtype)
+
+        def spread(a: Node, b: Node, low: Node, high: Node) -> Node:
+            values = ops.astype(low + (high - low) * _unit(a, b, low.dtype), dtype)
+            return ops.where(ops.equal(values, ops.astype(high, dtype)), ops.astype(low, dtype), values)
+
+        return self._draw(spread, size, working_dtype(dtype), low, high)
+
+    def normal(self, mean: Any = 0, std: Any = 1, size: Any = None, dtype: Any = FLOAT32) -> Tensor:
+        dtype = _float_dtype(dtype)
+
+        def box_muller(a: Node, b: Node, mean: Node, std: Node) -> Node:
+            # The half step keeps the logarithm finite.
+            radius = ops.sqrt(ops.log((ops.astype(a, mean.dtype) + 0.5) * 2.0**-32) * -2)
+            return ops.astype(mean + std * (radius * ops.cos(ops.astype(b, mean.dtype) * (math.tau / 2**32))), dtype)
+
+        return self._draw(box_muller, size, working_dtype(dtype), mean, std)
+
+    def permutation(self, n: int) -> Tensor:
+        """The integers below `n`, in random order."""
+        return self._draw(lambda a, b: ops.argsort(_unit(a, b, FLOAT64), axis=0), operator.index(n), FLOAT64)
+
+    def state_dict(self) -> dict[str, Array]:
+        return {"key": self._key.numpy(), "offset": self._offset.numpy()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        values = fitted_state({"key": self._key, "offset": self._offset}, state)
+        self._key[...], self._offset[...] = values["key"], values["offset"]
+
+    def _draw(self, transform: Callable[..., Node], size: Any, dtype: DType, *parameters: Any) -> Tensor:
+        """`transform` takes two random words for each element, then the parameters in `dtype`."""
+        active = recorder()
+        shape = None if size is None else as_shape(size)
+        with active.step():
+            nodes = [ops.astype(as_node(active.operand(value)), dtype) for value in parameters]
+            if shape is None:
+                shape = broadcast_shapes("a draw", *(node.shape for node in nodes))
+            offset = active.node_of(self._offset)
+            words = ops.unpack(ops.random.threefry(active.node_of(self._key), offset, shape=shape))
+            result = wrap(active, ops.broadcast_to(transform(*words, *nodes), shape))
+            active.assign(self._offset, offset + math.prod(shape))
+            return result
+
+
+def _float_dtype(spec: Any) -> DType:
+    if not is_float(dtype := as_dtype(spec)):
+        raise DTypeError(f"random values are floats, not {dtype.name}")
+    return dtype
+
+
+def _unit(a: Node, b: Node, dtype: DType) -> Node:
+    """A value in [0, 1) with as many random bits as the significand holds."""
+    if dtype == FLOAT32:
+        return ops.astype(ops.astype(a >> 8, np.int32), dtype) * 2.0**-24
+    return (ops.astype(a >> 5, dtype) * 2.0**26 + ops.astype(b >> 6, dtype)) * 2.0**-53
+
+
+default_rng = RNG()
+"""The stream of the functions here, of dropout and of the initializers. Put it in a checkpoint to resume exactly."""
+
+seed, uniform, normal, permutation = default_rng.seed, default_rng.uniform, default_rng.normal, default_rng.permutation
