@@ -66,11 +66,12 @@ class TraceError(GraphcError):
 
 
 class ParseError(GraphcError, ValueError):
-    """Text or a file that cannot be read. For `.gir` text it has the place, counted from 1."""
+    """Text or a file that cannot be read. For `.gir` text it has the place, counted from 1, and the reason apart."""
 
     file: str | None = None
     line: int | None = None
     column: int | None = None
+    reason: str | None = None
 
 
 class VerifyError(GraphcError):

@@ -141,8 +141,7 @@ class _Parser:
         tokens.expect(":")
         type, stable = _tensor_type(tokens, _dtype(tokens)), tokens.accept("stable")
         unnamed = isinstance(label, int) or label == f"input{len(scope)}"
-        with building_at(self._origin()):
-            scope[label] = INPUT(type=type, name="" if unnamed else label, stable=stable)
+        scope[label] = INPUT(type=type, name="" if unnamed else label, stable=stable)
         return scope[label]
 
     def _output(self, scope: _Scope, position: int) -> tuple[Token, str, Node]:

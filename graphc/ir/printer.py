@@ -13,7 +13,7 @@ from graphc.errors import Origin, UnsupportedError
 
 from .attrs import Literal
 from .elements import format_elements
-from .graph import Graph, nested_graphs
+from .graph import Graph
 from .node import Node
 from .scanner import WORD
 from .types import TensorType
@@ -47,10 +47,7 @@ def node_names(graph: Graph) -> dict[Node, str]:
 
 def _short_names(graph: Graph) -> dict[str, str]:
     """Each file that an origin names, and its base name if no other file has the same."""
-    nodes = [*graph.inputs]
-    for node in graph.walk():
-        nodes += [node, *(parameter for body in nested_graphs(node).values() for parameter in body.inputs)]
-    bases = {node.origin.file: os.path.basename(node.origin.file) for node in nodes if node.origin}
+    bases = {node.origin.file: os.path.basename(node.origin.file) for node in graph.walk() if node.origin}
     shared = Counter(bases.values())
     return {file: base if shared[base] == 1 else file for file, base in sorted(bases.items())}
 
@@ -62,10 +59,7 @@ class _Printer:
 
     def lines(self, graph: Graph) -> Iterator[str]:
         names = node_names(graph)
-        inputs = (
-            f"%{names[node]}: {node.type}{' stable' * node.attrs.stable}{self._origin(node.origin)}"
-            for node in graph.inputs
-        )
+        inputs = (f"%{names[node]}: {node.type}{' stable' * node.attrs.stable}" for node in graph.inputs)
         yield f"graph {_word(graph.name)}({', '.join(inputs)}) {{"
         for node in graph.nodes:
             for line in self._node(node, names).split("\n"):

@@ -88,7 +88,7 @@ class Scanner:
         excerpt = "".join(character if character.isprintable() else " " for character in excerpt)
         pointer = f"\n  {excerpt}\n  {' ' * (token.offset - first)}^" if excerpt.strip() else ""
         error = ParseError(f"{self._file}:{line}:{column}: {message}{pointer}")
-        error.file, error.line, error.column = self._file, line, column
+        error.file, error.line, error.column, error.reason = self._file, line, column, message
         return error
 
     def _token_at(self, offset: int) -> Token:

@@ -1,0 +1,24 @@
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 2
+BIN = $(abspath $(VENV))/bin
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.with-core
+	"$(BIN)/python" examples/demo.py
+
+test: $(VENV)/.with-test
+	"$(BIN)/python" -m pytest -n $(WORKERS) $(ARGS)
+
+lint: $(VENV)/.with-lint
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	PYTHON="$(BIN)/python" .ci/typecheck
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-%: pyproject.toml | $(VENV)/pyvenv.cfg
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --editable ".$(if $(filter core,$*),,[$*])"
+	touch $@

@@ -1,0 +1,165 @@
+"""A SOURCE of the command line (`model.gir`, `model.onnx` or `file.py:name`), together with its inputs."""
+
+import importlib.util
+import re
+import sys
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import graphc
+from graphc import api
+from graphc.errors import GraphcError, Origin
+from graphc.execution.compiled import as_input
+from graphc.ir import Array, Graph, TensorType
+from graphc.ir.origins import is_library_file
+from graphc.rewrite import Pipeline
+from graphc.tracing import trace
+from graphc.tracing.trees import leaves
+
+from .inputs import Input, filled, parse_inputs
+
+
+class Source(ABC):
+    def __init__(self, path: str, inputs: Sequence[str], seed: int) -> None:
+        self._path = path
+        self._ordered, self._named = parse_inputs(inputs)
+        self._rng = np.random.default_rng(seed)
+
+    @abstractmethod
+    def graph(self) -> Graph:
+        """The graph as it was written or traced."""
+
+    @abstractmethod
+    def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
+        """Compiles the source and calls it once. An input that has only a type gets seeded random values."""
+
+
+def open_source(source: str, inputs: Sequence[str] = (), seed: int = 0) -> Source:
+    if python := re.fullmatch(r"(.*\.py)(?::(.*))?", source, re.IGNORECASE):
+        return _PythonSource(python[1], python[2], inputs, seed)
+    return (_OnnxSource if api.is_onnx(source) else _GirSource)(source, inputs, seed)
+
+
+class _FileSource(Source):
+    def _by_name(self, names: Sequence[str]) -> dict[str, Input]:
+        if len(self._ordered) > len(names):
+            raise GraphcError(f"{len(self._ordered)} inputs were given, but {self._listed(names)}")
+        for name in self._named.keys() & names[: len(self._ordered)]:
+            raise GraphcError(f"the input {name!r} was given twice, in order and by name")
+        return dict(zip(names, self._ordered)) | self._named
+
+    def _listed(self, names: Sequence[str]) -> str:
+        return f"the inputs of {self._path} are: {', '.join(names) or 'none'}"
+
+    def _call(self, function: Any, inputs: Mapping[str, Input], output_names: Sequence[str]) -> dict[str, Array]:
+        results = function(**{name: filled(given, self._rng) for name, given in inputs.items()})
+        return dict(zip(output_names, results if isinstance(results, tuple) else [results], strict=True))
+
+
+class _GirSource(_FileSource):
+    def graph(self) -> Graph:
+        graph = api.load(self._path)
+        types = _input_types(graph)
+        for name, given in self._by_name(graph.input_names).items():
+            if name not in types:
+                raise GraphcError(f"the input {name!r} is unknown; {self._listed(graph.input_names)}")
+            as_input(name, _stand_in(given), types[name])
+        return graph
+
+    def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
+        graph = self.graph()
+        function = api.compile(graph, opt_level, backend, passes=passes)
+        return self._call(function, {**_input_types(graph), **self._by_name(graph.input_names)}, graph.output_names)
+
+
+class _OnnxSource(_FileSource):
+    def graph(self) -> Graph:
+        given = self._by_name(graphc.onnx.inputs_of(self._path))
+        shapes = {name: value.shape for name, value in given.items() if isinstance(value, TensorType)}
+        values = {name: value for name, value in given.items() if name not in shapes}
+        graph = graphc.onnx.load(self._path, shapes=shapes, values=values)
+        for name, type in _input_types(graph).items():
+            if name in given:
+                as_input(name, _stand_in(given[name]), type)
+        return graph
+
+    def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
+        names = graphc.onnx.inputs_of(self._path)
+        given = self._by_name(names)
+        declared = {} if given.keys() >= set(names) else _input_types(self.graph())
+        inputs = {name: declared[name] for name in names if name in declared} | given
+        function = api.compile(self._path, opt_level, backend, passes=passes)
+        return self._call(function, inputs, function.output_names)
+
+
+def _input_types(graph: Graph) -> dict[str, TensorType]:
+    return {name: node.tensor_type for name, node in zip(graph.input_names, graph.inputs)}
+
+
+def _stand_in(given: Input) -> Any:
+    """A type as an array that takes no memory."""
+    return np.broadcast_to(np.zeros((), given.dtype), given.shape) if isinstance(given, TensorType) else given
+
+
+class _PythonSource(Source):
+    def __init__(self, path: str, name: str | None, inputs: Sequence[str], seed: int) -> None:
+        super().__init__(path, inputs, seed)
+        if not name:
+            raise GraphcError(f"name the function to trace, as in {path}:forward")
+        self._function = _load_function(Path(path), name)
+        self._args = [filled(given, self._rng) for given in self._ordered]
+        self._kwargs = {name: filled(given, self._rng) for name, given in self._named.items()}
+
+    def graph(self) -> Graph:
+        traced = trace(self._function, backend="interpreter")
+        with _running_user_code():
+            return traced.graph(*self._args, **self._kwargs)
+
+    def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
+        traced = trace(self._function, opt_level, backend, passes=passes)
+        with _running_user_code():
+            results = [leaf for leaf in leaves(traced(*self._args, **self._kwargs)) if leaf is not None]
+            return {f"output{position}": np.asarray(leaf) for position, leaf in enumerate(results)}
+
+
+def _load_function(path: Path, name: str) -> Callable[..., Any]:
+    """Imports the file as its folder's other modules would, so its `__main__` block does not run."""
+    module_name = f"{path.stem}_source" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(module_name, path.absolute())
+    if not (path.is_file() and spec and spec.loader):
+        raise GraphcError(f"cannot read {path}: there is no such Python file")
+    sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.absolute().parent))
+    with _running_user_code():
+        spec.loader.exec_module(module)
+    function: Any = module
+    for part in name.split("."):
+        function = getattr(function, part, None)
+    if not callable(function):
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module_name]
+        raise GraphcError(f"{path} has no function {name!r}; it defines: {', '.join(own) or 'none'}")
+    return function
+
+
+@contextmanager
+def _running_user_code() -> Iterator[None]:
+    """What it prints stays out of the results, and what it raises becomes a GraphcError at its line."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (GraphcError, MemoryError):
+        raise
+    except Exception as error:
+        wrapped = GraphcError(f"{type(error).__name__}: {error}")
+        for frame in traceback.extract_tb(error.__traceback__):
+            if not is_library_file(frame.filename):
+                wrapped.origin = Origin(frame.filename, frame.lineno or 0, frame.name)
+        if wrapped.origin is None and isinstance(error, TypeError) and "argument" in str(error):
+            wrapped = GraphcError(f"{error}; give each input with -i, as in -i 'float32[8,3]'")
+        raise wrapped from error
