@@ -1,0 +1,134 @@
+"""Compares results with the interpreter's, allowing each element the error that rounding could have brought it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.ir import Array, Graph, Node, TensorType, evaluate_graph, is_float
+from graphc.rewrite import EXACT, Numerics, expand_composites
+
+from .inputs import random_inputs
+from .tolerance import Estimate, estimate_node
+
+
+class Expected:
+    """What a graph gives for some inputs, with a tolerance for each element.
+
+    The tolerance comes from following the worst case of each op's rounding through the graph. So it is zero for
+    arithmetic that IEEE 754 fixes, a few ulp after `exp`, and wide only where the graph is ill-conditioned.
+    `numerics` says what rewrites may have done: EXACT for O0 and O1, ROUNDING for O2.
+    """
+
+    def __init__(self, graph: Graph, inputs: Sequence[Array], numerics: Numerics = EXACT) -> None:
+        self._names = graph.output_names
+        self._estimates = _Estimator(numerics).run(graph, [Estimate.exact(np.asarray(array)) for array in inputs])
+
+    @property
+    def decided(self) -> float:
+        """The share of the elements of which something is demanded."""
+        sizes = sum(estimate.value.size for estimate in self._estimates)
+        return sum(int(np.isfinite(e.tolerance).sum()) for e in self._estimates) / sizes if sizes else 1.0
+
+    def mismatch(self, results: Array | Sequence[Array]) -> str | None:
+        """A description of the first result that is wrong, if one is."""
+        results = [results] if isinstance(results, np.ndarray) else results
+        if len(results) != len(self._estimates):
+            return f"there are {len(results)} results, not {len(self._estimates)}"
+        for name, result, estimate in zip(self._names, results, self._estimates):
+            if TensorType.of(result) != TensorType.of(estimate.value):
+                return f"{name} is {TensorType.of(result)}, not {TensorType.of(estimate.value)}"
+            if len(wrong := np.argwhere(~_within(result, estimate))):
+                at = tuple(wrong[0].tolist())
+                return (
+                    f"{name}{list(at)} is {result[at]!s}, not {estimate.value[at]!s} "
+                    f"within {estimate.tolerance[at]:.2g}; {len(wrong)} of {result.size} elements are wrong"
+                )
+        return None
+
+
+def assert_equivalent(
+    graph: Graph,
+    candidate: Graph | Callable[..., Any],
+    inputs: Sequence[Array] | None = None,
+    *,
+    numerics: Numerics = EXACT,
+) -> None:
+    """Asserts that `candidate`, another graph or a compiled function, computes what `graph` does.
+
+    Without `inputs` it is tried on random values, and then on some mixed with edge values.
+    """
+    trials = [inputs] if inputs is not None else [random_inputs(graph), random_inputs(graph, 1, edges=True)]
+    for arrays in trials:
+        results = evaluate_graph(candidate, arrays) if isinstance(candidate, Graph) else candidate(*arrays)
+        if mismatch := Expected(graph, arrays, numerics).mismatch(results):
+            raise AssertionError(mismatch)
+
+
+def _within(result: Array, estimate: Estimate) -> Array:
+    value, tolerance = estimate
+    if not is_float(value.dtype):
+        return np.asarray((result == value) | (tolerance > 0))
+    with np.errstate(all="ignore"):
+        found, wanted = result.astype(np.float64), estimate.wide
+        same = ((found == wanted) & (np.signbit(found) == np.signbit(wanted))) | (np.isnan(found) & np.isnan(wanted))
+        return np.asarray(same | np.isinf(tolerance) | ((tolerance > 0) & (np.abs(found - wanted) <= tolerance)))
+
+
+def _undecided(estimates: Sequence[Estimate]) -> list[Estimate]:
+    return [Estimate(value, np.full(value.shape, np.inf)) for value, _ in estimates]
+
+
+class _Estimator:
+    def __init__(self, numerics: Numerics) -> None:
+        self._numerics = numerics
+        self._primitive: dict[Graph, Graph] = {}
+
+    def run(self, graph: Graph, arguments: Sequence[Estimate]) -> list[Estimate]:
+        if graph not in self._primitive:
+            self._primitive[graph] = expand_composites(graph)
+        graph = self._primitive[graph]
+        known: dict[Node, Any] = dict(zip(graph.inputs, arguments, strict=True))
+        for node in graph.nodes:
+            known[node] = self._node(node, [known[operand] for operand in node.operands])
+        return [known[node] for node in graph.outputs]
+
+    def _node(self, node: Node, operands: list[Any]) -> Any:
+        match node.op:
+            case ops.item:
+                return operands[0][node.attrs.index]
+            case ops.fused:
+                results = self.run(node.attrs.body, operands)
+                return results[0] if len(results) == 1 else results
+            case ops.cond:
+                results = self.run(node.attrs.then if operands[0].value else node.attrs.otherwise, operands[1:])
+                return _undecided(results) if operands[0].tolerance else results
+            case ops.while_loop:
+                return self._while_loop(operands, **node.attrs)
+            case ops.scan:
+                return self._scan(operands, **node.attrs)
+        return estimate_node(node, operands, self._numerics)
+
+    def _while_loop(self, operands: list[Estimate], condition: Graph, body: Graph) -> list[Estimate]:
+        carry, constants = operands[: len(body.outputs)], operands[len(body.outputs) :]
+        while True:
+            (again,) = self.run(condition, carry + constants)
+            if again.tolerance:
+                return _undecided(carry)
+            if not again.value:
+                return carry
+            carry = self.run(body, carry + constants)
+
+    def _scan(
+        self, operands: list[Estimate], body: Graph, length: int, carries: int, sequences: int, reverse: bool
+    ) -> list[Estimate]:
+        carry, stacked = operands[:carries], operands[carries : carries + sequences]
+        collected = [Estimate.exact(np.empty((length, *y.shape), y.dtype)) for y in body.outputs[carries:]]
+        for step in range(length)[:: -1 if reverse else 1]:
+            rows = [Estimate(value[step, ...], tolerance[step, ...]) for value, tolerance in stacked]
+            results = self.run(body, [*carry, *rows, *operands[carries + sequences :]])
+            carry = results[:carries]
+            for ys, y in zip(collected, results[carries:]):
+                ys.value[step], ys.tolerance[step] = y
+        return carry + collected
