@@ -1,0 +1,187 @@
+"""Builds a graph from a model, for inputs of given types."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import BoundsError, GraphcError, ParseError, UnsupportedError
+from graphc.ir import Array, Graph, Node, Origin, TensorType, building_at, evaluate
+
+from . import operators  # noqa: F401  (registers the converters)
+from .definitions import as_one_call
+from .model import Block, Function, Model, Operation, Opsets, Reference
+from .registry import Converter, find_converter, find_schema
+from .schemas import body_of, completed_attributes
+from .values import TensorSequence, Value, ValueNeeded
+
+_MAX_DECIDING_ELEMENTS = 256
+_SMALL_ELEMENTS = 1024
+_MAX_CALL_DEPTH = 50
+
+
+class Specialisation(NamedTuple):
+    graph: Graph
+    deciding: Mapping[str, Array]
+    """The inputs whose values decided a shape. They are constants in the graph, and not among its inputs."""
+
+
+def specialise(model: Model, types: Mapping[str, TensorType], values: Mapping[str, Array]) -> Specialisation:
+    """The graph for inputs of these types. It reads `values` only for the inputs that turn out to decide a shape."""
+    deciding: dict[str, Array] = {}
+    while True:
+        inputs = {name: ops.input(type=type, name=name) for name, type in types.items() if name not in deciding}
+        constants = {name: ops.constant(value=value) for name, value in deciding.items()}
+        try:
+            outputs = _Importer(model, model.opsets, {}).build(model.main, inputs | constants, {})
+        except ValueNeeded as need:
+            deciding |= _deciding_values(need, values)
+        else:
+            return Specialisation(_graph_of(model.main, list(inputs.values()), outputs), deciding)
+
+
+def _deciding_values(need: ValueNeeded, values: Mapping[str, Array]) -> dict[str, Array]:
+    names = [node.attrs.name for node in need.inputs]
+    if not all(names) or any(node.size > _MAX_DECIDING_ELEMENTS for node in need.inputs):
+        advice = f"shapes are static, and only inputs of up to {_MAX_DECIDING_ELEMENTS} elements may decide one"
+    elif not values.keys() >= set(names):
+        advice = "give those values too, or compile the file itself, which specialises on them"
+    else:
+        return {name: np.array(values[name]) for name in names}
+    error = UnsupportedError(f"{need.args[0]}; {advice}")
+    error.origin = need.origin
+    raise error from None
+
+
+def _graph_of(block: Block, inputs: Sequence[Node], outputs: Sequence[Value]) -> Graph:
+    tensors = [value for value in outputs if isinstance(value, Node)]
+    if others := [name for name, value in zip(block.outputs, outputs) if not isinstance(value, Node)]:
+        raise UnsupportedError(f"the output {others[0]!r} is not a tensor; graphc returns tensors")
+    names = [name if block.outputs.index(name) == i else f"{name}.{i}" for i, name in enumerate(block.outputs)]
+    return Graph(inputs, tensors, name=block.name or "main", output_names=names)
+
+
+@dataclass(frozen=True)
+class _Importer:
+    """Converts the operations of the main graph, or of one call of a function."""
+
+    model: Model
+    opsets: Opsets
+    attributes: Mapping[str, Any]
+    """What the caller gave for the function's attributes."""
+    depth: int = 0
+    origin: Origin | None = None
+    """Inside the function that defines a standard op, the node of the model that uses the op."""
+
+    def build(self, block: Block, inputs: Mapping[str, Value], outer: Mapping[str, Value]) -> list[Value]:
+        scope: ChainMap[str, Value] = ChainMap({**block.initializers, **inputs}, outer)  # type: ignore[arg-type]
+
+        def read(name: str) -> Value:
+            if name and name not in scope:
+                raise ParseError(f"{name!r} is read before anything defines it")
+            return scope[name] if name else None
+
+        for operation in block.operations:
+            with building_at(self.origin or operation.origin):
+                scope.update(zip(operation.outputs, self._results(operation, list(map(read, operation.inputs)), scope)))
+        return list(map(read, block.outputs))
+
+    def _results(self, operation: Operation, inputs: list[Value], scope: Mapping[str, Value]) -> list[Value]:
+        attrs = {
+            name: self.attributes.get(value.name) if isinstance(value, Reference) else value
+            for name, value in operation.attrs.items()
+        }
+        given = {name: value for name, value in attrs.items() if value is not None}
+        if function := self.model.functions.get(operation.function_key):
+            return self._call(function, inputs, given)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        try:
+            return self._standard_results(operation, inputs, given, scope)
+        except GraphcError:
+            raise
+        except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+            # A schema does not say which ranks, lengths and attribute values fit together.
+            types = ", ".join(str(value.type) for value in inputs if isinstance(value, Node))
+            raise ParseError(f"{operation.op_type} does not fit its inputs ({types}) or attributes: {error}") from error
+
+    def _call(
+        self, function: Function, inputs: Sequence[Value], attrs: Mapping[str, Any], origin: Origin | None = None
+    ) -> list[Value]:
+        if self.depth >= _MAX_CALL_DEPTH:
+            raise ParseError(f"the function {function.body.name} calls itself, or lies {_MAX_CALL_DEPTH} calls deep")
+        callee = replace(
+            self, opsets=function.opsets, attributes={**function.defaults, **attrs}, depth=self.depth + 1, origin=origin
+        )
+        arguments: dict[str, Value] = dict.fromkeys(function.body.inputs) | dict(zip(function.body.inputs, inputs))
+        return callee.build(function.body, arguments, {})
+
+    def _standard_results(
+        self, operation: Operation, inputs: list[Value], attrs: Mapping[str, Any], scope: Mapping[str, Value]
+    ) -> list[Any]:
+        op_type, opset = operation.op_type, self.opsets.get("", 0)
+        schema, converter = find_schema(op_type, opset), find_converter(op_type, opset)
+        if schema is None or operation.domain:
+            raise UnsupportedError(f"graphc cannot import {operation.qualified_type}")
+        attrs = completed_attributes(schema, inputs, attrs)
+        constant = not operation.blocks and all(
+            isinstance(v, Node) and v.op is ops.constant for v in inputs if v is not None
+        )
+        key = (operation, *(v.attrs for v in inputs if isinstance(v, Node))) if constant and not self.depth else None
+        if key in self.model.derived_weights:
+            return self.model.derived_weights[key]
+
+        if converter:
+            subgraphs = {name: partial(self._enter, v, scope) for name, v in attrs.items() if isinstance(v, Block)}
+            results = _converted(converter, operation, inputs, attrs | subgraphs)
+        else:
+            body = body_of(schema, opset, operation, inputs, attrs)
+            wanted = tuple(formal if name else "" for formal, name in zip(body.body.outputs, operation.outputs))
+            body = body._replace(body=replace(body.body, outputs=wanted))
+            results = self._call(body, inputs, attrs, self.origin or operation.origin)
+        if any(operation.outputs[len(results) :]):
+            raise UnsupportedError(f"{op_type} gives {len(results)} outputs here, not {len(operation.outputs)}")
+        results = [value if name else None for name, value in zip(operation.outputs, results)]
+
+        if any(isinstance(value, TensorSequence) for value in (*inputs, *results)):
+            return results
+        if constant and (folded := _folded(inputs, results)):
+            if key and any(node is not None and node.size > _SMALL_ELEMENTS for node in folded):
+                self.model.derived_weights[key] = folded
+            return folded
+        if self.origin or (converter and converter.transparent):
+            return results
+        return as_one_call(op_type, opset, attrs, inputs, results)  # type: ignore[arg-type]
+
+    def _enter(self, block: Block, outer: Mapping[str, Value], *inputs: Value) -> list[Value]:
+        if len(inputs) != len(block.inputs):
+            raise ParseError(f"the subgraph {block.name!r} has {len(block.inputs)} inputs, not {len(inputs)}")
+        return self.build(block, dict(zip(block.inputs, inputs)), outer)
+
+
+def _converted(converter: Converter, operation: Operation, inputs: list[Value], attrs: dict[str, Any]) -> list[Any]:
+    count = {"outputs": len(operation.outputs)} if converter.counts_outputs else {}
+    results = converter.function(*inputs, **attrs, **count)
+    return [results] if isinstance(results, Node | TensorSequence) else list(results)
+
+
+def _folded(inputs: Sequence[Value], results: Sequence[Node | None]) -> list[Node | None] | None:
+    """The results of an operation on constants as constants, unless they are large and it made them larger."""
+    nodes = [node for node in results if node is not None]
+    stored = sum(node.tensor_type.nbytes for node in inputs if isinstance(node, Node))
+    small = all(node.size <= _SMALL_ELEMENTS for node in nodes)
+    if all(node.op is ops.constant for node in nodes):
+        return list(results)
+    if not small and sum(node.tensor_type.nbytes for node in nodes) > stored:
+        return None
+    try:
+        values = iter(evaluate(nodes))
+    except BoundsError:  # it may lie in a branch that is never taken
+        return None
+    return [None if node is None else ops.constant(value=next(values)) for node in results]

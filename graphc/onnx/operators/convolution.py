@@ -1,0 +1,73 @@
+"""Convolutions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import ShapeError
+from graphc.ir import Node
+from graphc.ops.windows import image_padding, output_size, reach
+
+from ..registry import converter
+from ..values import numbers
+from .windows import geometry_of
+
+
+def with_bias(y: Node, bias: Node | None) -> Node:
+    return y if bias is None else ops.bias_add(y, ops.along_axis(bias, 1, y.ndim))
+
+
+def _check_window(weight: Node, kernel_shape: list[int] | None) -> None:
+    if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
+        raise ShapeError(f"kernel_shape is {kernel_shape}, but the weight is {weight.type}")
+
+
+@converter("Conv", transparent=True)
+def conv(
+    x: Node, weight: Node, bias: Node | None = None, *, group: int, kernel_shape: Any = None, **window: Any
+) -> Node:
+    _check_window(weight, kernel_shape)
+    return with_bias(ops.conv(x, weight, groups=group, **geometry_of(x.shape[2:], weight.shape[2:], **window)), bias)
+
+
+@converter("ConvTranspose", transparent=True)
+def _conv_transpose(
+    x: Node,
+    weight: Node,
+    bias: Node | None = None,
+    *,
+    group: int,
+    auto_pad: str,
+    kernel_shape: Any = None,
+    output_padding: Any = None,
+    output_shape: Any = None,
+    **window: Any,
+) -> Node:
+    _check_window(weight, kernel_shape)
+    geometry, rank = geometry_of(x.shape[2:], weight.shape[2:], **window), x.ndim - 2
+    strides, extra = np.array(geometry["strides"]), np.array(output_padding or [0] * rank)
+    reached = strides * (np.array(x.shape[2:]) - 1) + list(map(reach, weight.shape[2:], geometry["dilations"]))
+    before, after = np.array(geometry["padding"]).T
+    size = reached + extra - before - after
+    if output_shape or auto_pad.startswith("SAME"):
+        size = np.array(output_shape[-rank:]) if output_shape else strides * x.shape[2:]
+        total = np.maximum(reached + extra - size, 0)
+        before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+    # What lies a whole stride beyond the last window is no part of the convolution that this one is the adjoint of.
+    beyond = np.maximum(size + before - reached - (strides - 1), 0)
+    geometry["padding"] = tuple(zip(before, np.maximum(reached - before - size, 0)))
+    y = ops.conv_transpose(x, weight, size=list(size - beyond), groups=group, **geometry)
+    return with_bias(ops.pad(y, padding=image_padding(tuple((0, n) for n in beyond))) if beyond.any() else y, bias)
+
+
+@converter("Col2Im")
+def _col2im(columns: Node, image_shape: Node, block_shape: Node, **window: Any) -> Node:
+    """The adjoint of taking patches, which is a convolution with one-hot weights."""
+    size, block = tuple(numbers(image_shape)), tuple(numbers(block_shape))
+    geometry, taps = geometry_of(size, block, **window), math.prod(block)
+    batch, channels = columns.shape[0], columns.shape[1] // taps
+    patches = ops.reshape_to(columns, (batch * channels, taps, *output_size(size, block, **geometry)))
+    one_hot = ops.const(np.eye(taps).reshape(taps, 1, *block), columns.dtype)
+    return ops.reshape_to(ops.conv_transpose(patches, one_hot, size=size, **geometry), (batch, channels, *size))

@@ -1,0 +1,88 @@
+"""Pooling, and its inverse."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from graphc import ops
+from graphc.ir import Node, Shape, value_range
+from graphc.ops.statistics import widened
+from graphc.ops.windows import image_padding, taps
+
+from ..registry import converter
+from ..values import numbers
+from .windows import Geometry, geometry_of
+
+
+def _pool_geometry(x: Node, window: Shape, ceil_mode: int, attrs: dict[str, Any]) -> Geometry:
+    geometry = geometry_of(x.shape[2:], window, **attrs)
+    if ceil_mode:
+        geometry["padding"] = ops.ceil_mode_padding(x.shape[2:], window, **geometry)
+    return geometry
+
+
+@converter("MaxPool")
+def _max_pool(
+    x: Node, *, kernel_shape: Shape, outputs: int, ceil_mode: int = 0, storage_order: int = 0, **window: Any
+) -> list[Node]:
+    geometry = _pool_geometry(x, kernel_shape, ceil_mode, window)
+    y = ops.max_pool(x, window=kernel_shape, **geometry)
+    return [y] if outputs == 1 else [y, _first_maxima(y, column_major=bool(storage_order))]
+
+
+def _first_maxima(y: Node, column_major: bool) -> Node:
+    """Where in the flattened input each element of a max pool came from."""
+    (x,), padding = y.operands, image_padding(y.attrs.padding)
+    order = (0, 1, *(range(2, x.ndim)[::-1] if column_major else range(2, x.ndim)))
+    places = ops.transpose(ops.reshape_to(ops.iota(size=x.size), [x.shape[axis] for axis in order]), axes=order)
+    places = ops.pad(places, padding=padding, value=-1)
+    values = ops.pad(x, padding=padding, value=value_range(x.dtype)[0])
+    found = ops.full(y.shape, -1, places.dtype)
+    for _, key in reversed(list(taps(y.attrs.window, y.shape[2:], y.attrs.strides, y.attrs.dilations))):
+        value, place = (ops.slice(padded, **ops.region_of(padded.shape, key)) for padded in (values, places))
+        found = ops.where((ops.equal(value, y) | ops.isnan(value)) & (place >= 0), place, found)
+    return found
+
+
+@converter("AveragePool")
+def _average_pool(x: Node, *, kernel_shape: Shape, count_include_pad: int, ceil_mode: int = 0, **window: Any) -> Node:
+    geometry = geometry_of(x.shape[2:], kernel_shape, **window)
+    options = {"count_padding": bool(count_include_pad), "ceil_mode": bool(ceil_mode)}
+    return ops.avg_pool(x, window=kernel_shape, **geometry, **options)
+
+
+def p_norm(x: Node, p: int, total: Callable[[Node], Node]) -> Node:
+    """The p-norm, given a way to sum."""
+    wide = ops.abs(widened(x))
+    return ops.astype(ops.sqrt(total(wide * wide)) if p == 2 else total(wide**p) ** (1 / p), x.dtype)
+
+
+@converter("LpPool")
+def _lp_pool(x: Node, *, kernel_shape: Shape, p: int, ceil_mode: int = 0, **window: Any) -> Node:
+    geometry = _pool_geometry(x, kernel_shape, ceil_mode, window)
+    return p_norm(x, p, lambda powers: ops.sum_pool(powers, window=kernel_shape, **geometry))
+
+
+@converter("GlobalAveragePool")
+def _global_average_pool(x: Node) -> Node:
+    return ops.mean(x, axes=range(2, x.ndim), keepdims=True)
+
+
+@converter("GlobalMaxPool")
+def _global_max_pool(x: Node) -> Node:
+    return ops.max(x, axes=range(2, x.ndim), keepdims=True)
+
+
+@converter("GlobalLpPool")
+def _global_lp_pool(x: Node, *, p: int) -> Node:
+    return p_norm(x, p, lambda powers: ops.sum(powers, axes=range(2, x.ndim), keepdims=True))
+
+
+@converter("MaxUnpool")
+def _max_unpool(
+    x: Node, indices: Node, output_shape: Node | None = None, *, kernel_shape: Shape, **window: Any
+) -> Node:
+    geometry = geometry_of(x.shape[2:], kernel_shape, **window)
+    axes = zip(x.shape[2:], kernel_shape, geometry["strides"], geometry["padding"])
+    shape = numbers(output_shape) or [*x.shape[:2], *((n - 1) * s + k - sum(pair) for n, k, s, pair in axes)]
+    return ops.reshape_to(ops.scatter(ops.full((math.prod(shape),), 0, x.dtype), x, indices, axis=0), shape)

@@ -1,0 +1,114 @@
+"""Ops that sample images at coordinates computed at run time."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc import ops
+from graphc.ir import INT64, Node
+from graphc.ops.statistics import widened
+from graphc.ops.windows import output_size
+
+from ..registry import converter
+from ..values import one_of
+from .convolution import with_bias
+from .elementwise import clamp
+from .indexing import components
+from .resize import cubic_kernel
+from .windows import geometry_of
+
+_CUBIC_COEFFICIENT = -0.75
+
+
+class _Tap(NamedTuple):
+    position: Node
+    """A whole number, which may lie outside the image."""
+    weight: Node
+
+
+def _nearest(at: Node) -> list[_Tap]:
+    return [_Tap(ops.rint(at), ops.const(1, at.dtype))]
+
+
+def _linear(at: Node) -> list[_Tap]:
+    below = ops.floor(at)
+    return [_Tap(below, 1 - (at - below)), _Tap(below + 1, at - below)]
+
+
+def _cubic(at: Node) -> list[_Tap]:
+    positions = [ops.floor(at) + offset for offset in range(-1, 3)]
+    return [_Tap(p, cubic_kernel(ops.abs(at - p), _CUBIC_COEFFICIENT, ops.where)) for p in positions]
+
+
+def _sampled(images: Node, image: Node, taps: Sequence[Sequence[_Tap]]) -> Node:
+    """(..., C) from (N, C, ...) images, given each sample's image and its taps on each axis. Outside there are zeros."""
+    pixels, terms = ops.move_axis(images, 1, -1), []
+    for corner in itertools.product(*taps):
+        sized = list(zip((tap.position for tap in corner), images.shape[2:]))
+        inside = functools.reduce(ops.bit_and, ((position >= 0) & (position < size) for position, size in sized))
+        indices = (ops.astype(ops.where(inside, position, 0), INT64) for position, _ in sized)
+        values = ops.where(ops.expand_dims(inside, -1), ops.gather(pixels, image, *indices, axis=0), 0)
+        terms.append(values * ops.expand_dims(functools.reduce(ops.mul, (tap.weight for tap in corner)), -1))
+    return functools.reduce(ops.add, terms)
+
+
+def _reflected(position: Node, size: int, margin: float) -> Node:
+    """Mirrored at `margin` beyond the centres of the outermost pixels, as often as it takes."""
+    span = size - 1 + 2 * margin
+    return clamp(span - ops.abs((position + margin) % (2 * span or 1) - span) - margin, 0, size - 1)
+
+
+@converter("GridSample")
+def _grid_sample(x: Node, grid: Node, *, mode: str, padding_mode: str, align_corners: int) -> Node:
+    taps_at = one_of("mode", mode.removeprefix("bi"), {"nearest": _nearest, "linear": _linear, "cubic": _cubic})
+    margin = 0 if align_corners else 0.5
+    paddings: dict[str, Callable[[Node, int], Node]] = {
+        "zeros": lambda position, size: position,
+        "border": lambda position, size: clamp(position, 0, size - 1),
+        "reflection": lambda position, size: _reflected(position, size, margin),
+    }
+    moved_in, taps = one_of("padding_mode", padding_mode, paddings), []
+    for unit, size in zip(components(widened(grid))[::-1], x.shape[2:], strict=True):
+        at = (unit + 1) * ((size - 1) / 2 + margin) - margin
+        found = taps_at(at if taps_at is _cubic else moved_in(at, size))
+        taps.append([_Tap(moved_in(position, size), weight) for position, weight in found])
+    samples = _sampled(ops.astype(x, widened(grid).dtype), ops.positions(grid.shape[:-1], 0), taps)
+    return ops.astype(ops.move_axis(samples, -1, 1), x.dtype)
+
+
+@converter("DeformConv")
+def _deform_conv(
+    x: Node,
+    weight: Node,
+    offset: Node,
+    bias: Node | None = None,
+    mask: Node | None = None,
+    *,
+    group: int,
+    offset_group: int,
+    kernel_shape: Any = None,
+    **window: Any,
+) -> Node:
+    """Samples each tap's input where its offset says, which leaves a convolution with a window of one element."""
+    (batch, channels, *size), kernel = x.shape, weight.shape[2:]
+    geometry = geometry_of(tuple(size), kernel, **window)
+    extent = output_size(tuple(size), kernel, **geometry)
+    shape = batch * offset_group, math.prod(kernel), math.prod(extent)
+    offsets = components(ops.move_axis(ops.reshape_to(widened(offset), (*shape[:2], len(size), shape[2])), 2, -1))
+    taps = []
+    for axis, (in_window, in_output) in enumerate(zip(np.indices(kernel), np.indices(extent))):
+        regular = np.add.outer(
+            in_window.ravel() * geometry["dilations"][axis], in_output.ravel() * geometry["strides"][axis]
+        )
+        taps.append(_linear(offsets[axis] + ops.const(regular - geometry["padding"][axis][0], offsets[axis].dtype)))
+    images = ops.reshape_to(widened(x), (shape[0], channels // offset_group, *size))
+    samples = ops.astype(_sampled(images, ops.positions(shape, 0), taps), x.dtype)
+    if mask is not None:
+        samples *= ops.reshape_to(mask, (*shape, 1))
+    columns = ops.reshape_to(ops.move_axis(samples, -1, 1), (batch, channels * shape[1], *extent))
+    flat = ops.reshape_to(weight, (weight.shape[0], math.prod(weight.shape[1:]), *[1] * len(size)))
+    return with_bias(ops.conv(columns, flat, groups=group), bias)

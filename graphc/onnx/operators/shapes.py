@@ -1,0 +1,141 @@
+"""Ops that move elements by rules that are known when the graph is built."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import ShapeError
+from graphc.ir import BOOL, Node
+from graphc.ops.elementwise import broadcast_shapes
+
+from ..registry import converter
+from ..values import numbers, one_of, scalar
+
+Integers: TypeAlias = Node | Sequence[int] | None
+
+
+@converter("Reshape")
+def _reshape(x: Node, shape: Node, *, allowzero: int = 0) -> Node:
+    sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(numbers(shape))]
+    return ops.reshape_to(x, sizes)
+
+
+@converter("Flatten")
+def _flatten(x: Node, *, axis: int) -> Node:
+    axis = axis if axis == x.ndim else ops.axis_in(axis, x.ndim)
+    return ops.reshape_to(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@converter("Squeeze")
+def _squeeze(x: Node, axes: Integers = None) -> Node:
+    return ops.squeeze(x, numbers(axes) or None)
+
+
+@converter("Unsqueeze")
+def _unsqueeze(x: Node, axes: Integers) -> Node:
+    return ops.expand_dims(x, numbers(axes))
+
+
+@converter("Transpose")
+def _transpose(x: Node, *, perm: list[int] | None = None) -> Node:
+    return ops.transpose(x, axes=perm or range(x.ndim)[::-1])
+
+
+@converter("Expand", transparent=True)
+def _expand(x: Node, shape: Node) -> Node:
+    return ops.broadcast_to(x, broadcast_shapes("Expand", x.shape, tuple(numbers(shape))))
+
+
+@converter("Tile")
+def _tile(x: Node, repeats: Node) -> Node:
+    pairs = list(zip(numbers(repeats), x.shape, strict=True))
+    spread = ops.broadcast_to(ops.expand_dims(x, range(0, 2 * x.ndim, 2)), [size for pair in pairs for size in pair])
+    return ops.reshape_to(spread, [count * size for count, size in pairs])
+
+
+@converter("Concat")
+def _concat(*parts: Node, axis: int) -> Node:
+    # ONNX Runtime skips an empty part whatever its other sizes, and exporters rely on that.
+    full = [part for part in parts if part.size]
+    return ops.concat(*(full or parts), axis=axis)
+
+
+def pieces_of(x: Node, sizes: Sequence[int], axis: int) -> list[Node]:
+    if sum(sizes) != x.shape[ops.axis_in(axis, x.ndim)] or min(sizes, default=0) < 0:
+        raise ShapeError(f"cannot split axis {axis} of {x.type} into {list(sizes)}")
+    return ops.split(x, sizes, axis)
+
+
+@converter("Split", transparent=True)
+def _split(x: Node, split: Integers = None, *, axis: int, outputs: int, num_outputs: int = 0) -> list[Node]:
+    length, count = x.shape[ops.axis_in(axis, x.ndim)], num_outputs or outputs
+    each = -(-length // count)
+    return pieces_of(x, numbers(split) or [max(min(each, length - i * each), 0) for i in range(count)], axis)
+
+
+@converter("Slice")
+def _slice(x: Node, starts: Integers, ends: Integers, axes: Integers = None, steps: Integers = None) -> Node:
+    firsts, keys = numbers(starts), [slice(None)] * x.ndim
+    sliced = ops.axes_in(numbers(axes) or range(len(firsts)), x.ndim)
+    for axis, start, end, step in zip(sliced, firsts, numbers(ends), numbers(steps) or [1] * len(firsts), strict=True):
+        # Unlike Python, ONNX moves a start before the first element onto it, even for a backward step.
+        keys[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return ops.slice(x, **ops.region_of(x.shape, keys))
+
+
+@converter("Pad")
+def _pad(x: Node, pads: Integers, value: Node | float | None = None, axes: Integers = None, *, mode: str) -> Node:
+    one_of("mode", mode, dict.fromkeys(["constant", "reflect", "edge", "wrap"]))
+    amounts, padded = numbers(pads), ops.axes_in(numbers(axes) or None, x.ndim)
+    padding = [(0, 0)] * x.ndim
+    for axis, before, after in zip(padded, amounts[: len(padded)], amounts[len(padded) :], strict=True):
+        if min(before, after) < 0:
+            x = ops.slice_axis(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+        padding[axis] = max(before, 0), max(after, 0)
+    if mode == "constant":
+        return _pad_with(x, padding, value)
+    for axis, pair in enumerate(padding):
+        if any(pair):
+            x = ops.gather(x, ops.const(np.pad(np.arange(x.shape[axis]), pair, mode)), axis=axis)  # type: ignore[call-overload]
+    return x
+
+
+def _pad_with(x: Node, padding: list[tuple[int, int]], value: Node | float | None) -> Node:
+    if not isinstance(value, Node):
+        return ops.pad(x, padding=padding, value=value or 0)
+    if (fixed := ops.value_of(value)) is not None:
+        return ops.pad(x, padding=padding, value=fixed.item() if fixed.size else 0)
+    inside = ops.pad(ops.full(x.shape, True, BOOL), padding=padding)
+    return ops.where(inside, ops.pad(x, padding=padding), scalar(value))
+
+
+_BLOCKS_TO_SPACE = {"DCR": (0, 3, 4, 1, 5, 2), "CRD": (0, 1, 4, 2, 5, 3)}
+_BLOCKS_TO_DEPTH = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}
+
+
+@converter("DepthToSpace")
+def _depth_to_space(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
+    batch, channels, height, width = x.shape
+    depth, block = channels // blocksize**2, (blocksize, blocksize)
+    blocks = ops.reshape_to(x, (batch, *((*block, depth) if mode == "DCR" else (depth, *block)), height, width))
+    moved = ops.transpose(blocks, axes=one_of("mode", mode, _BLOCKS_TO_SPACE))
+    return ops.reshape_to(moved, (batch, depth, height * blocksize, width * blocksize))
+
+
+@converter("SpaceToDepth")
+def _space_to_depth(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    blocks = ops.reshape_to(x, (batch, channels, rows, blocksize, columns, blocksize))
+    moved = ops.transpose(blocks, axes=one_of("mode", mode, _BLOCKS_TO_DEPTH))
+    return ops.reshape_to(moved, (batch, channels * blocksize**2, rows, columns))
+
+
+@converter("Trilu")
+def _trilu(x: Node, k: Node | None = None, *, upper: int) -> Node:
+    diagonal = ops.positions(x.shape[-2:], 1) - ops.positions(x.shape[-2:], 0)
+    offset = 0 if k is None else scalar(k)
+    return ops.where(diagonal >= offset if upper else diagonal <= offset, x, False)

@@ -1,0 +1,45 @@
+"""The attributes that place a sliding window, which convolution and pooling share."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+from graphc import ops
+from graphc.errors import ShapeError
+from graphc.ir import Shape
+from graphc.ops.slicing import Padding
+
+from ..values import one_of
+
+
+class Geometry(TypedDict):
+    strides: Shape
+    padding: Padding
+    dilations: Shape
+
+
+def paired(pads: Sequence[int] | None, rank: int) -> Padding:
+    """ONNX lists the beginnings of all axes, and then their ends."""
+    pads = pads or [0] * 2 * rank
+    if len(pads) != 2 * rank:
+        raise ShapeError(f"{rank} axes need {2 * rank} pads, not {list(pads)}")
+    return tuple(zip(pads[:rank], pads[rank:]))
+
+
+def geometry_of(
+    size: Shape,
+    window: Sequence[int],
+    auto_pad: str = "NOTSET",
+    pads: Any = None,
+    strides: Any = None,
+    dilations: Any = None,
+) -> Geometry:
+    ones = (1,) * len(size)
+    strides, dilations = tuple(strides or ones), tuple(dilations or ones)
+    same = ops.same_padding(size, tuple(window), strides, dilations)
+    paddings = {
+        "NOTSET": paired(pads, len(size)),
+        "VALID": paired(None, len(size)),
+        "SAME_UPPER": same,
+        "SAME_LOWER": tuple((after, before) for before, after in same),
+    }
+    return {"strides": strides, "padding": one_of("auto_pad", auto_pad or "NOTSET", paddings), "dilations": dilations}

@@ -1,0 +1,58 @@
+"""Which function converts which ONNX op, at which opset."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+from onnx import defs
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Converter:
+    function: Callable[..., Any]
+    since: int
+    transparent: bool
+    counts_outputs: bool
+
+
+_converters: dict[str, list[Converter]] = defaultdict(list)
+
+
+def converter(*op_types: str, since: int = 1, transparent: bool = False) -> Callable[[_Function], _Function]:
+    """Registers the meaning that ops have from opset `since` on, until a later converter takes over.
+
+    The function gets a node's inputs by position, with None for those left out, and its attributes by name, with the
+    defaults of the model's opset. A parameter `outputs` gets the number of outputs. It returns one value or several.
+
+    Where it builds several nodes, they are kept in one `call` until `decompose`, so that an export can write the op
+    as it came. A `transparent` op leaves them in the open, for passes to see.
+    """
+
+    def register(function: _Function) -> _Function:
+        counts_outputs = "outputs" in inspect.signature(function).parameters
+        for op_type in op_types:
+            _converters[op_type].append(Converter(function, since, transparent, counts_outputs))
+        return function
+
+    return register
+
+
+@cache
+def find_schema(op_type: str, opset: int) -> defs.OpSchema | None:
+    return defs.get_schema(op_type, opset, "") if defs.has(op_type, opset, "") else None
+
+
+def find_converter(op_type: str, opset: int) -> Converter | None:
+    """None for a version of the op that is older or newer than the converters know."""
+    schema, oldest = find_schema(op_type, opset), find_schema(op_type, OLDEST_OPSET)
+    if schema is None or not (oldest.since_version if oldest else 0) <= schema.since_version <= NEWEST_OPSET:
+        return None
+    candidates = [found for found in _converters.get(op_type, ()) if found.since <= opset]
+    return max(candidates, key=lambda found: found.since, default=None)
