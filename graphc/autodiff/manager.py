@@ -9,8 +9,10 @@ from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.ir import Node, is_float
 from graphc.tracing.captures import Stateful
 from graphc.tracing.numpy.registry import as_node
-from graphc.tracing.recorder import Recorder, Tape, current_recorder, precision_policy
-from graphc.tracing.tensor import Tensor, wrap
+from graphc.tracing.recorder import Recorder, current_recorder, recorder, without_autocast
+from graphc.tracing.tensor import Tensor, as_gradient, wrap
+
+from .recording import hold_recording, release_recording
 
 Callback = Callable[[Tensor, Tensor], Tensor]
 Attachment = tuple[Tensor, str, tuple[Callback, ...]]
@@ -39,7 +41,7 @@ class GradManager(Stateful):
         callbacks: Callback | Sequence[Callback] | None = None,
         grad_req: str | Sequence[str] = "add",
     ) -> Self:
-        """`grad_req` is "add", "write" or "null", for all or for each. `callback(tensor, grad)` returns the gradient."""
+        """`grad_req` is "add", "write" or "null", for all or for each. `callback(tensor, grad)` returns a gradient."""
         tensors = [tensors] if isinstance(tensors, Tensor) else list(tensors)
         requests = [grad_req] * len(tensors) if isinstance(grad_req, str) else list(grad_req)
         if len(requests) != len(tensors) or not set(requests) <= set(_GRAD_REQS):
@@ -65,27 +67,27 @@ class GradManager(Stateful):
         return self
 
     def attached_tensors(self) -> list[Tensor]:
-        return [tensor for tensor, _, _ in self._attached]
+        active = current_recorder.get()
+        return [tensor for tensor, _, _ in (self._session(active).attached.values() if active else self._attached)]
 
     def record(self) -> None:
-        active = current_recorder.get() or Tape()
+        active = hold_recording(self)
         session = self._session(active)
         if session.recording:
             raise GraphcError("this GradManager is already recording")
         session.recording = True
-        _watch(active, session)
-        if current_recorder.get() is None:
-            current_recorder.set(active)
+        try:
+            _watch(active, session)
+        except GraphcError:
+            self.release()
+            raise
 
     def release(self) -> None:
         """Ends the recording without computing gradients."""
-        if (active := current_recorder.get()) is None:
-            return
-        session = self._session(active)
-        session.recording, session.watched = False, {}
-        sessions = [note for note in active.notes.values() if isinstance(note, _Session)]
-        if not active.symbolic and not any(other.recording for other in sessions):
-            current_recorder.set(None)
+        if (active := current_recorder.get()) is not None:
+            session = self._session(active)
+            session.recording, session.watched = False, {}
+            release_recording(self)
 
     def __enter__(self) -> Self:
         self.record()
@@ -102,11 +104,12 @@ class GradManager(Stateful):
         session = self._session(active)
         ys = list(y) if isinstance(y, list | tuple) else [y]
         dys = [None] * len(ys) if dy is None else list(dy) if isinstance(y, list | tuple) else [dy]
-        outer_policy = precision_policy.set(None)  # each gradient follows the dtype of its forward op
         try:
             with active.step():
-                outputs = [as_node(active.operand(value)) for value in ys]
-                seeds = [_seed(output, active.operand(value)) for output, value in zip(outputs, dys, strict=True)]
+                if len(dys) != len(ys):
+                    raise ShapeError(f"dy must hold one value for each of the {len(ys)} results, not {len(dys)}")
+                outputs = [_output(active, value) for value in ys]
+                seeds = [_seed(output, active.operand(value)) for output, value in zip(outputs, dys)]
                 watched = session.watched
                 found = ops.backpropagate(outputs, seeds, list(watched.values()))
                 gradients = {
@@ -114,12 +117,11 @@ class GradManager(Stateful):
                     for key, gradient in zip(watched, found)
                     if gradient is not None
                 }
+        finally:
             self.release()
+        with without_autocast():
             for key, gradient in gradients.items():
                 _store(gradient, *session.attached[key])
-        finally:
-            precision_policy.reset(outer_policy)
-            self.release()
 
     def _session(self, active: Recorder) -> _Session:
         if self not in active.notes:
@@ -137,9 +139,15 @@ def _watch(active: Recorder, session: _Session) -> None:
             active.rename(tensor, session.watched[key])
 
 
+def _output(active: Recorder, y: Any) -> Node:
+    if not isinstance(y, Tensor):
+        raise DTypeError("backward needs a Tensor; .numpy(), .item() and NumPy's functions end the gradient")
+    if not is_float(y.dtype):
+        raise DTypeError(f"a {y.dtype.name} result has no gradient")
+    return active.node_of(y)
+
+
 def _seed(output: Node, dy: Any) -> Node:
-    if not is_float(output.dtype):
-        raise DTypeError(f"a {output.dtype.name} result has no gradient")
     seed = ops.astype(as_node(1 if dy is None else dy), output.dtype)
     if seed.size != 1 and seed.shape != output.shape:
         raise ShapeError(f"dy must have the shape of y, {list(output.shape)}, not {list(seed.shape)}")
@@ -151,4 +159,7 @@ def _store(gradient: Tensor, tensor: Tensor, request: str, callbacks: Sequence[C
         gradient = callback(tensor, gradient)
         if not isinstance(gradient, Tensor):
             raise DTypeError(f"a gradient callback must return the gradient, not {type(gradient).__name__}")
-    tensor.grad = tensor.grad + gradient if request == "add" and tensor.grad is not None else gradient
+    if request == "add" and tensor.grad is not None:
+        tensor.grad = tensor.grad + gradient
+    else:
+        recorder().set_gradient(tensor, as_gradient(gradient, tensor))

@@ -37,7 +37,7 @@ def _convert(x: Array, *, dtype: DType, inserted: bool) -> Array:
     return np.where(np.abs(x) < -least, x, least).astype(signed).astype(dtype)
 
 
-cast = Op(
+cast: Op = Op(
     "cast",
     _cast_type,
     _convert,

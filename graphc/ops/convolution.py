@@ -72,10 +72,14 @@ def _by_group(images: Array, groups: int) -> Array:
     )
 
 
+def _at(tap: Shape) -> tuple[Any, ...]:
+    return ..., *tap
+
+
 def _tap_weights(weight: Array, tap: Shape, groups: int) -> Array:
     """(groups, outputs, inputs)."""
     shape = groups, weight.shape[0] // groups, weight.shape[1]
-    return weight[:, :, *tap].astype(working_dtype(weight.dtype)).reshape(shape)
+    return weight[_at(tap)].astype(working_dtype(weight.dtype)).reshape(shape)
 
 
 def _conv(x: Array, weight: Array, *, strides: Shape, padding: Padding, dilations: Shape, groups: int) -> Array:
@@ -105,7 +109,7 @@ def _conv_weight_grad(
     weight = np.empty((y.shape[1], x.shape[1] // groups, *window), x.dtype)
     for tap, seen in taps(window, y.shape[2:], strides, dilations):
         products = _by_group(y, groups) @ _by_group(padded[seen], groups).mT
-        weight[:, :, *tap] = products.sum(0).reshape(weight.shape[:2])
+        weight[_at(tap)] = products.sum(0).reshape(weight.shape[:2])
     return weight
 
 

@@ -34,7 +34,7 @@ def _where_operands(operands: Sequence[Any], attrs: dict[str, Any]) -> list[Node
     return as_nodes(operands[:1]) + as_nodes(operands[1:])
 
 
-where = Op(
+where: Op = Op(
     "where",
     _where_type,
     np.where,

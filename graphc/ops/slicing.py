@@ -135,7 +135,7 @@ concat = Op(
 
 def region_of(shape: Shape, slices: Sequence[builtins.slice]) -> dict[str, Shape]:
     """The `starts`, `sizes` and `steps` that Python slices, one for each leading axis, select."""
-    spans = [range(size)[key] for size, key in itertools.zip_longest(shape, slices, fillvalue=builtins.slice(None))]  # type: ignore[call-overload, arg-type]
+    spans = [range(size)[slices[axis]] if axis < len(slices) else range(size) for axis, size in enumerate(shape)]
     return {
         "starts": tuple(span.start if span else 0 for span in spans),
         "sizes": tuple(map(len, spans)),

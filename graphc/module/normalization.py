@@ -1,0 +1,94 @@
+"""Batch, layer and group norm as modules."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from graphc import functional as F
+from graphc.errors import GraphcError, ShapeError
+from graphc.functional.operands import TensorLike
+from graphc.ir import Shape
+from graphc.tracing.numpy.shapes import as_shape
+from graphc.tracing.tensor import Parameter, Tensor
+
+from .base import Module
+
+
+class _Norm(Module):
+    def __init__(self, shape: Shape, eps: float, affine: bool) -> None:
+        self.eps = float(eps)
+        self.weight = Parameter(F.ones(shape)) if affine else None
+        self.bias = Parameter(F.zeros(shape)) if affine else None
+
+
+class _BatchNorm(_Norm):
+    """`momentum` is the share that the old running statistics keep. `freeze` uses them, and learns nothing."""
+
+    _ranks: ClassVar[tuple[int, ...]]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.9,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        freeze: bool = False,
+    ) -> None:
+        if freeze and not track_running_stats:
+            raise GraphcError("a frozen batch norm uses running statistics, so it must track them")
+        shape = 1, num_features, 1, 1
+        super().__init__(shape, eps, affine)
+        self.num_features, self.momentum, self.freeze = int(num_features), float(momentum), freeze
+        self.running_mean = F.zeros(shape) if track_running_stats else None
+        self.running_var = F.ones(shape) if track_running_stats else None
+
+    def forward(self, inp: TensorLike) -> Tensor:
+        shape = inp.shape if hasattr(inp, "shape") else np.shape(inp)
+        if len(shape) not in self._ranks or shape[1] != self.num_features:
+            raise ShapeError(
+                f"{type(self).__name__} needs an input of rank {' or '.join(map(str, self._ranks))} "
+                f"with {self.num_features} channels on axis 1, not {list(shape)}"
+            )
+        weight, bias = (p.detach() if self.freeze and p is not None else p for p in (self.weight, self.bias))
+        training = self.running_mean is None or (self.training and not self.freeze)
+        statistics = self.running_mean, self.running_var
+        return F.batch_norm(inp, *statistics, weight, bias, training=training, momentum=self.momentum, eps=self.eps)
+
+
+class BatchNorm1d(_BatchNorm):
+    _ranks = 2, 3
+
+
+class BatchNorm2d(_BatchNorm):
+    _ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch norm of any rank. graphc runs in one process, whose statistics are those of all processes."""
+
+    _ranks = 2, 3, 4, 5
+
+
+class LayerNorm(_Norm):
+    def __init__(self, normalized_shape: Any, eps: float = 1e-5, affine: bool = True) -> None:
+        self.normalized_shape = as_shape(normalized_shape)
+        super().__init__(self.normalized_shape, eps, affine)
+
+    def forward(self, inp: TensorLike) -> Tensor:
+        return F.layer_norm(inp, self.normalized_shape, weight=self.weight, bias=self.bias, eps=self.eps)
+
+
+class GroupNorm(_Norm):
+    def __init__(self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True) -> None:
+        if num_groups < 1 or num_channels % num_groups:
+            raise ShapeError(f"{num_channels} channels do not form {num_groups} groups")
+        self.num_groups = int(num_groups)
+        super().__init__((num_channels,), eps, affine)
+
+    def forward(self, inp: TensorLike) -> Tensor:
+        return F.group_norm(inp, self.num_groups, weight=self.weight, bias=self.bias, eps=self.eps)

@@ -1,0 +1,106 @@
+"""SGD, Adam and AdamW, with PyTorch's update rules."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from graphc import ops
+from graphc.errors import GraphcError
+from graphc.ir import FLOAT64, Node
+
+from .base import Optimizer, ParamGroup, Slot, check_range
+
+
+def _decayed(slot: Slot, weight_decay: float) -> Node:
+    return slot.gradient + slot.value * weight_decay if weight_decay else slot.gradient
+
+
+class SGD(Optimizer):
+    def __init__(
+        self, params: Iterable[Any], lr: float, momentum: float = 0, nesterov: bool = False, weight_decay: float = 0
+    ) -> None:
+        if not isinstance(nesterov, bool):
+            raise GraphcError(f"nesterov must be a bool, not {nesterov!r}; give weight_decay by name")
+        super().__init__(params, {"lr": lr, "momentum": momentum, "nesterov": nesterov, "weight_decay": weight_decay})
+
+    def _state_names(self, group: ParamGroup) -> Sequence[str]:
+        check_range("momentum", group["momentum"])
+        check_range("weight_decay", group["weight_decay"])
+        if group["nesterov"] and not group["momentum"]:
+            raise GraphcError("nesterov needs a momentum")
+        return ["momentum_buffer"] if group["momentum"] else []
+
+    def _update(self, group: ParamGroup, lr: Node, slots: Sequence[Slot], steps: Node | None) -> list[Sequence[Node]]:
+        def update(slot: Slot) -> list[Node]:
+            direction, state = _decayed(slot, group["weight_decay"]), []
+            if momentum := group["momentum"]:
+                state = [velocity := slot.state[0] * momentum + direction]
+                direction = direction + velocity * momentum if group["nesterov"] else velocity
+            return [slot.value - ops.astype(lr, direction.dtype) * direction, *state]
+
+        return [update(slot) for slot in slots]
+
+
+class Adam(Optimizer):
+    """`weight_decay` is added to the gradient."""
+
+    _counts_steps = True
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
+
+    def _state_names(self, group: ParamGroup) -> Sequence[str]:
+        if not isinstance(group["betas"], Sequence) or len(group["betas"]) != 2:
+            raise GraphcError(f"betas must be two numbers, not {group['betas']!r}")
+        for beta in group["betas"]:
+            check_range("each of betas", beta, below=1)
+        check_range("eps", group["eps"])
+        check_range("weight_decay", group["weight_decay"])
+        return "exp_avg", "exp_avg_sq"
+
+    def _with_decay(self, slot: Slot, lr: Node, weight_decay: float) -> tuple[Node, Node]:
+        """The value and the gradient that the step starts from."""
+        return slot.value, _decayed(slot, weight_decay)
+
+    def _update(self, group: ParamGroup, lr: Node, slots: Sequence[Slot], steps: Node | None) -> list[Sequence[Node]]:
+        assert steps is not None
+        # The bias corrections of the whole group are two vectors, so their powers are taken once.
+        first, second = map(float, group["betas"])
+        count = ops.astype(steps, FLOAT64)
+        corrections = lr / (1 - ops.pow(first, count)), ops.rsqrt(1 - ops.pow(second, count))
+
+        def update(slot: Slot) -> list[Node]:
+            value, gradient = self._with_decay(slot, lr, group["weight_decay"])
+            step_size, unbias = (_element(ops.astype(vector, value.dtype), slot.position) for vector in corrections)
+            mean = slot.state[0] * first + gradient * (1 - first)
+            square = slot.state[1] * second + gradient * gradient * (1 - second)
+            return [value - step_size * mean / (ops.sqrt(square) * unbias + group["eps"]), mean, square]
+
+        return [update(slot) for slot in slots]
+
+
+class AdamW(Adam):
+    """Adam whose `weight_decay` shrinks the parameters directly."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay)
+
+    def _with_decay(self, slot: Slot, lr: Node, weight_decay: float) -> tuple[Node, Node]:
+        return slot.value * ops.astype(1 - lr * weight_decay, slot.value.dtype), slot.gradient
+
+
+def _element(vector: Node, position: int) -> Node:
+    return ops.squeeze(ops.slice_axis(vector, 0, position, position + 1))
