@@ -1,5 +1,7 @@
 """Calls into the C math library."""
 
+from graphc.ir import FLOAT32
+
 from ...loops.builder import Variable
 from ...loops.ir import Value
 
@@ -11,3 +13,8 @@ def lane_by_lane(name: str, *operands: Value) -> Value:
         scalar = builder.call(name, *(builder.extract(x, lane) for x in operands), result=operands[0].dtype)
         result.set(builder.insert(result.get(), lane, scalar))
     return result.get()
+
+
+def from_libm(name: str, *operands: Value) -> Value:
+    """Calls the double function `name`, or its float twin."""
+    return lane_by_lane(name + "f" * (operands[0].dtype == FLOAT32), *operands)
