@@ -1,1 +1,9 @@
 """The native back end: LLVM, through llvmlite."""
+
+from graphc.rewrite import register_backend
+
+from .executable import NativeExecutable
+
+__all__ = ["NativeExecutable"]
+
+register_backend("llvm", NativeExecutable)

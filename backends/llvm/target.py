@@ -77,11 +77,10 @@ def current_target() -> Target:
     return named_target(cpu) if cpu not in ("", "native") else host_target()
 
 
-def check_runs_here(target: Target) -> None:
+def runs_here(target: Target) -> bool:
     host = host_target()
-    wider = target.machine.vector_bytes > host.machine.vector_bytes
-    if target.triple != host.triple or wider or target.has_fma > host.has_fma:
-        raise GraphcError(f"code for {target.cpu} cannot run on this {host.cpu}; unset GRAPHC_CPU")
+    fits = target.machine.vector_bytes <= host.machine.vector_bytes or target.cpu == host.cpu
+    return target.triple == host.triple and fits and target.has_fma <= host.has_fma
 
 
 def _described(triple: str, cpu: str, features: str) -> Target:

@@ -35,7 +35,7 @@ class Compiled(Forwarder):
 
     def __init__(self, graph: Graph, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> None:
         self.executable = build(_without_stable_inputs(graph), opt_level, backend, passes)
-        self.forward_to(self.executable.entry(_plain_plan(graph), partial(_checked_call, self.executable)))
+        self.forward_to(self.executable.entry(plain_plan(graph), partial(_checked_call, self.executable)))
 
     @property
     def graph(self) -> Graph:
@@ -54,7 +54,8 @@ def _without_stable_inputs(graph: Graph) -> Graph:
     return graph.with_outputs(graph.inline(inputs), inputs)
 
 
-def _plain_plan(graph: Graph) -> CallPlan:
+def plain_plan(graph: Graph, bare: bool = True) -> CallPlan:
+    """Takes the inputs by position, and returns a tuple of the outputs; or, if `bare`, a lone one by itself."""
     plan = CallPlan(len(graph.inputs))
     for position, node in enumerate(graph.inputs):
         argument = plan.add(Action.ARGUMENT, detail=position)
@@ -62,7 +63,7 @@ def _plain_plan(graph: Graph) -> CallPlan:
         plan.add(Action.FEED, argument, detail=position)
     plan.add(Action.RUN)
     outputs = [plan.add(Action.OUTPUT, detail=position) for position in range(len(graph.outputs))]
-    plan.result = outputs[0] if len(outputs) == 1 else plan.add(Action.TUPLE, *outputs)
+    plan.result = outputs[0] if bare and len(outputs) == 1 else plan.add(Action.TUPLE, *outputs)
     return plan
 
 

@@ -4,6 +4,7 @@ It fetches values from the arguments and from captured state, guards them, feeds
 results. Python can follow a plan (`follow`), and so can a back end's native entry, which is the point of the form.
 """
 
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
@@ -25,9 +26,10 @@ class Action(IntEnum):
     ATTRIBUTE = auto()  # a.detail, without `__getattr__`
     # Guards.
     IS = auto()  # a is detail
-    EQUALS = auto()  # a has the type and the value of detail
+    EQUALS = auto()  # a has the type and the value of detail; floats compare by their bits
     TYPE = auto()  # type(a) is detail
     LENGTH = auto()  # len(a) == detail
+    KEYS = auto()  # tuple(a) == detail
     SAME = auto()  # a is b
     OTHER = auto()  # a is not b
     ARRAY = auto()  # a is an ndarray with the dtype and shape of the TensorType `detail`
@@ -110,6 +112,12 @@ def _entry(mapping: dict[Any, Any], key: Any) -> Any:
     return dict.__getitem__(mapping, key)
 
 
+def _equals(a: Any, detail: Any) -> bool:
+    if a is detail or type(a) is not type(detail):
+        return a is detail
+    return struct.pack("d", a) == struct.pack("d", detail) if type(a) is float else bool(a == detail)
+
+
 _FETCHES: dict[Action, Callable[[Any, Any], Any]] = {
     Action.ARGUMENT: lambda arguments, position: arguments[position],
     Action.LITERAL: lambda _, value: value,
@@ -121,9 +129,10 @@ _FETCHES: dict[Action, Callable[[Any, Any], Any]] = {
 
 _GUARDS: dict[Action, Callable[..., bool]] = {
     Action.IS: lambda a, detail: a is detail,
-    Action.EQUALS: lambda a, detail: a is detail or (type(a) is type(detail) and a == detail),
+    Action.EQUALS: _equals,
     Action.TYPE: lambda a, detail: type(a) is detail,
     Action.LENGTH: lambda a, detail: len(a) == detail,
+    Action.KEYS: lambda a, detail: tuple(a) == detail,
     Action.SAME: lambda a, b, detail: a is b,
     Action.OTHER: lambda a, b, detail: a is not b,
     Action.ARRAY: lambda a, detail: type(a) is np.ndarray and a.shape == detail.shape and a.dtype == detail.dtype,

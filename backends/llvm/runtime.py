@@ -1,0 +1,70 @@
+"""The native code that all compiled graphs share: the entry and the thread pool. It is built once in a process."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..loops.program import PARALLEL
+from .emit import emit_module
+from .entry import ARRAY_TYPE, ENTRY, NEW_ARRAY, entry_function
+from .jit import Library, compile_object
+from .pool import Pool
+from .table import Table
+from .target import host_target
+from .threads import WORKER, parallel_function, worker_function
+
+_NEW_FROM_DESCR = 94  # its place in NumPy's C API table
+_FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+def _python_function(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def _numpy_symbols() -> dict[str, int]:
+    pointer_in = _python_function(
+        "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
+    )
+    api = pointer_in(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
+    return {NEW_ARRAY: api[_NEW_FROM_DESCR], ARRAY_TYPE: id(np.ndarray)}
+
+
+class Runtime:
+    def __init__(self) -> None:
+        text = emit_module([entry_function(), parallel_function(), worker_function()], host_target())
+        self._library = Library(compile_object(text, host_target()), [ENTRY, PARALLEL, WORKER], _numpy_symbols())
+        self._method = _MethodDef(b"compiled", self._library[ENTRY], _FASTCALL_WITH_KEYWORDS, None)
+        self._new_function = _python_function(
+            "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+        )
+        self._pools: dict[int, Pool] = {}
+        self.symbols = {PARALLEL: self._library[PARALLEL]}
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers run its code until the process ends
+
+    def entry(self, table: Table, otherwise: Callable[..., Any], *kept: Any) -> Callable[..., Any]:
+        return self._new_function(ctypes.addressof(self._method), (table.words, otherwise, table, kept), None)
+
+    def pool(self, size: int) -> int:
+        """The address of the pool of `size` threads, or 0 for one thread."""
+        if size == 1:
+            return 0
+        with _STARTING:
+            if size not in self._pools:
+                self._pools[size] = Pool(size, self._library[WORKER])
+        return self._pools[size].address
+
+
+_STARTING = threading.Lock()
+
+
+@cache
+def runtime() -> Runtime:
+    return Runtime()

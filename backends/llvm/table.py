@@ -1,0 +1,100 @@
+"""A call plan and its program, encoded as the words that the native entry reads."""
+
+from collections.abc import Mapping, Sequence
+from enum import IntEnum, auto
+from typing import Any
+
+import numpy as np
+
+from graphc.execution import Action, CallPlan, Step
+from graphc.ir import Array, Format, Graph, TensorType
+
+from .memory import address_of
+
+
+class Header(IntEnum):
+    """The words that a table starts with. The steps follow."""
+
+    POSITIONAL = 0
+    KEYWORDS = auto()  # a tuple, or 0 for none
+    STEPS = auto()
+    RESULT = auto()
+    FRAME_WORDS = auto()
+    INPUTS = auto()
+    OUTPUTS = auto()
+    OUTPUT_LAYOUTS = auto()
+    RUN = auto()
+    CONSTANTS = auto()
+    SPARE_WORKSPACE = auto()
+    WORKSPACE_BYTES = auto()
+    POOL = auto()
+    RELEASES_GIL = auto()
+    ON_FAILURE = auto()  # called with the status and the index; it raises
+
+
+class Word(IntEnum):
+    """The words of a step. One with a list of registers has its address in A, and its length in B."""
+
+    ACTION = 0
+    A = auto()
+    B = auto()
+    DETAIL = auto()
+
+
+class Layout(IntEnum):
+    """The words that describe an array. Its sizes follow, and then its strides in bytes."""
+
+    DTYPE = 0
+    RANK = auto()
+    C_ORDER = auto()
+
+
+NUMBERED = Action.ARGUMENT, Action.ELEMENT, Action.LENGTH, Action.FEED_SCALAR, Action.OUTPUT
+VARIADIC = Action.TEST, Action.TUPLE, Action.CALL
+
+
+class Table:
+    """It keeps alive every object and array whose address it holds."""
+
+    def __init__(
+        self, plan: CallPlan, graph: Graph, stable: Mapping[int, Array], program: Mapping[Header, Any]
+    ) -> None:
+        """`stable` has the arrays that the program's constants were made from, by input position."""
+        self._kept: list[Any] = [plan, stable]
+        self._graph, self._stable = graph, stable
+        header = {
+            Header.POSITIONAL: plan.positional,
+            Header.KEYWORDS: id(plan.keywords) if plan.keywords else 0,
+            Header.STEPS: len(plan.steps),
+            Header.RESULT: plan.result,
+            Header.FRAME_WORDS: sum(3 + len(step.registers) for step in plan.steps)
+            + len(graph.inputs)
+            + 3 * len(graph.outputs),
+            Header.INPUTS: len(graph.inputs),
+            Header.OUTPUTS: len(graph.outputs),
+            Header.OUTPUT_LAYOUTS: self._words([self._layout(node.tensor_type) for node in graph.outputs]),
+            **program,
+        }
+        steps = [word for step in plan.steps for word in self._step(step)]
+        self.words = np.array([*(header[name] for name in Header), *steps], np.int64)
+
+    def _words(self, words: Sequence[int]) -> int:
+        self._kept.append(array := np.array(words, np.int64))
+        return address_of(array)
+
+    def _layout(self, type: TensorType) -> int:
+        self._kept.append(type)
+        strides = (stride * type.dtype.itemsize for stride in type.strides)
+        return self._words([id(type.dtype), type.ndim, type.format is Format.DEFAULT, *type.shape, *strides])
+
+    def _step(self, step: Step) -> tuple[int, int, int, int]:
+        action, detail, (a, b, *_) = step.action, step.detail, (*step.registers, 0, 0)
+        if action is Action.FEED and detail in self._stable:
+            return Action.IS, a, 0, id(self._stable[detail])
+        if action is Action.FEED:
+            return action, a, detail, self._layout(self._graph.inputs[detail].tensor_type)
+        if action is Action.ARRAY:
+            return action, a, 0, self._layout(detail)
+        if action in VARIADIC:
+            a, b = self._words(step.registers), len(step.registers)
+        return action, a, b, detail if action in NUMBERED else id(detail)

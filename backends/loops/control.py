@@ -1,0 +1,67 @@
+"""Lowers branches and loops. Their memory is planned like any other, so an iteration allocates nothing."""
+
+from collections.abc import Sequence
+
+from graphc.ir import Node, TensorType
+
+from .index import Index, Var
+from .program import Branch, Repeat, While
+from .storage import Buffer, Region, Space
+from .workshop import Held, Workshop
+
+
+def lower_cond(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
+    arms = []
+    for graph in (node.attrs.then, node.attrs.otherwise):
+        with shop.collecting() as steps:
+            shop.graph(graph, operands[1:], results)
+        arms.append(steps)
+    shop.run(Branch(shop.region(operands[0]), *arms))
+
+
+def lower_while(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
+    """The carry lives in the results."""
+    for initial, carry in zip(operands, results):
+        shop.copy(initial, carry)
+    arguments = [*results, *operands[len(results) :]]
+    with shop.collecting() as condition:
+        (flag,) = shop.graph(node.attrs.condition, arguments, [None])
+    with shop.collecting() as body:
+        following = [Region.of(output.tensor_type) for output in node.attrs.body.outputs]
+        shop.graph(node.attrs.body, arguments, following)
+        for new, carry in zip(following, results):
+            shop.copy(new, carry)
+    shop.run(While(condition, shop.region(flag), body))
+
+
+def lower_scan(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
+    """Each carry has two places, and every step reads one and writes the other."""
+    attrs, counter = node.attrs, Var(node.attrs.length)
+    carries, step = attrs.carries, Index.of(counter)
+    position = step * -1 + (attrs.length - 1) if attrs.reverse else step
+    pairs = [_pair(output.tensor_type) for output in attrs.body.outputs[:carries]]
+    for initial, pair in zip(operands, pairs):
+        shop.copy(initial, _row(pair, Index(0)))
+    if attrs.length:
+        sequences = [_row(shop.region(x), position) for x in operands[carries : carries + attrs.sequences]]
+        now, following = ([_row(pair, divmod(step + shift, 2)[1]) for pair in pairs] for shift in (0, 1))
+        with shop.collecting() as body:
+            arguments = [*now, *sequences, *operands[carries + attrs.sequences :]]
+            shop.graph(attrs.body, arguments, [*following, *(_row(ys, position) for ys in results[carries:])])
+        shop.run(Repeat(counter, body))
+    for pair, result in zip(pairs, results):
+        shop.copy(_row(pair, Index(attrs.length % 2)), result)
+
+
+def _pair(type: TensorType) -> Region:
+    return Region(Buffer(Space.ARENA, 2 * type.nbytes), type.dtype, (2, *type.shape), (type.size, *type.strides))
+
+
+def _row(stacked: Region, position: Index) -> Region:
+    """One index of the first axis, in a buffer that starts at its lowest element."""
+    shape, strides, itemsize = stacked.shape[1:], stacked.strides[1:], stacked.dtype.itemsize
+    reaches = [max(size - 1, 0) * stride for size, stride in zip(shape, strides)]
+    lowest = sum(reach for reach in reaches if reach < 0)
+    start = (position * stacked.strides[0] + (stacked.offset + lowest)) * itemsize
+    buffer = Buffer(Space.SLIDING, (sum(map(abs, reaches)) + 1) * itemsize, parent=stacked.buffer, start=start)
+    return Region(buffer, stacked.dtype, shape, strides, -lowest)

@@ -1,0 +1,150 @@
+"""Index arithmetic: sums of multiples of loop variables, simplified with the help of their ranges."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from .ir import Value
+
+
+@dataclass(eq=False, slots=True)
+class Var:
+    """An integer from 0 to `extent - 1`. Once loops exist, `value` holds it."""
+
+    extent: int
+    value: Value | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Lookup:
+    """An index that is read from memory: the value of `formula`, which has been checked against `extent`."""
+
+    extent: int
+    formula: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Division:
+    """The quotient, or the remainder, of an index that is never negative."""
+
+    dividend: Index
+    divisor: int
+    remainder: bool
+
+    @property
+    def extent(self) -> int:
+        return self.divisor if self.remainder else self.dividend.high // self.divisor + 1
+
+
+Atom: TypeAlias = Var | Lookup | Division
+
+
+class Index:
+    __slots__ = ("constant", "high", "low", "terms")
+
+    def __init__(self, constant: int = 0, terms: dict[Atom, int] | None = None) -> None:
+        self.constant = self.low = self.high = constant
+        self.terms = terms or {}
+        for atom, factor in self.terms.items():
+            if factor > 0:
+                self.high += factor * (atom.extent - 1)
+            else:
+                self.low += factor * (atom.extent - 1)
+
+    @staticmethod
+    def of(atom: Atom) -> Index:
+        return Index(0, {atom: 1}) if atom.extent > 1 else Index()
+
+    def __hash__(self) -> int:
+        return hash((self.constant, frozenset(self.terms.items())))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.constant + other, self.terms)
+        return combine([self, other], [1, 1])
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + other * -1
+
+    def __mul__(self, factor: int) -> Index:
+        return Index(self.constant * factor, {atom: own * factor for atom, own in self.terms.items() if factor})
+
+    def __divmod__(self, divisor: int) -> tuple[Index, Index]:
+        whole = Index(0, {atom: f // divisor for atom, f in self.terms.items() if f % divisor == 0})
+        rest = Index(self.constant, {atom: f for atom, f in self.terms.items() if f % divisor})
+        shift = rest.low // divisor
+        whole, rest = whole + shift, rest - shift * divisor
+        if rest.high < divisor:
+            return whole, rest
+        for unit in sorted({math.gcd(factor, divisor) for factor in rest.terms.values()} - {1}, reverse=True):
+            # Where rest is unit * coarse + fine, and fine stays below the unit, only coarse has to be divided.
+            fine = Index(rest.constant, {atom: f for atom, f in rest.terms.items() if f % unit})
+            if fine.low // unit == fine.high // unit:
+                coarse, fine = divmod(rest, unit)
+                quotient, remainder = divmod(coarse, divisor // unit)
+                return whole + quotient, remainder * unit + fine
+        return whole + Index.of(Division(rest, divisor, False)), Index.of(Division(rest, divisor, True))
+
+    def substitute(self, replace: Callable[[Var | Lookup], Index]) -> Index:
+        parts = [
+            divmod(atom.dividend.substitute(replace), atom.divisor)[atom.remainder]
+            if type(atom) is Division
+            else replace(atom)  # type: ignore[arg-type]
+            for atom in self.terms
+        ]
+        return combine(parts, list(self.terms.values()), self.constant)
+
+    def replacing(self, replacements: Mapping[Var, Index]) -> Index:
+        return self.substitute(lambda atom: replacements.get(atom) or Index.of(atom))  # type: ignore[arg-type]
+
+    def atoms(self) -> Iterator[Atom]:
+        """Those inside divisions too."""
+        for atom in self.terms:
+            yield atom
+            if isinstance(atom, Division):
+                yield from atom.dividend.atoms()
+
+    def stride(self, var: Var) -> int | None:
+        """How far the index moves when `var` grows by one; None if that varies."""
+        tangled = any(type(atom) is Division and var in atom.dividend.atoms() for atom in self.terms)
+        return None if tangled else self.terms.get(var, 0)
+
+
+def combine(parts: Sequence[Index], factors: Sequence[int], constant: int = 0) -> Index:
+    """The sum of `part * factor`."""
+    terms: dict[Atom, int] = {}
+    for part, factor in zip(parts, factors, strict=True):
+        constant += part.constant * factor
+        for atom, own in part.terms.items():
+            terms[atom] = terms.get(atom, 0) + own * factor
+    terms = {atom: factor for atom, factor in terms.items() if factor}
+    for atom, factor in terms.items():
+        if type(atom) is Division and atom.remainder:
+            quotient = Division(atom.dividend, atom.divisor, False)
+            if terms.get(quotient) == factor * atom.divisor:
+                others = {other: f for other, f in terms.items() if other not in (atom, quotient)}
+                return combine([Index(constant, others), atom.dividend], [1, factor])
+    return Index(constant, terms)
+
+
+def unflatten(flat: Index, shape: Sequence[int]) -> list[Index]:
+    """The position that is number `flat` in C order."""
+    position = [Index()] * len(shape)
+    outermost = next((axis for axis, size in enumerate(shape) if size > 1), len(shape))
+    for axis in reversed(range(outermost, len(shape))):
+        flat, position[axis] = (Index(), flat) if axis == outermost else divmod(flat, shape[axis])
+    return position
+
+
+def variables(shape: Sequence[int]) -> list[Var]:
+    return [Var(size) for size in shape]
+
+
+def indices(atoms: Sequence[Var]) -> list[Index]:
+    return [Index.of(var) for var in atoms]

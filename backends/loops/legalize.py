@@ -1,0 +1,28 @@
+"""What the native back end needs of a graph at any level: only primitives, and explicit bounds checks."""
+
+from graphc import ops
+from graphc.ir import Graph, Node, nested_graphs
+from graphc.ops.indexing import indexed_sizes
+from graphc.rewrite import expand_composites, rebuild
+
+from .formulas import is_position
+
+
+def legalize(graph: Graph) -> Graph:
+    return rebuild(expand_composites(graph), _legalized)
+
+
+def _legalized(node: Node, original: Node) -> Node:
+    bodies = {name: legalize(body) for name, body in nested_graphs(node).items()}
+    operands = list(node.operands)
+    if node.op.index_operands and node.op is not ops.check_index:
+        indices = zip(operands[node.op.index_operands], indexed_sizes(node))
+        operands[node.op.index_operands] = [_checked(index, size) for index, size in indices]
+    return node.with_operands(operands, bodies if bodies != nested_graphs(node) else None)
+
+
+def _checked(index: Node, size: int) -> Node:
+    value = ops.value_of(index)
+    if is_position(index, size) or (value is not None and ((value >= -size) & (value < size)).all()):
+        return index
+    return index if index.op is ops.check_index and index.attrs.size <= size else ops.check_index(index, size=size)

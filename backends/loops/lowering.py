@@ -1,0 +1,271 @@
+"""Lowers a graph to a program: decides where each value lives, and makes a kernel of each fused group or lone op."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from graphc import ops
+from graphc.errors import UnsupportedError
+from graphc.ir import INT64, Format, Graph, Kind, Node, TensorType, TupleType, ancestors, dense_strides, working_dtype
+from graphc.rewrite import Nest, find_nests, prologue_nodes
+
+from .arena import plan_arena
+from .control import lower_cond, lower_scan, lower_while
+from .formulas import COMBINERS, Formula, Formulas, Load, Number, Place, load
+from .index import Var, indices, variables
+from .kernel import Launch
+from .legalize import legalize
+from .machine import Machine
+from .nest import LoopNest, NestTranslator, copy_nest
+from .products import lower_contraction
+from .program import Program, Step
+from .serial import argsort_kernel, check_kernel, running_nest, scatter_nest
+from .storage import Region, Space
+from .sweeps import sweep_kernels
+from .workshop import Held, Workshop
+
+_CONTROL_FLOW = {ops.cond: lower_cond, ops.scan: lower_scan, ops.while_loop: lower_while}
+
+
+def lower(graph: Graph, machine: Machine) -> Program:
+    graph, shop = legalize(graph), _Lowering(machine)
+    regions = [Region.of(n.tensor_type, Space.ARGUMENT, i) for i, n in enumerate((*graph.inputs, *graph.outputs))]
+    arguments: list[Held] = [node if node.attrs.stable else region for node, region in zip(graph.inputs, regions)]
+    shop.graph(graph, arguments, regions[len(arguments) :])
+    return Program(shop.steps, list(shop.constants), *plan_arena(shop.steps, shop.report.buffer))
+
+
+class _Lowering(Workshop):
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.steps: list[Step] = []
+        self.constants: dict[Node, Region] = {}
+        self.report = Region.of(TensorType(INT64, ()))
+        self.subject: Node | None = None
+        self._settled: dict[Hashable, Node] = {}
+
+    def region(self, value: Held) -> Region:
+        if isinstance(value, Region):
+            return value
+        if value not in self.constants:
+            self.constants[value] = Region.of(value.tensor_type, Space.CONSTANT, len(self.constants))
+        return self.constants[value]
+
+    def element(self, value: Held, place: Place) -> Formula:
+        if isinstance(value, Node) and value.size == 1 and (array := ops.value_of(_beneath_views(value))) is not None:
+            if array.size == 1:
+                return Number(value.dtype, array.flat[0])
+        return load(self.region(value), place)
+
+    def settle(self, node: Node, operands: Sequence[Node]) -> Node:
+        """Equal nodes of the prologue are one, so that a weight with many users is packed once."""
+        key = node.op, tuple(operands), node.attrs
+        if key not in self._settled:
+            self._settled[key] = node.with_operands(operands)
+        return self._settled[key]
+
+    def view(self, function: Callable[[Node], Node], value: Held) -> Held:
+        return self.graph(_graph_of(function, value), [value], [None])[0]
+
+    def compute(self, function: Callable[[Node], Node], value: Held, format: Format = Format.DEFAULT) -> Held:
+        graph = _graph_of(lambda x: ops.in_format(function(x), format), value)
+        if isinstance(value, Region):
+            return _Scope(self, graph, [value], [None]).lower_fused()[0]
+        built = {graph.inputs[0]: value}
+        for node in graph.nodes:
+            built[node] = self.settle(node, [built[operand] for operand in node.operands])
+        return built[graph.outputs[0]]
+
+    def padded(self, value: Held, padding: tuple[tuple[int, int], ...]) -> Region:
+        dtype, needs_padding = working_dtype(value.dtype), any(map(any, padding))
+        if dtype == value.dtype and not needs_padding:
+            return self.region(value)
+
+        def prepare(x: Node) -> Node:
+            return (
+                ops.pad(ops.astype(x, dtype), padding=((0, 0), (0, 0), *padding))
+                if needs_padding
+                else ops.astype(x, dtype)
+            )
+
+        return self.region(self.compute(prepare, value, Format.NHWC if len(padding) in (1, 2) else Format.DEFAULT))
+
+    def copy(self, source: Held, target: Region) -> None:
+        if source != target and target.type.size:
+            self.run(copy_nest(lambda place: self.element(source, place), target))
+
+    def graph(self, graph: Graph, arguments: Sequence[Held], targets: Sequence[Region | None]) -> list[Held]:
+        return _Scope(self, graph, arguments, targets).lower_each()
+
+    def run(self, work: LoopNest | Step) -> None:
+        for step in sweep_kernels(work, self.machine) if isinstance(work, LoopNest) else [work]:
+            if isinstance(step, Launch):
+                step.node = self.subject
+            self.steps.append(step)
+
+    @contextmanager
+    def collecting(self) -> Iterator[list[Step]]:
+        outer, self.steps = self.steps, []
+        yield self.steps
+        self.steps = outer
+
+
+def _graph_of(function: Callable[[Node], Node], value: Held) -> Graph:
+    x = ops.input(type=value.type)
+    return Graph([x], [function(x)])
+
+
+def _beneath_views(node: Node) -> Node:
+    while node.op.kind is Kind.VIEW:
+        node = node.operands[0]
+    return node
+
+
+class _Scope:
+    """The lowering of one graph."""
+
+    def __init__(
+        self, shop: _Lowering, graph: Graph, arguments: Sequence[Held], targets: Sequence[Region | None]
+    ) -> None:
+        self._shop, self._graph, self._targets = shop, graph, targets
+        self._values: dict[Node, Any] = dict(zip(graph.inputs, arguments, strict=True))
+        self._prologue = prologue_nodes(graph)
+        self._items: dict[Node, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            if node.op is ops.item:
+                self._items[node.operands[0]].append(node)
+        self._placed: dict[Node, Region] = {}
+        for node, target in zip(graph.outputs, targets, strict=True):
+            if target is not None:
+                self._place(node, target)
+
+    def _place(self, node: Node, target: Region) -> None:
+        """Has `node` computed where it is wanted, and likewise what it is a plain reshape of."""
+        self._placed.setdefault(node, target)
+        if node.op is ops.reshape and target.is_dense and node.operands[0].format is Format.DEFAULT:
+            shape = node.operands[0].shape
+            self._place(node.operands[0], target._replace(shape=shape, strides=dense_strides(shape)))
+
+    def _storage(self, node: Node) -> Region:
+        return self._placed.get(node) or Region.of(node.tensor_type)
+
+    def lower_each(self) -> list[Held]:
+        for node in self._graph.nodes:
+            self._lower(node)
+        return self._outputs()
+
+    def lower_fused(self) -> list[Held]:
+        nests = find_nests(self._graph)
+        needed = set(self._graph.outputs)
+        for nest in nests:
+            needed.update(
+                read.source for stage in nest.stages.values() for read in stage.reads if read.source not in nest.stages
+            )
+        members = {member for nest in nests for member in nest.members}
+        for node in self._graph.nodes:
+            if node not in members or node.op.kind is Kind.CONTRACTION:
+                needed.update(map(_beneath_views, node.operands))
+        for nest in nests:
+            self._lower_nest(nest, needed)
+        return self._outputs()
+
+    def _outputs(self) -> list[Held]:
+        values = [self._value(node) for node in self._graph.outputs]
+        for value, target in zip(values, self._targets):
+            if target is not None:
+                self._shop.copy(value, target)
+        return [target or value for value, target in zip(values, self._targets)]
+
+    def _value(self, root: Node) -> Any:
+        for node in ancestors([root], stop=self._values):
+            self._lower(node)
+        return self._values[root]
+
+    def _lower_nest(self, nest: Nest, needed: set[Node]) -> None:
+        shop = self._shop
+        sources = [read.source for stage in nest.stages.values() for read in stage.reads]
+        outside = {source: self._value(source) for source in sources if source not in nest.stages}
+        results = {node: self._storage(node) for node in nest.stages if node in needed}
+        operands = [] if nest.contraction is None else [self._value(x) for x in nest.contraction.operands]
+        if any(node.size for node in results):
+            translator = NestTranslator(
+                nest, results, lambda x, place: shop.element(outside[x], place) if x in outside else None
+            )
+            if nest.contraction is None:
+                shop.run(translator.loop_nest())
+            else:
+                lower_contraction(shop, nest.contraction, operands, translator.epilogue)
+        self._values.update(results)
+
+    def _lower(self, node: Node) -> None:
+        shop, operands = self._shop, [self._values[operand] for operand in node.operands]
+        with node.site():
+            if node.op is ops.item:
+                value = operands[0][node.attrs.index]
+            elif node.op is ops.iota or self._is_settled(node, operands):
+                value = shop.settle(node, operands)
+            elif node.op.kind is Kind.VIEW and (strided := self._strided(node, shop.region(operands[0]))):
+                value = strided
+            elif isinstance(node.type, TupleType):
+                value = self._lower_tuple(node, node.type, operands)
+            else:
+                value = self._lower_tensor(node, operands)
+        self._values[node] = value
+
+    def _is_settled(self, node: Node, operands: Sequence[Any]) -> bool:
+        rearranges = node.op.kind is Kind.VIEW and node.op is not ops.broadcast
+        return (node in self._prologue or rearranges) and all(isinstance(operand, Node) for operand in operands)
+
+    def _strided(self, view: Node, source: Region) -> Region | None:
+        if not view.size:
+            return Region.of(view.tensor_type)
+        loops = variables(view.shape)
+        element = Formulas(lambda x, place: None if x is view else load(source, place)).at(view, indices(loops))
+        assert isinstance(element, Load)
+        if not all(isinstance(atom, Var) for atom in element.offset.terms):
+            return None
+        strides = tuple(element.offset.terms.get(var, 0) for var in loops)
+        return source._replace(shape=view.shape, strides=strides, offset=element.offset.constant)
+
+    def _lower_tuple(self, node: Node, type: TupleType, operands: list[Held]) -> Sequence[Held]:
+        placed = {item.attrs.index: self._placed[item] for item in self._items[node] if item in self._placed}
+        self._shop.subject = node
+        if node.op is ops.fused:
+            return _Scope(
+                self._shop, node.attrs.body, operands, list(map(placed.get, range(len(type.items))))
+            ).lower_fused()
+        if node.op not in _CONTROL_FLOW:
+            raise UnsupportedError(f"the native back end cannot run {node.op.name}; give the op an `expand`")
+        results = [placed.get(index) or Region.of(item) for index, item in enumerate(type.items)]
+        _CONTROL_FLOW[node.op](self._shop, node, operands, results)
+        return results
+
+    def _lower_tensor(self, node: Node, operands: list[Held]) -> Held:
+        shop = self._shop
+        shop.subject = node
+        if node.op is ops.fused:
+            return _Scope(shop, node.attrs.body, operands, [self._placed.get(node)]).lower_fused()[0]
+        if node.op.kind is not Kind.OPAQUE:
+            inputs = [ops.input(type=operand.type) for operand in node.operands]
+            return _Scope(
+                shop, Graph(inputs, [node.copy_onto(inputs)]), operands, [self._placed.get(node)]
+            ).lower_fused()[0]
+        if node.op is ops.check_index:
+            shop.run(check_kernel(node, shop.region(operands[0]), shop.report))
+            return operands[0]
+        result = self._storage(node)
+        if not node.size:
+            return result
+        if node.op is ops.scatter:
+            shop.copy(operands[0], result)
+            updates, *index_regions = map(shop.region, operands[1:])
+            if updates.type.size:
+                shop.run(scatter_nest(node, result, updates, index_regions))
+        elif node.op is ops.argsort:
+            shop.run(argsort_kernel(node, result, shop.region(operands[0])))
+        elif node.op in COMBINERS:
+            shop.run(running_nest(node, result, shop.region(operands[0])))
+        else:
+            raise UnsupportedError(f"the native back end cannot run {node.op.name}; give the op an `expand`")
+        return result
