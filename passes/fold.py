@@ -1,7 +1,7 @@
 """Constant folding."""
 
 from graphc import ops
-from graphc.errors import BoundsError
+from graphc.errors import GraphcError
 from graphc.ir import Kind, Node, TensorType, evaluate, nested_graphs
 from graphc.rewrite import EXACT, Outcome, Refusal, rule, rule_pass
 
@@ -31,7 +31,7 @@ def fold_constants(node: Node) -> Outcome:
         return Refusal(f"it would turn {stored} stored elements into {node.size}")
     try:
         return ops.constant(value=evaluate([node])[0])
-    except BoundsError:
+    except GraphcError:
         return Refusal("it fails, which is for a call to report")
 
 

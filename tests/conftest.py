@@ -1,6 +1,24 @@
+import platform
+
 import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "graphc", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("graphc")
+
+CPUS = ["host", "haswell"] if platform.machine().lower() in ("x86_64", "amd64") else ["host"]
 
 
 @pytest.fixture(params=["interpreter", "llvm"])
 def backend(request):
+    return request.param
+
+
+@pytest.fixture(params=CPUS)
+def cpu(request, monkeypatch):
+    """Compiles for this machine and, on x86, for one that has AVX2 alone."""
+    if request.param != "host":
+        monkeypatch.setenv("GRAPHC_CPU", request.param)
     return request.param

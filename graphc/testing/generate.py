@@ -76,7 +76,7 @@ def _results(builder: Builder, choices: Sequence[Op]) -> list[Node]:
         with suppress(ShapeError):
             results = ops.unpack(node := recipes[op](builder, op))
             if all(value.size <= _MAX_ELEMENTS for value in [*results, *node.operands * (op is not ops.item)]):
-                return [ops.sort(*node.operands, node.attrs.axis), node] if op is ops.argsort else results
+                return [ops.sort(node.operands[0], node.attrs.axis), node] if op is ops.argsort else results
     raise UnsupportedError(f"no random {op.name} could be built")
 
 

@@ -1,5 +1,7 @@
 """Arrays to feed a graph: ordinary values, edge values, and every awkward way to lie in memory."""
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
@@ -28,7 +30,7 @@ def edge_values(dtype: DType) -> Array:
 def random_array(type: TensorType, rng: np.random.Generator, *, edges: bool = False) -> Array:
     """Standard normal floats, or small integers. With `edges`, about one element in seven is an edge value."""
     if is_float(type.dtype):
-        values = rng.standard_normal(type.shape)
+        values: Array = rng.standard_normal(type.shape)
     else:
         values = rng.integers(-9 * (type.dtype.kind == "i"), 2 if type.dtype == BOOL else 10, type.shape)
     array = np.array(values).astype(type.dtype)
@@ -44,9 +46,9 @@ def laid_out(array: Array, layout: str) -> Array:
         case "dense" | "read_only":
             result = np.empty(array.shape, array.dtype)
         case "strided":
-            result = np.zeros([2 * n + 1 for n in array.shape], array.dtype)[*[slice(1, None, 2)] * array.ndim, ...]
+            result = _every(2, np.zeros([2 * size for size in array.shape], array.dtype))
         case "reversed":
-            result = np.empty(array.shape, array.dtype)[*[slice(None, None, -1)] * array.ndim, ...]
+            result = _every(-1, np.empty(array.shape, array.dtype))
         case "transposed":
             result = np.empty(array.shape, array.dtype, order="F")
         case "unaligned":
@@ -56,6 +58,11 @@ def laid_out(array: Array, layout: str) -> Array:
     result[...] = array
     result.flags.writeable = layout != "read_only"
     return result
+
+
+def _every(step: int, array: Array) -> Array:
+    key: Any = (*[slice(None, None, step)] * array.ndim, ...)
+    return array[key]
 
 
 def random_inputs(graph: Graph, seed: int = 0, *, edges: bool = False, awkward: bool = False) -> list[Array]:

@@ -9,6 +9,7 @@ from graphc import ops
 from graphc.errors import GraphcError
 from graphc.ir import BOOL, DTYPE_NAMES, OPS, Format, Kind, Node, Op, Shape, TensorType, as_dtype, kind_of
 from graphc.ops.elementwise import ANY, FLOATS, NUMBERS
+from graphc.ops.statistics import widened
 
 from .builder import Builder
 
@@ -84,7 +85,7 @@ def _bitcast(b: Builder, op: Op) -> Node:
     return op(x, dtype=b.rng.choice([name for name in DTYPE_NAMES[1:] if as_dtype(name).itemsize == x.dtype.itemsize]))
 
 
-@recipe(ops.relu, ops.sigmoid)
+@recipe(ops.relu, ops.sigmoid, ops.softplus, ops.elu)
 def _activation(b: Builder, op: Op) -> Node:
     return op(b.some(FLOATS))
 
@@ -255,7 +256,7 @@ def _batch_norm(b: Builder, op: Op) -> Node:
     mean, spread, weight, bias = (b.exactly(x.dtype, [x.shape[axis]]) for _ in range(4))
     var = ops.abs(spread) + 0.5
     if op is ops.batch_norm_grad:
-        return op(b.exactly(x.dtype, x.shape), x, mean, var, weight, axis=axis)
+        return op(b.exactly(x.dtype, x.shape), x, widened(mean), widened(var), weight, axis=axis)
     return op(x, mean, var, weight, bias, axis=axis) if op is ops.batch_norm else op(x, weight, bias, axis=axis)
 
 
