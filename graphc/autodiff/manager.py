@@ -1,5 +1,6 @@
 """GradManager: records what is done to attached Tensors, and fills in their `.grad`."""
 
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -58,6 +59,7 @@ class GradManager(Stateful):
         active = current_recorder.get()
         if active is None or not active.symbolic:
             # What a trace attaches is attached for that call alone: the next one brings its own tensors.
+            self._forget_unreachable()
             self._attached = list(({id(entry[0]): entry for entry in self._attached} | new).values())
         if active is not None:
             session = self._session(active)
@@ -65,6 +67,12 @@ class GradManager(Stateful):
             if session.recording:
                 _watch(active, session)
         return self
+
+    def _forget_unreachable(self) -> None:
+        """Attaching each step's input must not keep them all alive. A trace's guards need strong references."""
+        weak = [(weakref.ref(tensor), request, hooks) for tensor, request, hooks in self._attached]
+        self._attached = []
+        self._attached = [(tensor, request, hooks) for ref, request, hooks in weak if (tensor := ref()) is not None]
 
     def attached_tensors(self) -> list[Tensor]:
         active = current_recorder.get()

@@ -41,7 +41,7 @@ def value_and_grad(
         finally:
             release_recording(owner)
 
-    compiled = trace(recorded)
+    compiled = functools.cache(lambda: trace(recorded))  # eager Tensors never need a back end
 
     @functools.wraps(fun, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
@@ -53,7 +53,7 @@ def value_and_grad(
             raise UnsupportedError("while gradients are being recorded, grad takes Tensors or arrays, but not both")
         outside = copy_context()
         outside.run(current_recorder.set, None)
-        return outside.run(compiled, *args, **kwargs)
+        return outside.run(compiled(), *args, **kwargs)
 
     return differentiated
 

@@ -8,9 +8,9 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import FLOAT32, INT32, Node, Shape, as_dtype
 from graphc.tracing.numpy.shapes import as_shape
-from graphc.tracing.tensor import Tensor, check_device, on_tensors
+from graphc.tracing.tensor import Tensor, check_device, data, on_tensors
 
-from .operands import TensorLike, data, in_dtype
+from .operands import TensorLike, in_dtype
 
 
 @on_tensors

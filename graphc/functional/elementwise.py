@@ -7,9 +7,9 @@ from typing import Any
 from graphc import ops
 from graphc.errors import GraphcError
 from graphc.ir import BOOL, Node, is_float
-from graphc.tracing.tensor import Tensor, on_tensors, true_divide
+from graphc.tracing.tensor import Tensor, data, on_tensors, true_divide
 
-from .operands import TensorLike, data, floats, promoted
+from .operands import TensorLike, floats, promoted
 
 
 def _named(name: str, function: Callable[..., Node]) -> Callable[..., Tensor]:

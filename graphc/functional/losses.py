@@ -5,9 +5,9 @@ from typing import Any
 from graphc import ops
 from graphc.errors import GraphcError, ShapeError
 from graphc.ir import Node, Op
-from graphc.tracing.tensor import on_tensors
+from graphc.tracing.tensor import data, on_tensors
 
-from .operands import TensorLike, check_choice, data, fixed, floats, real
+from .operands import TensorLike, check_choice, fixed, floats, real
 
 
 def _reduced(losses: Node, reduction: str) -> Node:

@@ -43,8 +43,8 @@ def batch_norm(
     y, mean, var = _normalized(inp, running, weight, bias, from_batch, axis, eps, fix_gamma)
     results: list[Tensor] = [y]
     if training and running and not (inplace and use_global_stats):
-        if from_batch:
-            count = y.size // max(mean.size, 1)
+        if from_batch and y.size:
+            count = y.size // mean.size
             correction = count / max(count - 1, 1) if unbiased_running_var else 1.0
             updated = [_blended(running_mean, mean, momentum, 1.0), _blended(running_var, var, momentum, correction)]
         else:

@@ -4,24 +4,15 @@ from collections.abc import Collection
 from typing import Any, TypeAlias
 
 from graphc import ops
-from graphc.errors import DTypeError, GraphcError, TraceError
+from graphc.errors import GraphcError, TraceError
 from graphc.ir import FLOAT32, DType, Node, is_float
 from graphc.tracing.numpy.registry import as_node
-from graphc.tracing.tensor import as_float
-from graphc.tracing.trees import leaves
+from graphc.tracing.tensor import data
 
 TensorLike: TypeAlias = Any
 """A Tensor, an array, a number, or nested lists of numbers."""
 
 Axes: TypeAlias = int | tuple[int, ...] | list[int] | None
-
-
-def data(value: TensorLike) -> Node:
-    """As in `graphc.tensor`, Python floats become float32."""
-    if value is None or isinstance(value, str):
-        raise DTypeError(f"expected a Tensor or an array, not {value!r}")
-    node = as_node(value)
-    return ops.astype(node, FLOAT32) if is_float(node.dtype) and all(map(ops.is_weak, leaves(value))) else node
 
 
 def promoted(*values: TensorLike) -> list[Node]:
@@ -38,7 +29,7 @@ def floats(*values: TensorLike) -> list[Node]:
 
 
 def real(value: TensorLike) -> Node:
-    return as_float(data(value))
+    return floats(value)[0]
 
 
 def in_dtype(value: TensorLike, dtype: DType) -> Node:

@@ -6,9 +6,9 @@ from typing import Any
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node, Op, Shape
-from graphc.tracing.tensor import Tensor, on_tensors
+from graphc.tracing.tensor import Tensor, data, on_tensors
 
-from .operands import TensorLike, check_choice, data, real
+from .operands import TensorLike, check_choice, real
 from .products import Sizes, check_images, per_axis
 
 _AVERAGE_MODES = "average", "average_count_exclude_padding"

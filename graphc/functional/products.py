@@ -7,9 +7,9 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node, Shape
 from graphc.ops.windows import reach
-from graphc.tracing.tensor import on_tensors
+from graphc.tracing.tensor import data, on_tensors
 
-from .operands import TensorLike, check_choice, data, in_dtype, promoted
+from .operands import TensorLike, check_choice, in_dtype, promoted
 
 Sizes: TypeAlias = int | Sequence[int]
 """One size for every spatial axis, or one for each."""

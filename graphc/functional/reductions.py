@@ -7,9 +7,9 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import INT64, Node, is_float
 from graphc.tracing.numpy import reductions as numpy_reductions
-from graphc.tracing.tensor import Tensor, on_tensors
+from graphc.tracing.tensor import Tensor, data, on_tensors
 
-from .operands import Axes, TensorLike, data, fixed, real
+from .operands import Axes, TensorLike, fixed, real
 
 
 def _reduction(function: Callable[..., Node]) -> Callable[..., Tensor]:

@@ -11,9 +11,9 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node
 from graphc.tracing.numpy.shapes import as_shape
-from graphc.tracing.tensor import Tensor, on_tensors
+from graphc.tracing.tensor import Tensor, data, on_tensors
 
-from .operands import Axes, TensorLike, check_choice, data, fixed, in_dtype, promoted
+from .operands import Axes, TensorLike, check_choice, fixed, in_dtype, promoted
 
 _PAD_MODES = {"constant": "constant", "replicate": "edge", "reflect": "reflect", "circular": "wrap"}
 

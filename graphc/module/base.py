@@ -1,5 +1,6 @@
 """Module: a tree of parameters, buffers and other modules, with hooks and a state dict."""
 
+import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
@@ -161,6 +162,7 @@ class Module(Stateful):
         for name, value in fitted_state(tensors, state, strict, _same_layout).items():
             tensors[name][...] = value
 
+    @reprlib.recursive_repr()
     def __repr__(self) -> str:
         simple = bool, int, float, str, tuple
         members = dict(self._members())

@@ -26,6 +26,7 @@ from .arithmetic import (
     sub,
     trunc,
 )
+from .attention import attention
 from .casts import astype, bitcast, cast, identity, promote, stop_gradient
 from .composite import composite
 from .control import cond, scan, while_loop
@@ -121,6 +122,7 @@ __all__ = [
     "argmin",
     "argsort",
     "astype",
+    "attention",
     "avg_pool",
     "axes_in",
     "axis_in",

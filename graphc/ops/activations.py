@@ -8,10 +8,10 @@ from . import reductions
 from .arithmetic import abs, maximum, minimum
 from .casts import astype
 from .composite import composite
-from .logic import where
+from .logic import equal, where
 from .sources import canonical_axis
 from .statistics import widened
-from .transcendental import erf, exp, expm1, log, log1p, tanh
+from .transcendental import erf, exp, expm1, log1p, tanh
 
 
 @composite(vjp=lambda dy, y: [where(y > 0, dy, 0)])
@@ -70,4 +70,7 @@ def softmax(x: Node, *, axis: int = -1) -> Node:
 )
 def log_softmax(x: Node, *, axis: int = -1) -> Node:
     shifted = below_maximum(x, axis)
-    return astype(shifted - log(sum_along(exp(shifted), axis)), x.dtype)
+    # The maximum's own 1 would swallow a small remainder, so it is left to log1p.
+    top = equal(shifted, 0)
+    rest = sum_along(where(top, 0, exp(shifted)), axis) + (sum_along(astype(top, shifted.dtype), axis) - 1)
+    return astype(shifted - log1p(rest), x.dtype)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from graphc.ir import Array, Node, Precision, is_float
+from graphc.ir import Array, Node, Precision, is_float, working_dtype
 
+from .casts import astype
 from .elementwise import ANY, NUMBERS, binary, elementwise, unary
 from .logic import equal, where
 
@@ -59,6 +60,6 @@ rsqrt = unary(
     "rsqrt",
     lambda x: 1 / np.sqrt(x),
     vjp=lambda dy, x, y: dy * (-0.5 * y / x),
-    expand=lambda x: 1 / sqrt(x),
+    expand=lambda x: astype(1 / sqrt(astype(x, working_dtype(x.dtype))), x.dtype),
     precision=Precision.FLOAT32,
 )

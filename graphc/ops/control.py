@@ -62,6 +62,8 @@ while_loop = Op("while_loop", _while_type, _run_while, vjp=_while_vjp)
 def _scan_type(
     *operands: TensorType, body: Graph, length: int, carries: int, sequences: int, reverse: bool = False
 ) -> TupleType:
+    if min(length, carries, sequences) < 0 or carries + sequences > len(operands):
+        raise ShapeError(f"a scan of {len(operands)} operands cannot have {length=}, {carries=} and {sequences=}")
     carry, stacked, constants = _sections(operands, carries, sequences)
     if any(x.shape[:1] != (length,) for x in stacked):
         raise ShapeError(f"a scan of length {length} cannot run over {', '.join(map(str, stacked))}")

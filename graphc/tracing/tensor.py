@@ -14,7 +14,7 @@ from graphc.ir import BOOL, FLOAT32, FLOAT64, Array, DType, Node, Shape, TensorT
 from . import indexing
 from .arrays import Form, TracedArray, constant_node, fresh
 from .numpy import reductions, shapes
-from .numpy.registry import as_node, as_operand
+from .numpy.registry import as_node
 from .recorder import Recorder, State, TensorState, current_recorder, new_tensor, precision_policy, recorder
 from .trees import leaves, map_leaves, with_leaves
 
@@ -49,14 +49,17 @@ def check_device(device: str | None) -> None:
         raise UnsupportedError(f"graphc runs on the CPU: device must be None or 'cpu', not {device!r}")
 
 
-def as_float(x: Node) -> Node:
-    """Integers become float32 where an op needs floats."""
-    return x if is_float(x.dtype) else ops.astype(x, FLOAT32)
+def data(value: Any) -> Node:
+    """The node for an operand that may also be a number or a list. Python floats become float32."""
+    if value is None or isinstance(value, str):
+        raise DTypeError(f"expected a Tensor or an array, not {value!r}")
+    node = as_node(value)
+    return ops.astype(node, FLOAT32) if is_float(node.dtype) and all(map(ops.is_weak, leaves(value))) else node
 
 
 def _binary(op: Callable[[Node, Node], Node], reflected: bool = False) -> Callable[..., "Tensor"]:
     def apply(a: Any, b: Any) -> Node:
-        return op(*ops.promote(*map(as_operand, (b, a) if reflected else (a, b))))
+        return op(*ops.promote(*(x if ops.is_weak(x) else data(x) for x in ((b, a) if reflected else (a, b)))))
 
     lifted = on_tensors(apply)
     return lambda self, other: NotImplemented if other is None or type(other) is str else lifted(self, other)
@@ -226,6 +229,9 @@ class Tensor(TensorState):
         """The same value, through which no gradient flows."""
         return on_tensors(ops.stop_gradient)(self)
 
+    def __pos__(self) -> "Tensor":
+        return self[...]
+
     def cpu(self) -> Self:
         return self
 
@@ -264,6 +270,7 @@ class Tensor(TensorState):
     __and__ = __rand__ = _binary(ops.bit_and)
     __or__ = __ror__ = _binary(ops.bit_or)
     __xor__ = __rxor__ = _binary(ops.bit_xor)
+    __iand__, __ior__, __ixor__ = _in_place(operator.and_), _in_place(operator.or_), _in_place(operator.xor)
     __lshift__, __rshift__ = _binary(ops.shift_left), _binary(ops.shift_right)
     __lt__, __gt__ = _binary(ops.less), _binary(ops.less, True)
     __le__, __ge__ = _binary(ops.less_equal), _binary(ops.less_equal, True)
