@@ -4,14 +4,16 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from graphc import ops
 from graphc.errors import DTypeError, GraphcError
-from graphc.execution import Action, CallPlan, Executable, Forwarder, build
+from graphc.execution import Action, CallPlan, Executable, Forwarder
 from graphc.execution.compiled import as_input, bind_inputs
-from graphc.ir import Array, TensorType, same_bits
-from graphc.rewrite import Pipeline, find_backend, resolve_pipeline
+from graphc.ir import Array, Attrs, Graph, Node, TensorType, same_bits
+from graphc.rewrite import Pipeline, find_backend, optimize, rebuild, resolve_pipeline
 
 from .importer import specialise
 from .model import Input, Model
@@ -30,9 +32,10 @@ class CompiledModel(Forwarder):
 
     def __init__(self, model: Model, opt_level: int, backend: str, passes: Pipeline | None) -> None:
         resolve_pipeline(opt_level, passes)
-        find_backend(backend)
         self._model = model
-        self._build = partial(build, opt_level=opt_level, backend=backend, passes=passes)
+        self._optimize = partial(optimize, level=opt_level, passes=passes)
+        self._backend = find_backend(backend)
+        self._weights: WeakValueDictionary[Attrs, Node] = WeakValueDictionary()
         self._lock = threading.Lock()
         self._deciding_names: dict[tuple[str, ...], None] = {}
         self._variants: dict[Hashable, _Variant] = {}
@@ -87,6 +90,14 @@ class CompiledModel(Forwarder):
         if len(self._variants) > _MAX_VARIANTS:
             del self._variants[next(iter(self._variants))]
         return key, variant
+
+    def _build(self, graph: Graph) -> Executable:
+        """Weights that the passes derive, by folding or merging, are shared with the variants that have them too."""
+
+        def share(node: Node, original: Node) -> Node:
+            return self._weights.setdefault(node.attrs, node) if node.op is ops.constant else node
+
+        return self._backend(rebuild(self._optimize(graph), share))
 
     def _add_entry(self, entry: Hashable, variant: _Variant, plan: CallPlan) -> None:
         """Puts one more kind of call at the front of the chain of native entries, which starts again when it is full."""

@@ -7,6 +7,7 @@ from graphc import ops
 from graphc.ir import Graph, Node, ancestors
 
 from .closures import enclose
+from .values import Value
 
 
 class Original(NamedTuple):
@@ -29,18 +30,26 @@ class Definition(Graph):
         self.original = original
 
 
-def as_one_call(
-    op_type: str, opset: int, attrs: Mapping[str, Any], inputs: Sequence[Node | None], results: Sequence[Node | None]
-) -> list[Node | None]:
-    """`results` as those of a single node, if they take more than one."""
-    operands = list(dict.fromkeys(node for node in inputs if node is not None and node.op is not ops.constant))
-    outputs = [node for node in results if node is not None]
+def _operands(inputs: Sequence[Value]) -> list[Node]:
+    return list(dict.fromkeys(node for node in inputs if isinstance(node, Node) and node.op is not ops.constant))
+
+
+def takes_several_nodes(inputs: Sequence[Value], results: Sequence[Node | None]) -> bool:
+    """Nodes that only prepare a constant operand do not count, since they will be folded."""
+    operands, outputs = _operands(inputs), [node for node in results if node is not None]
+    if not operands:
+        return any(node.op is not ops.constant for node in outputs)
     varying = set(operands)
     for node in ancestors(outputs, stop=set(operands)):
         if not varying.isdisjoint(node.operands):
             varying.add(node)
-    if len(varying) - len(operands) <= 1 and (operands or all(node.op is ops.constant for node in outputs)):
-        return list(results)
+    return len(varying) > len(operands) + 1
+
+
+def as_one_call(
+    op_type: str, opset: int, attrs: Mapping[str, Any], inputs: Sequence[Any], results: Sequence[Node | None]
+) -> list[Node | None]:
+    operands, outputs = _operands(inputs), [node for node in results if node is not None]
     places = tuple(operands.index(node) if node in operands else node for node in inputs)
     original = Original(op_type, opset, attrs, places, tuple(node is not None for node in results))
     items = iter(ops.unpack(ops.call(*operands, body=Definition(*enclose(operands, outputs), original))))

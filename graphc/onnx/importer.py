@@ -15,7 +15,7 @@ from graphc.errors import BoundsError, GraphcError, ParseError, UnsupportedError
 from graphc.ir import Array, Graph, Node, Origin, TensorType, building_at, evaluate
 
 from . import operators  # noqa: F401  (registers the converters)
-from .definitions import as_one_call
+from .definitions import as_one_call, takes_several_nodes
 from .model import Block, Function, Model, Operation, Opsets, Reference
 from .registry import Converter, find_converter, find_schema
 from .schemas import body_of, completed_attributes
@@ -123,13 +123,13 @@ class _Importer:
         return callee.build(function.body, arguments, {})
 
     def _standard_results(
-        self, operation: Operation, inputs: list[Value], attrs: Mapping[str, Any], scope: Mapping[str, Value]
+        self, operation: Operation, inputs: list[Value], given: Mapping[str, Any], scope: Mapping[str, Value]
     ) -> list[Any]:
         op_type, opset = operation.op_type, self.opsets.get("", 0)
         schema, converter = find_schema(op_type, opset), find_converter(op_type, opset)
         if schema is None or operation.domain:
             raise UnsupportedError(f"graphc cannot import {operation.qualified_type}")
-        attrs = completed_attributes(schema, inputs, attrs)
+        attrs = completed_attributes(schema, inputs, given)
         constant = not operation.blocks and all(
             isinstance(v, Node) and v.op is ops.constant for v in inputs if v is not None
         )
@@ -155,9 +155,10 @@ class _Importer:
             if key and any(node is not None and node.size > _SMALL_ELEMENTS for node in folded):
                 self.model.derived_weights[key] = folded
             return folded
-        if self.origin or (converter and converter.transparent):
+        whole = converter.whole if converter else None
+        if self.origin or not (takes_several_nodes(inputs, results) if whole is None else whole):
             return results
-        return as_one_call(op_type, opset, attrs, inputs, results)  # type: ignore[arg-type]
+        return as_one_call(op_type, opset, given, inputs, results)
 
     def _enter(self, block: Block, outer: Mapping[str, Value], *inputs: Value) -> list[Value]:
         if len(inputs) != len(block.inputs):

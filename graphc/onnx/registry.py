@@ -18,27 +18,27 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class Converter:
     function: Callable[..., Any]
     since: int
-    transparent: bool
+    whole: bool | None
     counts_outputs: bool
 
 
 _converters: dict[str, list[Converter]] = defaultdict(list)
 
 
-def converter(*op_types: str, since: int = 1, transparent: bool = False) -> Callable[[_Function], _Function]:
+def converter(*op_types: str, since: int = 1, whole: bool | None = None) -> Callable[[_Function], _Function]:
     """Registers the meaning that ops have from opset `since` on, until a later converter takes over.
 
     The function gets a node's inputs by position, with None for those left out, and its attributes by name, with the
     defaults of the model's opset. A parameter `outputs` gets the number of outputs. It returns one value or several.
 
     Where it builds several nodes, they are kept in one `call` until `decompose`, so that an export can write the op
-    as it came. A `transparent` op leaves them in the open, for passes to see.
+    as it came. `whole` overrides that: False leaves them in the open, for passes to see, and True keeps even one.
     """
 
     def register(function: _Function) -> _Function:
         counts_outputs = "outputs" in inspect.signature(function).parameters
         for op_type in op_types:
-            _converters[op_type].append(Converter(function, since, transparent, counts_outputs))
+            _converters[op_type].append(Converter(function, since, whole, counts_outputs))
         return function
 
     return register

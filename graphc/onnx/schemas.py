@@ -30,7 +30,7 @@ def complaint_about(schema: defs.OpSchema, inputs: Sequence[object], attrs: Mapp
     return None
 
 
-def completed_attributes(schema: defs.OpSchema, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> dict[str, Any]:
+def completed_attributes(schema: defs.OpSchema, inputs: Sequence[object], attrs: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes of a well-formed node, with the schema's defaults."""
     if complaint := complaint_about(schema, inputs, attrs):
         raise ParseError(f"{schema.name}, in its version of opset {schema.since_version}, {complaint}")

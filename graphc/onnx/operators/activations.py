@@ -1,11 +1,13 @@
-"""Activation functions. Each takes its attributes by their ONNX names, so the recurrent ops can use them too."""
+"""Activation functions."""
 
 import functools
 import math
+from collections.abc import Callable
+
+import numpy as np
 
 from graphc import ops
-from graphc.ir import Node, Op
-from graphc.ops.statistics import widened
+from graphc.ir import FLOAT16, Node
 
 from ..registry import converter
 from ..values import one_of
@@ -28,24 +30,18 @@ def thresholded_relu(x: Node, *, alpha: float) -> Node:
 
 
 @converter("Elu")
-def elu(x: Node, *, alpha: float) -> Node:
-    return ops.where(x < 0, ops.expm1(x) * alpha, x)
+def _elu(x: Node, *, alpha: float) -> Node:
+    return ops.elu(x, alpha=alpha)
 
 
 @converter("Selu")
 def _selu(x: Node, *, alpha: float, gamma: float) -> Node:
-    return elu(x, alpha=alpha) * gamma
+    return ops.elu(x, alpha=alpha) * gamma
 
 
 @converter("HardSigmoid")
 def hard_sigmoid(x: Node, *, alpha: float, beta: float) -> Node:
     return clamp(x * alpha + beta, 0, 1)
-
-
-@converter("Softplus")
-def softplus(x: Node) -> Node:
-    wide = widened(x)
-    return ops.astype(ops.maximum(wide, 0) + ops.log1p(ops.exp(-ops.abs(wide))), x.dtype)
 
 
 @converter("Softsign")
@@ -64,21 +60,34 @@ def _gelu(x: Node, *, approximate: str) -> Node:
     return ops.gelu(x, approximate=one_of("approximate", approximate, {"none": False, "tanh": True}))
 
 
+def _softmax(x: Node, *, axis: int) -> Node:
+    """In float16 it rounds where ONNX's definition does, as long as the sum fits."""
+    if x.dtype != FLOAT16 or not 0 < x.shape[axis] <= np.finfo(FLOAT16).max:
+        return ops.softmax(x, axis=axis)
+    powers = ops.exp(x - ops.max(x, axes=axis, keepdims=True))
+    return powers / ops.sum(powers, axes=axis, keepdims=True)
+
+
 def _hardmax(x: Node, *, axis: int) -> Node:
     axis = ops.axis_in(axis, x.ndim)
     return ops.astype(ops.equal(ops.argmax(x, axis=axis, keepdims=True), ops.positions(x.shape, axis)), x.dtype)
 
 
-def _along_axis(op: Op, x: Node, *, axis: int) -> Node:
+def _along_axis(op: Callable[..., Node], x: Node, *, axis: int) -> Node:
     return op(x, axis=axis)
 
 
-def _over_trailing_axes(op: Op, x: Node, *, axis: int) -> Node:
+def _over_trailing_axes(op: Callable[..., Node], x: Node, *, axis: int) -> Node:
     """Before opset 13, all the axes from `axis` on count as one."""
     axis = ops.axis_in(axis, x.ndim)
     return ops.reshape_to(op(ops.reshape_to(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis=axis), x.shape)
 
 
-for _name, _op in {"Softmax": ops.softmax, "LogSoftmax": ops.log_softmax, "Hardmax": _hardmax}.items():
+_OVER_AN_AXIS: dict[str, Callable[..., Node]] = {
+    "Softmax": _softmax,
+    "LogSoftmax": ops.log_softmax,
+    "Hardmax": _hardmax,
+}
+for _name, _op in _OVER_AN_AXIS.items():
     converter(_name)(functools.partial(_over_trailing_axes, _op))
     converter(_name, since=13)(functools.partial(_along_axis, _op))

@@ -28,7 +28,7 @@ def _if_known(node: Node) -> Any:
         return None
 
 
-@converter("If", transparent=True)
+@converter("If", whole=False)
 def _if(condition: Node, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
     predicate = scalar(condition)
     if _if_known(predicate) is None:
@@ -44,7 +44,7 @@ def _if(condition: Node, *, then_branch: Subgraph, else_branch: Subgraph) -> lis
     return then_branch() if number(predicate) else else_branch()
 
 
-@converter("Loop", transparent=True)
+@converter("Loop", whole=False)
 def _loop(trips: Node | None = None, condition: Node | None = None, *carried: Any, body: Subgraph) -> list[Value]:
     limit = None if trips is None else scalar(trips)
     going = ops.const(True) if condition is None else scalar(condition)
@@ -108,7 +108,7 @@ def _flipped(x: Node, backward: int) -> Node:
     return ops.flip(x, 0) if backward else x
 
 
-@converter("Scan", since=9, transparent=True)
+@converter("Scan", since=9, whole=False)
 def _scan(
     *inputs: Node,
     body: Subgraph,
@@ -128,7 +128,7 @@ def _scan(
     return [*results[:carries], *(ops.move_axis(_flipped(y, backward), 0, axis) for y, axis, backward in stacked)]
 
 
-@converter("Scan", transparent=True)
+@converter("Scan", whole=False)
 def _batched_scan(
     lengths: Node | None, *inputs: Node, body: Subgraph, num_scan_inputs: int, directions: Sequence[int] = ()
 ) -> list[Node]:

@@ -24,7 +24,7 @@ def _check_window(weight: Node, kernel_shape: list[int] | None) -> None:
         raise ShapeError(f"kernel_shape is {kernel_shape}, but the weight is {weight.type}")
 
 
-@converter("Conv", transparent=True)
+@converter("Conv", whole=False)
 def conv(
     x: Node, weight: Node, bias: Node | None = None, *, group: int, kernel_shape: Any = None, **window: Any
 ) -> Node:
@@ -32,7 +32,7 @@ def conv(
     return with_bias(ops.conv(x, weight, groups=group, **geometry_of(x.shape[2:], weight.shape[2:], **window)), bias)
 
 
-@converter("ConvTranspose", transparent=True)
+@converter("ConvTranspose", whole=False)
 def _conv_transpose(
     x: Node,
     weight: Node,

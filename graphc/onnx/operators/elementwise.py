@@ -18,7 +18,7 @@ SAME_MEANING: dict[str, Op] = {
     **{"Floor": ops.floor, "Ceil": ops.ceil, "Round": ops.rint, "Exp": ops.exp, "Log": ops.log, "Erf": ops.erf},
     **{"Sin": ops.sin, "Cos": ops.cos, "Tan": ops.tan, "Asin": ops.arcsin, "Acos": ops.arccos, "Atan": ops.arctan},
     **{"Sinh": ops.sinh, "Cosh": ops.cosh, "Tanh": ops.tanh, "Relu": ops.relu, "Sigmoid": ops.sigmoid},
-    **{"Asinh": ops.arcsinh, "Acosh": ops.arccosh, "Atanh": ops.arctanh, "Where": ops.where},
+    **{"Asinh": ops.arcsinh, "Acosh": ops.arccosh, "Atanh": ops.arctanh, "Softplus": ops.softplus, "Where": ops.where},
     **{"Add": ops.add, "Sub": ops.sub, "Mul": ops.mul},
     **{"Equal": ops.equal, "Less": ops.less, "LessOrEqual": ops.less_equal},
 }
@@ -36,13 +36,15 @@ def _chaining(op: Op) -> Callable[..., Node]:
     return lambda *operands: functools.reduce(op, operands)
 
 
-for _name, _op in (SAME_MEANING | BIT_OPS | {"Expm1": ops.expm1, "Log1p": ops.log1p}).items():
+for _name, _op in (SAME_MEANING | BIT_OPS).items():
     converter(_name)(_applying(_op))
 for _name, _op in BIT_OPS.items():
     converter(f"Bitwise{_name}")(_applying(_op))
 for _name, _op in {"Sum": ops.add, "Max": ops.maximum, "Min": ops.minimum}.items():
     converter(_name)(_chaining(_op))
 
+converter("Expm1", whole=True)(_applying(ops.expm1))
+converter("Log1p", whole=True)(_applying(ops.log1p))
 converter("Greater")(lambda a, b: a > b)
 converter("GreaterOrEqual")(lambda a, b: a >= b)
 converter("IsNaN")(lambda x: ops.isnan(x))
@@ -55,10 +57,10 @@ def divide(a: Node, b: Node) -> Node:
     """Integers round towards zero."""
     if is_float(a.dtype):
         return a / b
-    return a // b if a.dtype.kind == "u" else (a - ops.fmod(a, b)) // b
+    return (a - ops.fmod(a, b)) // b
 
 
-@converter("Mod")
+@converter("Mod", whole=True)
 def _mod(a: Node, b: Node, *, fmod: int) -> Node:
     return ops.fmod(a, b) if fmod else a % b
 
@@ -71,7 +73,7 @@ def _pow(base: Node, exponent: Node) -> Node:
     return ops.astype(ops.astype(base, dtype) ** ops.astype(exponent, dtype), base.dtype)
 
 
-@converter("BitShift")
+@converter("BitShift", whole=True)
 def _bit_shift(x: Node, amount: Node, *, direction: str) -> Node:
     return one_of("direction", direction, {"LEFT": ops.shift_left, "RIGHT": ops.shift_right})(x, amount)
 
@@ -119,7 +121,7 @@ def _bit_cast(x: Node, *, to: int) -> Node:
     return ops.bitcast(x, dtype=dtype)
 
 
-@converter("Dropout", transparent=True)
+@converter("Dropout", whole=False)
 def _dropout(x: Node, ratio: Node | float | None = None, training: Node | None = None, *, seed: Any = 0) -> list[Node]:
     if training is not None and number(training) and (ratio is None or number(ratio)):
         raise UnsupportedError("Dropout in training mode draws random numbers; export the model in eval mode")

@@ -11,7 +11,7 @@ from ..tensors import dtype_of
 from .pooling import p_norm
 
 
-@converter("BatchNormalization", transparent=True)
+@converter("BatchNormalization", whole=False)
 def _batch_normalization(
     x: Node,
     scale: Node,
@@ -36,7 +36,7 @@ def _batch_normalization(
     return [ops.reshape_to(y, x.shape), *running, *current]
 
 
-@converter("LayerNormalization", transparent=True)
+@converter("LayerNormalization", whole=False)
 def _layer_normalization(
     x: Node, scale: Node, bias: Node | None = None, *, axis: int, epsilon: float, stash_type: int, outputs: int
 ) -> list[Node]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc import ops
+from graphc.errors import UnsupportedError
 from graphc.ir import Node, Shape, value_range
 from graphc.ops.statistics import widened
 from graphc.ops.windows import image_padding, taps
@@ -47,6 +48,13 @@ def _first_maxima(y: Node, column_major: bool) -> Node:
 @converter("AveragePool")
 def _average_pool(x: Node, *, kernel_shape: Shape, count_include_pad: int, ceil_mode: int = 0, **window: Any) -> Node:
     geometry = geometry_of(x.shape[2:], kernel_shape, **window)
+    if count_include_pad and ceil_mode and max(geometry["dilations"]) > 1:
+        extended = _pool_geometry(x, kernel_shape, ceil_mode, window)["padding"]
+        if any(end > after for (_, end), (_, after) in zip(extended, geometry["padding"])):
+            raise UnsupportedError(
+                "ONNX and ONNX Runtime disagree on the divisor of a dilated window that overhangs its padding; "
+                "turn off ceil_mode or count_include_pad"
+            )
     options = {"count_padding": bool(count_include_pad), "ceil_mode": bool(ceil_mode)}
     return ops.avg_pool(x, window=kernel_shape, **geometry, **options)
 

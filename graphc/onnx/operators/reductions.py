@@ -83,4 +83,4 @@ for _name, _how in _REDUCTIONS.items():
 converter("ArgMax")(functools.partial(_position_of, ops.argmax))
 converter("ArgMin")(functools.partial(_position_of, ops.argmin))
 converter("CumSum")(functools.partial(_running, ops.cumsum, 0))
-converter("CumProd")(functools.partial(_running, ops.cumprod, 1))
+converter("CumProd", whole=True)(functools.partial(_running, ops.cumprod, 1))

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ops
-from graphc.ir import INT64, Node
+from graphc.errors import UnsupportedError
+from graphc.ir import INT64, Node, Op
 from graphc.ops.statistics import widened
 from graphc.ops.windows import output_size
 
@@ -44,7 +45,7 @@ def _cubic(at: Node) -> list[_Tap]:
     return [_Tap(p, cubic_kernel(ops.abs(at - p), _CUBIC_COEFFICIENT, ops.where)) for p in positions]
 
 
-def _sampled(images: Node, image: Node, taps: Sequence[Sequence[_Tap]]) -> Node:
+def _sampled(images: Node, image: Node, taps: Sequence[Sequence[_Tap]], combine: Op = ops.add) -> Node:
     """(..., C) from (N, C, ...) images, given each sample's image and its taps on each axis. Outside there are zeros."""
     pixels, terms = ops.move_axis(images, 1, -1), []
     for corner in itertools.product(*taps):
@@ -53,7 +54,7 @@ def _sampled(images: Node, image: Node, taps: Sequence[Sequence[_Tap]]) -> Node:
         indices = (ops.astype(ops.where(inside, position, 0), INT64) for position, _ in sized)
         values = ops.where(ops.expand_dims(inside, -1), ops.gather(pixels, image, *indices, axis=0), 0)
         terms.append(values * ops.expand_dims(functools.reduce(ops.mul, (tap.weight for tap in corner)), -1))
-    return functools.reduce(ops.add, terms)
+    return functools.reduce(combine, terms)
 
 
 def _reflected(position: Node, size: int, margin: float) -> Node:
@@ -63,8 +64,13 @@ def _reflected(position: Node, size: int, margin: float) -> Node:
 
 
 @converter("GridSample")
+def _planar_grid_sample(x: Node, grid: Node, *, mode: str, **attrs: Any) -> Node:
+    return _grid_sample(x, grid, mode=mode.removeprefix("bi"), **attrs)
+
+
+@converter("GridSample", since=20)
 def _grid_sample(x: Node, grid: Node, *, mode: str, padding_mode: str, align_corners: int) -> Node:
-    taps_at = one_of("mode", mode.removeprefix("bi"), {"nearest": _nearest, "linear": _linear, "cubic": _cubic})
+    taps_at = one_of("mode", mode, {"nearest": _nearest, "linear": _linear, "cubic": _cubic})
     margin = 0 if align_corners else 0.5
     paddings: dict[str, Callable[[Node, int], Node]] = {
         "zeros": lambda position, size: position,
@@ -78,6 +84,40 @@ def _grid_sample(x: Node, grid: Node, *, mode: str, padding_mode: str, align_cor
         taps.append([_Tap(moved_in(position, size), weight) for position, weight in found])
     samples = _sampled(ops.astype(x, widened(grid).dtype), ops.positions(grid.shape[:-1], 0), taps)
     return ops.astype(ops.move_axis(samples, -1, 1), x.dtype)
+
+
+@converter("RoiAlign")
+def _roi_align(
+    x: Node,
+    rois: Node,
+    batch_indices: Node,
+    *,
+    mode: str,
+    output_height: int,
+    output_width: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: str = "output_half_pixel",
+) -> Node:
+    if sampling_ratio < 1:
+        raise UnsupportedError("RoiAlign needs a sampling_ratio: without one, the boxes decide the number of samples")
+    shifts = {"half_pixel": 0.5, "output_half_pixel": 0}
+    shift = one_of("coordinate_transformation_mode", coordinate_transformation_mode, shifts)
+    # Samples have the axes: box, row of bins, column of bins, row within the bin, column within the bin.
+    shape = rois.shape[0], output_height, output_width, sampling_ratio, sampling_ratio
+    left, top, right, bottom = (ops.along_axis(e, 0, 5) for e in components(widened(rois) * spatial_scale - shift))
+    taps = []
+    for axis, (start, end), size in zip((1, 2), ((top, bottom), (left, right)), x.shape[2:], strict=True):
+        bins = ops.positions(shape, axis, start.dtype) + (ops.positions(shape, axis + 2, start.dtype) + 0.5) / shape[3]
+        at = start + bins * ((end - start if shift else ops.maximum(end - start, 1)) / shape[axis])
+        near = (at >= -1) & (at <= size)
+        taps.append(
+            [_Tap(position, ops.where(near, weight, 0)) for position, weight in _linear(clamp(at, 0, size - 1))]
+        )
+    # In its max mode, ONNX takes the greatest of the weighted corners rather than of the samples.
+    combine, pool = one_of("mode", mode, {"avg": (ops.add, ops.mean), "max": (ops.maximum, ops.max)})
+    samples = _sampled(widened(x), ops.along_axis(batch_indices, 0, 5), taps, combine)
+    return ops.astype(ops.move_axis(pool(samples, axes=(3, 4)), -1, 1), x.dtype)
 
 
 @converter("DeformConv")

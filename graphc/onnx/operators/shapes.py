@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import BOOL, Node
+from graphc.ir import BOOL, Array, Node
 from graphc.ops.elementwise import broadcast_shapes
 
 from ..registry import converter
@@ -44,7 +44,7 @@ def _transpose(x: Node, *, perm: list[int] | None = None) -> Node:
     return ops.transpose(x, axes=perm or range(x.ndim)[::-1])
 
 
-@converter("Expand", transparent=True)
+@converter("Expand", whole=False)
 def _expand(x: Node, shape: Node) -> Node:
     return ops.broadcast_to(x, broadcast_shapes("Expand", x.shape, tuple(numbers(shape))))
 
@@ -69,7 +69,7 @@ def pieces_of(x: Node, sizes: Sequence[int], axis: int) -> list[Node]:
     return ops.split(x, sizes, axis)
 
 
-@converter("Split", transparent=True)
+@converter("Split", whole=False)
 def _split(x: Node, split: Integers = None, *, axis: int, outputs: int, num_outputs: int = 0) -> list[Node]:
     length, count = x.shape[ops.axis_in(axis, x.ndim)], num_outputs or outputs
     each = -(-length // count)
@@ -87,23 +87,30 @@ def _slice(x: Node, starts: Integers, ends: Integers, axes: Integers = None, ste
 
 
 @converter("Pad")
-def _pad(x: Node, pads: Integers, value: Node | float | None = None, axes: Integers = None, *, mode: str) -> Node:
+def _pad(x: Node, pads: Integers, value: Node | float | None = None, axes: Integers = None, *, mode: Any) -> Node:
     one_of("mode", mode, dict.fromkeys(["constant", "reflect", "edge", "wrap"]))
     amounts, padded = numbers(pads), ops.axes_in(numbers(axes) or None, x.ndim)
-    padding = [(0, 0)] * x.ndim
-    for axis, before, after in zip(padded, amounts[: len(padded)], amounts[len(padded) :], strict=True):
-        if min(before, after) < 0:
-            x = ops.slice_axis(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
-        padding[axis] = max(before, 0), max(after, 0)
+    changes = np.zeros((x.ndim, 2), np.int64)
+    changes[list(padded)] = np.reshape(amounts, (2, len(padded))).T
+    if (x.shape + changes.sum(1) < 0).any():
+        raise ShapeError(f"the pads {amounts} take more from {x.type} than there is")
+    padding = np.maximum(changes, 0).tolist()
     if mode == "constant":
-        return _pad_with(x, padding, value)
+        return _cropped(_pad_with(x, padding, value) if changes.max(initial=0) else x, changes)
+    x = _cropped(x, changes)
     for axis, pair in enumerate(padding):
         if any(pair):
-            x = ops.gather(x, ops.const(np.pad(np.arange(x.shape[axis]), pair, mode)), axis=axis)  # type: ignore[call-overload]
+            x = ops.gather(x, ops.const(np.pad(np.arange(x.shape[axis]), pair, mode)), axis=axis)
     return x
 
 
-def _pad_with(x: Node, padding: list[tuple[int, int]], value: Node | float | None) -> Node:
+def _cropped(x: Node, changes: Array) -> Node:
+    """Negative pads take elements away."""
+    keys = [slice(-before, size + after) for size, (before, after) in zip(x.shape, np.minimum(changes, 0))]
+    return ops.slice(x, **ops.region_of(x.shape, keys)) if changes.min(initial=0) else x
+
+
+def _pad_with(x: Node, padding: list[list[int]], value: Node | float | None) -> Node:
     if not isinstance(value, Node):
         return ops.pad(x, padding=padding, value=value or 0)
     if (fixed := ops.value_of(value)) is not None:

@@ -36,7 +36,7 @@ def _constant(
     return given[0]
 
 
-@converter("ConstantOfShape", transparent=True)
+@converter("ConstantOfShape", whole=False)
 def _constant_of_shape(shape: Node, *, value: Node | None = None) -> Node:
     return ops.broadcast_to(ops.const(0, FLOAT32) if value is None else scalar(value), numbers(shape))
 

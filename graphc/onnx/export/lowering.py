@@ -1,0 +1,230 @@
+"""Rewrites the primitives that ONNX lacks in terms of those that it has."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.ir import BOOL, INT32, INT64, Graph, Node, Op, TupleType, is_float
+from graphc.ops.windows import image_padding
+
+_ONLY_FOR_WIDE_INTEGERS = {
+    *(ops.sum, ops.prod, ops.max, ops.min, ops.cumsum, ops.argsort),
+    *(ops.matmul, ops.pow, ops.where, ops.maximum, ops.minimum),
+}
+
+
+def lowered(graph: Graph) -> list[Node]:
+    """The outputs of the graph, once each node has been lowered by one step."""
+    built: dict[Node, Any] = {node: node for node in graph.inputs}
+    for original in graph.nodes:
+        operands = [built[operand] for operand in original.operands]
+        with original.site():
+            if original.op is ops.item and isinstance(operands[0], list):
+                built[original] = operands[0][original.attrs.index]
+            elif original.op is ops.fused:
+                results = original.attrs.body.inline(operands)
+                built[original] = results if isinstance(original.type, TupleType) else results[0]
+            else:
+                built[original] = _lowered_node(original.with_operands(operands))
+    return [built[output] for output in graph.outputs]
+
+
+def _lowered_node(node: Node) -> Node:
+    if node.operands and not isinstance(node.type, TupleType) and not node.size:
+        return ops.const(np.empty(node.shape, node.dtype))  # runtimes stumble over ops on empty tensors
+    if node.op in _LOWERINGS and (result := _LOWERINGS[node.op](*node.operands, **node.attrs)) is not None:
+        return result
+    if node.op in _BOOLEAN and node.operands[0].dtype == BOOL:
+        return _BOOLEAN[node.op](*node.operands)
+    if node.op in _ONLY_FOR_WIDE_INTEGERS and _is_narrow(node):
+        wide = INT64 if node.operands[-1].dtype.itemsize >= 4 else INT32
+        operands = [x if node.op is ops.where and i == 0 else ops.astype(x, wide) for i, x in enumerate(node.operands)]
+        return ops.astype(node.with_operands(operands), node.dtype)
+    return node
+
+
+def _is_narrow(node: Node) -> bool:
+    """Whether its dtype is one that ONNX, or ONNX Runtime, has few ops for. int64 holds every value of these."""
+    dtype = node.operands[-1].dtype
+    return not is_float(dtype) and (dtype.itemsize < 4 or dtype == np.uint32)
+
+
+_BOOLEAN: dict[Op, Callable[..., Node]] = {
+    **dict.fromkeys([ops.add, ops.maximum], ops.bit_or),
+    **dict.fromkeys([ops.mul, ops.minimum], ops.bit_and),
+    ops.less: lambda a, b: ~a & b,
+    ops.less_equal: lambda a, b: ~a | b,
+}
+
+
+def _is_negative(x: Node) -> Node:
+    """-0 is."""
+    return (x < 0) | (1 / x < 0)
+
+
+def _copysign(x: Node, sign: Node) -> Node:
+    return ops.abs(x) * ops.where(_is_negative(sign), ops.const(-1, x.dtype), 1)
+
+
+def _log1p(x: Node) -> Node:
+    """Dividing by what was really added to 1 cancels the rounding of that sum."""
+    added = (x + 1) - 1
+    return ops.where(ops.equal(added, 0) | ops.equal(x, math.inf), x, ops.log(x + 1) * (x / added))
+
+
+def _arctan2(y: Node, x: Node) -> Node:
+    slope = ops.where(ops.equal(ops.abs(y), ops.abs(x)), ops.sign(ops.abs(y)), ops.abs(y / x))
+    return ops.copysign(ops.where(_is_negative(x), math.pi - ops.arctan(slope), ops.arctan(slope)), y)
+
+
+def _hypot(a: Node, b: Node) -> Node:
+    large, small = ops.maximum(ops.abs(a), ops.abs(b)), ops.minimum(ops.abs(a), ops.abs(b))
+    ratio = ops.where(ops.equal(large, small), 1, small / large)
+    return large * ops.sqrt(1 + ratio * ratio)
+
+
+def _float_mod(a: Node, b: Node) -> Node | None:
+    if not is_float(a.dtype):
+        return None
+    rest = ops.fmod(a, b)
+    return ops.where(ops.not_equal(rest, 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+
+
+def _float_floor_div(a: Node, b: Node) -> Node | None:
+    if not is_float(a.dtype):
+        return None
+    rest = ops.fmod(a, b)
+    behind = ops.astype(ops.not_equal(rest, 0) & ((rest < 0) ^ (b < 0)), a.dtype)
+    return ops.where(ops.equal(b, 0), a / b, ops.rint((a - rest) / b) - behind)
+
+
+def _unsigned(x: Node) -> Node:
+    return ops.astype(x, np.uint64 if x.dtype.itemsize == 8 else np.uint32)
+
+
+def _shift(op: Op, x: Node, amount: Node) -> Node | None:
+    """ONNX shifts unsigned integers, and by less than their width."""
+    if x.dtype == _unsigned(x).dtype:
+        return None
+    if op is ops.shift_left or x.dtype.kind == "u":
+        return ops.astype(op(_unsigned(x), _unsigned(amount)), x.dtype)
+    fill = -ops.astype(x < 0, x.dtype)
+    return ops.astype(_unsigned(x ^ fill) >> _unsigned(amount), x.dtype) ^ fill
+
+
+def _running(combine: Op, x: Node, *, axis: int) -> Node:
+    """Each round combines every element with the one twice as far behind it."""
+    for distance in (2**step for step in range(max(x.shape[axis] - 1, 0).bit_length())):
+        combined = combine(ops.slice_axis(x, axis, distance, None), ops.slice_axis(x, axis, 0, -distance))
+        x = ops.concat(ops.slice_axis(x, axis, 0, distance), combined, axis=axis)
+    return x
+
+
+def _check_index(indices: Node, *, size: int, negative: bool) -> Node:
+    """A gather of zeros fails where the check would."""
+    wide = ops.astype(indices, INT64)
+    probe = wide if negative else ops.where(wide < 0, size, wide)
+    return indices + ops.gather(ops.full((size,), 0, indices.dtype), probe, axis=0)
+
+
+def _indexed_first(x: Node, axis: int, count: int) -> Node:
+    return ops.transpose(x, axes=[*range(axis, axis + count), *range(axis), *range(axis + count, x.ndim)])
+
+
+def _indexed_back(x: Node, axis: int, count: int) -> Node:
+    return _indexed_first(x, count, axis)
+
+
+def _gather(x: Node, *indices: Node, axis: int) -> Node | None:
+    """GatherND indexes leading axes."""
+    if axis == 0 or len(indices) == 1:
+        return None
+    picked = ops.gather(_indexed_first(x, axis, len(indices)), *indices, axis=0)
+    return _indexed_back(picked, axis, max(index.ndim for index in indices))
+
+
+def _scatter(x: Node, updates: Node, *indices: Node, axis: int, mode: str) -> Node | None:
+    if axis == 0:
+        return None
+    updates = _indexed_first(updates, axis, max(index.ndim for index in indices))
+    written = ops.scatter(_indexed_first(x, axis, len(indices)), updates, *indices, axis=0, mode=mode)
+    return _indexed_back(written, axis, len(indices))
+
+
+def _update_slice(x: Node, update: Node, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Node:
+    cut = [axis for axis in range(x.ndim) if update.shape[axis] != x.shape[axis] or steps[axis] != 1]
+    if not cut or not update.size:
+        return x if cut else update
+    axes = range(cut[0], cut[-1] + 1)
+    spans = [starts[axis] + steps[axis] * np.arange(update.shape[axis]) for axis in axes]
+    return ops.scatter(x, update, *map(ops.const, np.ix_(*spans)), axis=cut[0])
+
+
+def _conv_weight_grad(
+    x: Node, y: Node, *, window: Any, strides: Any, padding: Any, dilations: Any, groups: int
+) -> Node:
+    """A convolution in which the batch is summed over, and y is the weight."""
+    batch, channels, *size = x.shape
+    grouped = ops.reshape_to(x, (batch, groups, channels // groups, *size))
+    images = ops.reshape_to(
+        ops.transpose(grouped, axes=[2, 1, 0, *range(3, grouped.ndim)]), (channels // groups, groups * batch, *size)
+    )
+    found = ops.conv(
+        images, ops.move_axis(y, 0, 1), strides=dilations, padding=padding, dilations=strides, groups=groups
+    )
+    return ops.move_axis(
+        ops.slice(found, **ops.region_of(found.shape, [slice(None)] * 2 + list(map(slice, window)))), 0, 1
+    )
+
+
+def pads_within_window(window: tuple[int, ...], padding: tuple[tuple[int, int], ...]) -> bool:
+    """Runtimes refuse a pool whose padding is as wide as its window."""
+    return all(max(pair) < size for pair, size in zip(padding, window))
+
+
+def _max_pool(x: Node, *, window: Any, padding: Any, **geometry: Any) -> Node | None:
+    if pads_within_window(window, padding):
+        return None
+    least = -math.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
+    return ops.max_pool(ops.pad(x, padding=image_padding(padding), value=least), window=window, **geometry)
+
+
+def _sum_pool(x: Node, *, window: Any, padding: Any, **geometry: Any) -> Node | None:
+    if not is_float(x.dtype):
+        return None
+    return ops.avg_pool(ops.pad(x, padding=image_padding(padding)), window=window, **geometry) * math.prod(window)
+
+
+_LOWERINGS: dict[Op, Callable[..., Node | None]] = {
+    ops.reformat: lambda x, format: x,
+    ops.fma: lambda a, b, c: a * b + c,
+    ops.neg: lambda x: 0 - x if x.dtype.kind == "u" else None,
+    ops.trunc: lambda x: ops.where(x < 0, ops.ceil(x), ops.floor(x)),
+    ops.copysign: _copysign,
+    ops.mod: _float_mod,
+    ops.floor_div: _float_floor_div,
+    ops.exp2: lambda x: ops.pow(2, x),
+    ops.expm1: lambda x: ops.tanh(x * 0.5) * (ops.exp(x) + 1),
+    ops.log2: lambda x: ops.log(x) / math.log(2),
+    ops.log10: lambda x: ops.log(x) / math.log(10),
+    ops.log1p: _log1p,
+    ops.cbrt: lambda x: ops.sign(x) * ops.abs(x) ** (1 / 3),
+    ops.arctan2: _arctan2,
+    ops.hypot: _hypot,
+    ops.shift_left: functools.partial(_shift, ops.shift_left),
+    ops.shift_right: functools.partial(_shift, ops.shift_right),
+    ops.cumprod: functools.partial(_running, ops.mul),
+    ops.cummax: functools.partial(_running, ops.maximum),
+    ops.cummin: functools.partial(_running, ops.minimum),
+    ops.check_index: _check_index,
+    ops.gather: _gather,
+    ops.scatter: _scatter,
+    ops.update_slice: _update_slice,
+    ops.conv_weight_grad: _conv_weight_grad,
+    ops.max_pool: _max_pool,
+    ops.sum_pool: _sum_pool,
+}

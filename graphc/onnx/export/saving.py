@@ -1,0 +1,88 @@
+"""Whole models and their files."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import graphc
+from graphc import ops
+from graphc.errors import UnsupportedError
+from graphc.files import replacing
+from graphc.ir import Array, Graph, verify
+
+from ..tensors import code_of
+from . import control, elementwise, layers, movement, originals  # noqa: F401  (they register the writers)
+from .writer import Document
+
+_BASE_OPSET = 20
+_BFLOAT16_OPSET = 22
+_CEIL_MODE_OPSET = 22
+"""Before it, shape inference counts a window that starts in the padding."""
+_MAX_EMBEDDED_BYTES = 2**31 - 2**26
+"""A protobuf ends at 2 GiB, and the nodes need some of that."""
+_ALWAYS_EMBEDDED_BYTES = 1024
+
+
+def to_model(graph: Graph) -> onnx.ModelProto:
+    """The graph as a model with the same input and output names, and the same static shapes."""
+    model, arrays = _without_tensors(graph)
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items())
+    return model
+
+
+def save(graph: Graph, path: str | os.PathLike[str]) -> None:
+    """Writes `to_model(graph)`. Weights that do not fit in one file go to a side file, whose name ends in `.data`."""
+    model, arrays = _without_tensors(graph)
+    side_path = Path(f"{os.fspath(path)}.data")
+    aside = sum(array.nbytes for array in arrays.values()) > _MAX_EMBEDDED_BYTES
+    with ExitStack() as files:
+        temporary = files.enter_context(replacing(path))
+        side_file = files.enter_context(open(files.enter_context(replacing(side_path)), "wb")) if aside else None
+        for name, array in arrays.items():
+            if side_file and array.nbytes > _ALWAYS_EMBEDDED_BYTES:
+                model.graph.initializer.append(_external_tensor(name, array, side_path.name, side_file.tell()))
+                side_file.write(np.ascontiguousarray(array).view(np.uint8).data)
+            else:
+                model.graph.initializer.append(numpy_helper.from_array(array, name))
+        temporary.write_bytes(model.SerializeToString())
+
+
+def _external_tensor(name: str, array: Array, location: str, offset: int) -> onnx.TensorProto:
+    tensor = onnx.TensorProto(name=name, data_type=code_of(array.dtype), dims=array.shape)
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in {"location": location, "offset": offset, "length": array.nbytes}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor
+
+
+def _without_tensors(graph: Graph) -> tuple[onnx.ModelProto, Mapping[str, Array]]:
+    verify(graph)
+    named_inputs = dict(zip(graph.input_names, graph.inputs))
+    for name, node in zip(graph.output_names, graph.outputs):
+        if named_inputs.get(name, node) is not node:
+            raise UnsupportedError(f"in ONNX, an input and an output that differ cannot both be named {name!r}")
+    document = Document(_opset_for(graph), reserved=[*graph.input_names, *graph.output_names])
+    main = document.write(graph, graph.input_names, graph.output_names)
+    opsets = [helper.make_opsetid("", document.opset)]
+    model = helper.make_model(main, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets))
+    model.producer_name, model.producer_version = "graphc", graphc.__version__
+    return model, document.arrays
+
+
+def _opset_for(graph: Graph) -> int:
+    """The oldest that will do, from the base on, so that more runtimes can read the file."""
+    needed = [_BASE_OPSET]
+    for node in (*graph.inputs, *graph.walk()):
+        needed.append(originals.opset_needed_by(node))
+        if "bfloat16" in str(node.type):
+            needed.append(_BFLOAT16_OPSET)
+        if node.op is ops.avg_pool and node.attrs.ceil_mode:
+            needed.append(_CEIL_MODE_OPSET)
+        if node.op is ops.bitcast:
+            needed.append(elementwise.opset_needed_by_bitcast(node))
+    return max(needed)
