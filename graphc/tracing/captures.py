@@ -4,45 +4,35 @@ The walk starts at the arguments and the function, and follows globals, closures
 only the user's code, and only the attributes whose names occur in that code.
 """
 
+import array
 import contextlib
 import dataclasses
-import enum
 import functools
+import io
 import math
 import operator
 import pickle
+import random
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from graphc.errors import TraceError
 from graphc.execution import Action
-from graphc.ir import DTYPE_NAMES, same_bits
+from graphc.ir import DTYPE_NAMES
 from graphc.ir.origins import is_library_file
 
-from .arrays import Form
+from .arrays import Form, TracedArray
+from .bytecode import mentions
+from .comparing import ATOMS, has_keys, same_atom, same_contents, same_pickle
 from .places import MISSING, Place, literal
 from .recorder import TensorState
-from .stand_ins import GENERATORS, stand_in
+from .stand_ins import BUILTINS, GENERATORS, Lookalike, stand_in
 
-_ATOMS = (
-    types.NoneType,
-    bool,
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    range,
-    slice,
-    frozenset,
-    np.dtype,
-    np.generic,
-    enum.Enum,
-)
 _REFLECTION = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrgetter", "copy", "deepcopy"}
 _BULK_LENGTH = 32
 
@@ -52,8 +42,11 @@ class Stateful:
 
 
 class Captures:
-    def __init__(self, lift: Callable[[Place, Form], Any], runtime_floats: Container[str]) -> None:
-        """`lift` makes the traced value for a place. Floats at `runtime_floats` are inputs, not constants."""
+    def __init__(self, lift: Callable[[Place, Form], Any] | None, runtime_floats: Container[str] = ()) -> None:
+        """`lift` makes the traced value for a place; without it nothing is swapped.
+
+        Floats at `runtime_floats` are inputs, not constants.
+        """
         self.places: list[Place] = []
         self.by_identity: dict[int, Place] = {}
         """The first place of each object, under its own id and that of its stand-in."""
@@ -62,10 +55,19 @@ class Captures:
         self.containers: list[tuple[Place, Any]] = []
         """Each with a shallow copy, to see what was added or removed."""
         self.generators: list[tuple[Place, bytes]] = []
-        self._lift = lift
+        self.iterators: list[Place] = []
+        """Whether the function drew from one cannot be seen."""
+        self.names: set[str] = set()
+        """Of the globals and attributes that the user's code mentions."""
+        self.borrowed: set[Place] = set()
+        """The attributes of a library's objects. That library may keep them as it likes."""
+        self.compares_objects = False
+        self._swaps = lift is not None
+        self._lift = lift or (lambda place, form: place.value)
+        self._near_is: set[str] = set()
+        self._builtins: dict[tuple[int, str], dict[str, Any]] = {}
         self._runtime_floats = runtime_floats
         self._user_packages: set[str] = set()
-        self._names: set[str] = set()
         self._namespaces: list[tuple[Place, dict[str, Any], Callable[[str], Place | None]]] = []
         self._globals: dict[int, tuple[Place, set[str]]] = {}
 
@@ -78,12 +80,21 @@ class Captures:
         while count != len(self.places):
             count = len(self.places)
             for owner, unseen, place_of in self._namespaces:
-                everything = not isinstance(owner.value, types.ModuleType) and not _REFLECTION.isdisjoint(self._names)
-                for name in [name for name in unseen if everything or name in self._names]:
+                named_only = isinstance(owner.value, types.ModuleType) or owner in self.borrowed
+                everything = not named_only and not _REFLECTION.isdisjoint(self.names)
+                for name in [name for name in unseen if everything or name in self.names]:
                     del unseen[name]
                     if place := place_of(name):
                         self._swap(place)
+        for (_, name), scope in self._builtins.items():
+            if self._swaps and (name == "type" or name not in self._near_is):
+                scope[name] = BUILTINS[name]
         return function, values
+
+    def restore_builtins(self) -> None:
+        for (_, name), scope in self._builtins.items():
+            if scope.get(name) is BUILTINS[name]:
+                del scope[name]
 
     def restore(self) -> None:
         for place in self.mutable:
@@ -93,7 +104,9 @@ class Captures:
     def visit(self, place: Place) -> Any:
         self.places.append(place)
         value = place.stand_in = place.value
-        if type(value) is np.ndarray or issubclass(type(value), _ATOMS):
+        if type(value) in (TracedArray, Lookalike):
+            place.guard(Action.IS, value)
+        elif issubclass(type(value), (np.ndarray, *ATOMS)):
             place.stand_in = self._leaf(place)
         elif (first := self.by_identity.setdefault(id(value), place)) is not place and not isinstance(value, tuple):
             place.same_as, place.stand_in = first, first.stand_in
@@ -110,7 +123,9 @@ class Captures:
 
     def _leaf(self, place: Place) -> Any:
         value = place.value
-        numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.name in DTYPE_NAMES
+        numeric = (type(value) is np.ndarray or isinstance(value, np.generic)) and value.dtype.name in DTYPE_NAMES
+        if place.argument and not numeric:
+            _refuse_unusable_numbers(place)
         if numeric and isinstance(value, np.ndarray):
             return self._lift(place, Form.ARRAY)
         live = place.argument or place.name in self._runtime_floats or place.key in _runtime_keys(place.parent)
@@ -118,7 +133,7 @@ class Captures:
             place.guard(Action.TYPE, type(value))
             return self._lift(place, Form.NUMPY_SCALAR if numeric else Form.PYTHON_SCALAR)
         if isinstance(value, np.ndarray):
-            place.guard(Action.TEST, functools.partial(_same_pickle, pickle.dumps(value)))
+            place.guard(Action.TEST, functools.partial(same_pickle, pickle.dumps(value)))
         elif isinstance(value, float) and (value == 0 or math.isnan(value)):
             place.guard(Action.TEST, functools.partial(same_atom, value))
         else:
@@ -127,7 +142,8 @@ class Captures:
 
     def _enter(self, place: Place) -> Any:
         value = place.value
-        if (replacement := stand_in(value)) is not value:
+        replaceable = self._swaps and not (isinstance(value, type) and place.name in self._near_is)
+        if replaceable and (replacement := stand_in(value, self._near_is)) is not value:
             place.guard(Action.IS, value)
             return replacement
         if isinstance(value, types.FunctionType | types.ModuleType | type):
@@ -157,7 +173,17 @@ class Captures:
         value = place.value
         place.guard(Action.IS, value)
         if isinstance(value, GENERATORS):
-            self.generators.append((place, pickle.dumps(value)))
+            self.generators.append((place, generator_state(value)))
+        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            self.iterators.append(place)
+        elif isinstance(value, bytearray | array.array) or hasattr(type(value), "__array__"):
+            with contextlib.suppress(TypeError, pickle.PicklingError):
+                place.guard(Action.TEST, functools.partial(same_pickle, pickle.dumps(value)))
+        elif isinstance(value, Mapping):
+            place.guard(Action.TEST, functools.partial(same_contents, dict(value)))
+        elif type(getattr(value, "__dict__", None)) is dict and not type(value).__module__.startswith("graphc."):
+            place.argument = False
+            self.borrowed.add(self._namespace(place, everything=False))
         for part in ("fget", "fset", "__func__", "func", "__wrapped__"):  # properties, static methods, decorators
             with contextlib.suppress(AttributeError):
                 self.visit(literal(object.__getattribute__(value, part), place.name))
@@ -167,7 +193,7 @@ class Captures:
         if not isinstance(value, tuple):
             self.containers.append((place, value.copy()))
         items = value.values() if isinstance(value, dict) else value
-        bulk = len(value) > _BULK_LENGTH and not place.argument and all(type(item) in _ATOMS for item in items)
+        bulk = len(value) > _BULK_LENGTH and not place.argument and all(type(item) in ATOMS for item in items)
         if bulk or isinstance(value, set):
             place.guard(
                 Action.TEST, functools.partial(same_contents, value if isinstance(value, tuple) else value.copy())
@@ -175,7 +201,7 @@ class Captures:
         elif isinstance(value, dict):
             place.guard(Action.LENGTH, len(value))
             if len(value) > 1 and not _runtime_keys(place):
-                place.guard(Action.TEST, functools.partial(_has_keys, tuple(value)))
+                place.guard(Action.TEST, functools.partial(has_keys, tuple(value)))
             for key, item in list(value.items()):
                 self._swap(place.child(Action.ENTRY, key, item))
         else:
@@ -196,8 +222,8 @@ class Captures:
         place.argument = False
         parts = [self.visit(place.child(Action.ATTRIBUTE, name, getattr(value, name), place.name)) for name in names]
         if isinstance(value, types.MethodType):
-            return types.MethodType(*parts)
-        return lambda *args, **kwargs: parts[0](*parts[1], *args, **(parts[2] | kwargs))
+            return value if parts[0] is value.__func__ and parts[1] is value.__self__ else types.MethodType(*parts)
+        return functools.partial(parts[0], *parts[1], **parts[2]) if self._swaps else value
 
     def _instance(self, place: Place) -> None:
         value = place.value
@@ -211,8 +237,7 @@ class Captures:
                 child = place.child(Action.ATTRIBUTE, name, getattr(value, name, MISSING))
                 self.mutable.append(child) if child.value is MISSING else self._swap(child)
         if hasattr(value, "__dict__"):
-            fields = place.child(Action.ATTRIBUTE, "__dict__", vars(value), place.name)
-            self._namespace(fields, everything=is_data or isinstance(value, Stateful))
+            fields = self._namespace(place, everything=is_data or isinstance(value, Stateful))
             fields.guard(Action.LENGTH, len(fields.value))
         self._class_of(value)
 
@@ -220,7 +245,8 @@ class Captures:
         if id(type(value)) not in self.by_identity and self._is_users(type(value)):
             self.visit(literal(type(value), type(value).__name__))
 
-    def _namespace(self, fields: Place, everything: bool) -> None:
+    def _namespace(self, owner: Place, everything: bool) -> Place:
+        fields = owner.child(Action.ATTRIBUTE, "__dict__", vars(owner.value), owner.name)
         self.places.append(fields)
         self.containers.append((fields, fields.value.copy()))
 
@@ -231,6 +257,7 @@ class Captures:
             self._swap(place_of(name))
         if not everything:
             self._namespaces.append((fields, dict(fields.value), place_of))
+        return fields
 
     def _definition(self, place: Place) -> None:
         value = place.value
@@ -241,7 +268,7 @@ class Captures:
             self._namespaces.append((place, dict(vars(value)), functools.partial(self._module_entry, vars(value))))
         elif isinstance(value, type) and self._is_users(value):
             members = {n: v for n, v in vars(value).items() if callable(v) or not n.startswith(("__", "_abc"))}
-            self._names.update(n for n in members if n.startswith("__") or issubclass(value, Stateful))
+            self.names.update(n for n in members if n.startswith("__") or issubclass(value, Stateful))
             self._namespaces.append((place, members, lambda n: place.child(Action.ATTRIBUTE, n, vars(value)[n])))
             for base in value.__bases__:
                 if id(base) not in self.by_identity and self._is_users(base):
@@ -258,16 +285,34 @@ class Captures:
                 if users:
                     self.mutable.append(child) if child.value is MISSING else self._swap(child)
                 elif callable(child.value) and stand_in(child.value) is child.value:
-                    self.visit(child)  # a library's wrapper may hold the user's function
+                    self._swap(child)  # a library's wrapper may hold the user's function
         if not users:
             return
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 self._swap(place.child(Action.ATTRIBUTE, name, getattr(function, name)))
-        for name in sorted(set(_names_in(function.__code__))):
-            self._names.add(name)
-            if name in function.__globals__ and (entry := self._module_entry(function.__globals__, name)):
+        if vars(function):
+            self._namespace(place, everything=False)
+        found, scope = mentions(function.__code__), function.__globals__
+        self.names |= found.names
+        self._near_is |= found.near_is
+        self.compares_objects |= found.compares_objects
+        for name in sorted(found.names):
+            if name in scope and (entry := self._module_entry(scope, name)):
                 self._swap(entry)
+            elif name in BUILTINS and name not in scope:
+                self._builtins[id(scope), name] = scope
+        for name in sorted(found.imports):
+            self._imported(name, scope.get("__package__"))
+
+    def _imported(self, name: str, package: str | None) -> None:
+        """An import inside a function gives the real module, so only the user's own can be followed."""
+        for full_name in (name, f"{package}.{name}".rstrip(".")):
+            if (module := sys.modules.get(full_name)) and id(module) not in self.by_identity and self._is_users(module):
+                self.visit(literal(module, full_name))
+        if name.split(".")[0] in ("numpy", "random"):
+            for shared in (np.random.random, random.random):
+                self.visit(literal(shared.__self__, "a global generator"))  # type: ignore[union-attr, attr-defined]
 
     def _module_entry(self, scope: dict[str, Any], name: str) -> Place | None:
         """None for an entry that has its place already."""
@@ -288,43 +333,27 @@ class Captures:
             file = definition.__code__.co_filename
         elif module is None or module.__name__ == "__main__":
             return True
-        elif (file := vars(module).get("__file__")) is None:
+        elif (file := vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), None)) is None:
             return False
         package = module.__name__.split(".")[0] if module else ""
         return not is_library_file(file) and ("-packages" not in file or package in self._user_packages)
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+def generator_state(generator: Any) -> bytes:
+    """A generator without a state, such as the system's, counts as one that never has the same twice."""
+    return generator.randbytes(16) if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
+
+
+def _refuse_unusable_numbers(place: Place) -> None:
+    value = place.value
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+        raise TraceError(f"{place.name} is a {type(value).__name__}, which cannot be traced; pass np.asarray of it")
+    if isinstance(value, np.ndarray | np.number) and value.dtype.kind not in "SU":
+        raise TraceError(
+            f"{place.name} is {value.dtype.name}, which cannot be traced; pass real numbers, an array for each part"
+        )
 
 
 def _runtime_keys(holder: Place | None) -> Container[str]:
     """A dict subclass can declare keys whose floats change often, as a learning rate does."""
     return getattr(type(holder.value), "runtime_keys", ()) if holder else ()
-
-
-def _has_keys(keys: tuple[Any, ...], mapping: dict[Any, Any]) -> bool:
-    return tuple(mapping) == keys
-
-
-def _same_pickle(expected: bytes, value: Any) -> bool:
-    return pickle.dumps(value) == expected
-
-
-def same_atom(a: Any, b: Any) -> bool:
-    if a is b or type(a) is not type(b) or not isinstance(a, _ATOMS):
-        return a is b
-    return same_bits(np.asarray(a), np.asarray(b)) if isinstance(a, float) else bool(a == b)
-
-
-def same_contents(before: Any, now: Any) -> bool:
-    if len(before) != len(now):
-        return False
-    if isinstance(before, set):
-        return before == now
-    if isinstance(before, dict):
-        return list(before) == list(now) and all(map(same_atom, before.values(), now.values()))
-    return all(map(operator.is_, before, now)) or all(map(same_atom, before, now))

@@ -1,6 +1,6 @@
 """What a traced function did to the state around it, found by comparing that state before and after."""
 
-import pickle
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,8 @@ from graphc.errors import TraceError
 from graphc.execution import Action
 
 from .arrays import TracedArray
-from .captures import Captures, same_atom, same_contents
+from .captures import Captures, generator_state
+from .comparing import same_atom, same_contents
 from .places import MISSING, Place
 from .recorder import TensorState
 from .stand_ins import DRAW_ADVICE
@@ -25,7 +26,8 @@ class Changes:
 
 def take_changes(captures: Captures) -> Changes:
     """Lists the changes, and takes every traced value out of the user's objects."""
-    changes = Changes()
+    captures.restore_builtins()
+    changes = Changes(python=list(captures.iterators))
     tracked = {(id(place.parent), place.key) for place in captures.mutable}
     places = list(captures.mutable)
     for holder, before in captures.containers:
@@ -33,7 +35,8 @@ def take_changes(captures: Captures) -> Changes:
         if isinstance(now, dict):
             for key in [*now, *(key for key in before if key not in now)]:
                 new = now.get(key, MISSING)
-                if (id(holder), key) not in tracked and new is not before.get(key, MISSING) and not _is_dunder(key):
+                ignored = (id(holder), key) in tracked or _is_private_to(holder, key, captures)
+                if new is not before.get(key, MISSING) and not ignored:
                     places.append(holder.child(Action.ENTRY, key, before.get(key, MISSING)))
         elif len(now) != len(before) or ((id(holder), 0) not in tracked and not same_contents(before, now)):
             _take_resized(holder, before, captures, changes)
@@ -49,10 +52,25 @@ def take_changes(captures: Captures) -> Changes:
         elif not same_atom(place.value, now):
             changes.python.append(place)
     for place, state in captures.generators:
-        if pickle.dumps(place.value) != state:
+        if generator_state(place.value) != state:
             changes.error = TraceError(f"drawing from {place.name} inside a traced function {DRAW_ADVICE}")
     captures.restore()
     return changes
+
+
+def first_change(captures: Captures) -> str | None:
+    """The name of something that is no longer as the walk, which swapped nothing, found it."""
+    for place in captures.mutable:
+        if not same_atom(place.value, place.current()):
+            return place.name
+    for holder, before in captures.containers:
+        if holder not in captures.borrowed and holder.name != "globals" and not same_contents(before, holder.value):
+            return holder.name
+    return captures.iterators[0].name if captures.iterators else None
+
+
+def _is_private_to(holder: Place, key: Any, captures: Captures) -> bool:
+    return _is_dunder(key) or (holder in captures.borrowed and key not in captures.names)
 
 
 def _is_dunder(key: Any) -> bool:
@@ -89,7 +107,7 @@ def holds_traced(value: Any, captures: Captures) -> bool:
         if place := captures.by_identity.get(id(item)):
             if place.value is not item:
                 return True
-        elif isinstance(item, dict | list | tuple | set):
+        elif isinstance(item, dict | list | tuple | set | deque):
             pending += item.values() if isinstance(item, dict) else item
         else:
             pending += attributes_of(item).values()

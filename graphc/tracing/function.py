@@ -1,29 +1,36 @@
 """`graphc.trace`: a function that is traced and compiled for each new kind of call."""
 
+import contextlib
 import functools
 import inspect
 import operator
 import sys
 import types
 import warnings
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from graphc.errors import Origin, TraceError, TraceWarning
+from graphc.errors import GraphcError, Origin, TraceError, TraceWarning
 from graphc.execution import Action, Executable, Forwarder, Miss, build
+from graphc.execution.plan import Step
 from graphc.ir import Array, Graph
 from graphc.ir.origins import user_origin
 from graphc.rewrite import Pipeline, find_backend, resolve_pipeline
 
+from .changes import Changes
 from .places import Place
 from .planning import Planner, Recording
 from .recorder import current_recorder
-from .trace import Trace
+from .trace import ONE_AT_A_TIME, Trace
 
 _NATIVE_VARIANTS = 8
 _MAX_VARIANTS = 256
 _STORM = 8
 _RESTLESS_CALLS = 4
+_LONG_GRAPH = 5000
+_BUSY_LINE = 500
+_OTHER_ARGUMENTS = Miss(Step(Action.LENGTH, (), None, "the number or the names of its arguments"))
 
 
 class _Variant:
@@ -72,7 +79,8 @@ class TracedFunction(Forwarder):
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph as recorded for these arguments. Captures that it does not write become constants."""
-        return self._trace(args, kwargs)[1].standalone_graph()
+        with self._traced(args, kwargs) as (_, planner):
+            return planner.standalone_graph()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _BoundMethod(self, instance)
@@ -92,7 +100,17 @@ class TracedFunction(Forwarder):
         if current_recorder.get() is not None:
             # Inside another trace it becomes part of that one; under a gradient manager it is recorded op by op.
             return self._traced_function(*args, **kwargs)
-        arguments, cause = (*args, *kwargs.values()), "the number or the names of its arguments"
+        result = self._known_call(args, kwargs)
+        if type(result) is not Miss:
+            return result
+        # While another thread traces, names are swapped and guards fail. It may also be making the trace wanted here.
+        with ONE_AT_A_TIME:
+            result = self._known_call(args, kwargs)
+            return self._first_call(args, kwargs, result.step.subject) if type(result) is Miss else result
+
+    def _known_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result, or else the latest trace's reason for not serving the call."""
+        arguments, misses = (*args, *kwargs.values()), []
         for variant in self._variants[::-1]:
             plan = variant.recording.plan
             if (plan.positional, plan.keywords) == (len(args), tuple(kwargs)):
@@ -100,43 +118,70 @@ class TracedFunction(Forwarder):
                 if type(result) is not Miss:
                     self._prefer(variant)
                     return result
-                cause = result.step.subject if variant is self._variants[-1] else cause
-        return self._first_call(args, kwargs, cause)
+                misses.append(result)
+        return misses[0] if misses else _OTHER_ARGUMENTS
 
     def _first_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: str) -> Any:
         opt_level, backend, passes, symbolic = self._options
-        trace, planner = self._trace(args, kwargs)
-        variant = _Variant(
-            planner.recording, functools.partial(build, opt_level=opt_level, backend=backend, passes=passes)
-        )
-        run = variant.run if symbolic else build(planner.recording.graph, 0, "interpreter")
-        result = planner.recording.plan.follow((), run, planner.fetched)
-
-        changed = trace.changes.python
-        floats = {place.name for place in changed if type(place.value) is float} - self._runtime_floats
-        self._runtime_floats |= floats
-        if names := [place.name for place in changed if place.name not in floats]:
-            self._warn(f"changed {', '.join(names)}, which compiled code would not do again, so this trace serves "
-                       "one call only; keep state that changes in an array or a Tensor")  # fmt: skip
-        if not changed:
+        with self._traced(args, kwargs) as (trace, planner):
+            reusable = self._note_changes(trace.changes)
+        recording = planner.recording
+        variant = _Variant(recording, functools.partial(build, opt_level=opt_level, backend=backend, passes=passes))
+        if reusable:
+            self._warn_if_unrolled(recording.graph)
             self._retraces += bool(self._variants)
             if self._retraces == _STORM:
-                self._warn(f"has been traced {_STORM + 1} times, this time because {cause} changed; "
-                           "pass what changes often as an array or a float")  # fmt: skip
-            self._prefer(variant)
-        return result
+                self._warn(
+                    f"has been traced {_STORM + 1} times, this time because {cause} changed; "
+                    "pass what changes often as an array or a float"
+                )
+        run = variant.run if symbolic and reusable else build(recording.graph, 0, "interpreter")
+        try:
+            return recording.plan.follow((), run, planner.fetched)
+        finally:
+            if reusable:
+                self._prefer(variant)
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Trace, Planner]:
+    def _note_changes(self, changes: Changes) -> bool:
+        """Whether the trace can serve later calls. A float that it changed is a run-time value from now on."""
+        stored = {place.name for place, value in changes.stores if isinstance(value, float)}
+        floats = {place.name for place in changes.python if type(place.parent and place.current()) is float}
+        if names := [place.name for place in changes.python if place.name not in floats - self._runtime_floats]:
+            self._warn(
+                f"changed {', '.join(names)}, which compiled code would not do again, so this trace serves "
+                "one call only; keep state that changes in an array or a Tensor"
+            )
+        frozen = any(type(p.value) is float and p.name in stored - self._runtime_floats for p, _ in changes.stores)
+        self._runtime_floats |= floats | stored
+        return not (changes.python or frozen)
+
+    def _warn_if_unrolled(self, graph: Graph) -> None:
+        if len(graph.nodes) >= _LONG_GRAPH:
+            ((origin, count),) = Counter(node.origin for node in graph.nodes).most_common(1)
+            if count >= _BUSY_LINE:
+                self._warn(
+                    f"unrolls a Python loop into {len(graph.nodes)} ops, which take long to compile; "
+                    "graphc.scan would keep it a loop",
+                    origin,
+                )
+
+    @contextlib.contextmanager
+    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[Trace, Planner]]:
         function = self._traced_function
         named = zip([*_parameter_names(function, len(args)), *kwargs], [*args, *kwargs.values()])
-        places = [Place(None, Action.ARGUMENT, i, value, name, argument=True) for i, (name, value) in enumerate(named)]
-        trace = Trace(self._runtime_floats)
+        places = [
+            Place(None, Action.ARGUMENT, i, value, name, argument=name != "self")
+            for i, (name, value) in enumerate(named)
+        ]
+        trace, name = Trace(self._runtime_floats), getattr(function, "__name__", "main").strip("<>")
         try:
             trace.run(function, places, tuple(kwargs))
-        except TraceError as error:
+            yield trace, Planner(trace, name, len(args), tuple(kwargs))
+        except GraphcError as error:
             error.origin = error.origin or _definition_of(function)
             raise
-        return trace, Planner(trace, getattr(function, "__name__", "main").strip("<>"), len(args), tuple(kwargs))
+        finally:
+            trace.release()
 
     def _prefer(self, variant: _Variant) -> None:
         """Puts the latest variants, this one first, into the native entry."""
@@ -147,8 +192,8 @@ class TracedFunction(Forwarder):
                 target = recent.executable.entry(recent.recording.plan, target)
         self.forward_to(target)
 
-    def _warn(self, message: str) -> None:
-        origin = user_origin() or Origin()
+    def _warn(self, message: str, origin: Origin | None = None) -> None:
+        origin = origin or user_origin() or Origin()
         text = f"{getattr(self, '__name__', 'the traced function')} {message}"
         warnings.warn_explicit(
             text, TraceWarning, origin.file, origin.line, registry=vars(self).setdefault("_warned", {})

@@ -12,6 +12,8 @@ from graphc.ir import BOOL, Node, Shape
 from graphc.ops.indexing import bounds_error
 from graphc.ops.views import inverse_permutation
 
+from .nodes import as_node, holds_nodes
+
 
 @dataclass
 class _Selection:
@@ -41,10 +43,10 @@ def _entries(key: Any) -> list[Any]:
             entry = entry.node
         if isinstance(entry, Node) and (value := ops.value_of(entry)) is not None:
             entry = value
-        if isinstance(entry, list | tuple | range) and not any(isinstance(item, Node) for item in entry):
+        if isinstance(entry, list | tuple | range) and not holds_nodes(entry):
             entry = np.asarray(entry) if len(entry) else np.zeros(0, np.intp)
         elif isinstance(entry, list | tuple):
-            entry = ops.stack(ops.promote(*entry))
+            entry = as_node(entry)
         entries.append(np.asarray(entry) if isinstance(entry, bool | np.bool_) else entry)
     return entries
 
@@ -140,7 +142,7 @@ def read(x: Node, key: Any) -> Node:
 
 def write(x: Node, key: Any, value: Node, mode: str = "set") -> Node:
     """`x` after `x[key] = value`. Other modes, as in `ops.scatter`, combine as `np.add.at` does."""
-    if (masked := _write_masked(x, key, value)) is not None and mode == "set":
+    if mode == "set" and (masked := write_masked(x, key, value)) is not None:
         return masked
     selection = _select(x.shape, key)
     part = _sliced(x, selection)
@@ -159,7 +161,7 @@ def write(x: Node, key: Any, value: Node, mode: str = "set") -> Node:
     return ops.update_slice(x, ops.reshape_to(part, sizes), starts=starts, steps=steps)
 
 
-def _write_masked(x: Node, key: Any, value: Node) -> Node | None:
+def write_masked(x: Node, key: Any, value: Node) -> Node | None:
     """With one traced mask and a value that is the same for all that it selects, a write is a `where`."""
     entries = _entries(key)
     masks = [entry for entry in entries if isinstance(entry, Node) and entry.dtype == BOOL]

@@ -1,11 +1,21 @@
-"""Views and in-place writes on top of immutable nodes: a view is a recipe from a buffer that a write replaces."""
+"""Views and in-place writes on top of immutable nodes: a view is a recipe from a buffer that a write replaces.
 
+Strides are followed only to answer one question as NumPy does: whether a reshape gives a view or a copy.
+"""
+
+import itertools
 from dataclasses import dataclass, field
 
 from graphc import ops
 from graphc.errors import TraceError
-from graphc.ir import Node
+from graphc.ir import Node, Shape
+from graphc.ir.types import dense_strides
 from graphc.ops.views import inverse_permutation
+
+ages = itertools.count()
+
+_GAP = 1009
+"""Stands for an unknown stride: no axes that are this far apart can be merged."""
 
 
 @dataclass(eq=False)
@@ -16,29 +26,58 @@ class Buffer:
     ordered: bool = True
     """Whether NumPy would surely have laid it out in C order."""
     written: bool = False
-    reshaped: bool = False
-    """Whether a reshape was taken to be a view of it, which only holds in C order."""
-    frozen: str = ""
-    """Why a write cannot be carried out, if it cannot."""
+    relies_on_order: bool = False
+    """Whether what it shares memory with was worked out from that order."""
+    stale: bool = False
+    """Whether a write elsewhere may or may not have changed it."""
+    seen_elsewhere: bool = False
+    """Whether another thread used the real array behind it."""
     twins: list["Buffer"] = field(default_factory=list)
     """The same array, passed under other names."""
+    relatives: list["Buffer"] = field(default_factory=list)
+    """Buffers that may or may not share its memory. They all hold this one list, and are in it."""
+    age: int = field(default_factory=ages.__next__)
+
+    @staticmethod
+    def new(node: Node, ordered: bool = True) -> "Buffer":
+        """The buffer of a result. With one axis there is only one order."""
+        return Buffer(node, ordered or len(_without_ones(node.shape)) < 2)
+
+    def adopt(self, relative: "Buffer") -> None:
+        self.relatives[:] = [*(self.relatives or [self]), relative]
+        relative.relatives = self.relatives
+
+
+def uncertain_sharing() -> TraceError:
+    return TraceError(
+        "whether this array shares memory with another, of which one is written, depends on strides that a trace "
+        "does not know; take a .copy() before the reshape, or the call, that made one from the other"
+    )
 
 
 class View:
-    def __init__(self, buffer: Buffer, recipe: tuple[Node, ...] = ()) -> None:
+    def __init__(self, buffer: Buffer) -> None:
         self.buffer = buffer
-        self.recipe = recipe
-        """View ops, from the buffer outwards. Their operands do not matter."""
+        self.recipe: tuple[Node, ...] = ()
+        """View ops, and gathers at one index, from the buffer outwards. Their first operands do not matter."""
+        self.writeable = True
+        self._strides: Shape | None = None
         self._cached: tuple[Node, Node] | None = None
 
+    @property
+    def shape(self) -> Shape:
+        return (self.recipe[-1] if self.recipe else self.buffer.node).shape
+
     def read(self) -> Node:
+        if self.buffer.stale:
+            raise uncertain_sharing()
         if self._cached is None or self._cached[0] is not self.buffer.node:
             self._cached = self.buffer.node, self._stages()[-1]
         return self._cached[1]
 
     def write(self, value: Node) -> None:
-        if self.buffer.frozen:
-            raise TraceError(self.buffer.frozen)
+        if not self.writeable:
+            raise ValueError("assignment destination is read-only")
         for step, outer in zip(self.recipe[::-1], self._stages()[-2::-1]):
             if step.op is ops.reshape:
                 value = ops.reshape(value, shape=outer.shape)
@@ -47,61 +86,97 @@ class View:
             elif step.op is ops.slice:
                 value = ops.update_slice(outer, value, starts=step.attrs.starts, steps=step.attrs.steps)
             else:
-                raise ValueError("assignment destination is read-only")
-        for buffer in (self.buffer, *self.buffer.twins):
+                value = ops.scatter(outer, value, *step.operands[1:], axis=step.attrs.axis)
+        same = self.buffer, *self.buffer.twins
+        for buffer in same:
             buffer.node, buffer.written = value, True
+            for relative in buffer.relatives:
+                relative.stale |= relative not in same
 
-    def through(self, result: Node) -> "View":
-        """The view that gives `result`, which view ops made from this view's present value."""
+    def through(self, result: Node, *, writeable: bool = True, gathers: bool = False) -> "View":
+        """The view that gives `result`, if view ops made that from this view's present value; else a new array."""
         steps: list[Node] = []
-        node, source = result, self.read()
+        node, source, strides = result, self.read(), self.strides
         while node is not source:
-            if node.op not in (ops.reshape, ops.transpose, ops.slice, ops.broadcast):
-                return View(Buffer(result, self.ordered))
+            if node.op not in (ops.reshape, ops.transpose, ops.slice, ops.broadcast, gathers and ops.gather):
+                return View(Buffer.new(result, ordered=False))
             steps.insert(0, node)
             node = node.operands[0]
-        view = self
         for step in steps:
-            if step.op is ops.reshape and _without_ones(step.shape) != _without_ones(step.operands[0].shape):
-                if not view.contiguous:
-                    return self._doubtful_copy(result)
-                self.buffer.reshaped = True
-            view = View(self.buffer, (*view.recipe, step))
+            strides = _strides_after(step, strides) or _unknown_strides(step.shape)
+        view = View(self.buffer)
+        view.recipe, view.writeable = (*self.recipe, *steps), self.writeable and writeable
+        view._strides, view._cached = strides, (self.buffer.node, result)
         return view
+
+    def reshaped(self, result: Node, *, needs_contiguity: bool) -> "View":
+        """What NumPy makes of a reshape: a view where the strides allow one, and otherwise a copy."""
+        if result.dtype != self.buffer.node.dtype:
+            return View(Buffer(result))
+        self.buffer.relies_on_order = True
+        strides = _reshaped_strides(self.shape, self.strides, (result.size,) if needs_contiguity else result.shape)
+        if result.size < 2 or (strides == (1,) if needs_contiguity else strides is not None):
+            return self.through(result)
+        copy = Buffer(result, self.buffer.ordered, relies_on_order=True)
+        if not self.buffer.ordered:
+            self.buffer.adopt(copy)
+        return View(copy)
+
+    @property
+    def strides(self) -> Shape:
+        """In elements."""
+        if self._strides is None:
+            self._strides = dense_strides(self.shape) if self.buffer.ordered else _unknown_strides(self.shape)
+        return self._strides
 
     @property
     def ordered(self) -> bool:
         """Whether its axes lie in memory in their own order. NumPy's results inherit that order."""
-        return self.buffer.ordered and not any(
-            step.op is ops.transpose
-            and (moved := [a for a, n in zip(step.attrs.axes, step.shape) if n > 1]) != sorted(moved)
-            for step in self.recipe
-        )
-
-    @property
-    def contiguous(self) -> bool:
-        return self.ordered and all(step.op is not ops.broadcast and _leaves_no_gaps(step) for step in self.recipe)
+        strides = [abs(stride) for size, stride in zip(self.shape, self.strides) if size != 1]
+        return len(strides) < 2 or (self.buffer.ordered and strides == sorted(strides, reverse=True))
 
     def _stages(self) -> list[Node]:
         stages = [self.buffer.node]
         for step in self.recipe:
-            stages.append(step.copy_onto([stages[-1]]))
+            stages.append(step.copy_onto([stages[-1], *step.operands[1:]]))
         return stages
 
-    def _doubtful_copy(self, result: Node) -> "View":
-        self.buffer.frozen = (
-            "this write may or may not be seen through a reshape of a non-contiguous array, depending on its strides; "
-            "reshape a .copy() instead"
-        )
-        return View(Buffer(result, ordered=False, frozen=self.buffer.frozen))
 
-
-def _without_ones(shape: tuple[int, ...]) -> list[int]:
+def _without_ones(shape: Shape) -> list[int]:
     return [size for size in shape if size != 1]
 
 
-def _leaves_no_gaps(step: Node) -> bool:
-    if step.op is not ops.slice:
-        return True
-    first = next((axis for axis, size in enumerate(step.shape) if size != 1), step.ndim)
-    return step.shape[first + 1 :] == step.operands[0].shape[first + 1 :] and set(step.attrs.steps) <= {1}
+def _unknown_strides(shape: Shape) -> Shape:
+    return tuple(_GAP * stride for stride in dense_strides([_GAP * size for size in shape]))
+
+
+def _strides_after(step: Node, strides: Shape) -> Shape | None:
+    before = step.operands[0].shape
+    if step.op is ops.reshape:
+        return _reshaped_strides(before, strides, step.shape)
+    if step.op is ops.transpose:
+        return tuple(strides[axis] for axis in step.attrs.axes)
+    if step.op is ops.slice:
+        return tuple(stride * jump for stride, jump in zip(strides, step.attrs.steps))
+    if step.op is ops.gather:
+        return strides[: step.attrs.axis] + strides[step.attrs.axis + len(step.operands) - 1 :]
+    return (0,) * (step.ndim - len(before)) + tuple(stride * (size != 1) for size, stride in zip(before, strides))
+
+
+def _reshaped_strides(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
+    """None if an axis of the new shape would span elements that are not evenly spaced."""
+    if 0 in shape:
+        return dense_strides(new)
+    runs: list[tuple[int, int]] = []
+    for size, stride in zip(shape, strides):
+        if size != 1:
+            runs.append((runs.pop()[0] * size if runs and runs[-1][1] == size * stride else size, stride))
+    result: list[int] = []
+    for size in reversed(new):
+        length, stride = runs.pop() if runs else (1, 0)
+        if length % size:
+            return None
+        result.append(stride)
+        if length > size:
+            runs.append((length // size, stride * size))
+    return tuple(reversed(result))

@@ -1,24 +1,28 @@
 """Turns a finished trace into a graph, and the plan that every later call follows around it."""
 
 import copy
+import dataclasses
 import itertools
 import operator
 import re
-from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections import defaultdict, deque
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from graphc import ops
+from graphc.errors import TraceError
 from graphc.execution import Action, CallPlan
-from graphc.ir import Array, Format, Graph, Node, ancestors, evaluate_node
+from graphc.ir import DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, ancestors
 
-from .arrays import Form, TracedArray, constant_node
+from .arrays import TEXT_MARK, Form, TracedArray, constant_node, untraced
 from .changes import attributes_of, holds_traced
 from .places import Place
 from .recorder import TensorState, current_recorder, shared_type
+from .stand_ins import Lookalike
 from .trace import Trace
 
 
@@ -47,12 +51,15 @@ class Planner:
         self.fetched: dict[int, Any] = {}
         """What the plan's fetches find for the call that was traced."""
 
+        # The guards, the fetches and the inputs all depend on the results, but their steps come first.
+        outputs, needed = self._dry_run()
         self._plan.add(Action.IS, self._plan.add(Action.CONTEXT, detail=current_recorder), subject="recording")
         for place in trace.captures.places:
             self._guard(place)
-        self._guard_writes()
-        # Which inputs are fed depends on the outputs, but the steps that feed them come first.
-        used = set(ancestors(self._dry_run()))
+        self._guard_overlaps()
+        for place in needed:
+            self._register(place)
+        used = set(ancestors(outputs))
         self._places = [p for node, p in trace.inputs.items() if p.argument or node in used]
         for position, place in enumerate(self._places):
             self._feed(place, position)
@@ -107,13 +114,19 @@ class Planner:
         if isinstance(place.value, TensorState) and not place.same_as:
             add(Action.EQUALS, self._attribute(place, "_type"), detail=place.value._type)
 
-    def _guard_writes(self) -> None:
+    def _guard_overlaps(self) -> None:
         """What is written must overlap other things exactly as it did in the trace."""
         trace, add = self._trace, self._plan.add
-        for a, b in itertools.combinations(trace.arrays, 2) if any(b.written for b in trace.arrays.values()) else ():
-            if trace.arrays[a].written or trace.arrays[b].written:
-                action = Action.SAME if a.value is b.value else Action.APART
-                add(action, self._register(a), self._register(b), subject=f"the overlap of {a.name} and {b.name}")
+
+        def relate(action: Action, a: Place, b: Place) -> None:
+            add(action, self._register(a), self._register(b), subject=f"the overlap of {a.name} and {b.name}")
+
+        written, compared = {p for p, buffer in trace.arrays.items() if buffer.written}, trace.captures.compares_objects
+        for a, b in itertools.combinations(trace.arrays, 2) if written or compared else ():
+            if a in written or b in written:
+                relate(Action.SAME if a.value is b.value else Action.APART, a, b)
+            elif compared and a.value.shape == b.value.shape:
+                relate(Action.OTHER, a, b)
         for place, buffer in trace.arrays.items():
             for flag in ["writeable"] * buffer.written + ["c_contiguous"] * trace.needs_c_order:
                 add(Action.IS, self._attribute(place, "flags", flag), detail=getattr(place.value.flags, flag))
@@ -133,12 +146,7 @@ class Planner:
         for group in alike.values():
             for a, b in itertools.combinations(group.values(), 2) if not changed.isdisjoint(group) else ():
                 if id(a.value) in changed or id(b.value) in changed:
-                    add(
-                        Action.OTHER,
-                        self._register(a),
-                        self._register(b),
-                        subject=f"the overlap of {a.name} and {b.name}",
-                    )
+                    relate(Action.OTHER, a, b)
 
     def _feed(self, place: Place, position: int) -> None:
         assert place.input is not None
@@ -150,16 +158,13 @@ class Planner:
         is_array = isinstance(place.value, TensorState | np.ndarray)
         self._plan.add(Action.FEED if is_array else Action.FEED_SCALAR, register, detail=position, subject=place.name)
 
-    def _dry_run(self) -> list[Node]:
-        """Finds the outputs. Of the steps that this makes, only the fetches stay: they belong before the run."""
-        steps, registers, fetched = len(self._plan.steps), dict(self._registers), dict(self.fetched)
+    def _dry_run(self) -> tuple[list[Node], list[Place]]:
+        """The outputs, and the places that delivering them needs."""
         self._deliver()
-        needed, outputs = list(self._registers), self._outputs
-        del self._plan.steps[steps:]
-        self._registers, self.fetched, self._built, self._outputs = registers, fetched, {}, []
-        for place in needed:
-            self._register(place)
-        return outputs
+        found = self._outputs, list(self._registers)
+        self._plan.steps.clear()
+        self._registers, self.fetched, self._built, self._outputs = {}, {}, {}, []
+        return found
 
     def _deliver(self) -> None:
         trace = self._trace
@@ -208,19 +213,26 @@ class Planner:
 
     def _build_new(self, value: Any, stored: bool) -> int:
         kind, build = type(value), partial(self._build, stored=stored)
-        if kind is TracedArray:
+        if kind is TracedArray and value._trace is self._trace:
             return self._build_array(value, stored)
-        if kind is np.ndarray:
+        if kind is TracedArray or kind is Lookalike:
+            return build(untraced(value) if kind is TracedArray else value.original)
+        if kind is np.ndarray and value.dtype.name in DTYPE_NAMES:
             return self._output(constant_node(value))
+        if issubclass(kind, np.ndarray | set | bytearray):
+            return self._call(copy.copy, self._literal(copy.copy(value)))
+        _refuse_unfinished(value)
         if issubclass(kind, TensorState) and value._array is None:
             register = self._call(object.__new__, self._literal(kind))
             self._fill(register, value, with_type=True)
             self._set(register, "_grad", build(value._grad))
             return register
-        if issubclass(kind, tuple | list):
+        if issubclass(kind, tuple | list | deque):
             items = self._plan.add(Action.TUPLE, *map(build, value))
             if kind is not tuple and issubclass(kind, tuple):
                 return self._call(tuple.__new__, self._literal(kind), items)
+            if issubclass(kind, deque):
+                return self._call(kind, items, self._literal(value.maxlen))
             return items if kind is tuple else self._call(kind, items)
         if issubclass(kind, dict):
             (empty := copy.copy(value)).clear()
@@ -228,7 +240,7 @@ class Planner:
             for key, item in value.items():
                 self._call(operator.setitem, register, self._literal(key), build(item))
             return register
-        if not holds_traced(value, self._trace.captures):
+        if not (dataclasses.is_dataclass(kind) or holds_traced(value, self._trace.captures)):
             return self._literal(value)
         register = self._call(kind.__new__, self._literal(kind))
         for name, item in attributes_of(value).items():
@@ -237,6 +249,7 @@ class Planner:
 
     def _build_array(self, value: TracedArray, stored: bool) -> int:
         view = value._view
+        view.read()
         if not stored or value._form is not Form.ARRAY:
             if value._form is Form.ARRAY and not view.recipe and (id(view.buffer), False) not in self._built:
                 return self._built.setdefault((id(view.buffer), False), self._output(view.read()))
@@ -250,13 +263,29 @@ class Planner:
             register = self._register(owner)
         elif (register := self._built.get((id(view.buffer), False), -1)) < 0:
             register = self._built[id(view.buffer), False] = self._output(view.buffer.node)
-        return self._call(partial(_viewed, view.recipe), register) if view.recipe else register
+        for step in view.recipe:
+            indices = map(self._output, step.operands[1:])
+            register = self._call(partial(_viewed, step.op, step.attrs), register, *indices)
+        return register
 
 
-def _viewed(recipe: Sequence[Node], array: Array) -> Array:
-    for step in recipe:
-        array = evaluate_node(step, [array])
-    return array
+def _viewed(op: Op, attrs: Attrs, array: Array, *indices: Array) -> Array:
+    if op is ops.gather:
+        return array[(*[slice(None)] * attrs.axis, *map(int, indices), ...)]
+    return op.evaluate(array, **attrs)
+
+
+def _refuse_unfinished(value: Any) -> None:
+    """Raises for a result that later calls could not make afresh."""
+    if isinstance(value, str) and TEXT_MARK in value:
+        raise TraceError(
+            "a traced value cannot be put into text that is kept; return the number, and format it outside"
+        )
+    if isinstance(value, Iterator):
+        raise TraceError("a traced function cannot give an iterator, which would run after the trace; return a list")
+    cells = value.__closure__ or () if isinstance(value, FunctionType) else ()
+    if any(type(cell.cell_contents) is TracedArray for cell in cells):
+        raise TraceError("a traced function cannot give a function that closes over traced values; return the values")
 
 
 def _named(inputs: Sequence[Node]) -> list[Node]:

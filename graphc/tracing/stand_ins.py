@@ -1,85 +1,138 @@
-"""What the names `np`, `math`, `random` and `time` mean inside a traced function.
+"""What the names `np`, `math`, `random`, `time` and a few builtins mean inside a traced function.
 
 NumPy's dispatch shows a tracer only the calls that have a traced argument. These stand-ins see the rest.
+Outside a trace, as in another thread, each does what its original does.
 """
 
 import functools
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from graphc.errors import TraceError
+from graphc.ir import DTYPE_NAMES
 
-from .arrays import Form, TracedArray, call_numpy, name_of, untraced
+from . import scalars
+from .arrays import Form, TracedArray, as_form, untraced
+from .dispatch import call_numpy
 from .recorder import current_recorder
+from .trees import leaves
 
 GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 DRAW_ADVICE = "would give the same numbers at every call; use graphc.random, or pass the numbers in as an argument"
 
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time"}
-_MATH_AS_UFUNC = {
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "exp2", "expm1")},
-    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "sqrt", "cbrt", "hypot", "fabs", "fmod")},
-    **{name: getattr(np, name) for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "copysign")},
-    **{name: getattr(np, name) for name in ("pow", "isnan", "isinf", "isfinite", "degrees", "radians")},
-}
+_SCALAR_TYPES = {np.dtype(name).type for name in DTYPE_NAMES if name != "bfloat16"}
 
 
 class _Module(ModuleType):
-    def __init__(self, module: ModuleType) -> None:
+    def __init__(self, module: ModuleType, kept: Container[str]) -> None:
         super().__init__(module.__name__)
-        self.__wrapped__ = module
+        self.__wrapped__, self._kept = module, kept
 
     def __getattr__(self, name: str) -> Any:
-        return stand_in(getattr(self.__wrapped__, name))
+        value = getattr(self.__wrapped__, name)
+        return value if isinstance(value, type) and name in self._kept else stand_in(value, self._kept)
 
 
-def _tracing() -> bool:
-    active = current_recorder.get()
-    return active is not None and active.symbolic
+class Lookalike(type):
+    """A stand-in for a class. Only `is` can tell them apart, so it is not used where code may ask that."""
+
+    original: Any
+    construct: Callable[..., Any]
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls.construct(*args, **kwargs)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.original)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(other, cls.original)
+
+    def __eq__(cls, other: object) -> Any:
+        return other is cls or cls.original == other
+
+    def __hash__(cls) -> int:
+        return hash(cls.original)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.original, name)
+
+    def __repr__(cls) -> str:
+        return repr(cls.original)
 
 
-def stand_in(value: Any) -> Any:
-    """The replacement for one of those modules or of their functions; any other value as it is."""
-    if isinstance(value, ModuleType):
-        return _Module(value) if value in (math, random, time) or value.__name__.split(".")[0] == "numpy" else value
-    if not callable(value) or isinstance(value, np.ufunc):
-        return value
-    module = getattr(value, "__module__", None) or ""
-    if isinstance(getattr(value, "__self__", None), GENERATORS) or value is np.random.default_rng:
-        return _refused(value, f"{value.__name__}() inside a traced function {DRAW_ADVICE}")
-    if isinstance(value, type):
-        return value
-    if module == "time" and value.__name__.removesuffix("_ns") in _CLOCKS:
-        return _refused(value, f"time.{value.__name__}() would be read only once; pass the time in as an argument")
-    if module == "math":
-        return functools.wraps(value)(lambda *args, **kwargs: _call_math(value, args, kwargs))
-    if module.split(".")[0] == "numpy" and hasattr(value, "__name__"):
-        return functools.wraps(value)(lambda *args, **kwargs: call_numpy(value, args, kwargs))
-    return value
+def _lookalike(original: type, construct: Callable[..., Any]) -> Lookalike:
+    members = {"original": original, "construct": construct, "dtype": np.dtype(original)}
+    return Lookalike(original.__name__, (), members | {"__module__": original.__module__})
+
+
+def _python_number(kind: type, *args: Any, **kwargs: Any) -> Any:
+    return scalars.to_python(args[0], kind) if len(args) == 1 and not kwargs else kind(*args, **kwargs)
+
+
+def _numpy_number(kind: type, *args: Any) -> Any:
+    if not any(type(value) is TracedArray for value in leaves(args)):
+        return kind(*args)
+    array = call_numpy(np.asarray, (*args, kind), {})
+    return array if array.ndim else as_form(array, Form.NUMPY_SCALAR)
+
+
+def _type_of(*args: Any, **kwargs: Any) -> Any:
+    return args[0].__class__ if len(args) == 1 and type(args[0]) is TracedArray else type(*args, **kwargs)
 
 
 def _refused(function: Callable[..., Any], message: str) -> Callable[..., Any]:
-    @functools.wraps(function)
+    @functools.wraps(function, updated=())
     def refuse(*args: Any, **kwargs: Any) -> Any:
         if (active := current_recorder.get()) and active.symbolic:
             with active.step():
                 raise TraceError(message)
-        return function(*args, **kwargs)
+        return function(*map(untraced, args), **kwargs)
 
     return refuse
 
 
-def _call_math(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if not _tracing() or not any(type(arg) is TracedArray for arg in args):
-        return function(*map(untraced, args), **kwargs)
-    ufunc = _MATH_AS_UFUNC.get(function.__name__)
-    if ufunc is None or ufunc.nin != len(args):
-        purpose = f"go through {name_of(function)}; use NumPy's function instead"
-        return function(*(arg._value(purpose) if type(arg) is TracedArray else arg for arg in args), **kwargs)
-    return ufunc(*(np.reshape(arg, ()).astype(float) for arg in args))._as(Form.PYTHON_SCALAR)
+def _no_draws(function: Any) -> Callable[..., Any]:
+    return _refused(function, f"{function.__name__}() inside a traced function {DRAW_ADVICE}")
+
+
+BUILTINS: dict[str, Any] = {
+    **{kind.__name__: _lookalike(kind, functools.partial(_python_number, kind)) for kind in (bool, int, float)},
+    **{builtin.__name__: functools.partial(scalars.extreme, builtin) for builtin in (min, max)},
+    "type": _lookalike(type, _type_of),
+}
+_CLASSES = {
+    **{kind: _lookalike(kind, functools.partial(_numpy_number, kind)) for kind in _SCALAR_TYPES},
+    **{kind: _lookalike(kind, _no_draws(kind)) for kind in (*GENERATORS, random.SystemRandom)},
+}
+
+
+def stand_in(value: Any, kept: Container[str] = ()) -> Any:
+    """The replacement for one of those modules or of their functions; any other value as it is.
+
+    A module's classes whose names are in `kept` stay themselves.
+    """
+    if isinstance(value, ModuleType):
+        replaced = value in (math, random, time) or value.__name__.split(".")[0] == "numpy"
+        return _Module(value, kept) if replaced else value
+    if isinstance(value, type):
+        return _CLASSES.get(value, value)
+    if not callable(value) or isinstance(value, np.ufunc) or not hasattr(value, "__name__"):
+        return value
+    module = getattr(value, "__module__", None) or ""
+    if isinstance(getattr(value, "__self__", None), GENERATORS) or module.startswith("numpy.random"):
+        return _no_draws(value)
+    if module == "time" and value.__name__.removesuffix("_ns") in _CLOCKS:
+        return _refused(value, f"time.{value.__name__}() would be read only once; pass the time in as an argument")
+    if module == "math":
+        return functools.wraps(value)(functools.partial(scalars.call_math, value))
+    if module.split(".")[0] == "numpy" and not isinstance(value, np.vectorize):
+        return functools.wraps(value)(lambda *args, **kwargs: call_numpy(value, args, kwargs))
+    return value

@@ -1,29 +1,40 @@
 """One run of a function on traced values."""
 
 import functools
+import itertools
 import threading
 import weakref
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphc import ops
-from graphc.errors import TraceError
+from graphc.errors import DTypeError, TraceError, UnsupportedError
 from graphc.execution import Action
 from graphc.ir import Array, Node, TensorType, ancestors, evaluate, same_bits
 
 from .arrays import Form, TracedArray, constant_node
 from .captures import Captures
 from .changes import Changes, take_changes
-from .memory import Buffer, View
+from .memory import Buffer, View, ages, uncertain_sharing
 from .places import Place, literal
 from .recorder import Recorder, TensorState, current_recorder
 
-_ONE_AT_A_TIME = threading.RLock()
+ONE_AT_A_TIME = threading.RLock()
 """A trace swaps names in the user's modules, which two traces may share."""
+
+
+class _Body(NamedTuple):
+    """The loop or branch that is being recorded."""
+
+    name: str
+    first_age: int
+    """Buffers from this age on were made inside it."""
+    tensors: set[int]
+    """The ids of the Tensors that were."""
 
 
 class Trace(Recorder):
@@ -42,15 +53,19 @@ class Trace(Recorder):
         self.result: Any = None
         self.changes = Changes()
         self._outer_context = copy_context()
-        self._error: TraceError | None = None
+        self._error: Exception | None = None
+        self._body: _Body | None = None
+        self._lifted: dict[Place, Buffer] = {}
+        self._values: dict[Node, Array] = {}
         self._pinned: set[Any] = set()
         self._strays: list[tuple[weakref.ref[Array], Array]] = []
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Place], keywords: Sequence[str]) -> None:
-        with _ONE_AT_A_TIME:
+        with ONE_AT_A_TIME:
             token = current_recorder.set(self)
             try:
                 function, values = self.captures.capture(function, arguments)
+                self._check_identities()
                 positional = len(values) - len(keywords)
                 self.result = function(*values[:positional], **dict(zip(keywords, values[positional:])))
             except Exception as error:
@@ -62,6 +77,37 @@ class Trace(Recorder):
         if error_found := self._error or self.changes.error:
             raise error_found
         self._guard_strays()
+        for place, buffer in self._lifted.items():
+            if buffer.seen_elsewhere:  # perhaps by a worker of this very function, whose result is now a constant
+                self._pin(place)
+
+    def release(self) -> None:
+        """Lets go of all that the call brought, without waiting for the collector to find the cycles."""
+        vars(self.captures).clear()
+        vars(self).clear()
+
+    def _check_identities(self) -> None:
+        for a, b in itertools.combinations(self.arrays, 2) if self.captures.compares_objects else ():
+            if a.value is b.value:
+                raise TraceError(
+                    f"{a.name} and {b.name} are one array, which `is` cannot tell while tracing; pass a copy"
+                )
+
+    @contextmanager
+    def inside(self, name: str) -> Iterator[None]:
+        """The context of the body of a loop or a branch, which may write only to what it has made."""
+        outer, self._body = self._body, _Body(name, next(ages), set())
+        try:
+            yield
+        finally:
+            self._body = outer
+
+    def _outer_write(self) -> TraceError:
+        assert self._body
+        return TraceError(
+            f"the body of a {self._body.name} cannot write to something from outside it; "
+            "pass that in, and return its new value"
+        )
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -69,7 +115,7 @@ class Trace(Recorder):
         try:
             with super().step():
                 yield
-        except TraceError as error:
+        except (TraceError, DTypeError, UnsupportedError) as error:
             self._error = self._error or error
             raise
 
@@ -86,14 +132,14 @@ class Trace(Recorder):
             self.rename(value, self._new_input(place, value._type))
             return value
         node = self._new_input(place, TensorType.of(np.asarray(value)))
-        buffer = Buffer(node)
+        buffer = self._lifted[place] = Buffer(node)
         if form is Form.ARRAY:
             if not value.dtype.isnative:
                 raise TraceError(f"{place.name} is not in this machine's byte order; convert it with .astype()")
             place.guard(Action.ARRAY, node.type)
             buffer.ordered = value.flags.c_contiguous
             self.arrays[place] = buffer
-        return TracedArray(self, View(buffer), form, value)
+        return TracedArray(self, View(buffer), form, value if place.parent else None)
 
     def _admit(self, tensor: TensorState) -> Node:
         self.captures.visit(literal(tensor, "tensor"))
@@ -118,6 +164,10 @@ class Trace(Recorder):
         return self.captures.by_identity[id(tensor)]
 
     def assign(self, tensor: TensorState, node: Node) -> None:
+        if self._body and id(tensor) not in self._body.tensors:
+            if tensor._array is not None or id(tensor) in self._nodes:
+                raise self._outer_write()
+            self._body.tensors.add(id(tensor))
         if tensor._array is not None:
             self.node_of(tensor)
             self.assigned[id(tensor)] = tensor
@@ -135,6 +185,8 @@ class Trace(Recorder):
         return tensor._grad
 
     def set_gradient(self, tensor: TensorState, gradient: Any) -> None:
+        if self._body and id(tensor) not in self._body.tensors:
+            raise self._outer_write()
         if tensor._array is None:
             tensor._grad = gradient
         else:
@@ -154,37 +206,44 @@ class Trace(Recorder):
         return variable.get()
 
     def note_write(self, buffer: Buffer) -> None:
-        self.needs_c_order |= buffer.reshaped
+        if self._body and buffer.age < self._body.first_age:
+            raise self._outer_write()
+        if buffer.relatives and any(b is not buffer and b in buffer.relatives for b in self.arrays.values()):
+            raise uncertain_sharing()
+        self.needs_c_order |= buffer.relies_on_order
         place = None if buffer.written else self.inputs.get(buffer.node)
         if place is None or self.arrays.get(place) is not buffer:
             return
         if not place.value.flags.writeable:
             raise ValueError("assignment destination is read-only")
         for other, theirs in self.arrays.items():
-            if other is not place and other.value is place.value:
-                buffer.twins.append(theirs)
-                theirs.twins = [
-                    buffer,
-                    *(b for p, b in self.arrays.items() if p.value is place.value and p is not other),
-                ]
-            elif other is not place and np.shares_memory(other.value, place.value):
+            if other.value is place.value:
+                theirs.twins = [b for p, b in self.arrays.items() if p.value is place.value and p is not other]
+                self.needs_c_order |= theirs.relies_on_order or bool(theirs.twins)
+            elif np.shares_memory(other.value, place.value):
                 raise TraceError(f"{place.name} is written, but overlaps {other.name}; pass a copy of one of them")
 
     def concrete(self, node: Node, purpose: str) -> Array:
         """What follows from captured state alone can be used, under a guard on that state's contents."""
-        sources = [self.inputs.get(source) for source in ancestors([node]) if source.op is ops.input]
-        known = {}
-        for place in sources:
-            if place is None or place.argument:
+        if node not in self._values:
+            places = [self.inputs.get(n) for n in ancestors([node], stop=self._values) if n.op is ops.input]
+            if any(place is None or place.argument for place in places):
                 raise TraceError(f"a traced value cannot {purpose}")
-            is_tensor = isinstance(place.value, TensorState)
-            known[place.input] = contents = place.value._array if is_tensor else np.array(place.value)
-            if place not in self._pinned:
-                self._pinned.add(place)
-                place.guard(Action.TEST, functools.partial(_still_holds, contents))
-        result = evaluate([node], known)[0].view()  # type: ignore[arg-type]
+            for place in filter(None, places):
+                self._pin(place)
+            self._values[node] = evaluate([node], self._values)[0]
+        result = self._values[node].view()
         result.flags.writeable = False
         return result
+
+    def _pin(self, place: Place) -> None:
+        if place not in self._pinned:
+            assert place.input is not None
+            contents: Any = place.value._array if isinstance(place.value, TensorState) else np.array(place.value)
+            self._pinned.add(place)
+            place.guard(Action.TEST, functools.partial(_still_holds, contents))
+            if not place.argument:
+                self._values[place.input] = contents
 
 
 def _still_holds(contents: Array, value: Any) -> bool:

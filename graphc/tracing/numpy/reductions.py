@@ -1,86 +1,239 @@
-"""NumPy's reductions."""
+"""Reductions."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from graphc import ops
-from graphc.ir import BOOL, FLOAT64, INT64, Node, Op, is_float
+from graphc.errors import ShapeError
+from graphc.ir import BOOL, FLOAT64, INT64, Node, Op, Shape, is_float, value_range, working_dtype
+from graphc.ops.checks import require
 
-from .registry import as_node, implements
+from .registry import Operand, along, as_node, implements, inexact
 
 
-def _accumulated(a: Any, dtype: Any) -> Node:
+def widened(x: Node, dtype: Any) -> Node:
     """Small integers are summed as 64-bit ones."""
-    x = as_node(a)
     if dtype is None:
         dtype = x.dtype if is_float(x.dtype) else np.uint64 if x.dtype.kind == "u" else INT64
     return ops.astype(x, dtype)
 
 
-def _averaged(a: Any, dtype: Any) -> Node:
-    x = as_node(a)
-    return ops.astype(x, dtype or (x.dtype if is_float(x.dtype) else FLOAT64))
+def start(initial: Any, x: Node) -> Node:
+    return ops.astype(as_node(initial), x.dtype)
+
+
+def _axes(x: Node, axis: Any) -> Shape:
+    return ops.axes_in(None if x.ndim == 0 and axis in (0, -1) else axis, x.ndim)
+
+
+def _masked(x: Node, where: Node | None, neutral: Any) -> Node:
+    return x if where is None else ops.where(ops.broadcast_to(where, x.shape), x, ops.const(neutral, x.dtype))
 
 
 @implements(np.sum)
-def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
-    return ops.sum(_accumulated(a, dtype), axes=axis, keepdims=keepdims)
+def sum(
+    a: Node,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Node | None = None,
+) -> Node:
+    x = _masked(widened(a, dtype), where, 0)
+    total = ops.astype(ops.sum(widened(x, INT64 if x.dtype == BOOL else x.dtype), **_over(x, axis, keepdims)), x.dtype)
+    return total if initial is None else total + start(initial, x)
 
 
 @implements(np.prod)
-def prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
-    return ops.prod(_accumulated(a, dtype), axes=axis, keepdims=keepdims)
+def prod(
+    a: Node,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Node | None = None,
+) -> Node:
+    x = _masked(widened(a, dtype), where, 1)
+    total = all(x, axis, keepdims=keepdims) if x.dtype == BOOL else ops.prod(x, **_over(x, axis, keepdims))
+    return total if initial is None else total * start(initial, x)
+
+
+def _over(x: Node, axis: Any, keepdims: bool) -> dict[str, Any]:
+    return {"axes": _axes(x, axis), "keepdims": bool(keepdims)}
+
+
+def _extreme(op: Op, x: Node, axis: Any, keepdims: bool, initial: Any, where: Node | None) -> Node:
+    if initial is None:
+        if where is not None:
+            raise ShapeError(f"{op.name} with `where` needs an `initial` value")
+        return op(x, **_over(x, axis, keepdims))
+    neutral = value_range(x.dtype)[op is ops.min]
+    x = _masked(x, where, neutral)
+    if x.size == 0:
+        return ops.broadcast_to(start(initial, x), sum(x, axis, keepdims=keepdims).shape)
+    return (ops.maximum if op is ops.max else ops.minimum)(op(x, **_over(x, axis, keepdims)), start(initial, x))
 
 
 @implements(np.max, np.amax)
-def max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
-    return ops.max(as_node(a), axes=axis, keepdims=keepdims)
+def max(
+    a: Node, axis: Any = None, *, keepdims: bool = False, initial: Operand = None, where: Node | None = None
+) -> Node:
+    return _extreme(ops.max, a, axis, keepdims, initial, where)
 
 
 @implements(np.min, np.amin)
-def min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
-    return ops.min(as_node(a), axes=axis, keepdims=keepdims)
+def min(
+    a: Node, axis: Any = None, *, keepdims: bool = False, initial: Operand = None, where: Node | None = None
+) -> Node:
+    return _extreme(ops.min, a, axis, keepdims, initial, where)
+
+
+@implements(np.ptp)
+def ptp(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
+    return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
 
 
 @implements(np.any)
-def any(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
-    x = ops.astype(as_node(a), BOOL)
-    return max(x, axis, keepdims=keepdims) if x.size else ops.astype(sum(x, axis, keepdims=keepdims), BOOL)
+def any(a: Node, axis: Any = None, *, keepdims: bool = False, where: Node | None = None) -> Node:
+    x = _masked(ops.astype(a, BOOL), where, False)
+    return max(x, axis, keepdims=keepdims, initial=None if x.size else False)
 
 
 @implements(np.all)
-def all(a: Any, axis: Any = None, *, keepdims: bool = False) -> Node:
-    return ~any(~ops.astype(as_node(a), BOOL), axis, keepdims=keepdims)
+def all(a: Node, axis: Any = None, *, keepdims: bool = False, where: Node | None = None) -> Node:
+    return ~any(~ops.astype(a, BOOL), axis, keepdims=keepdims, where=where)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
+    return sum(ops.astype(a, BOOL), axis, keepdims=keepdims)
+
+
+def _averaged(x: Node, dtype: Any) -> Node:
+    return inexact(x) if dtype is None else ops.astype(x, dtype)
+
+
+def _count(x: Node, axis: Any, keepdims: bool, where: Node) -> Node:
+    return ops.astype(sum(ops.broadcast_to(where, x.shape), axis, keepdims=keepdims), x.dtype)
 
 
 @implements(np.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
-    return ops.mean(_averaged(a, dtype), axes=axis, keepdims=keepdims)
+def mean(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Node | None = None) -> Node:
+    x = _averaged(a, dtype)
+    if where is None:
+        return ops.astype(ops.mean(inexact(x), **_over(x, axis, keepdims)), x.dtype)
+    wide = ops.astype(x, working_dtype(x.dtype) if is_float(x.dtype) else FLOAT64)
+    return ops.astype(sum(wide, axis, keepdims=keepdims, where=where) / _count(wide, axis, keepdims, where), x.dtype)
 
 
 @implements(np.var)
-def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
-    return ops.var(_averaged(a, dtype), axes=axis, keepdims=keepdims, ddof=ddof)
+def var(
+    a: Node,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Node | None = None,
+) -> Node:
+    x = _averaged(a, dtype)
+    if where is None:
+        return ops.var(x, **_over(x, axis, keepdims), ddof=ddof)
+    wide = ops.astype(x, working_dtype(x.dtype))
+    centred = _masked(wide - mean(wide, axis, keepdims=True, where=where), where, 0)
+    freedom = ops.maximum(_count(wide, axis, keepdims, where) - ddof, 0)
+    return ops.astype(sum(centred * centred, axis, keepdims=keepdims) / freedom, x.dtype)
 
 
 @implements(np.std)
-def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
-    return ops.std(_averaged(a, dtype), axes=axis, keepdims=keepdims, ddof=ddof)
+def std(
+    a: Node,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Node | None = None,
+) -> Node:
+    if where is None:
+        return ops.std(_averaged(a, dtype), **_over(a, axis, keepdims), ddof=ddof)
+    return ops.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
 
 
-def _position(op: Op, a: Any, axis: int | None, keepdims: bool) -> Node:
-    x = as_node(a)
-    if axis is not None and x.ndim:
-        return op(x, axis=axis, keepdims=keepdims)
-    return ops.reshape_to(op(ops.reshape_to(x, (x.size,)), axis=0), (1,) * x.ndim * keepdims)
+def _position(op: Op, a: Node, axis: int | None, keepdims: bool) -> Node:
+    if axis is not None and a.ndim:
+        return op(a, axis=axis, keepdims=bool(keepdims))
+    return ops.reshape_to(op(along(a, None)[0], axis=0), (1,) * a.ndim * keepdims)
 
 
 @implements(np.argmax)
-def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Node:
+def argmax(a: Node, axis: int | None = None, *, keepdims: bool = False) -> Node:
     return _position(ops.argmax, a, axis, keepdims)
 
 
 @implements(np.argmin)
-def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Node:
+def argmin(a: Node, axis: int | None = None, *, keepdims: bool = False) -> Node:
     return _position(ops.argmin, a, axis, keepdims)
+
+
+def without_nan(x: Node, replacement: float) -> Node:
+    return ops.where(ops.isnan(x), replacement, x) if is_float(x.dtype) else x
+
+
+@implements(np.nansum)
+def nansum(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+    return sum(without_nan(a, 0), axis, dtype, keepdims=keepdims)
+
+
+@implements(np.nanprod)
+def nanprod(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+    return prod(without_nan(a, 1), axis, dtype, keepdims=keepdims)
+
+
+def _nan_unless(valid: Node, x: Node) -> Node:
+    return ops.where(valid, x, math.nan) if is_float(x.dtype) else x
+
+
+@implements(np.nanmax)
+def nanmax(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
+    return _nan_unless(
+        any(~ops.isnan(a), axis, keepdims=keepdims), max(without_nan(a, -math.inf), axis, keepdims=keepdims)
+    )
+
+
+@implements(np.nanmin)
+def nanmin(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
+    return _nan_unless(
+        any(~ops.isnan(a), axis, keepdims=keepdims), min(without_nan(a, math.inf), axis, keepdims=keepdims)
+    )
+
+
+@implements(np.nanargmax)
+def nanargmax(a: Node, axis: int | None = None, *, keepdims: bool = False) -> Node:
+    return require(argmax(without_nan(a, -math.inf), axis, keepdims=keepdims), any(~ops.isnan(a), axis), "empty")
+
+
+@implements(np.nanargmin)
+def nanargmin(a: Node, axis: int | None = None, *, keepdims: bool = False) -> Node:
+    return require(argmin(without_nan(a, math.inf), axis, keepdims=keepdims), any(~ops.isnan(a), axis), "empty")
+
+
+@implements(np.nanmean)
+def nanmean(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+    return mean(a, axis, dtype, keepdims=keepdims, where=~ops.isnan(a))
+
+
+@implements(np.nanvar)
+def nanvar(a: Node, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
+    present = ~ops.isnan(a)
+    spread = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
+    return _nan_unless(sum(present, axis, keepdims=keepdims) > int(ddof), spread) if is_float(a.dtype) else spread
+
+
+@implements(np.nanstd)
+def nanstd(a: Node, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
+    return ops.sqrt(nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))

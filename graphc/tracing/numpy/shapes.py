@@ -1,5 +1,6 @@
-"""NumPy's functions that rearrange and select elements."""
+"""Views and changes of shape."""
 
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -7,92 +8,155 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.ir import BOOL, Node, Shape
+from graphc.errors import ShapeError
+from graphc.ir import Node, Shape
 
-from .registry import as_node, as_operand, implements, unsupported
+from .registry import Gives, flat, implements, static, unsupported
 
 
 def as_shape(shape: Any) -> Shape:
-    if isinstance(shape, Node) and (value := ops.value_of(shape)) is not None:
-        shape = value.tolist()
-    return tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    shape = static(shape)
+    return tuple(map(operator.index, shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]))
 
 
-@implements(np.reshape, view=True)
-def reshape(a: Any, shape: Any) -> Node:
-    return ops.reshape(as_node(a), shape=as_shape(shape))
+def _in_c_order(order: str) -> None:
+    if order != "C":
+        raise unsupported(f"reshaping with order={order!r}", "transpose the array instead")
 
 
-@implements(np.ravel, view=True)
-def ravel(a: Any) -> Node:
-    return reshape(a, as_node(a).size)
+@implements(np.reshape, gives=Gives.RESHAPED)
+def reshape(a: Node, shape: Any, order: str = "C") -> Node:
+    _in_c_order(order)
+    return ops.reshape(a, shape=as_shape(shape))
 
 
-@implements(np.transpose, view=True)
-def transpose(a: Any, axes: Any = None) -> Node:
-    x = as_node(a)
-    return ops.transpose(x, axes=range(x.ndim)[::-1] if axes is None else axes)
+@implements(np.ravel, gives=Gives.CONTIGUOUS)
+def ravel(a: Node, order: str = "C") -> Node:
+    _in_c_order(order)
+    return flat(a)
 
 
-@implements(np.swapaxes, view=True)
-def swapaxes(a: Any, axis1: int, axis2: int) -> Node:
-    axes = list(range(as_node(a).ndim))
-    first, second = ops.axis_in(axis1, len(axes)), ops.axis_in(axis2, len(axes))
+@implements(np.transpose, gives=Gives.VIEW)
+def transpose(a: Node, axes: Any = None) -> Node:
+    return ops.transpose(a, axes=range(a.ndim)[::-1] if axes is None else axes)
+
+
+@implements(np.swapaxes, gives=Gives.VIEW)
+def swapaxes(a: Node, axis1: int, axis2: int) -> Node:
+    axes = list(range(a.ndim))
+    first, second = ops.axis_in(axis1, a.ndim), ops.axis_in(axis2, a.ndim)
     axes[first], axes[second] = second, first
     return transpose(a, axes)
 
 
-@implements(np.expand_dims, view=True)
-def expand_dims(a: Any, axis: Any) -> Node:
-    return ops.expand_dims(as_node(a), axis)
+@implements(np.matrix_transpose, np.linalg.matrix_transpose, gives=Gives.VIEW)
+def matrix_transpose(x: Node) -> Node:
+    return swapaxes(x, -1, -2)
 
 
-@implements(np.squeeze, view=True)
-def squeeze(a: Any, axis: Any = None) -> Node:
-    return ops.squeeze(as_node(a), axis)
+@implements(np.moveaxis, gives=Gives.VIEW)
+def moveaxis(a: Node, source: Any, destination: Any) -> Node:
+    sources, destinations = ops.axes_in(source, a.ndim), ops.axes_in(destination, a.ndim)
+    axes = [axis for axis in range(a.ndim) if axis not in sources]
+    for place, axis in sorted(zip(destinations, sources, strict=True)):
+        axes.insert(place, axis)
+    return transpose(a, axes)
 
 
-@implements(np.broadcast_to, view=True)
-def broadcast_to(array: Any, shape: Any) -> Node:
-    return ops.broadcast(as_node(array), shape=as_shape(shape))
+@implements(np.expand_dims, gives=Gives.VIEW)
+def expand_dims(a: Node, axis: Any) -> Node:
+    return ops.expand_dims(a, axis)
 
 
-@implements(np.astype, scalars=False)
-def astype(x: Any, dtype: Any) -> Node:
-    return ops.astype(as_node(x), dtype)
+@implements(np.squeeze, gives=Gives.VIEW)
+def squeeze(a: Node, axis: Any = None) -> Node:
+    return ops.squeeze(a, axis)
 
 
-@implements(np.copy, scalars=False)
-def copy(a: Any) -> Node:
-    return as_node(a)
+@implements(np.atleast_1d, gives=Gives.VIEW)
+def atleast_1d(array: Node) -> Node:
+    return with_rank(array, 1)
 
 
-@implements(np.concatenate)
-def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Node:
-    parts = ops.promote(*(as_node(part) if axis is not None else ravel(part) for part in arrays))
-    return ops.concat(*parts, axis=axis or 0)
+@implements(np.atleast_2d, gives=Gives.VIEW)
+def atleast_2d(array: Node) -> Node:
+    return with_rank(array, 2)
 
 
-@implements(np.stack)
-def stack(arrays: Sequence[Any], axis: int = 0) -> Node:
-    return ops.stack(ops.promote(*map(as_node, arrays)), axis)
+@implements(np.atleast_3d, gives=Gives.VIEW)
+def atleast_3d(array: Node) -> Node:
+    return array if array.ndim > 2 else ops.expand_dims(with_rank(array, 2), 2)
 
 
-@implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: float = 0) -> Node:
-    if mode != "constant":
-        raise unsupported(f"np.pad with mode {mode!r}", "concatenate slices instead")
-    x = as_node(array)
-    return ops.pad(x, padding=np.broadcast_to(pad_width, (x.ndim, 2)).tolist(), value=constant_values)
+def with_rank(x: Node, rank: int) -> Node:
+    """`x` with axes of size 1 in front, up to `rank` axes."""
+    return ops.reshape_to(x, (1,) * (rank - x.ndim) + x.shape)
 
 
-@implements(np.take)
-def take(a: Any, indices: Any, axis: int | None = None) -> Node:
-    return ops.gather(ravel(a) if axis is None else as_node(a), as_node(indices), axis=axis or 0)
+@implements(np.broadcast_to, gives=Gives.READ_ONLY_VIEW)
+def broadcast_to(array: Node, shape: Any) -> Node:
+    return ops.broadcast(array, shape=as_shape(shape))
 
 
-@implements(np.where, scalars=False)
-def where(condition: Any, *choices: Any) -> Node:
-    if not choices:
-        raise unsupported("np.where with one argument, whose shape depends on values,", "use np.where(mask, x, y)")
-    return ops.where(ops.astype(as_node(condition), BOOL), *ops.promote(*map(as_operand, choices)))
+@implements(np.flip, gives=Gives.VIEW)
+def flip(m: Node, axis: Any = None) -> Node:
+    for reversed_axis in ops.axes_in(axis, m.ndim):
+        m = ops.flip(m, reversed_axis)
+    return m
+
+
+@implements(np.flipud, gives=Gives.VIEW)
+def flipud(m: Node) -> Node:
+    return flip(m, 0)
+
+
+@implements(np.fliplr, gives=Gives.VIEW)
+def fliplr(m: Node) -> Node:
+    return flip(m, 1)
+
+
+@implements(np.rot90, gives=Gives.VIEW)
+def rot90(m: Node, k: int = 1, axes: Any = (0, 1)) -> Node:
+    first, second = ops.axes_in(axes, m.ndim)
+    for _ in range(k % 4):
+        m = swapaxes(flip(m, second), first, second)
+    return m
+
+
+@implements(np.array_split, gives=Gives.VIEW)
+def array_split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
+    length, cuts = ary.shape[ops.axis_in(axis, ary.ndim)], indices_or_sections
+    if np.ndim(cuts) == 0:
+        if cuts <= 0:
+            raise ShapeError("the number of sections must be larger than 0")
+        size, longer = divmod(length, int(cuts))
+        cuts = [i * size + min(i, longer) for i in range(1, int(cuts))]
+    return [ops.slice_axis(ary, axis, start, stop) for start, stop in itertools.pairwise([0, *cuts, length])]
+
+
+@implements(np.split, gives=Gives.VIEW)
+def split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
+    parts = array_split(ary, indices_or_sections, axis)
+    if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
+        raise ShapeError("array split does not result in an equal division")
+    return parts
+
+
+@implements(np.vsplit, gives=Gives.VIEW)
+def vsplit(ary: Node, indices_or_sections: Any) -> list[Node]:
+    return split(ary, indices_or_sections, 0)
+
+
+@implements(np.hsplit, gives=Gives.VIEW)
+def hsplit(ary: Node, indices_or_sections: Any) -> list[Node]:
+    return split(ary, indices_or_sections, int(ary.ndim > 1))
+
+
+@implements(np.dsplit, gives=Gives.VIEW)
+def dsplit(ary: Node, indices_or_sections: Any) -> list[Node]:
+    return split(ary, indices_or_sections, 2)
+
+
+@implements(np.unstack, gives=Gives.VIEW)
+def unstack(x: Node, *, axis: int = 0) -> tuple[Node, ...]:
+    return tuple(ops.squeeze(part, axis) for part in ops.split(x, [1] * x.shape[axis], axis))

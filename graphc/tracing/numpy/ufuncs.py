@@ -1,4 +1,7 @@
-"""NumPy's ufuncs. NumPy itself picks the dtypes; the table says what is computed in them."""
+"""Ufuncs.
+
+NumPy itself picks the dtypes, and the table says what is computed in them.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,9 +11,10 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError
-from graphc.ir import BOOL, DType, Node, as_dtype, is_float
+from graphc.ir import BOOL, FLOAT64, INT64, DType, Graph, Node, as_dtype, is_float
+from graphc.ops.checks import require
 
-from .registry import as_operand, implements
+from .registry import Operand, as_operand, implements
 
 
 def _on_floats(op: Callable[[Node], Node], otherwise: Callable[[Node], Node] = lambda x: x) -> Callable[[Node], Node]:
@@ -25,9 +29,54 @@ def _power(base: Node, exponent: Node) -> Node:
     value = ops.value_of(exponent)
     if is_float(base.dtype):
         return ops.sqrt(base) if value is not None and value.shape == () and value == 0.5 else base**exponent
-    if value is not None and (value < 0).any():
-        raise ValueError("Integers to negative integer powers are not allowed.")
-    return base**exponent
+    if base.dtype.kind == "u" or (value is not None and (value >= 0).all()):
+        return base**exponent
+    return base ** require(exponent, exponent >= 0, "negative_power")
+
+
+def _log_of_sum(exp: Callable[[Node], Node], scale: float) -> Callable[[Node, Node], Node]:
+    def apply(a: Node, b: Node) -> Node:
+        gap = ops.where(ops.equal(a, b), 0, a - b)  # two equal infinities have no difference
+        return ops.maximum(a, b) + ops.log1p(exp(-ops.abs(gap))) * scale
+
+    return apply
+
+
+def _ignoring_nan(op: Callable[[Node, Node], Node]) -> Callable[[Node, Node], Node]:
+    return lambda a, b: ops.where(ops.isnan(a), b, ops.where(ops.isnan(b), a, op(a, b)))
+
+
+def _modf(x: Node) -> tuple[Node, Node]:
+    whole = ops.trunc(x)
+    return ops.copysign(ops.where(ops.equal(x, whole), 0, x - whole), x), whole
+
+
+def _ldexp(x: Node, exponent: Node) -> Node:
+    """In three factors, since one power of two that large would overflow where the product does not."""
+    total = ops.minimum(ops.maximum(ops.astype(exponent, INT64), -2200), 2200)
+    scaled, third = ops.astype(x, FLOAT64), total // 3
+    for part in (total - 2 * third, third, third):
+        scaled *= ops.bitcast((part + 1023) << 52, dtype=FLOAT64)
+    return ops.astype(scaled, x.dtype)
+
+
+def _gcd(a: Node, b: Node) -> Node:
+    """Euclid's algorithm takes under 1.5 steps for each bit."""
+    start = [ops.broadcast_to(ops.abs(x), (a + b).shape) for x in (a, b)]
+    x, y = inputs = [ops.input(type=node.type) for node in start]
+    step = Graph(inputs, [ops.where(ops.equal(y, 0), x, y), ops.fmod(x, y)])
+    found = ops.scan(*start, body=step, length=12 * a.dtype.itemsize + 2, carries=2, sequences=0)
+    return ops.abs(ops.item(found, index=0))
+
+
+def matmul(a: Node, b: Node) -> Node:
+    if a.dtype == BOOL:
+        return ops.astype(ops.matmul_any_rank(ops.astype(a, INT64), ops.astype(b, INT64)), BOOL)
+    return ops.matmul_any_rank(a, b)
+
+
+def _vecdot(a: Node, b: Node) -> Node:
+    return ops.squeeze(matmul(ops.expand_dims(a, -2), ops.expand_dims(b, -1)), (-2, -1))
 
 
 UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
@@ -46,7 +95,22 @@ UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.fabs: ops.abs,
     np.square: lambda x: x * x,
     np.reciprocal: _on_floats(ops.reciprocal, lambda x: ops.astype(1 / ops.astype(x, np.float64), x.dtype)),
-    np.matmul: ops.matmul_any_rank,
+    np.float_power: ops.pow,
+    np.conjugate: lambda x: x,
+    np.matmul: matmul,
+    np.vecdot: _vecdot,
+    np.fmax: _ignoring_nan(ops.maximum),
+    np.fmin: _ignoring_nan(ops.minimum),
+    np.logaddexp: _log_of_sum(ops.exp, 1),
+    np.logaddexp2: _log_of_sum(ops.exp2, 1 / math.log(2)),
+    np.heaviside: lambda x, at_zero: ops.where(ops.equal(x, 0), at_zero, ops.maximum(ops.sign(x), 0)),
+    np.signbit: lambda x: ops.copysign(ops.const(1, x.dtype), x) < 0,
+    np.modf: _modf,
+    np.ldexp: _ldexp,
+    np.gcd: _gcd,
+    np.lcm: lambda a, b: ops.abs(a) // _gcd(a, b) * ops.abs(b),
+    **dict.fromkeys([np.degrees, np.rad2deg], lambda x: x * (180 / math.pi)),
+    **dict.fromkeys([np.radians, np.deg2rad], lambda x: x * (math.pi / 180)),
     np.equal: ops.equal,
     np.not_equal: ops.not_equal,
     np.less: ops.less,
@@ -87,21 +151,34 @@ def _dtype_or_weak_type(operand: Any) -> Any:
     return BOOL if python_type is bool else python_type
 
 
-def apply_ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
+def apply_ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, casting: Any = "same_kind") -> Any:
     operands = [as_operand(value) for value in inputs]
+    if ufunc in _COMPARISONS and not any(isinstance(v, Node) and is_float(v.dtype) for v in operands):
+        operands = [v.node if isinstance(v, ops.Weak) else v for v in operands]  # integers are compared exactly
     signature = (None,) * ufunc.nin + (None if dtype is None else as_dtype(dtype),) * ufunc.nout
     try:
         given = (*map(_dtype_or_weak_type, operands), *[None] * ufunc.nout)
-        dtypes = ufunc.resolve_dtypes(given, signature=signature)[: ufunc.nin]
+        dtypes = ufunc.resolve_dtypes(given, signature=signature, casting=casting)[: ufunc.nin]
     except TypeError as error:
         raise DTypeError(str(error)) from None
     if ufunc in _COMPARISONS and (decided := _mixed_comparison(ufunc, operands, dtypes)) is not None:
         return decided
-    return UFUNCS[ufunc](*(_converted(operand, dtype) for operand, dtype in zip(operands, dtypes)))
+    return UFUNCS[ufunc](*(converted(operand, dtype) for operand, dtype in zip(operands, dtypes)))
 
 
-def _converted(operand: Any, dtype: DType) -> Node:
-    return ops.astype(operand, dtype) if isinstance(operand, Node) else ops.weak_as(operand, as_dtype(dtype))
+def converted(operand: Any, dtype: Any) -> Node:
+    """An array is cast, but a Python scalar has to fit."""
+    dtype = as_dtype(dtype)
+    if isinstance(operand, Node):
+        return ops.astype(operand, dtype)
+    if isinstance(operand, ops.Weak) and operand.node.dtype not in (BOOL, dtype) and dtype.kind in "iu":
+        value, limits = operand.node, np.iinfo(dtype)
+        if is_float(value.dtype):
+            fits = (ops.trunc(value) >= float(limits.min)) & (value < float(limits.max + 1))
+        else:
+            fits = (value >= limits.min) & (value <= min(limits.max, np.iinfo(INT64).max))
+        operand = ops.Weak(require(value, fits, "overflow"))
+    return ops.weak_as(operand, dtype)
 
 
 def _mixed_comparison(ufunc: np.ufunc, operands: list[Any], dtypes: tuple[DType, ...]) -> Node | None:
@@ -111,14 +188,16 @@ def _mixed_comparison(ufunc: np.ufunc, operands: list[Any], dtypes: tuple[DType,
             if not np.iinfo(other.dtype).min <= operand <= np.iinfo(other.dtype).max:
                 pair = (operand, np.zeros((), other.dtype))
                 return ops.full(other.shape, ufunc(*(pair[::-1] if position else pair)), BOOL)
-        elif dtypes[position].kind == "i" and dtypes[1 - position].kind == "u":
-            unsigned = UFUNCS[ufunc](*(_converted(value, np.dtype(np.uint64)) for value in operands))
+        elif dtypes[position].kind == "i" and dtypes[1 - position].kind == "u" and isinstance(operand, Node):
+            unsigned = UFUNCS[ufunc](*(converted(value, np.dtype(np.uint64)) for value in operands))
             return ops.where(operand < 0, bool(ufunc(*((0, -1) if position else (-1, 0)))), unsigned)
     return None
 
 
 def _register(ufunc: np.ufunc) -> None:
-    implements(ufunc)(lambda *inputs, dtype=None: apply_ufunc(ufunc, *inputs, dtype=dtype))
+    @implements(ufunc, keeps_order=ufunc.signature is None)
+    def call(*inputs: Operand, dtype: Any = None, casting: str = "same_kind") -> Any:
+        return apply_ufunc(ufunc, *inputs, dtype=dtype, casting=casting)
 
 
 for _ufunc in UFUNCS:

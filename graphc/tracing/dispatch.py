@@ -1,0 +1,195 @@
+"""Applies one of NumPy's functions to arguments that may be traced."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import DTypeError, TraceError
+from graphc.ir import DTYPE_NAMES, Node
+
+from . import masks
+from .arrays import Form, TracedArray, constant_node, fresh, in_form, is_constant, untraced
+from .memory import Buffer, View
+from .numpy import IMPLEMENTATIONS
+from .numpy.registry import Gives, Implementation
+from .recorder import Recorder, TensorState, current_recorder
+from .trees import leaves, map_leaves
+
+_ONLY_ASKS = np.shape, np.ndim, np.size, np.result_type, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj
+_ABOUT_MEMORY = np.shares_memory, np.may_share_memory, np.lib.stride_tricks.as_strided
+_SHAPED_BY_VALUES = np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract, np.bincount, np.arange
+_OWN_MEMORY = Gives.NEW, Gives.ARRAY
+
+
+def name_of(function: Any) -> str:
+    owner, name = getattr(function, "__self__", None), function.__name__
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)}.{name}"
+    if getattr(np, name, None) is function:
+        return f"np.{name}"
+    module = getattr(function, "__module__", None)
+    return f"{module.replace('numpy', 'np')}.{name}" if module else name
+
+
+def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    trace = current_recorder.get()
+    args, kwargs = map_leaves(untraced, (args, kwargs))
+    if trace is None or not (trace.symbolic or any(type(value) is TracedArray for value in leaves((args, kwargs)))):
+        return function(*args, **kwargs)
+    if function in _ONLY_ASKS:
+        args, kwargs = map_leaves(_placeholder, (args, kwargs))
+        return function(*args, **kwargs)
+    if _goes_to_a_tensor(function, args, kwargs):
+        return function(*args, **kwargs)
+    with trace.step():
+        if function in _ABOUT_MEMORY:
+            raise TraceError(f"{name_of(function)} cannot be traced, since it looks at memory; use slices")
+        if (result := masks.applied(call_numpy, function, args, kwargs)) is not None:
+            return result
+        out = kwargs.pop("out", None)
+        # Without `out`, what `where` leaves out may hold anything.
+        where = kwargs.pop("where", True) if isinstance(function, np.ufunc) else True
+        result = _result(trace, function, args, kwargs)
+        return result if out is None else _written_to(out, result, where, kwargs.get("casting", "same_kind"))
+
+
+def _goes_to_a_tensor(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """NumPy leaves such calls as `np.sum(tensor)` to the Tensor's own method."""
+    kind = type(args[0]) if args else object
+    if not issubclass(kind, TensorState) or not hasattr(kind, function.__name__):
+        return False
+    return not any(type(value) is TracedArray for value in leaves((args, kwargs)))
+
+
+def _operand(trace: Recorder, value: Any) -> Any:
+    """Untraced, NumPy reads a Tensor as a plain array, through which no gradient flows."""
+    node = trace.operand(value)
+    return ops.stop_gradient(node) if issubclass(type(value), TensorState) else node
+
+
+def _result(trace: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    given = leaves((args, kwargs))
+    traced = [value for value in given if type(value) is TracedArray]
+    implementation = None if function is np.where and len(args) == 1 else IMPLEMENTATIONS.get(function)
+    if implementation is None:
+        return _computed_now(trace, function, args, kwargs)
+    gives = implementation.gives
+    first = None if gives in _OWN_MEMORY else _first_array(function, args, kwargs)
+    if first is None and all(map(is_constant, traced)) and not any(issubclass(type(v), TensorState) for v in given):
+        return _computed_now(trace, function, args, kwargs)
+
+    nodes = _recorded(function, implementation, *map_leaves(partial(_operand, trace), (args, kwargs)))
+    if gives is Gives.NOTHING:
+        return _followed(first)._write(nodes)
+    ordered = implementation.keeps_order and all(_is_ordered(value) for value in given)
+
+    def wrap(node: Any) -> Any:
+        if isinstance(node, ops.Weak):
+            return fresh(trace, node.node, Form.PYTHON_SCALAR)
+        if not isinstance(node, Node):
+            return node
+        if first is not None and first._form is Form.ARRAY:
+            return _sharing(first, node, gives, ordered)
+        scalar = node.ndim == 0 and gives not in (Gives.ARRAY, Gives.SAME, Gives.READ_ONLY_VIEW)
+        return fresh(trace, node, Form.NUMPY_SCALAR if scalar else Form.ARRAY, ordered)
+
+    result = map_leaves(wrap, nodes)
+    return result[()] if function in (np.einsum, np.flip) and not result.shape else result
+
+
+def _first_array(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedArray | None:
+    """The argument whose memory the result may share."""
+    values = [*args, *kwargs.values()][function is np.einsum :]
+    return values[0] if values and type(values[0]) is TracedArray else None
+
+
+def _is_ordered(value: Any) -> bool:
+    if type(value) is TracedArray:
+        return value._view.ordered
+    return value.flags.c_contiguous if type(value) is np.ndarray else not issubclass(type(value), TensorState)
+
+
+def _sharing(source: TracedArray, node: Node, gives: Gives, ordered: bool) -> TracedArray:
+    view: View = source._view
+    if gives is Gives.SAME:
+        return source if node is view.read() else fresh(source._trace, node, ordered=ordered)
+    if gives in (Gives.RESHAPED, Gives.CONTIGUOUS):
+        return TracedArray(source._trace, view.reshaped(node, needs_contiguity=gives is Gives.CONTIGUOUS))
+    return TracedArray(source._trace, view.through(node, writeable=gives is Gives.VIEW))
+
+
+def _placeholder(value: Any) -> Any:
+    """A real value of the same type, which takes no memory."""
+    if type(value) is not TracedArray:
+        return value
+    return in_form(np.broadcast_to(np.zeros((), value.dtype), value.shape), value._form)
+
+
+def _recorded(function: Any, implementation: Implementation, args: Any, kwargs: Any) -> Any:
+    try:
+        return implementation.function(*args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(implementation.function).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TraceError(f"{name_of(function)} cannot be traced with these arguments: {error}") from None
+        raise
+
+
+def _computed_now(trace: Recorder, function: Any, args: Any, kwargs: Any) -> Any:
+    """NumPy itself computes what follows from constants and captured state. The result is a constant."""
+    if function in (*_SHAPED_BY_VALUES, np.where):
+        purpose = f"go through {name_of(function)}, whose shape depends on it; use np.where(mask, x, y) or np.linspace"
+    else:
+        purpose = f"go through {name_of(function)}, which graphc does not support; use other calls, or make it outside"
+    sources: list[tuple[TracedArray, Any]] = []
+
+    def real(value: Any) -> Any:
+        if type(value) is TracedArray:
+            sources.append((value, value._value(purpose)))
+            return sources[-1][1]
+        if issubclass(type(value), TensorState) or (type(value) is np.ndarray and value.dtype.name in DTYPE_NAMES):
+            return trace.concrete(trace.operand(value), purpose)
+        return value
+
+    def constant(value: Any) -> Any:
+        if type(value) is not np.ndarray or value.dtype.name not in DTYPE_NAMES:
+            return value
+        contents = np.zeros_like(value) if function is np.empty else value
+        result = TracedArray(trace, View(Buffer(constant_node(contents), ordered=value.flags.c_contiguous)))
+        for source, array in sources:
+            if np.may_share_memory(value, array):
+                source._view.buffer.adopt(result._view.buffer)
+        return result
+
+    args, kwargs = map_leaves(real, (args, kwargs))
+    try:
+        return map_leaves(constant, function(*args, **kwargs))
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+        raise TraceError(
+            f"{name_of(function)} writes to an array in a way that cannot be traced; use x[...] ="
+        ) from None
+
+
+def _followed(array: Any) -> TracedArray:
+    if type(array) is not TracedArray:
+        raise TraceError(
+            "a traced value cannot be written into an array that the trace does not follow; write a = a + b"
+        )
+    return array
+
+
+def _written_to(out: Any, result: Any, where: Any, casting: Any) -> Any:
+    if type(out) is tuple:
+        if len(out) == 1:
+            return _written_to(out[0], result, where, casting)
+        return tuple(r if o is None else _written_to(o, r, where, casting) for o, r in zip(out, result))
+    if not np.can_cast(result.dtype, _followed(out).dtype, casting):
+        raise DTypeError(f"cannot write {result.dtype.name} results into a {out.dtype.name} array in place")
+    out[...] = result if where is True else np.where(where, result.astype(out.dtype), out)
+    return out

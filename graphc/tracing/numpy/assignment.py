@@ -1,0 +1,57 @@
+"""Writing in place."""
+
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import DTypeError, ShapeError
+from graphc.ir import BOOL, Node
+
+from ..indexing import fitted, write
+from .creation import asarray
+from .registry import Gives, Nested, Operand, along, as_node, flat, implements
+
+
+def _cycled(values: Node, count: int) -> Node:
+    if values.size in (1, count):
+        return ops.broadcast_to(flat(values), (count,))
+    return ops.gather(flat(values), ops.iota(size=count) % values.size, axis=0)
+
+
+@implements(np.copyto, gives=Gives.NOTHING)
+def copyto(dst: Node, src: Operand, casting: Any = "same_kind", where: Node | None = None) -> Node:
+    given = ops.promote(dst, src)[1] if ops.is_weak(src) else as_node(src)
+    if not np.can_cast(given.dtype, dst.dtype, casting):
+        raise DTypeError(f"cannot cast {given.dtype.name} to {dst.dtype.name} by the rule {casting!r}")
+    return (
+        fitted(given, dst) if where is None else ops.where(ops.broadcast_to(where, dst.shape), fitted(given, dst), dst)
+    )
+
+
+@implements(np.put, gives=Gives.NOTHING)
+def put(a: Node, ind: Node, v: Nested) -> Node:
+    return ops.reshape_to(write(flat(a), flat(ind), _cycled(asarray(v, a.dtype), ind.size)), a.shape)
+
+
+@implements(np.putmask, gives=Gives.NOTHING)
+def putmask(a: Node, mask: Node, values: Nested) -> Node:
+    cycled = ops.reshape_to(_cycled(asarray(values, a.dtype), a.size), a.shape)
+    return ops.where(ops.reshape_to(ops.astype(mask, BOOL), a.shape), cycled, a)
+
+
+@implements(np.put_along_axis, gives=Gives.NOTHING)
+def put_along_axis(arr: Node, indices: Node, values: Nested, axis: int | None) -> Node:
+    x, axis = along(arr, axis)
+    key = tuple(ops.indices_along_axis(indices, axis, x.shape))
+    return ops.reshape_to(write(x, key, asarray(values, x.dtype)), arr.shape)
+
+
+@implements(np.fill_diagonal, gives=Gives.NOTHING)
+def fill_diagonal(a: Node, val: Nested) -> Node:
+    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+        raise ShapeError(f"{a.type} has no diagonal to fill")
+    count, values = min(a.shape), asarray(val, a.dtype)
+    if a.ndim == 2 and values.size == 1:
+        return ops.where(ops.equal(ops.positions(a.shape, 0), ops.positions(a.shape, 1)), flat(values), a)
+    return write(a, (ops.iota(size=count),) * a.ndim, _cycled(values, count))

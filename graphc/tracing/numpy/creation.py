@@ -1,0 +1,115 @@
+"""Creation and conversion.
+
+A call whose arguments are all constants, such as `np.eye(3)`, needs no entry: NumPy computes it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.ir import Node
+
+from ..indexing import fitted
+from ..nodes import holds_nodes
+from ..trees import map_leaves
+from .registry import Gives, Nested, Operand, as_node, implements, require_c_order, unsupported
+from .shapes import as_shape, atleast_1d, with_rank
+from .ufuncs import converted
+
+
+@implements(np.asarray, np.asanyarray, gives=Gives.SAME, keeps_order=True)
+def asarray(a: Nested, dtype: Any = None) -> Node:
+    if dtype is None:
+        return as_node(a)
+    if not holds_nodes(a):
+        return ops.const(a, dtype)
+    return as_node(map_leaves(lambda item: converted(item if ops.is_weak(item) else as_node(item), dtype), a))
+
+
+@implements(np.array, gives=Gives.ARRAY, keeps_order=True)
+def array(object: Nested, dtype: Any = None, *, copy: bool = True, order: str = "K", ndmin: int = 0) -> Node:
+    require_c_order(order)
+    if not copy:
+        raise unsupported("np.array without a copy", "use np.asarray")
+    return with_rank(asarray(object, dtype), ndmin)
+
+
+@implements(np.ascontiguousarray, gives=Gives.CONTIGUOUS, keeps_order=True)
+def ascontiguousarray(a: Nested, dtype: Any = None) -> Node:
+    return atleast_1d(asarray(a, dtype))
+
+
+@implements(np.copy, gives=Gives.ARRAY, keeps_order=True)
+def copy(a: Node, order: str = "K") -> Node:
+    require_c_order(order)
+    return a
+
+
+@implements(np.astype, gives=Gives.ARRAY, keeps_order=True)
+def astype(x: Node, dtype: Any) -> Node:
+    return ops.astype(x, dtype)
+
+
+@implements(np.real, gives=Gives.SAME)
+def real(val: Node) -> Node:
+    return val
+
+
+@implements(np.full, gives=Gives.ARRAY, keeps_order=True)
+def full(shape: Any, fill_value: Nested, dtype: Any = None) -> Node:
+    return ops.broadcast_to(asarray(fill_value, dtype), as_shape(shape))
+
+
+@implements(np.full_like, gives=Gives.ARRAY, keeps_order=True)
+def full_like(a: Node, fill_value: Nested, dtype: Any = None, *, shape: Any = None) -> Node:
+    place = ops.full(a.shape if shape is None else as_shape(shape), 0, a.dtype if dtype is None else dtype)
+    return fitted(asarray(fill_value, place.dtype), place)
+
+
+@implements(np.zeros_like, np.empty_like, gives=Gives.ARRAY, keeps_order=True)
+def zeros_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
+    return full_like(a, 0, dtype, shape=shape)
+
+
+@implements(np.ones_like, gives=Gives.ARRAY, keeps_order=True)
+def ones_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
+    return full_like(a, 1, dtype, shape=shape)
+
+
+@implements(np.linspace)
+def linspace(
+    start: Operand,
+    stop: Operand,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    first, last, _ = ops.promote(start, stop, 0.0)
+    intervals = num - bool(endpoint)
+    step = (last - first) / (intervals if intervals > 0 else np.nan)
+    position = ops.positions((num, *step.shape), 0)
+    points = ops.astype(position, step.dtype) * (step if intervals > 0 else last - first) + first
+    if endpoint and num > 1:
+        points = ops.where(ops.equal(position, intervals), last, points)
+    if dtype is not None:
+        points = ops.astype(ops.floor(points) if np.issubdtype(dtype, np.integer) else points, dtype)
+    points = ops.move_axis(points, 0, axis)
+    return (points, step) if retstep else points
+
+
+@implements(np.logspace)
+def logspace(start: Operand, stop: Operand, num: int = 50, endpoint: bool = True, base: float = 10.0) -> Node:
+    return ops.pow(base, linspace(start, stop, num, endpoint))
+
+
+@implements(np.meshgrid)
+def meshgrid(*xi: Node, sparse: bool = False, indexing: str = "xy") -> tuple[Node, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    axes = [1 - a if a < 2 <= len(xi) and indexing == "xy" else a for a in range(len(xi))]
+    lines = [ops.along_axis(x, axis, len(xi)) for x, axis in zip(xi, axes)]
+    shape = np.broadcast_shapes(*(line.shape for line in lines))
+    return tuple(line if sparse else ops.broadcast_to(line, shape) for line in lines)

@@ -1,0 +1,128 @@
+"""Joining and repeating."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import DTypeError, ShapeError
+from graphc.ir import Node
+
+from .registry import Gives, Nested, along, as_node, flat, implements
+from .selection import taken
+from .shapes import as_shape, atleast_1d, atleast_2d, atleast_3d, with_rank
+
+
+@implements(np.concatenate, keeps_order=True)
+def concatenate(arrays: Sequence[Node], axis: int | None = 0, *, dtype: Any = None) -> Node:
+    if not arrays:
+        raise ShapeError("need at least one array to concatenate")
+    parts = [flat(part) if axis is None else part for part in arrays]
+    parts = ops.promote(*parts) if dtype is None else [ops.astype(part, dtype) for part in parts]
+    return ops.concat(*parts, axis=axis or 0)
+
+
+@implements(np.stack, keeps_order=True)
+def stack(arrays: Sequence[Node], axis: int = 0, *, dtype: Any = None) -> Node:
+    return concatenate([ops.expand_dims(part, axis) for part in arrays], axis, dtype=dtype)
+
+
+@implements(np.hstack, keeps_order=True)
+def hstack(tup: Sequence[Node], *, dtype: Any = None) -> Node:
+    return concatenate([atleast_1d(part) for part in tup], int(bool(tup) and tup[0].ndim > 1), dtype=dtype)
+
+
+@implements(np.vstack, keeps_order=True)
+def vstack(tup: Sequence[Node], *, dtype: Any = None) -> Node:
+    return concatenate([atleast_2d(part) for part in tup], 0, dtype=dtype)
+
+
+@implements(np.dstack)
+def dstack(tup: Sequence[Node]) -> Node:
+    return concatenate([atleast_3d(part) for part in tup], 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Sequence[Node]) -> Node:
+    return concatenate([ops.reshape_to(part, (part.size, 1)) if part.ndim < 2 else part for part in tup], 1)
+
+
+@implements(np.append)
+def append(arr: Node, values: Node, axis: int | None = None) -> Node:
+    return concatenate([arr, values], axis)
+
+
+@implements(np.block, gives=Gives.ARRAY)
+def block(arrays: Nested) -> Node:
+    def blocks(item: Any, depth: int) -> list[tuple[Node, int]]:
+        if type(item) is tuple:
+            raise DTypeError("only lists can be used to arrange blocks")
+        return [b for part in item for b in blocks(part, depth + 1)] if type(item) is list else [(as_node(item), depth)]
+
+    def joined(item: Any, axis: int) -> Node:
+        return concatenate([joined(part, axis + 1) for part in item], axis) if axis else with_rank(as_node(item), rank)
+
+    found = blocks(arrays, 0)
+    if len({depth for _, depth in found}) != 1:
+        raise ShapeError("the lists given to np.block are empty, or differ in depth")
+    rank = max(found[0][1], *(node.ndim for node, _ in found))
+    return joined(arrays, -found[0][1])
+
+
+@implements(np.tile, gives=Gives.ARRAY)
+def tile(A: Node, reps: Any) -> Node:
+    x = with_rank(A, len(as_shape(reps)))
+    pairs = list(zip((1,) * (x.ndim - len(as_shape(reps))) + as_shape(reps), x.shape))
+    copies = ops.broadcast_to(ops.expand_dims(x, range(0, 2 * x.ndim, 2)), [n for pair in pairs for n in pair])
+    return ops.reshape_to(copies, [count * size for count, size in pairs])
+
+
+@implements(np.repeat)
+def repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
+    x, axis = along(a, axis)
+    if np.ndim(repeats):
+        return taken(x, np.repeat(np.arange(x.shape[axis]), repeats), axis)
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    copies = ops.broadcast_to(ops.expand_dims(x, axis + 1), (*before, size, int(repeats), *after))
+    return ops.reshape_to(copies, (*before, size * int(repeats), *after))
+
+
+@implements(np.roll, gives=Gives.ARRAY, keeps_order=True)
+def roll(a: Node, shift: Nested, axis: Any = None) -> Node:
+    if axis is None:
+        return ops.reshape_to(roll(flat(a), shift, 0), a.shape)
+    shifts, axes = shift if type(shift) in (list, tuple) else [shift], as_shape(axis)
+    for amount, which in zip(
+        shifts * (len(axes) if len(shifts) == 1 else 1), axes * (len(shifts) if len(axes) == 1 else 1), strict=True
+    ):
+        a = _rolled(a, as_node(amount), ops.axis_in(which, a.ndim))
+    return a
+
+
+def _rolled(x: Node, amount: Node, axis: int) -> Node:
+    size, known = x.shape[axis] or 1, ops.value_of(amount)
+    if amount.size != 1:
+        raise ShapeError("give np.roll several shifts as a tuple")
+    if known is None:
+        moved = ops.iota(size=x.shape[axis]) - ops.reshape_to(ops.astype(amount, np.int64), ())
+        return ops.gather(x, moved % size, axis=axis)
+    cut = -int(known.item()) % size
+    return ops.concat(ops.slice_axis(x, axis, cut, None), ops.slice_axis(x, axis, 0, cut), axis=axis)
+
+
+@implements(np.delete)
+def delete(arr: Node, obj: Any, axis: int | None = None) -> Node:
+    x, axis = along(arr, axis)
+    return taken(x, np.delete(np.arange(x.shape[axis]), obj), axis)
+
+
+@implements(np.insert)
+def insert(arr: Node, obj: Any, values: Node, axis: int | None = None) -> Node:
+    x, axis = along(arr, axis)
+    size, new = x.shape[axis], with_rank(ops.astype(values, x.dtype), x.ndim)
+    new = new if np.ndim(obj) or isinstance(obj, slice) else ops.move_axis(new, 0, axis)
+    places = len(range(size)[obj]) if isinstance(obj, slice) else int(np.size(obj))
+    count = new.shape[axis] if places == 1 else places
+    new = ops.broadcast_to(new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    return taken(ops.concat(x, new, axis=axis), np.insert(np.arange(size), obj, size + np.arange(count)), axis)

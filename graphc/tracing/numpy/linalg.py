@@ -1,0 +1,84 @@
+"""Linear algebra."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import ShapeError
+from graphc.ir import FLOAT32, FLOAT64, DType, Node
+
+from . import reductions
+from .registry import Gives, implements, inexact, unsupported
+
+_SlogdetResult: Any = type(np.linalg.slogdet(np.eye(0)))
+
+
+def _in_double(*operands: Node) -> tuple[list[Node], DType]:
+    """NumPy factors in float64, whatever the dtype of the result."""
+    dtype = FLOAT32 if all(x.dtype == FLOAT32 for x in operands) else FLOAT64
+    return [ops.astype(x, FLOAT64) for x in operands], dtype
+
+
+@implements(np.linalg.solve)
+def solve(a: Node, b: Node) -> Node:
+    (a, columns), dtype = _in_double(a, ops.expand_dims(b, 1) if b.ndim == 1 else b)
+    x = ops.astype(ops.linalg.solve(a, columns), dtype)
+    return ops.squeeze(x, -1) if b.ndim == 1 else x
+
+
+@implements(np.linalg.inv)
+def inv(a: Node) -> Node:
+    (a,), dtype = _in_double(a)
+    return ops.astype(ops.linalg.inv(a), dtype)
+
+
+@implements(np.linalg.det)
+def det(a: Node) -> Node:
+    (a,), dtype = _in_double(a)
+    return ops.astype(ops.linalg.det(a), dtype)
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Node) -> Any:
+    (a,), dtype = _in_double(a)
+    return _SlogdetResult(*(ops.astype(part, dtype) for part in ops.unpack(ops.linalg.slogdet(a))))
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Node, *, upper: bool = False) -> Node:
+    (a,), dtype = _in_double(ops.matrix_transpose(a) if upper else a)
+    factor = ops.astype(ops.linalg.cholesky(a), dtype)
+    return ops.matrix_transpose(factor) if upper else factor
+
+
+@implements(np.linalg.matrix_power, gives=Gives.SAME)
+def matrix_power(a: Node, n: int) -> Node:
+    if n == 0:
+        return ops.broadcast(ops.linalg.identity_like(a), shape=a.shape)
+    if n < 0:
+        return matrix_power(inv(a), -n)
+    if n == 1:
+        return a
+    even = matrix_power(a @ a, n // 2)
+    return even @ a if n % 2 else even
+
+
+@implements(np.linalg.norm)
+def norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
+    x, axes = inexact(x), ops.axes_in(axis, x.ndim)
+    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2), ("f", 2)):
+        return ops.sqrt(ops.sum(x * x, axes=axes, keepdims=keepdims))
+    size = ops.abs(x)
+    if len(axes) == 2:
+        if ord not in (1, -1, math.inf, -math.inf):
+            raise unsupported(f"the matrix norm of order {ord!r}, which needs singular values,", "use 'fro', 1 or inf")
+        size = ops.sum(size, axes=axes[abs(ord) != 1], keepdims=True)
+    elif len(axes) != 1 or isinstance(ord, str):
+        raise ShapeError(f"there is no norm of order {ord!r} over {len(axes)} axes")
+    elif abs(ord) != math.inf:
+        terms = ops.astype(ops.not_equal(x, 0), x.dtype) if ord == 0 else size if ord == 1 else size**ord
+        total = ops.sum(terms, axes=axes, keepdims=keepdims)
+        return total if ord in (0, 1) else total ** (1 / ord)
+    return (reductions.max if ord > 0 else reductions.min)(size, axes, keepdims=keepdims)

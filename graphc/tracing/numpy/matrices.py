@@ -1,0 +1,51 @@
+"""Diagonals and triangles."""
+
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import ShapeError
+from graphc.ir import Node
+
+from . import reductions
+from .registry import Gives, flat, implements
+
+
+def _offsets(rows: int, columns: int) -> Node:
+    """How far above the main diagonal each element lies."""
+    return ops.positions((rows, columns), 1) - ops.positions((rows, columns), 0)
+
+
+@implements(np.diagonal, gives=Gives.READ_ONLY_VIEW)
+def diagonal(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
+    return ops.linalg.diagonal(a, offset, axis1, axis2)
+
+
+@implements(np.diag, gives=Gives.READ_ONLY_VIEW)
+def diag(v: Node, k: int = 0) -> Node:
+    if v.ndim not in (1, 2):
+        raise ShapeError(f"np.diag takes a vector or a matrix, not {v.type}")
+    return diagonal(v, k) if v.ndim == 2 else diagflat(v, k)
+
+
+@implements(np.diagflat)
+def diagflat(v: Node, k: int = 0) -> Node:
+    size = v.size + abs(k)
+    row = ops.pad(flat(v), padding=[(max(k, 0), max(-k, 0))]) if k else flat(v)
+    return ops.where(ops.equal(_offsets(size, size), k), row, ops.const(0, v.dtype))
+
+
+@implements(np.trace)
+def trace(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Node:
+    return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@implements(np.tril)
+def tril(m: Node, k: int = 0) -> Node:
+    return ops.where(_offsets(*(m.shape * 2)[-2:]) <= k, m, ops.const(0, m.dtype))
+
+
+@implements(np.triu)
+def triu(m: Node, k: int = 0) -> Node:
+    return ops.where(_offsets(*(m.shape * 2)[-2:]) >= k, m, ops.const(0, m.dtype))

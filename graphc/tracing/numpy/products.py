@@ -1,0 +1,84 @@
+"""Products."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import ShapeError
+from graphc.ir import BOOL, INT64, Node
+
+from .registry import Gives, flat, implements, unsupported
+from .shapes import as_shape, moveaxis, with_rank
+from .ufuncs import matmul
+
+
+@implements(np.tensordot, gives=Gives.ARRAY, keeps_order=True)
+def tensordot(a: Node, b: Node, axes: Any = 2) -> Node:
+    a, b = ops.promote(a, b)
+    of_a, of_b = map(as_shape, axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes)))
+    a, b = moveaxis(a, of_a, range(-len(of_a), 0)), moveaxis(b, of_b, range(len(of_b)))
+    rows, inner, columns = a.shape[: a.ndim - len(of_a)], b.shape[: len(of_b)], b.shape[len(of_b) :]
+    if a.shape[len(rows) :] != inner:
+        raise ShapeError(f"cannot sum products over sizes {list(a.shape[len(rows) :])} and {list(inner)}")
+    m, k, n = map(math.prod, (rows, inner, columns))
+    return ops.reshape_to(matmul(ops.reshape_to(a, (m, k)), ops.reshape_to(b, (k, n))), rows + columns)
+
+
+@implements(np.dot, keeps_order=True)
+def dot(a: Node, b: Node) -> Node:
+    if not a.ndim or not b.ndim:
+        return ops.mul(*ops.promote(a, b))
+    return matmul(*ops.promote(a, b)) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+
+
+@implements(np.inner)
+def inner(a: Node, b: Node) -> Node:
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else dot(a, b)
+
+
+@implements(np.vdot)
+def vdot(a: Node, b: Node) -> Node:
+    return dot(flat(a), flat(b))
+
+
+@implements(np.outer, keeps_order=True)
+def outer(a: Node, b: Node) -> Node:
+    return ops.mul(*ops.promote(ops.reshape_to(a, (a.size, 1)), flat(b)))
+
+
+@implements(np.kron)
+def kron(a: Node, b: Node) -> Node:
+    a, b = ops.promote(with_rank(a, b.ndim), with_rank(b, a.ndim))
+    product = ops.expand_dims(a, range(1, 2 * a.ndim, 2)) * ops.expand_dims(b, range(0, 2 * a.ndim, 2))
+    return ops.reshape_to(product, [m * n for m, n in zip(a.shape, b.shape)])
+
+
+@implements(np.cross, gives=Gives.ARRAY)
+def cross(a: Node, b: Node, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Node:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    a, b = ops.promote(ops.move_axis(a, axisa, -1), ops.move_axis(b, axisb, -1))
+    if not {a.shape[-1], b.shape[-1]} <= {2, 3}:
+        raise ShapeError(f"a cross product needs vectors of 2 or 3 elements, not {a.type} and {b.type}")
+    u, v = ([*ops.split(x, [1] * x.shape[-1], -1), ops.const(0, x.dtype)] for x in (a, b))
+    parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    if a.shape[-1] == b.shape[-1] == 2:
+        return ops.squeeze(parts[2], -1)
+    return ops.move_axis(ops.concat(*(ops.broadcast_to(part, parts[2].shape) for part in parts), axis=-1), -1, axisc)
+
+
+@implements(np.einsum, gives=Gives.READ_ONLY_VIEW)
+def einsum(subscripts: str, *operands: Node, optimize: Any = False, dtype: Any = None) -> Node:
+    if not isinstance(subscripts, str):
+        raise unsupported("np.einsum with lists of axes", "give the subscripts as a string")
+    nodes = ops.promote(*operands) if dtype is None else [ops.astype(node, dtype) for node in operands]
+    counted = [ops.astype(node, INT64) if node.dtype == BOOL else node for node in nodes]
+    return ops.astype(ops.linalg.einsum(subscripts, *counted), nodes[0].dtype)
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Sequence[Node]) -> Node:
+    return functools.reduce(dot, arrays)

@@ -1,0 +1,138 @@
+"""Differences, running totals and convolution."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import ShapeError
+from graphc.ir import BOOL, Node, Op, is_float
+
+from . import reductions
+from .joining import concatenate
+from .registry import Gives, Operand, along, implements, inexact, unsupported
+from .shapes import atleast_1d
+from .ufuncs import apply_ufunc, matmul
+
+_MAX_UNROLLED_TAPS = 32
+
+
+def _running(op: Op, a: Node, axis: int | None, dtype: Any) -> Node:
+    x, axis = along(reductions.widened(a, dtype), axis)
+    return {ops.cumsum: ops.cummax, ops.cumprod: ops.cummin}[op](x, axis=axis) if x.dtype == BOOL else op(x, axis=axis)
+
+
+@implements(np.cumsum)
+def cumsum(a: Node, axis: int | None = None, dtype: Any = None) -> Node:
+    return _running(ops.cumsum, a, axis, dtype)
+
+
+@implements(np.cumprod)
+def cumprod(a: Node, axis: int | None = None, dtype: Any = None) -> Node:
+    return _running(ops.cumprod, a, axis, dtype)
+
+
+@implements(np.nancumsum)
+def nancumsum(a: Node, axis: int | None = None, dtype: Any = None) -> Node:
+    return cumsum(reductions.without_nan(a, 0), axis, dtype)
+
+
+@implements(np.nancumprod)
+def nancumprod(a: Node, axis: int | None = None, dtype: Any = None) -> Node:
+    return cumprod(reductions.without_nan(a, 1), axis, dtype)
+
+
+def _neighbours(x: Node, axis: int) -> tuple[Node, Node]:
+    return ops.slice_axis(x, axis, 1, None), ops.slice_axis(x, axis, None, -1)
+
+
+@implements(np.diff, gives=Gives.SAME, keeps_order=True)
+def diff(a: Node, n: int = 1, axis: int = -1, prepend: Node | None = None, append: Node | None = None) -> Node:
+    if n < 0:
+        raise ShapeError(f"order must be non-negative but got {n}")
+    if n and (prepend is not None or append is not None):
+        edge = [1 if k == ops.axis_in(axis, a.ndim) else size for k, size in enumerate(a.shape)]
+        a = concatenate(
+            [x if x.ndim else ops.broadcast_to(x, edge) for x in (prepend, a, append) if x is not None], axis
+        )
+    for _ in range(n):
+        a = (ops.not_equal if a.dtype == BOOL else ops.sub)(*_neighbours(a, axis))
+    return a
+
+
+@implements(np.gradient)
+def gradient(f: Node, *varargs: Operand, axis: Any = None, edge_order: int = 1) -> Any:
+    axes = ops.axes_in(axis, f.ndim)
+    spacings = varargs * len(axes) if len(varargs) == 1 else varargs or (1.0,) * len(axes)
+    found = tuple(_slope(inexact(f), a, spacing, edge_order) for a, spacing in zip(axes, spacings, strict=True))
+    return found[0] if len(found) == 1 else found
+
+
+def _slope(values: Node, axis: int, spacing: Any, edge_order: int) -> Node:
+    if edge_order not in (1, 2) or values.shape[axis] <= edge_order:
+        raise ShapeError(f"{values.type} has no gradient with edge_order={edge_order} along axis {axis}")
+    f, h = ops.promote(values, spacing)
+
+    def at(start: int, stop: int | None, of: Node = f) -> Node:
+        return ops.slice_axis(of, axis, start, stop)
+
+    if h.ndim:
+        if edge_order == 2:
+            raise unsupported("np.gradient with coordinates and edge_order=2", "give the spacing as a number")
+        h = ops.along_axis(diff(h), axis, f.ndim)
+        slopes, before, after = diff(f, axis=axis) / h, at(0, -1, h), at(1, None, h)
+        first, last = at(0, 1, slopes), at(-1, None, slopes)
+        middle = (at(0, -1, slopes) * after + at(1, None, slopes) * before) / (before + after)
+    else:
+        middle = (at(2, None) - at(0, -2)) / (2 * h)
+        if edge_order == 1:
+            first, last = (at(1, 2) - at(0, 1)) / h, (at(-1, None) - at(-2, -1)) / h
+        else:
+            first = (2 * at(1, 2) - 1.5 * at(0, 1) - 0.5 * at(2, 3)) / h
+            last = (1.5 * at(-1, None) - 2 * at(-2, -1) + 0.5 * at(-3, -2)) / h
+    return ops.astype(ops.concat(first, middle, last, axis=axis), values.dtype)
+
+
+@implements(np.trapezoid)
+def trapezoid(y: Node, x: Node | None = None, dx: Operand = 1.0, axis: int = -1) -> Node:
+    if x is not None:
+        dx = ops.along_axis(diff(x), ops.axis_in(axis, y.ndim), y.ndim) if x.ndim == 1 else diff(x, axis=axis)
+    return reductions.sum(inexact(apply_ufunc(np.multiply, dx, ops.add(*_neighbours(y, axis)))) / 2, axis)
+
+
+@implements(np.unwrap)
+def unwrap(p: Node, discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi) -> Node:
+    if not is_float(p.dtype) and isinstance(period, int):
+        raise unsupported("np.unwrap of integers", "convert them to floats first")
+    x, half = inexact(p), period / 2
+    jump = diff(x, axis=axis)
+    wrapped = (jump + half) % period - half
+    wrapped = ops.where(ops.equal(wrapped, -half) & (jump > 0), half, wrapped)
+    correction = ops.where(ops.abs(jump) < (half if discont is None else discont), 0, wrapped - jump)
+    return ops.concat(ops.slice_axis(x, axis, 0, 1), _neighbours(x, axis)[0] + cumsum(correction, axis), axis=axis)
+
+
+@implements(np.convolve)
+def convolve(a: Node, v: Node, mode: str = "full") -> Node:
+    signal, taps = sorted([atleast_1d(a), atleast_1d(v)], key=lambda x: -x.size)
+    return correlate(signal, ops.flip(taps, 0), mode)
+
+
+@implements(np.correlate)
+def correlate(a: Node, v: Node, mode: str = "valid") -> Node:
+    if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size or mode not in ("valid", "same", "full"):
+        raise ShapeError(f"cannot slide {v.type} along {a.type} in mode {mode!r}")
+    if v.size > a.size:
+        return ops.flip(correlate(v, a, mode), 0)
+    a, v = ops.promote(a, v)
+    padding = {"valid": (0, 0), "same": (v.size // 2, (v.size - 1) // 2), "full": (v.size - 1, v.size - 1)}[mode]
+    padded = ops.pad(a, padding=[padding])
+    count = padded.size - v.size + 1
+    if v.size <= _MAX_UNROLLED_TAPS:
+        terms = [ops.slice_axis(padded, 0, k, k + count) * ops.slice_axis(v, 0, k, k + 1) for k in range(v.size)]
+        return sum(terms[1:], terms[0])
+    if is_float(a.dtype):
+        signal, taps = (ops.reshape_to(x, (1, 1, x.size)) for x in (padded, v))
+        return ops.reshape_to(ops.conv(signal, taps), (count,))
+    return matmul(ops.gather(padded, ops.positions((count, 1), 0) + ops.iota(size=v.size), axis=0), v)

@@ -1,0 +1,117 @@
+"""Python's own arithmetic on traced scalars: its conversions, `round`, `min`, `max` and the `math` module."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import ShapeError
+
+from .arrays import Form, TracedArray, as_form, fresh, is_constant, is_python_scalar, known, untraced
+from .dispatch import call_numpy, name_of
+from .numpy.ufuncs import converted
+from .trees import map_leaves
+
+_KEEPING_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
+_MAX_EXACT_DIGITS = 10
+
+
+def _settled(value: Any) -> Any:
+    """The real value where one is at hand."""
+    value = untraced(value)
+    return known(value) if type(value) is TracedArray and is_constant(value) else value
+
+
+def to_python(value: Any, kind: Any) -> Any:
+    """`bool(value)`, `int(value)` or `float(value)`."""
+    if type(value := _settled(value)) is not TracedArray:
+        return kind(value)
+    with value._trace.step():
+        if value.size != 1 or (value.ndim and kind is not bool):
+            raise ShapeError(f"an array of shape {list(value.shape)} cannot be converted to a {kind.__name__}")
+        node = ops.reshape_to(value._view.read(), ())
+        return fresh(value._trace, converted(ops.Weak(node), kind), Form.PYTHON_SCALAR)
+
+
+def as_python_computes(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Python counts with bools as ints, and an int to a negative power is a float."""
+    if ufunc not in _KEEPING_BOOLS:
+        operands = tuple(to_python(value, int) if isinstance(value, bool) else value for value in operands)
+    if ufunc is np.power and type(operands[1]) is int and operands[1] < 0:
+        return operands[0], float(operands[1])
+    return operands
+
+
+def rounded(x: Any, digits: int | None = None) -> Any:
+    if type(x := _settled(x)) is not TracedArray:
+        return round(x, digits)
+    if x._form is Form.ARRAY:
+        raise TypeError("type numpy.ndarray doesn't define __round__ method")
+    if digits is None:
+        return to_python(np.round(x), int)
+    if x._form is Form.NUMPY_SCALAR or (isinstance(x, int) and digits >= 0):
+        return as_form(np.round(x, digits), x._form)
+    if not 0 <= digits <= _MAX_EXACT_DIGITS:
+        return round(x._value(f"be rounded to {digits} digits by round(); use np.round"), digits)
+    # Python rounds the exact product, so a tie in the rounded one is settled by what that rounding lost.
+    scale, high = 10.0**digits, to_python(call_numpy(np.array, (x, np.float32), {}), float)
+    product = x * scale
+    lost = (high * scale - product) + (x - high) * scale
+    whole = np.rint(np.where(product % 1 == 0.5, product + np.sign(lost) / 2, product))
+    return as_form(np.where(abs(product) < 2.0**52, whole / scale, x), Form.PYTHON_SCALAR)
+
+
+def extreme(builtin: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """`max` or `min`. Where the candidates differ in type, the result has the type of their sum."""
+    beats, of_array = (operator.gt, np.nanmax) if builtin is max else (operator.lt, np.nanmin)
+    if len(args) == 1 and type(x := _settled(args[0])) is TracedArray and x.ndim == 1 and x.size and not options:
+        return np.where(np.isnan(x[0]), x[0], of_array(x))[()]
+    values = list(args[0]) if len(args) == 1 else list(args)
+    traced = any(type(_settled(value)) is TracedArray for value in values)
+    if not traced or options.get("key") or any(np.ndim(value) for value in values):
+        return builtin(values, **options)
+
+    def better(best: Any, other: Any) -> Any:
+        form = Form.PYTHON_SCALAR if is_python_scalar(best) and is_python_scalar(other) else Form.NUMPY_SCALAR
+        return as_form(call_numpy(np.where, (beats(other, best), other, best), {}), form)
+
+    return functools.reduce(better, values)
+
+
+def _erf(x: TracedArray) -> TracedArray:
+    with x._trace.step():
+        return fresh(x._trace, ops.erf(x._view.read()))
+
+
+def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return (a == b) | ((abs(a - b) <= allowed) & np.isfinite(a) & np.isfinite(b))
+
+
+MATH: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "exp2", "expm1")},
+    **{name: getattr(np, name) for name in ("log2", "log10", "log1p", "sqrt", "cbrt", "fabs", "fmod", "nextafter")},
+    **{name: getattr(np, name) for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "copysign")},
+    **{name: getattr(np, name) for name in ("pow", "isnan", "isinf", "isfinite", "degrees", "radians", "modf")},
+    "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
+    "hypot": lambda first, *others: functools.reduce(np.hypot, others, abs(first)),
+    "erf": _erf,
+    "isclose": _is_close,
+}
+"""Each is given floats."""
+
+MATH_BY_OPERATORS = "ceil", "floor", "prod", "trunc"
+
+
+def call_math(function: Any, *args: Any, **kwargs: Any) -> Any:
+    args = tuple(map(_settled, args))
+    if function.__name__ in MATH_BY_OPERATORS or not any(type(arg) is TracedArray for arg in args):
+        return function(*args, **kwargs)
+    if function.__name__ not in MATH:
+        purpose = f"go through {name_of(function)}, which graphc does not support; use NumPy's functions"
+        return function(*(arg._value(purpose) if type(arg) is TracedArray else arg for arg in args), **kwargs)
+    result = MATH[function.__name__](*(to_python(arg, float) for arg in args), **kwargs)
+    return map_leaves(lambda value: as_form(value, Form.PYTHON_SCALAR), result)
