@@ -1,6 +1,7 @@
 """From LLVM text to machine code, and from machine code to addresses in this process."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -52,6 +53,6 @@ class Library:
     def __getitem__(self, name: str) -> int:
         return self._tracker[name]
 
-    def __del__(self) -> None:
-        if hasattr(self, "_tracker"):
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if hasattr(self, "_tracker") and not is_finalizing():
             self._tracker.close()  # before the JIT that it lives in

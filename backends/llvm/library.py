@@ -1,12 +1,10 @@
 """The functions behind instructions that LLVM lacks, or would only run lane by lane."""
 
-from graphc.ir import FLOAT32
-
 from ..loops.builder import Builder
 from ..loops.ir import Function, Value
 from .half import convert_half
 from .target import Target
-from .vector_math import FUNCTIONS, lane_by_lane
+from .vector_math import FUNCTIONS, from_libm
 
 
 def library_name(value: Value) -> str:
@@ -20,4 +18,4 @@ def library_function(value: Value, target: Target) -> Function:
         return builder.finish(convert_half(params[0], value.dtype))
     if value.op in FUNCTIONS:
         return builder.finish(FUNCTIONS[value.op](*params, fused=target.has_fma))
-    return builder.finish(lane_by_lane(value.op.replace("arc", "a") + "f" * (value.dtype == FLOAT32), *params))
+    return builder.finish(from_libm(value.op.replace("arc", "a"), *params))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..loops.program import PARALLEL
+from . import disk_cache
 from .emit import emit_module
 from .entry import ARRAY_TYPE, ENTRY, NEW_ARRAY, entry_function
 from .jit import Library, compile_object
@@ -37,10 +38,18 @@ def _numpy_symbols() -> dict[str, int]:
     return {NEW_ARRAY: api[_NEW_FROM_DESCR], ARRAY_TYPE: id(np.ndarray)}
 
 
+def _machine_code() -> bytes:
+    target = host_target()
+    key = disk_cache.key_of("runtime", target)
+    if (code := disk_cache.read(key)) is None:
+        code = compile_object(emit_module([entry_function(), parallel_function(), worker_function()], target), target)
+        disk_cache.write(key, code)
+    return code
+
+
 class Runtime:
     def __init__(self) -> None:
-        text = emit_module([entry_function(), parallel_function(), worker_function()], host_target())
-        self._library = Library(compile_object(text, host_target()), [ENTRY, PARALLEL, WORKER], _numpy_symbols())
+        self._library = Library(_machine_code(), [ENTRY, PARALLEL, WORKER], _numpy_symbols())
         self._method = _MethodDef(b"compiled", self._library[ENTRY], _FASTCALL_WITH_KEYWORDS, None)
         self._new_function = _python_function(
             "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p

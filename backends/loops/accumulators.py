@@ -8,6 +8,7 @@ from .arithmetic import apply, convert
 from .builder import Builder, Variable
 from .formulas import identity_of
 from .ir import Value
+from .kernel import next_power_of_two
 
 TERMS_BETWEEN_FLUSHES = 8
 _COMPENSATED_TERMS = 128
@@ -34,7 +35,7 @@ class Accumulator:
         builder, lanes = self._builder, self._identity.lanes
         term = convert(term, self._dtype)
         if count < lanes:
-            width = max(term.lanes, 2)
+            width = max(next_power_of_two(count), 2)
             padding = builder.const(self._identity.detail, self._dtype, width)
             picks = [lane if lane < count else width for lane in range(lanes)]
             term = builder.shuffle(builder.splat(term, width), padding, picks)

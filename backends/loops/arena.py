@@ -47,7 +47,7 @@ class _Lifetimes:
     def _visit(self, steps: Sequence[Step]) -> None:
         for step in steps:
             if isinstance(step, Launch):
-                self._touch(step.buffers)
+                self._touch([buffer for launch in step.together for buffer in launch.buffers])
                 continue
             start, flag = self._time, [] if isinstance(step, Repeat) else [step.flag.buffer]
             self._touch(flag)

@@ -1,5 +1,6 @@
 """The graph's elementwise ops in terms of the loop IR's instructions, which know nothing of NumPy's edge cases."""
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -158,6 +159,6 @@ _INTEGER: dict[str, Callable[..., Value]] = {
     "shift_right": _shift("shift_right"),
 }
 _BOOL: dict[str, Callable[..., Value]] = {
-    **dict.fromkeys(["add", "maximum"], Value.__or__),
-    **dict.fromkeys(["mul", "minimum"], Value.__and__),
+    **dict.fromkeys(["add", "maximum"], operator.or_),
+    **dict.fromkeys(["mul", "minimum"], operator.and_),
 }

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from graphc.ir import INT64, DType, Node
 
@@ -32,6 +32,12 @@ class Launch:
     """The bounds check that has failed if the kernel returns true."""
     node: Node | None = None
     """What the kernel computes."""
+    companions: list["Launch"] = field(default_factory=list)
+    """Independent kernels that run in the same tasks, each thread taking the same part of them."""
+
+    @property
+    def together(self) -> list["Launch"]:
+        return [*self.companions, self]
 
 
 class Kernel:
@@ -61,6 +67,9 @@ class Kernel:
         self._cycles = cycles
         if tasks < 2 or cycles < PARALLEL_CYCLES:
             return None
+        return self.divide(tasks)
+
+    def divide(self, tasks: int) -> Share:
         self._tasks = tasks
         return self.builder.param(INT64), self.builder.param(INT64)
 
@@ -83,7 +92,8 @@ class Kernel:
         return Launch(self.builder.function, list(self._params), self._tasks, self._cycles)
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     """`count` consecutive values of a loop variable, in a vector of `lanes`."""
 
     start: Index

@@ -9,7 +9,7 @@ from .formulas import is_position
 
 
 def legalize(graph: Graph) -> Graph:
-    return rebuild(expand_composites(graph), _legalized)
+    return rebuild(expand_composites(graph, lambda node, _: node.op is not ops.conv_winograd), _legalized)
 
 
 def _legalized(node: Node, original: Node) -> Node:

@@ -13,6 +13,7 @@ from graphc.rewrite import Nest, find_nests, prologue_nodes
 from .arena import plan_arena
 from .control import lower_cond, lower_scan, lower_while
 from .formulas import COMBINERS, Formula, Formulas, Load, Number, Place, load
+from .halos import halo_kernel, wanted_halos, with_halo
 from .index import Var, indices, variables
 from .kernel import Launch
 from .legalize import legalize
@@ -21,8 +22,9 @@ from .nest import LoopNest, NestTranslator, copy_nest
 from .products import lower_contraction
 from .program import Program, Step
 from .serial import argsort_kernel, check_kernel, running_nest, scatter_nest
-from .storage import Region, Space
+from .storage import Buffer, Padding, Region, Space
 from .sweeps import sweep_kernels
+from .winograd import lower_winograd
 from .workshop import Held, Workshop
 
 _CONTROL_FLOW = {ops.cond: lower_cond, ops.scan: lower_scan, ops.while_loop: lower_while}
@@ -44,6 +46,13 @@ class _Lowering(Workshop):
         self.report = Region.of(TensorType(INT64, ()))
         self.subject: Node | None = None
         self._settled: dict[Hashable, Node] = {}
+        self._unzeroed: dict[Buffer, Region] = {}
+
+    def haloed(self, image: Node, halo: Padding) -> Region:
+        """Its border is zeroed along with the first kernel that touches it."""
+        region = with_halo(image, halo)
+        self._unzeroed[region.buffer] = region
+        return region
 
     def region(self, value: Held) -> Region:
         if isinstance(value, Region):
@@ -53,9 +62,9 @@ class _Lowering(Workshop):
         return self.constants[value]
 
     def element(self, value: Held, place: Place) -> Formula:
-        if isinstance(value, Node) and value.size == 1 and (array := ops.value_of(_beneath_views(value))) is not None:
-            if array.size == 1:
-                return Number(value.dtype, array.flat[0])
+        array = ops.value_of(_beneath_views(value)) if isinstance(value, Node) else None
+        if array is not None and array.size == 1:
+            return Number(value.dtype, array.flat[0])
         return load(self.region(value), place)
 
     def settle(self, node: Node, operands: Sequence[Node]) -> Node:
@@ -77,10 +86,12 @@ class _Lowering(Workshop):
             built[node] = self.settle(node, [built[operand] for operand in node.operands])
         return built[graph.outputs[0]]
 
-    def padded(self, value: Held, padding: tuple[tuple[int, int], ...]) -> Region:
+    def padded(self, value: Held, padding: Padding) -> Region:
         dtype, needs_padding = working_dtype(value.dtype), any(map(any, padding))
         if dtype == value.dtype and not needs_padding:
             return self.region(value)
+        if isinstance(value, Region) and value.has_halo(padding):
+            return value.padded(padding)
 
         def prepare(x: Node) -> Node:
             return (
@@ -102,6 +113,7 @@ class _Lowering(Workshop):
         for step in sweep_kernels(work, self.machine) if isinstance(work, LoopNest) else [work]:
             if isinstance(step, Launch):
                 step.node = self.subject
+                step.companions = [halo_kernel(self._unzeroed.pop(b)) for b in step.buffers if b in self._unzeroed]
             self.steps.append(step)
 
     @contextmanager
@@ -151,6 +163,10 @@ class _Scope:
         return self._placed.get(node) or Region.of(node.tensor_type)
 
     def lower_each(self) -> list[Held]:
+        for image, halo in wanted_halos(self._graph).items():
+            producer = image.operands[0] if image.op is ops.item else image
+            if image not in self._placed and producer.op not in _CONTROL_FLOW:
+                self._placed[image] = self._shop.haloed(image, halo)
         for node in self._graph.nodes:
             self._lower(node)
         return self._outputs()
@@ -194,6 +210,8 @@ class _Scope:
             )
             if nest.contraction is None:
                 shop.run(translator.loop_nest())
+            elif nest.contraction.op is ops.conv_winograd:
+                lower_winograd(shop, nest.contraction, operands, translator.epilogue)
             else:
                 lower_contraction(shop, nest.contraction, operands, translator.epilogue)
         self._values.update(results)
@@ -226,7 +244,7 @@ class _Scope:
         if not all(isinstance(atom, Var) for atom in element.offset.terms):
             return None
         strides = tuple(element.offset.terms.get(var, 0) for var in loops)
-        return source._replace(shape=view.shape, strides=strides, offset=element.offset.constant)
+        return Region(source.buffer, source.dtype, view.shape, strides, element.offset.constant)
 
     def _lower_tuple(self, node: Node, type: TupleType, operands: list[Held]) -> Sequence[Held]:
         placed = {item.attrs.index: self._placed[item] for item in self._items[node] if item in self._placed}
@@ -252,7 +270,8 @@ class _Scope:
                 shop, Graph(inputs, [node.copy_onto(inputs)]), operands, [self._placed.get(node)]
             ).lower_fused()[0]
         if node.op is ops.check_index:
-            shop.run(check_kernel(node, shop.region(operands[0]), shop.report))
+            if node.size:
+                shop.run(check_kernel(node, shop.region(operands[0]), shop.report))
             return operands[0]
         result = self._storage(node)
         if not node.size:

@@ -12,7 +12,7 @@ from graphc.ir import Node, Op, Shape, working_dtype
 from .formulas import Apply, Formula, Given, Load, Place, cast, load
 from .index import Index, Var, indices, variables
 from .nest import Assignment, Body, LoopNest, new_place
-from .storage import Space
+from .storage import Padding, Space
 from .tiles import Loops, Tile, TileWriter, choose_tile, extent_of
 from .workshop import Held, Workshop
 
@@ -51,10 +51,10 @@ def lower_contraction(shop: Workshop, node: Node, operands: Sequence[Held], epil
             # Partial sums over parts of a long depth keep the operands in cache, and give threads their own work.
             product, chunks = cut
             partial = new_place(working_dtype(node.dtype), [*product.loops.batch, *loops.rows, loops.column])
-            _tiled(shop, product, lambda total, partial=partial: Body([Assignment(partial, total)]))  # type: ignore[misc]
+            tiled(shop, product, lambda total, partial=partial: Body([Assignment(partial, total)]))  # type: ignore[misc]
             _sum(shop, loops, chunks, partial, finish)
         else:
-            _tiled(shop, product, finish)
+            tiled(shop, product, finish)
 
 
 def _sum(shop: Workshop, loops: Loops, over: list[Var], term: Formula, finish: Callable[[Formula], Body]) -> None:
@@ -98,12 +98,13 @@ def _cut_depth(product: Product) -> tuple[Product, list[Var]] | None:
     ), chunks
 
 
-def _tiled(shop: Workshop, product: Product, finish: Callable[[Formula], Body]) -> None:
+def tiled(shop: Workshop, product: Product, finish: Callable[[Formula], Body]) -> None:
     loops, total = product.loops, Given(working_dtype(product.left.dtype))
-    tile = choose_tile(loops, product.left, shop.machine)
+    epilogue = finish(total)
+    tile = choose_tile(loops, product.left, epilogue, shop.machine)
     packed = _worth_packing(product, tile)
     right = _packed(shop, product, tile.width) if packed else load(shop.region(product.right), product.right_axes)
-    shop.run(TileWriter(loops, tile, product.left, right, packed, total, finish(total)).write())
+    shop.run(TileWriter(loops, tile, product.left, right, packed, total, epilogue).write())
 
 
 def _worth_packing(product: Product, tile: Tile) -> bool:
@@ -121,7 +122,7 @@ def _worth_packing(product: Product, tile: Tile) -> bool:
 def _packed(shop: Workshop, product: Product, width: int) -> Load:
     """Right in panels of `width` columns, each stored in the order in which a tile reads it."""
     depth = set(product.loops.depth)
-    *leading, column = product.right_axes
+    leading = product.right_axes[:-1]
     first_depth = next((axis for axis, index in enumerate(leading) if not depth.isdisjoint(index.terms)), len(leading))
 
     def pack(x: Node) -> Node:
@@ -230,21 +231,29 @@ def _phases(size: int, window: int, stride: int, before: int, dilation: int) -> 
         yield _Phase(first, len(range(first, size, stride)), taps, start, step * dilation // stride)
 
 
-def _conv_transpose(shop: Workshop, node: Node, y: Held, weight: Held) -> Iterator[Product]:
-    attrs, (inputs, outputs, *window) = node.attrs, weight.shape
-    geometry = zip(node.shape[2:], window, attrs.strides, attrs.padding, attrs.dilations)
-    axes = [
+def _phases_by_axis(node: Node) -> list[list[_Phase]]:
+    attrs = node.attrs
+    geometry = zip(node.shape[2:], node.operands[1].shape[2:], attrs.strides, attrs.padding, attrs.dilations)
+    return [
         list(_phases(size, taps, stride, before, dilation)) for size, taps, stride, (before, _), dilation in geometry
     ]
-    padding = tuple(
+
+
+def transposed_padding(node: Node) -> Padding:
+    """What the input of a transposed convolution needs for all its phases."""
+    return tuple(
         (
             max([0, *(-p.start for p in phases)]),
             max([0, *(p.start + p.count + (len(p.taps) - 1) * p.spacing - size for p in phases if p.taps)]),
         )
-        for phases, size in zip(axes, y.shape[2:])
+        for phases, size in zip(_phases_by_axis(node), node.operands[0].shape[2:])
     )
+
+
+def _conv_transpose(shop: Workshop, node: Node, y: Held, weight: Held) -> Iterator[Product]:
+    attrs, (inputs, outputs, *_), padding = node.attrs, weight.shape, transposed_padding(node)
     source = shop.padded(y, padding)
-    for phases in itertools.product(*axes):
+    for phases in itertools.product(*_phases_by_axis(node)):
         image, group, output, input = variables([node.shape[0], attrs.groups, outputs, inputs // attrs.groups])
         pixel, taps = variables([p.count for p in phases]), variables([len(p.taps) for p in phases])
 

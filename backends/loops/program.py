@@ -1,5 +1,6 @@
 """A lowered graph: kernel launches under structured control flow, and the one function that runs them."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -102,7 +103,9 @@ class _RunWriter:
         self._names: dict[str, str] = {}
         self._builder = builder = Builder("run", INT64, exported=True)
         self._arguments, self._constants, self._workspace, self._pool = (builder.param(POINTER) for _ in range(4))
-        most = max((len(launch.buffers) for launch in launches(program.steps) if launch.tasks > 1), default=0)
+        most = max(
+            (sum(len(each.buffers) for each in launch.together) for launch in launches(program.steps)), default=0
+        )
         self._context = builder.scratch(most * POINTER.itemsize)
         self._steps(program.steps)
         self.function = builder.finish(0)
@@ -140,34 +143,40 @@ class _RunWriter:
                         self._steps(body)
 
     def _launch(self, launch: Launch) -> None:
-        builder, name = self._builder, self._defined(launch)
-        pointers = [self._pointer(buffer) for buffer in launch.buffers]
+        builder, names = self._builder, [self._defined(each.function) for each in launch.together]
+        pointers = [[self._pointer(buffer) for buffer in each.buffers] for each in launch.together]
         if launch.tasks > 1:
-            for position, pointer in enumerate(pointers):
+            for position, pointer in enumerate(itertools.chain(*pointers)):
                 builder.store(builder.offset(self._context, position, POINTER), pointer)
-            builder.call(PARALLEL, self._pool, builder.symbol(f"{name}_task"), self._context, launch.tasks)
-        elif launch.check is None:
-            builder.call(name, *pointers)
-        else:
-            self._program.checks.append(launch.check)
-            with builder.when(builder.call(name, *pointers, result=BOOL), unlikely=True):
-                builder.finish(len(self._program.checks))
+            builder.call(
+                PARALLEL, self._pool, builder.symbol(self._defined(_task(launch, names))), self._context, launch.tasks
+            )
+            return
+        for each, name, own in zip(launch.together, names, pointers):
+            if each.check is None:
+                builder.call(name, *own, *([0, each.tasks] if len(each.function.params) > len(own) else []))
+            else:
+                self._program.checks.append(each.check)
+                with builder.when(builder.call(name, *own, result=BOOL), unlikely=True):
+                    builder.finish(len(self._program.checks))
 
-    def _defined(self, launch: Launch) -> str:
-        """Equal kernels are compiled once."""
-        function, text = launch.function, str(launch.function)
-        if text not in self._names:
-            function.name = self._names[text] = f"kernel{len(self._names)}"
+    def _defined(self, function: Function) -> str:
+        """Equal functions are compiled once."""
+        if (text := str(function)) not in self._names:
+            function.name = self._names[text] = f"{function.name}{len(self._names)}"
             self._program.functions.append(function)
-            if launch.tasks > 1:
-                function.inline = True
-                self._program.functions.append(_task(function.name, len(launch.buffers)))
         return self._names[text]
 
 
-def _task(kernel: str, buffers: int) -> Function:
-    builder = Builder(f"{kernel}_task")
+def _task(launch: Launch, names: Sequence[str]) -> Function:
+    builder = Builder("task")
     context, begin, end = builder.param(POINTER), builder.param(INT64), builder.param(INT64)
-    pointers = [builder.load(builder.offset(context, position, POINTER), POINTER) for position in range(buffers)]
-    builder.call(kernel, *pointers, begin, end)
+    positions = itertools.count()
+    for each, name in zip(launch.together, names):
+        pointers = [builder.load(builder.offset(context, next(positions), POINTER), POINTER) for _ in each.buffers]
+        builder.call(
+            name,
+            *pointers,
+            *(bound if each is launch else bound * each.tasks // launch.tasks for bound in (begin, end)),
+        )
     return builder.finish()

@@ -85,10 +85,9 @@ class _Scheduler:
         groups = [(self._rows, self._sweeps)] * (not nest.in_order)
         groups += [(loops, [sweep]) for sweep in self._sweeps for loops in (sweep.kept, sweep.reduced)]
         for loops, sweeps in groups:
-            if not any(a.running for sweep in sweeps if loops is sweep.reduced for a in sweep.body.assignments):
-                self._split(loops, sweeps)
-                loops.sort(key=lambda var: -self._distance(var, sweeps))
-                self._merge(loops, sweeps)
+            self._split(loops, sweeps)
+            loops.sort(key=functools.partial(self._distance, sweeps=sweeps), reverse=True)
+            self._merge(loops, sweeps)
         for sweep in self._sweeps:
             sweep.find_dependences()
         self.result = self._axes()

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from graphc.ir import DType, Shape, TensorType, dense_strides
 
 from .index import Index, combine
+
+Padding: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Space(Enum):
@@ -40,6 +42,8 @@ class Region(NamedTuple):
     shape: Shape
     strides: Shape
     offset: int = 0
+    halo: Padding = ()
+    """Of an image: how many zeros lie before and after it in the buffer, on each spatial axis."""
 
     @staticmethod
     def of(type: TensorType, space: Space = Space.ARENA, number: int = 0) -> "Region":
@@ -52,6 +56,15 @@ class Region(NamedTuple):
     @property
     def is_dense(self) -> bool:
         return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense_strides(self.shape)))
+
+    def has_halo(self, padding: Padding) -> bool:
+        return bool(self.halo) and all(a <= b for wanted, own in zip(padding, self.halo) for a, b in zip(wanted, own))
+
+    def padded(self, padding: Padding) -> "Region":
+        """The image together with that much of its halo."""
+        shape = (*self.shape[:2], *(size + sum(pair) for size, pair in zip(self.shape[2:], padding)))
+        offset = self.offset - sum(before * stride for (before, _), stride in zip(padding, self.strides[2:]))
+        return Region(self.buffer, self.dtype, shape, self.strides, offset)
 
     def locate(self, position: Sequence[Index]) -> Index:
         return combine(position, self.strides, self.offset)

@@ -6,7 +6,7 @@ is applied to them there.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 from graphc.ir import working_dtype
@@ -62,28 +62,28 @@ class Tile(NamedTuple):
         return self.vectors * self.lanes
 
 
-def choose_tile(loops: Loops, left: Load, machine: Machine) -> Tile:
+def choose_tile(loops: Loops, left: Load, epilogue: Body, machine: Machine) -> Tile:
     """The fastest by a model of the processor's ports, counting the work that edges waste."""
     lanes = min(machine.lanes(working_dtype(left.dtype)), next_power_of_two(loops.column.extent))
     across = -(-loops.column.extent // lanes)
     left_is_vector = left.offset.stride(loops.column) != 0
+    accesses = [left, *(formula for formula in walk(epilogue.roots) if isinstance(formula, Load))]
 
     def options() -> Iterator[Tile]:
         for flattened in range(min(1, len(loops.rows)), len(loops.rows) + 1):
             outer, inner = _cut(loops.rows, flattened)
             length, flat = extent_of(inner), Var(extent_of(inner))
-            even = left.offset.replacing(_bind(inner, Index.of(flat))).stride(flat) is not None
+            uneven = [a.offset.replacing(_bind(inner, Index.of(flat))).stride(flat) is None for a in accesses]
+            even = not uneven[0]
             for vectors in range(1, min(across, machine.registers // 2) + 1):
                 most = (machine.registers - 1 - (vectors if length > 1 else 0)) // vectors
                 for rows in range(1, min(most, length, 14 if even else 8) + 1):
 
-                    def panel(vectors: int, rows: int = rows, even: bool = even) -> float:
+                    def panel(vectors: int, rows: int = rows, divisions: int = sum(uneven)) -> float:
                         loads = vectors + (rows * vectors / 2 if left_is_vector else rows)
                         step = max(rows * vectors / _FMA_PORTS, 1.2 * loads / _LOAD_PORTS, 1.1 * _FMA_LATENCY)
                         return (
-                            (step + loads / 32) * loops.terms + rows * (vectors + (0 if even else 5)) + 10
-                            if vectors
-                            else 0
+                            (step + loads / 32) * loops.terms + rows * (vectors + 3 * divisions) + 10 if vectors else 0
                         )
 
                     row_of_tiles = across // vectors * panel(vectors) + panel(across % vectors)
@@ -182,7 +182,7 @@ class TileWriter:
     def _accumulate(self, points: list[list[Point]], spans: list[Span]) -> list[list[Value]]:
         dtype, lanes = self._total.dtype, self._tile.lanes
         sums = [[Variable(self._builder.const(0, dtype, lanes)) for _ in row] for row in points]
-        readers = [points[0][0].at(self._loops.column, s._replace(count=lanes) if self._packed else s) for s in spans]
+        readers = [points[0][0].at(self._loops.column, replace(s, count=lanes) if self._packed else s) for s in spans]
         for depth in self._depth_steps():
             rights = [convert(reader.given(depth).value(self._right), dtype) for reader in readers]
             for row, totals in zip(points, sums):
@@ -213,7 +213,11 @@ class TileWriter:
         extent = extent_of(groups[0])
         # Neighbouring rows of a depthwise tile read the same vectors, which they can share only in straight code.
         short = extent_of([var for group in groups for var in group]) <= _UNROLLED_DEPTH
-        unroll = extent if short and (len(groups) == 1 or self._left.offset.stride(self._loops.column)) else 1
+        unroll = (
+            extent
+            if short and ((extent <= 3 and len(groups) == 1) or self._left.offset.stride(self._loops.column))
+            else 1
+        )
         with self._kernel.count(extent // unroll) as step:
             for copy in range(unroll):
                 yield from self._steps(groups[1:], bound | _bind(groups[0], step * unroll + copy))
@@ -228,7 +232,7 @@ class TileWriter:
         step = 4 * lanes if width % (4 * lanes) == 0 else 2 * lanes if width % (2 * lanes) == 0 else lanes
         with self._kernel.count(len(sums)) as row:
             for part in Axis(Var(panel.count), step).spans(self._kernel):
-                point = row_at(row).at(self._loops.column, part._replace(start=panel.start + part.start))
+                point = row_at(row).at(self._loops.column, replace(part, start=panel.start + part.start))
                 address = builder.offset(spilled, index_value(builder, combine([row, part.start], [width, 1])), dtype)
                 point.known[self._total] = builder.load(address, dtype, part.lanes, part.count)
                 assign([point], self._epilogue)

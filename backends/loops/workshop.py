@@ -10,7 +10,7 @@ from graphc.ir import Format, Graph, Node
 from .machine import Machine
 from .nest import LoopNest
 from .program import Step
-from .storage import Region
+from .storage import Padding, Region
 
 Held: TypeAlias = Region | Node
 """A value in memory, or a node of the prologue: one that is settled before the call, and stored as needed."""
@@ -31,7 +31,7 @@ class Workshop(ABC):
         """Applies ops in one kernel, or in the prologue."""
 
     @abstractmethod
-    def padded(self, value: Held, padding: tuple[tuple[int, int], ...]) -> Region:
+    def padded(self, value: Held, padding: Padding) -> Region:
         """An image with zeros around it, in the dtype that arithmetic on it is done in."""
 
     @abstractmethod

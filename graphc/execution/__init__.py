@@ -2,6 +2,19 @@
 
 from .compiled import Compiled, Forwarder, build, plain_plan
 from .executable import Executable
+from .phases import phase_seconds, timed
 from .plan import Action, CallPlan, Miss, Step
 
-__all__ = ["Action", "CallPlan", "Compiled", "Executable", "Forwarder", "Miss", "Step", "build", "plain_plan"]
+__all__ = [
+    "Action",
+    "CallPlan",
+    "Compiled",
+    "Executable",
+    "Forwarder",
+    "Miss",
+    "Step",
+    "build",
+    "phase_seconds",
+    "plain_plan",
+    "timed",
+]

@@ -102,6 +102,7 @@ from .views import (
     zeros_like,
 )
 from .windows import ceil_mode_padding, same_padding
+from .winograd import conv_winograd
 
 __all__ = [
     "GetVarShape",
@@ -153,6 +154,7 @@ __all__ = [
     "conv",
     "conv_transpose",
     "conv_weight_grad",
+    "conv_winograd",
     "copysign",
     "cos",
     "cosh",

@@ -118,7 +118,20 @@ def _required(graph: Graph, settled: set[Node]) -> set[Node]:
     for node in graph.nodes:
         if not is_inlineable(node) and node.op.kind is not Kind.REDUCTION and node.op is not ops.item:
             required.update(viewed(operand, settled) for operand in node.operands)
-    return {node for node in required if node.op is not ops.constant}
+    return {node for node in required | _ends_of_epilogues(graph) if node.op is not ops.constant}
+
+
+def _ends_of_epilogues(graph: Graph) -> set[Node]:
+    """A contraction's result is stored in any case, so what only a reduction follows is best done before that."""
+    chain, ends = set(), set()
+    for node in graph.nodes:
+        before = [operand for operand in node.operands if operand in chain]
+        if node.op.kind is Kind.REDUCTION:
+            ends.update(before)
+        continues = any(o.shape == node.shape and graph.uses[o] == node.operands.count(o) for o in before)
+        if node.op.kind is Kind.CONTRACTION or (continues and node.op.kind is Kind.ELEMENTWISE):
+            chain.add(node)
+    return ends
 
 
 def _costly_to_repeat(graph: Graph, stored: set[Node]) -> set[Node]:

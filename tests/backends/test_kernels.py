@@ -56,7 +56,9 @@ def test_matmul_blocks(m, k, n):
 def test_convolution_and_its_gradients(seed):
     rng = np.random.default_rng(seed)
     rank = int(rng.choice([1, 2, 2, 2, 3]))
-    groups, inputs, outputs = [(1, 3, 20), (1, 17, 5), (2, 3, 9), (19, 1, 1), (5, 1, 2), (1, 1, 1), (1, 8, 70)][seed % 7]
+    groups, inputs, outputs = [(1, 3, 20), (1, 17, 5), (2, 3, 9), (19, 1, 1), (5, 1, 2), (1, 1, 1), (1, 8, 70)][
+        seed % 7
+    ]
     window, strides, dilations = (rng.integers(1, top, rank).tolist() for top in (4, 4 - rank // 2, 3))
     geometry = {"strides": strides, "dilations": dilations, "padding": rng.integers(3, size=(rank, 2)).tolist()}
     size = rng.integers(5, 40 // rank, rank).tolist()
@@ -88,6 +90,23 @@ def test_pooling_and_its_gradient(seed):
 def test_reductions_over_every_set_of_axes(shape):
     def build(x):
         subsets = [axes for count in range(1, 5) for axes in itertools.combinations(range(4), count)]
-        return [x - ops.max(x * i, axes=axes, keepdims=True) if i % 3 else ops.sum(x, axes=axes) for i, axes in enumerate(subsets)]
+        return [
+            x - ops.max(x * i, axes=axes, keepdims=True) if i % 3 else ops.sum(x, axes=axes)
+            for i, axes in enumerate(subsets)
+        ]
 
     check(build, [shape], seed=sum(shape))
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+@pytest.mark.parametrize(
+    ("size", "padding", "after"), [((8, 12), 1, ops.relu), ((7, 10), 0, ops.relu), ((4, 4), 1, ops.erf)]
+)
+def test_winograd(tile, size, padding, after):
+    rng = np.random.default_rng(0)
+    image, weight = (rng.standard_normal(shape, np.float32) for shape in [(2, 19, *size), (21, 19, 3, 3)])
+    x = ops.input(type=TensorType.of(image))
+    graph = Graph([x], [after(ops.conv_winograd(ops.abs(x), ops.const(weight), padding=padding, tile=tile))])
+    (expected,) = evaluate_graph(graph, [image])
+    np.testing.assert_allclose(graphc.compile(graph, passes="layout,fuse")(image), expected, atol=1e-4)
+    np.testing.assert_allclose(graphc.compile(graph, 0)(image), expected, atol=1e-4)

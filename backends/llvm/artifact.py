@@ -1,0 +1,102 @@
+"""All that compiling a graph gives, in a form that the disk cache can keep.
+
+Weights are not part of it. It holds recipes that make the kernels' constants from the graph's own, so one entry
+serves every graph of the same structure.
+"""
+
+import hashlib
+import pickle
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from graphc import ops
+from graphc.errors import Origin
+from graphc.execution import timed
+from graphc.ir import OPS, Attrs, Graph, Literal, Node, ancestors, is_float
+
+from ..loops.legalize import legalize
+from ..loops.lowering import lower
+from ..loops.program import cycles_of
+from . import disk_cache
+from .emit import emit_module
+from .jit import compile_object
+from .target import Target
+
+
+class Check(NamedTuple):
+    size: int
+    failure: str
+    origin: Origin | None
+
+
+class Artifact(NamedTuple):
+    code: bytes
+    arena_bytes: int
+    is_parallel: bool
+    cycles: float
+    checks: list[Check]
+    constants: list[Node]
+
+
+def build_artifact(graph: Graph, target: Target, threads: int) -> Artifact:
+    with timed("cache"):
+        graph, weights = legalize(graph), _Weights()
+        key = disk_cache.key_of(target, threads, *weights.describe(graph))
+        if (entry := disk_cache.read(key)) is not None:
+            cached, recipes = pickle.loads(entry)
+            return cached._replace(constants=weights.follow(graph, *recipes))
+    with timed("lower"):
+        program = lower(graph, target.machine)
+    with timed("llvm"):
+        code = compile_object(emit_module(program.functions, target), target)
+    checks = [Check(node.attrs.size, node.attrs.failure, node.origin) for node in program.checks]
+    artifact = Artifact(code, program.arena_bytes, program.is_parallel, cycles_of(program.steps), checks, [])
+    with timed("cache"):
+        disk_cache.write(key, pickle.dumps((artifact, weights.recipes(graph, program.constants))))
+    return artifact._replace(constants=program.constants)
+
+
+class _Weights:
+    """Numbers a graph's distinct constants."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Literal, int] = {}
+
+    def describe(self, graph: Graph) -> Iterator[object]:
+        """All that the code depends on."""
+        numbers = {node: number for number, node in enumerate((*graph.inputs, *graph.nodes))}
+        for node in numbers:
+            origin = node.origin if node.op is ops.check_index else None
+            yield node.op.name, [numbers[operand] for operand in node.operands], origin
+            for value in node.attrs.values():
+                yield list(self.describe(value)) if isinstance(value, Graph) else self._described(value)
+        yield [numbers[node] for node in graph.outputs]
+
+    def _described(self, value: Any) -> object:
+        if not isinstance(value, Literal):
+            return value
+        array = value.array
+        # A lone number becomes part of the code, and indices decide which checks it has.
+        matters = array.size == 1 or not is_float(array.dtype)
+        contents = hashlib.sha256(array.tobytes()).digest() if matters else None
+        return array.dtype.name, array.shape, self._numbers.setdefault(value, len(self._numbers)), contents
+
+    def recipes(self, graph: Graph, constants: Sequence[Node]) -> tuple[list[Any], list[int]]:
+        steps: list[Any] = []
+        numbers = {node: number for number, node in enumerate(graph.inputs)}
+        for node in ancestors(constants, stop=set(graph.inputs)):
+            own = self._numbers.get(node.attrs.value) if node.op is ops.constant else None
+            steps.append(
+                (node.op.name, [numbers[operand] for operand in node.operands], dict(node.attrs))
+                if own is None
+                else own
+            )
+            numbers[node] = len(numbers)
+        return steps, [numbers[node] for node in constants]
+
+    def follow(self, graph: Graph, steps: Sequence[Any], results: Sequence[int]) -> list[Node]:
+        nodes, literals = list(graph.inputs), list(self._numbers)
+        for step in steps:
+            name, operands, attrs = ("constant", [], {"value": literals[step]}) if isinstance(step, int) else step
+            nodes.append(Node(OPS[name], tuple(nodes[operand] for operand in operands), Attrs(attrs)))
+        return [nodes[number] for number in results]

@@ -1,0 +1,99 @@
+"""A folder of compiled code. Any trouble with it only means that code is compiled again."""
+
+import hashlib
+import os
+import secrets
+import stat
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import numpy as np
+
+import graphc
+
+MAX_BYTES = 256 * 2**20
+_SUFFIX = ".graphc"
+_BLOCK_BYTES = 4096
+_WRITES_BETWEEN_TRIMS = 32
+
+
+def folder() -> Path | None:
+    """None if the cache is switched off, cannot be made, or could be written by someone else."""
+    setting = os.environ.get("GRAPHC_CACHE_DIR")
+    if setting == "":
+        return None
+    if setting is None:
+        import platformdirs
+
+        setting = platformdirs.user_cache_dir("graphc")
+    path = Path(setting, "code")
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = path.stat()
+    except OSError:
+        return None
+    return path if status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) else None
+
+
+@cache
+def _versions() -> str:
+    """The sources count too, since people who experiment with a compiler edit it."""
+    packages = [
+        Path(__file__).parents[1],
+        *(Path(graphc.__file__).with_name(name) for name in ("ir", "ops", "rewrite", "execution")),
+    ]
+    sources = [(file.name, file.stat()) for package in packages for file in sorted(package.rglob("*.py"))]
+    stamps = [(name, status.st_size, status.st_mtime_ns) for name, status in sources]
+    return repr((graphc.__version__, llvmlite.__version__, np.__version__, sys.version, stamps))
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(repr((_versions(), parts)).encode()).hexdigest()
+
+
+def _checksum(key: str, contents: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + contents).digest()
+
+
+def read(key: str) -> bytes | None:
+    if (directory := folder()) is None:
+        return None
+    path = directory / f"{key}{_SUFFIX}"
+    try:
+        entry = path.read_bytes()
+    except OSError:
+        return None
+    with suppress(OSError):
+        path.touch()  # what was used last is dropped last
+    checksum, contents = entry[:32], entry[32:]
+    return contents if checksum == _checksum(key, contents) else None
+
+
+def write(key: str, contents: bytes) -> None:
+    if (directory := folder()) is None or len(contents) > MAX_BYTES // _WRITES_BETWEEN_TRIMS:
+        return
+    # No fsync: an entry that a crash cuts short fails its checksum.
+    temporary = directory / f"{secrets.token_hex(8)}{_SUFFIX}"
+    with suppress(OSError):
+        try:
+            temporary.write_bytes(_checksum(key, contents) + contents)
+            temporary.replace(directory / f"{key}{_SUFFIX}")
+        finally:
+            temporary.unlink(missing_ok=True)
+        if int(key, 16) % _WRITES_BETWEEN_TRIMS == 0:  # listing a large folder takes longer than a small compile
+            trim(directory)
+
+
+def trim(directory: Path, limit: int = MAX_BYTES) -> None:
+    entries = []
+    for path in directory.glob(f"*{_SUFFIX}"):
+        with suppress(OSError):
+            entries.append((path.stat(), path))
+    total = 0
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        total += max(status.st_size, _BLOCK_BYTES)
+        if total > limit:
+            path.unlink(missing_ok=True)

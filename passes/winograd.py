@@ -1,0 +1,46 @@
+"""Picks the convolutions for which Winograd's algorithm pays."""
+
+import math
+
+from graphc import ops
+from graphc.ir import FLOAT32, FLOAT64, Node
+from graphc.ops.winograd import TILES
+from graphc.rewrite import ROUNDING, Outcome, Refusal, is_weight, rule, rule_pass
+
+# A model in which one multiply-add of a register tile is the unit of time.
+_TRANSFORM = 28  # one value through the transform of the inputs or of the results
+_STREAMED_BYTE = 2.5  # a weight that comes from beyond the cache
+_CACHED_BYTES = 1 << 20
+_EXTRA_KERNELS = 60_000
+
+
+def _time(multiply_adds: int, weight_bytes: int) -> float:
+    return multiply_adds + _STREAMED_BYTE * max(weight_bytes - _CACHED_BYTES, 0)
+
+
+def _winograd_time(node: Node, tile: int) -> float:
+    batch, outputs, *size = node.shape
+    inputs, points = node.operands[0].shape[1], (tile + 2) ** 2
+    values = batch * math.prod(-(-n // tile) for n in size) * points
+    products = _time(values * inputs * outputs, points * inputs * outputs * node.dtype.itemsize)
+    return 1.1 * products + values * (inputs + outputs) * _TRANSFORM + _EXTRA_KERNELS
+
+
+@rule(ops.conv, numerics=ROUNDING)
+def use_winograd(node: Node) -> Outcome:
+    """A 3 x 3 convolution needs up to four times fewer multiplications on transformed tiles."""
+    x, weight = node.operands
+    plain = node.attrs.strides == node.attrs.dilations == (1, 1) and node.attrs.groups == 1
+    if weight.shape[2:] != (3, 3) or not plain or not node.size:
+        return None
+    if node.dtype not in (FLOAT32, FLOAT64):
+        return Refusal(f"the transforms need more precision than {node.dtype.name} has")
+    if not is_weight(weight):
+        return Refusal("the weight would have to be transformed at every call")
+    tile = min(TILES, key=lambda tile: _winograd_time(node, tile))
+    if _winograd_time(node, tile) > 0.9 * _time(node.size * 9 * x.shape[1], weight.tensor_type.nbytes):
+        return Refusal("the transforms, or the larger weights, would cost more than is saved")
+    return ops.conv_winograd(x, weight, padding=node.attrs.padding, tile=tile)
+
+
+winograd = rule_pass("winograd", "Marks 3 x 3 convolutions for Winograd's algorithm.", [use_winograd])
