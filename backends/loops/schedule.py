@@ -1,5 +1,6 @@
 """Schedules a loop nest: splits and merges its variables, orders them, and picks what is vectorized and unrolled."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -143,14 +144,11 @@ class _Scheduler:
         total = float(math.prod(trips.values()))
         for formula in sweep.formulas:
             cost, depends = cost_of(formula), sweep.depends[formula]
-            if isinstance(formula, Load | Position) and vector and not (vector in self._rows and _is_local(formula)):
-                if (stride := sweep.stride(formula, vector)) not in (0, 1):
-                    is_store = formula in sweep.targets
-                    cost = (
-                        4
-                        if stride and abs(stride) <= 3 and not is_store
-                        else min(lanes, vector.extent) * (2 + is_store)
-                    )
+            indexed = isinstance(formula, Load | Position) and not (vector in self._rows and _is_local(formula))
+            if indexed and vector and (stride := sweep.stride(formula, vector)) not in (0, 1):
+                is_store = formula in sweep.targets
+                shuffled = stride and abs(stride) <= 3 and not is_store
+                cost = 4 if shuffled else min(lanes, vector.extent) * (2 + is_store)
             hoisted = sweep.reduced if depends.isdisjoint(sweep.reduced) else ()
             total += cost * math.prod(
                 n for v, n in trips.items() if v in depends or (v.extent > _SHORT and v not in hoisted)
@@ -165,7 +163,7 @@ class _Scheduler:
         for sweep in self._sweeps:
             sequential = any(assignment.running for assignment in sweep.body.assignments)
             candidates = [*([] if sequential else sweep.reduced[::-1]), *sweep.kept[::-1], None]
-            own.append(min(candidates, key=lambda var: self._cycles(sweep, var)))
+            own.append(min(candidates, key=functools.partial(self._cycles, sweep)))
         options = [own]
         if not self._nest.in_order and self._local_bytes() * self._native_lanes(self._sweeps) <= _STACK_BYTES:
             options += [[var] * len(own) for var in self._rows[::-1]]
