@@ -9,7 +9,6 @@ import contextlib
 import dataclasses
 import functools
 import io
-import math
 import operator
 import pickle
 import random
@@ -28,7 +27,7 @@ from graphc.ir.origins import is_library_file
 
 from .arrays import Form, TracedArray
 from .bytecode import mentions
-from .comparing import ATOMS, has_keys, same_atom, same_contents, same_pickle
+from .comparing import ATOMS, same_contents, same_pickle
 from .places import MISSING, Place, literal
 from .recorder import TensorState
 from .stand_ins import BUILTINS, GENERATORS, Lookalike, stand_in
@@ -62,6 +61,8 @@ class Captures:
         self.borrowed: set[Place] = set()
         """The attributes of a library's objects. That library may keep them as it likes."""
         self.compares_objects = False
+        self.files: set[str] = set()
+        """Those that hold the user's functions."""
         self._swaps = lift is not None
         self._lift = lift or (lambda place, form: place.value)
         self._near_is: set[str] = set()
@@ -134,8 +135,6 @@ class Captures:
             return self._lift(place, Form.NUMPY_SCALAR if numeric else Form.PYTHON_SCALAR)
         if isinstance(value, np.ndarray):
             place.guard(Action.TEST, functools.partial(same_pickle, pickle.dumps(value)))
-        elif isinstance(value, float) and (value == 0 or math.isnan(value)):
-            place.guard(Action.TEST, functools.partial(same_atom, value))
         else:
             place.guard(Action.EQUALS, value)
         return value
@@ -201,7 +200,7 @@ class Captures:
         elif isinstance(value, dict):
             place.guard(Action.LENGTH, len(value))
             if len(value) > 1 and not _runtime_keys(place):
-                place.guard(Action.TEST, functools.partial(has_keys, tuple(value)))
+                place.guard(Action.KEYS, tuple(value))
             for key, item in list(value.items()):
                 self._swap(place.child(Action.ENTRY, key, item))
         else:
@@ -295,6 +294,7 @@ class Captures:
             self._namespace(place, everything=False)
         found, scope = mentions(function.__code__), function.__globals__
         self.names |= found.names
+        self.files.add(function.__code__.co_filename)
         self._near_is |= found.near_is
         self.compares_objects |= found.compares_objects
         for name in sorted(found.names):
@@ -312,7 +312,7 @@ class Captures:
                 self.visit(literal(module, full_name))
         if name.split(".")[0] in ("numpy", "random"):
             for shared in (np.random.random, random.random):
-                self.visit(literal(shared.__self__, "a global generator"))  # type: ignore[union-attr, attr-defined]
+                self.visit(literal(shared.__self__, "a global generator"))  # type: ignore[attr-defined]
 
     def _module_entry(self, scope: dict[str, Any], name: str) -> Place | None:
         """None for an entry that has its place already."""
@@ -329,6 +329,7 @@ class Captures:
     def _is_users(self, definition: Any) -> bool:
         """Installed packages are libraries, but for the one that the traced function is in."""
         module = definition if isinstance(definition, types.ModuleType) else sys.modules.get(definition.__module__)
+        file: str | None
         if isinstance(definition, types.FunctionType):
             file = definition.__code__.co_filename
         elif module is None or module.__name__ == "__main__":

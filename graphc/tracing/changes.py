@@ -4,6 +4,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from graphc.errors import TraceError
 from graphc.execution import Action
 
@@ -46,7 +48,9 @@ def take_changes(captures: Captures) -> Changes:
         now = place.current()
         if now is (place.value if place.stand_in is MISSING else place.stand_in):
             continue
-        if holds_traced(now, captures):
+        # No guard says what an input held before, so a number put in its place has to be put there by every call.
+        replaces_input = type(place.stand_in) is TracedArray and isinstance(now, int | float | np.generic)
+        if replaces_input or holds_traced(now, captures):
             changes.stores.append((place, now))
             place.put(place.value)
         elif not same_atom(place.value, now):

@@ -17,10 +17,6 @@ ATOMS = (
 )
 
 
-def has_keys(keys: tuple[Any, ...], mapping: dict[Any, Any]) -> bool:
-    return tuple(mapping) == keys
-
-
 def same_pickle(expected: bytes, value: Any) -> bool:
     return pickle.dumps(value) == expected
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError, TraceError
-from graphc.ir import BOOL, Node
+from graphc.ir import BOOL, Node, Shape
 
 from .arrays import untraced
 from .bodies import Value, closed, record, settled, value_of, wrapped
@@ -103,7 +103,7 @@ def _pair(result: Any) -> Sequence[Any]:
 
 
 def _length(xs: Any, length: int | None) -> int:
-    shapes = [getattr(leaf, "shape", ()) for leaf in leaves(xs) if leaf is not None]
+    shapes: list[Shape] = [getattr(leaf, "shape", ()) for leaf in leaves(xs) if leaf is not None]
     if () in shapes:
         raise ShapeError("scan runs over arrays that have a first axis; convert a list of numbers with np.array")
     lengths = {shape[0] for shape in shapes} | (set() if length is None else {operator.index(length)})

@@ -90,7 +90,7 @@ class TracedFunction(Forwarder):
 
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
+        found: Any = functools.reduce(
             lambda scope, part: getattr(scope, part, None), name.split("."), sys.modules.get(self.__module__)
         )
         return name if found is self else (TracedFunction, (self._traced_function, *self._options))
@@ -146,7 +146,7 @@ class TracedFunction(Forwarder):
         """Whether the trace can serve later calls. A float that it changed is a run-time value from now on."""
         stored = {place.name for place, value in changes.stores if isinstance(value, float)}
         floats = {place.name for place in changes.python if type(place.parent and place.current()) is float}
-        if names := [place.name for place in changes.python if place.name not in floats - self._runtime_floats]:
+        if names := [place.name for place in changes.python if place.name not in floats]:
             self._warn(
                 f"changed {', '.join(names)}, which compiled code would not do again, so this trace serves "
                 "one call only; keep state that changes in an array or a Tensor"

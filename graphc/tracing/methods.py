@@ -41,7 +41,7 @@ def _key(self: TracedArray, key: Any, with_masks: bool) -> Any:
 
 
 def _lone_mask(key: Any) -> Node | None:
-    if type(key) is TracedArray and not key._foreign and key.dtype == BOOL and key.ndim and not is_constant(key):
+    if type(key) is TracedArray and not key._foreign and key.dtype == BOOL and not is_constant(key):
         return key._view.read()
     return None
 

@@ -135,12 +135,12 @@ class Planner:
         for place, _ in trace.changes.stores:
             assert place.parent
             changed.add(id(place.parent.value))
-        alike = defaultdict(dict[int, Place])
+        alike: dict[Any, dict[int, Place]] = defaultdict(dict)
         for place in trace.captures.places:
             if (
                 isinstance(place.value, TensorState)
                 or place.guards[:1] == [(Action.TYPE, type(place.value))]
-                or place.key == "__dict__"
+                or (place.action is Action.ATTRIBUTE and place.key == "__dict__")
             ):
                 alike[type(place.value), getattr(place.value, "_type", None)].setdefault(id(place.value), place)
         for group in alike.values():
@@ -271,7 +271,8 @@ class Planner:
 
 def _viewed(op: Op, attrs: Attrs, array: Array, *indices: Array) -> Array:
     if op is ops.gather:
-        return array[(*[slice(None)] * attrs.axis, *map(int, indices), ...)]
+        key: Any = *[slice(None)] * attrs.axis, *map(int, indices), ...
+        return array[key]
     return op.evaluate(array, **attrs)
 
 

@@ -25,9 +25,13 @@ def _settled(value: Any) -> Any:
     return known(value) if type(value) is TracedArray and is_constant(value) else value
 
 
+def _is_traced(value: Any) -> bool:
+    return type(value) is TracedArray
+
+
 def to_python(value: Any, kind: Any) -> Any:
     """`bool(value)`, `int(value)` or `float(value)`."""
-    if type(value := _settled(value)) is not TracedArray:
+    if not _is_traced(value := _settled(value)):
         return kind(value)
     with value._trace.step():
         if value.size != 1 or (value.ndim and kind is not bool):
@@ -46,7 +50,8 @@ def as_python_computes(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any,
 
 
 def rounded(x: Any, digits: int | None = None) -> Any:
-    if type(x := _settled(x)) is not TracedArray:
+    x = _settled(x)
+    if not _is_traced(x):
         return round(x, digits)
     if x._form is Form.ARRAY:
         raise TypeError("type numpy.ndarray doesn't define __round__ method")
@@ -67,10 +72,10 @@ def rounded(x: Any, digits: int | None = None) -> Any:
 def extreme(builtin: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """`max` or `min`. Where the candidates differ in type, the result has the type of their sum."""
     beats, of_array = (operator.gt, np.nanmax) if builtin is max else (operator.lt, np.nanmin)
-    if len(args) == 1 and type(x := _settled(args[0])) is TracedArray and x.ndim == 1 and x.size and not options:
+    if len(args) == 1 and _is_traced(x := _settled(args[0])) and x.ndim == 1 and x.size and not options:
         return np.where(np.isnan(x[0]), x[0], of_array(x))[()]
     values = list(args[0]) if len(args) == 1 else list(args)
-    traced = any(type(_settled(value)) is TracedArray for value in values)
+    traced = any(_is_traced(_settled(value)) for value in values)
     if not traced or options.get("key") or any(np.ndim(value) for value in values):
         return builtin(values, **options)
 
@@ -108,10 +113,10 @@ MATH_BY_OPERATORS = "ceil", "floor", "prod", "trunc"
 
 def call_math(function: Any, *args: Any, **kwargs: Any) -> Any:
     args = tuple(map(_settled, args))
-    if function.__name__ in MATH_BY_OPERATORS or not any(type(arg) is TracedArray for arg in args):
+    if function.__name__ in MATH_BY_OPERATORS or not any(map(_is_traced, args)):
         return function(*args, **kwargs)
     if function.__name__ not in MATH:
         purpose = f"go through {name_of(function)}, which graphc does not support; use NumPy's functions"
-        return function(*(arg._value(purpose) if type(arg) is TracedArray else arg for arg in args), **kwargs)
+        return function(*(arg._value(purpose) if _is_traced(arg) else arg for arg in args), **kwargs)
     result = MATH[function.__name__](*(to_python(arg, float) for arg in args), **kwargs)
     return map_leaves(lambda value: as_form(value, Form.PYTHON_SCALAR), result)

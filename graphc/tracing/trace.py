@@ -3,6 +3,7 @@
 import functools
 import itertools
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import ops
-from graphc.errors import DTypeError, TraceError, UnsupportedError
+from graphc.errors import DTypeError, Origin, TraceError, UnsupportedError
 from graphc.execution import Action
 from graphc.ir import Array, Node, TensorType, ancestors, evaluate, same_bits
 
@@ -117,7 +118,18 @@ class Trace(Recorder):
                 yield
         except (TraceError, DTypeError, UnsupportedError) as error:
             self._error = self._error or error
+            if error.origin and error.origin.file not in self.captures.files:
+                error.origin = self._users_line() or error.origin
             raise
+
+    def _users_line(self) -> Origin | None:
+        """The line that called into a library, such as SciPy."""
+        for frame, line in traceback.walk_stack(None):
+            if frame.f_code is Trace.run.__code__:
+                break
+            if frame.f_code.co_filename in self.captures.files:
+                return Origin(frame.f_code.co_filename, line, frame.f_code.co_name)
+        return None
 
     def _new_input(self, place: Place, type: TensorType) -> Node:
         place.input = ops.input(type=type, name=place.name)
@@ -247,4 +259,4 @@ class Trace(Recorder):
 
 
 def _still_holds(contents: Array, value: Any) -> bool:
-    return same_bits(contents, value._array if isinstance(value, TensorState) else np.asarray(value))
+    return same_bits(contents, np.asarray(value._array if isinstance(value, TensorState) else value))

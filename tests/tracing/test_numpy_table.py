@@ -82,8 +82,9 @@ np.pad(m, (2, 3), "linear_ramp", end_values=(1, -1)), np.pad(v, 2, "reflect", re
 np.meshgrid(v, w), np.meshgrid(v, w, i, indexing="ij"), np.meshgrid(v, w, sparse=True)
 np.diff(m, 2), np.diff(b, axis=0), np.diff(v, prepend=0, append=w), np.cumsum(k, 1), t.cumsum(), np.cumprod(m, 0)
 np.gradient(m), np.gradient(w, s), np.gradient(v, np.cumsum(v * v)), np.gradient(k, 0.5, axis=1, edge_order=2)
-np.trapezoid(m), np.trapezoid(v, up), np.trapezoid(k, dx=s, axis=0), np.unwrap(v * 5), np.unwrap(m * 9, axis=0, period=3)
-[f(x, y, mode) for f in (np.convolve, np.correlate) for x, y in ((v, w), (v[:4], v)) for mode in ("full", "same", "valid")]
+np.trapezoid(m), np.trapezoid(v, up), np.trapezoid(k, dx=s, axis=0)
+np.unwrap(v * 5), np.unwrap(m * 9, axis=0, period=3)
+[f(x, y, how) for f in (np.convolve, np.correlate) for x, y in ((v, w), (v[:4], v)) for how in ("full", "same", "valid")]
 np.convolve(long, long[:40], "same"), np.correlate(np.tile(i, 12), np.tile(i, 9)), np.convolve(i, [1, -1])
 np.sort(m, 0), np.sort(n, None), np.argsort(k % 3, kind="stable"), v.argsort()
 np.searchsorted(up, v), np.searchsorted(up, up, "right"), up.searchsorted(n), np.searchsorted(v, s, sorter=v.argsort())

@@ -13,7 +13,7 @@ from graphc.ir import BOOL, Graph, Node, TensorType
 from .. import indexing
 from . import reductions, sequences
 from .registry import Gives, Nested, Operand, implements, unsupported
-from .ufuncs import UFUNCS, apply_ufunc
+from .ufuncs import UFUNCS, apply_ufunc, converted
 
 _REDUCTIONS: dict[np.ufunc, Any] = {
     np.add: reductions.sum,
@@ -94,6 +94,8 @@ def _at(ufunc: np.ufunc, a: Node, indices: Nested, b: Node) -> Node:
     if ufunc is np.subtract:
         return indexing.write(a, indices, -ops.astype(b, a.dtype), "add")
     mode = _SCATTER_MODES[ufunc]
+    if mode in ("max", "min"):  # unlike a sum, these would differ if the values wrapped first
+        b = converted(ops.Weak(b), a.dtype)
     return indexing.write(a, indices, b, {"add": "max", "mul": "min"}.get(mode, mode) if a.dtype == BOOL else mode)
 
 

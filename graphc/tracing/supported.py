@@ -1,0 +1,48 @@
+"""The page that lists what can be traced. `python -m graphc.tracing.supported` prints it."""
+
+import inspect
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from .dispatch import name_of
+from .methods import METHODS
+from .numpy import IMPLEMENTATIONS
+from .numpy.ufuncs import UFUNCS
+from .scalars import MATH, MATH_BY_OPERATORS
+
+_INTRODUCTION = """# Supported NumPy calls
+
+`python -m graphc.tracing.supported > docs/numpy-calls.md` writes this page from the tracer's tables.
+
+Each function is shown with the parameters that can be traced. Where NumPy takes `out`, it can be given by name.
+Any other NumPy function can be called on constants and on captured state: see [Tracing NumPy code](numpy.md)."""
+
+
+def page() -> str:
+    families = defaultdict(list)
+    for function, implementation in IMPLEMENTATIONS.items():
+        if not isinstance(getattr(function, "__self__", function), np.ufunc):
+            parameters = ", ".join(inspect.signature(implementation.function).parameters)
+            title = str(inspect.getdoc(inspect.getmodule(implementation.function))).split(".")[0]
+            families[title].append(f"| `{name_of(function)}` | {parameters} |")
+    at = _listed(ufunc.__name__ for ufunc in UFUNCS if ufunc.at in IMPLEMENTATIONS)
+    sections = {
+        "Ufuncs": f"{_listed(ufunc.__name__ for ufunc in UFUNCS)}\n\n"
+        "They take `out`, `where`, `dtype` and `casting`. The elementwise ones with two operands and one result\n"
+        f"have `reduce`, `accumulate` and `outer`. These have `at`: {at}.",
+        **{t: "\n".join(["| Call | Parameters |", "|---|---|", *sorted(rows)]) for t, rows in sorted(families.items())},
+        "Array methods": _listed(METHODS),
+        "The math module": _listed([*MATH, *MATH_BY_OPERATORS]),
+    }
+    return "\n\n".join([_INTRODUCTION, *(f"## {title}\n\n{text}" for title, text in sections.items())])
+
+
+def _listed(names: Iterable[str]) -> str:
+    return textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), width=120)
+
+
+if __name__ == "__main__":
+    print(page())

@@ -1,0 +1,95 @@
+"""What cannot be compiled gets an error with the user's line and the way round."""
+
+import contextlib
+import math
+import random
+import time
+
+import numpy as np
+import pytest
+import scipy.special
+from tracing_checks import normal
+
+import graphc
+from graphc import GraphcError
+
+GENERATOR = np.random.default_rng(0)
+HISTORY = []
+
+
+def swallows(x):
+    with contextlib.suppress(Exception):
+        return x if x[0] > 0 else -x
+
+
+def imports_inside(x):
+    import numpy
+
+    return x + numpy.random.rand()
+
+
+def writes_through_a_doubtful_reshape(x):
+    grid = np.outer(x, x).T + 1
+    grid.reshape(-1)[0] = 0
+    return grid
+
+
+def writes_under_an_unsupported_view(x):
+    table = np.zeros(3)
+    windows = np.lib.stride_tricks.sliding_window_view(table, 2)
+    table[:] = x
+    return windows + 1
+
+
+REFUSED = [
+    (lambda x: x if x[0] > 0 else -x, "np.where.*graphc.cond"),
+    (lambda x: x[x > 0], "shape would depend.*np.where"),
+    (lambda x: len(x[x > 0]), "shape would depend"),
+    (lambda x: x[x > 0] + x[x < 0], "shape would depend"),
+    (lambda x: np.nonzero(x), "np.nonzero, whose shape depends"),
+    (lambda x: np.where(x > 0), "np.where, whose shape depends"),
+    (lambda x: x[: x.argmax()], "slice bound"),
+    (lambda x: {1: 2}[x.argmax()], "key of a dict"),
+    (lambda x: x * 1j, "complex128 is not a supported dtype"),
+    (lambda x: np.fft.fft(x), "np.fft.fft, which graphc does not support"),
+    (lambda x: scipy.special.gamma(x), "gamma, which graphc does not support"),
+    (lambda x: scipy.special.logsumexp(x), "library other than NumPy"),
+    (lambda x: math.gamma(x[0]), "math.gamma"),
+    (lambda x: np.std(x, mean=0), "np.std cannot be traced with these arguments"),
+    (lambda x: x.strides, r"\.strides cannot be traced"),
+    (lambda x: np.shares_memory(x, x), "looks at memory"),
+    (lambda x: x + np.random.normal(), "graphc.random"),
+    (lambda x: x + np.random.RandomState().rand(), "graphc.random"),
+    (lambda x: x + random.random(), "graphc.random"),
+    (lambda x: x + GENERATOR.normal(), "graphc.random"),
+    (imports_inside, "graphc.random"),
+    (lambda x: x + time.time(), "pass the time in"),
+    (lambda x: HISTORY.append(x + 1), "left in HISTORY"),
+    (lambda x: f"{x[0]:.2f}", "into text"),
+    (lambda x: (v for v in x), "iterator"),
+    (lambda x: lambda: x, "closes over"),
+    (lambda x: x @ x[1:], "cannot multiply"),
+    (lambda x: x[3], "out of bounds"),
+    (lambda x: x[x.argmax() + 9], "out of bounds"),
+    (lambda x: x.argmax() ** (x.argmin() - 9), "negative integer powers"),
+    (lambda x: int(x[0] * np.nan), "does not fit"),
+    (lambda x: x.astype(np.int8) + int(x[0] * 0 + 300), "does not fit"),
+    (lambda x: x[x > 99].max(), "no element"),
+    (swallows, "decide a branch"),
+    (writes_through_a_doubtful_reshape, "depends on strides"),
+    (writes_under_an_unsupported_view, "depends on strides"),
+]
+
+
+@pytest.mark.parametrize(("function", "message"), REFUSED)
+def test_refused(function, message, backend):
+    with pytest.raises(GraphcError, match=rf"(?s){message}.*test_refusals.py:\d+"):
+        graphc.trace(function, backend=backend)(normal(3))
+    assert HISTORY == []
+    assert np.__name__ == "numpy" and "int" not in globals()
+
+
+@pytest.mark.parametrize("argument", [np.ones(2, complex), np.ma.ones(2), np.ones(2, ">f8"), np.array([None])])
+def test_refused_arguments(argument):
+    with pytest.raises(GraphcError, match=r"(?s)^x is .*test_refusals.py:\d+"):
+        graphc.trace(lambda x: x, backend="interpreter")(argument)
