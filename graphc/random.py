@@ -11,7 +11,7 @@ import numpy as np
 from graphc import ops
 from graphc.checkpoint import fitted_state
 from graphc.errors import DTypeError, GraphcError
-from graphc.ir import FLOAT32, FLOAT64, Array, DType, Node, as_dtype, is_float, working_dtype
+from graphc.ir import FLOAT32, FLOAT64, Array, DType, Node, as_dtype, is_float
 from graphc.ops.elementwise import broadcast_shapes
 from graphc.tracing.captures import Stateful
 from graphc.tracing.numpy.registry import as_node
@@ -38,25 +38,31 @@ class RNG(Stateful):
         """Values in `[low, high)`."""
         dtype = _float_dtype(dtype)
 
+        if type(low) in (int, float) and type(high) in (int, float) and (low, high, dtype) == (0, 1, FLOAT32):
+            return self._draw(lambda a, b: _unit(a, b, dtype), size)
+
         def spread(a: Node, b: Node, low: Node, high: Node) -> Node:
-            values = ops.astype(low + (high - low) * _unit(a, b, low.dtype), dtype)
+            unit = _unit(a, b, dtype)
+            # The product of two float32 values is exact, so a fused multiply-add gives the same sum.
+            span = ops.astype(ops.astype(high - low, unit.dtype), FLOAT64)
+            values = ops.astype(low + span * ops.astype(unit, FLOAT64), dtype)
             return ops.where(ops.equal(values, ops.astype(high, dtype)), ops.astype(low, dtype), values)
 
-        return self._draw(spread, size, working_dtype(dtype), low, high)
+        return self._draw(spread, size, low, high)
 
     def normal(self, mean: Any = 0, std: Any = 1, size: Any = None, dtype: Any = FLOAT32) -> Tensor:
         dtype = _float_dtype(dtype)
 
         def box_muller(a: Node, b: Node, mean: Node, std: Node) -> Node:
             # The half step keeps the logarithm finite.
-            radius = ops.sqrt(ops.log((ops.astype(a, mean.dtype) + 0.5) * 2.0**-32) * -2)
-            return ops.astype(mean + std * (radius * ops.cos(ops.astype(b, mean.dtype) * (math.tau / 2**32))), dtype)
+            radius = ops.sqrt(ops.log((ops.astype(a, FLOAT64) + 0.5) * 2.0**-32) * -2)
+            return ops.astype(mean + std * (radius * ops.cos(ops.astype(b, FLOAT64) * (math.tau / 2**32))), dtype)
 
-        return self._draw(box_muller, size, working_dtype(dtype), mean, std)
+        return self._draw(box_muller, size, mean, std)
 
     def permutation(self, n: int) -> Tensor:
         """The integers below `n`, in random order."""
-        return self._draw(lambda a, b: ops.argsort(_unit(a, b, FLOAT64), axis=0), operator.index(n), FLOAT64)
+        return self._draw(lambda a, b: ops.argsort(_unit(a, b, FLOAT64), axis=0), operator.index(n))
 
     def state_dict(self) -> dict[str, Array]:
         return {"key": self._key.numpy(), "offset": self._offset.numpy()}
@@ -65,14 +71,17 @@ class RNG(Stateful):
         values = fitted_state({"key": self._key, "offset": self._offset}, state)
         self._key[...], self._offset[...] = values["key"], values["offset"]
 
-    def _draw(self, transform: Callable[..., Node], size: Any, dtype: DType, *parameters: Any) -> Tensor:
-        """`transform` takes two random words for each element, then the parameters in `dtype`."""
+    def _draw(self, transform: Callable[..., Node], size: Any, *parameters: Any) -> Tensor:
+        """`transform` takes two random words for each element, then the parameters.
+
+        Those are float64, so that back ends, which round and approximate differently, agree on a narrower result.
+        """
         active = recorder()
         shape = None if size is None else as_shape(size)
         with active.step():
-            nodes = [ops.astype(as_node(active.operand(value)), dtype) for value in parameters]
+            nodes = [ops.astype(as_node(active.operand(value)), FLOAT64) for value in parameters]
             if shape is None:
-                shape = broadcast_shapes("a draw", *(node.shape for node in nodes))
+                shape = broadcast_shapes("a draw", (), *(node.shape for node in nodes))
             offset = active.node_of(self._offset)
             words = ops.unpack(ops.random.threefry(active.node_of(self._key), offset, shape=shape))
             result = wrap(active, ops.broadcast_to(transform(*words, *nodes), shape))
@@ -87,9 +96,9 @@ def _float_dtype(spec: Any) -> DType:
 
 
 def _unit(a: Node, b: Node, dtype: DType) -> Node:
-    """A value in [0, 1) with as many random bits as the significand holds."""
-    if dtype == FLOAT32:
-        return ops.astype(ops.astype(a >> 8, np.int32), dtype) * 2.0**-24
+    """A value in [0, 1): a float64 if `dtype` is that, else a float32. Its whole significand is random."""
+    if dtype != FLOAT64:
+        return ops.astype(ops.astype(a >> 8, np.int32), FLOAT32) * 2.0**-24
     return (ops.astype(a >> 5, dtype) * 2.0**26 + ops.astype(b >> 6, dtype)) * 2.0**-53
 
 

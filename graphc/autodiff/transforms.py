@@ -15,6 +15,7 @@ from graphc.tracing import trace
 from graphc.tracing.arrays import Form, fresh
 from graphc.tracing.numpy.registry import as_node
 from graphc.tracing.recorder import Recorder, current_recorder
+from graphc.tracing.stand_ins import stand_in
 from graphc.tracing.tensor import Tensor, wrap
 from graphc.tracing.trees import leaves, with_leaves
 
@@ -33,7 +34,7 @@ def value_and_grad(
     if not callable(fun):
         raise GraphcError(f"only a function has a gradient, not {fun!r}")
 
-    @functools.wraps(fun, updated=())
+    @_wraps(fun)
     def recorded(*args: Any, **kwargs: Any) -> Any:
         active = hold_recording(owner := object())
         try:
@@ -43,7 +44,7 @@ def value_and_grad(
 
     compiled = functools.cache(lambda: trace(recorded))  # eager Tensors never need a back end
 
-    @functools.wraps(fun, updated=())
+    @_wraps(fun)
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         active = current_recorder.get()
         tensors = [isinstance(leaf, Tensor) for leaf in leaves([args[i] for i in _positions(argnums, len(args))])]
@@ -62,12 +63,18 @@ def grad(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: boo
     """As `value_and_grad`, without the value. With `has_aux` the new function gives `(gradient, aux)`."""
     both = value_and_grad(fun, argnums, has_aux)
 
-    @functools.wraps(fun, updated=())
+    @_wraps(fun)
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, gradients = both(*args, **kwargs)
         return (gradients, value[1]) if has_aux else gradients
 
     return gradient
+
+
+def _wraps(fun: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A trace reads `__module__` to tell the user's package, and to spot NumPy's functions, which this is not."""
+    replaced = isinstance(fun, np.ufunc) or stand_in(fun) is not fun
+    return functools.wraps(fun, ("__name__", "__doc__") if replaced else functools.WRAPPER_ASSIGNMENTS, updated=())
 
 
 def _positions(argnums: int | Sequence[int], count: int) -> list[int]:
@@ -97,7 +104,7 @@ def _differentiate(
         # Nodes of their own, so that other ways from `fun` to the same values, as through a closure, do not count.
         watched = [ops.identity(_variable(active, leaf)) for leaf in given]
         variables = shaped_like_chosen(watched)
-    result = fun(*(variables.get(i, argument) for i, argument in enumerate(args)), **kwargs)
+    result = stand_in(fun)(*(variables.get(i, argument) for i, argument in enumerate(args)), **kwargs)
     with active.step():
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise GraphcError("with has_aux, the function must return a pair: (result, aux)")

@@ -9,6 +9,7 @@ from graphc.tracing.numpy.shapes import as_shape
 from graphc.tracing.tensor import Tensor, on_tensors
 
 from .operands import TensorLike, check_choice, fixed, floats, in_dtype, real
+from .products import Sizes
 
 
 def batch_norm(
@@ -114,7 +115,7 @@ def _affine(y: Node, weight: TensorLike, bias: TensorLike, shape: Shape) -> Node
 @on_tensors
 def layer_norm(
     inp: TensorLike,
-    normalized_shape: Any,
+    normalized_shape: Sizes,
     affine: bool = True,
     weight: TensorLike = None,
     bias: TensorLike = None,

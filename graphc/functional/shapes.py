@@ -129,6 +129,8 @@ def pad(
         return padded
     for axis, pair in enumerate(padding):
         if any(pair):
+            if not x.shape[axis]:
+                raise ShapeError(f"{mode} padding has nothing to copy along axis {axis} of {x.type}")
             sources = np.pad(np.arange(x.shape[axis]), pair, _PAD_MODES[mode])  # type: ignore[call-overload]
             x = ops.gather(x, ops.const(sources), axis=axis)
     return x

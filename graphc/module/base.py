@@ -171,6 +171,7 @@ class Module(Stateful):
             for name, value in vars(self).items()
             if isinstance(value, simple) and name != "training" and name[0] != "_" and f"{name}.0" not in members
         ]
+        settings += [f"{name}={list(value.shape)}" for name, value in self.named_parameters(recursive=False)]
         children = [f"({name}): {child!r}".replace("\n", "\n  ") for name, child in self.named_children()]
         lines = "".join(f"\n  {line}" for line in [*settings, *children])
         return f"{type(self).__name__}({lines}\n)" if children else f"{type(self).__name__}({', '.join(settings)})"

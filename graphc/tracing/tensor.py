@@ -1,9 +1,10 @@
 """Tensors. They compute at once with NumPy, or are recorded when a trace is running."""
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, ParamSpec, Self
+from typing import Any, NamedTuple, ParamSpec, Self, get_args
 
 import numpy as np
 
@@ -28,6 +29,8 @@ def on_tensors(function: Callable[P, Any]) -> Callable[..., Any]:
     def lifted(*args: Any, **kwargs: Any) -> Any:
         active = recorder()
         with active.step():
+            if active.symbolic:
+                args, kwargs = _with_known_sizes(function, args, kwargs)
             args, kwargs = map_leaves(active.operand, (args, kwargs))
             result = function(*args, **kwargs)
             if policy := active.consult(precision_policy):
@@ -36,6 +39,21 @@ def on_tensors(function: Callable[P, Any]) -> Callable[..., Any]:
             return map_leaves(lambda node: wrap(active, node) if isinstance(node, Node) else node, result)
 
     return lifted
+
+
+def _with_known_sizes(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """A trace takes a captured `np.int64` for a run-time value, but a parameter annotated `int` needs it now."""
+
+    def takes_int(annotation: Any) -> bool:
+        return annotation is int or any(map(takes_int, get_args(annotation)))
+
+    if not any(type(value) is TracedArray and not value.shape for value in leaves((args, kwargs))):
+        return args, kwargs
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    for name, value in bound.arguments.items():
+        if takes_int(bound.signature.parameters[name].annotation):
+            bound.arguments[name] = map_leaves(lambda v: operator.index(v) if type(v) is TracedArray else v, value)
+    return bound.args, bound.kwargs
 
 
 def wrap(active: Recorder, node: Node) -> "Tensor":
@@ -81,7 +99,7 @@ def true_divide(a: Node, b: Node) -> Node:
 
 
 def _reduction(function: Callable[..., Node]) -> Callable[..., "Tensor"]:
-    def apply(self: Node, axis: Any = None, keepdims: bool = False, **options: Any) -> Node:
+    def apply(self: Node, axis: int | tuple[int, ...] | None = None, keepdims: bool = False, **options: Any) -> Node:
         # np.sum(tensor) and its like come here with out=None.
         return function(self, axis, keepdims=keepdims, **{k: v for k, v in options.items() if v is not None})
 
@@ -235,11 +253,18 @@ class Tensor(TensorState):
     def cpu(self) -> Self:
         return self
 
-    def reshape(self, *shape: Any) -> "Tensor":
+    def reshape(self, *shape: Any, order: str = "C") -> "Tensor":
+        if order != "C":
+            raise UnsupportedError(f"a Tensor is reshaped in C order, not {order!r}; transpose it first")
         return on_tensors(shapes.reshape)(self, shapes.as_shape(shape[0] if len(shape) == 1 else shape))
 
     def transpose(self, *axes: Any) -> "Tensor":
-        return on_tensors(shapes.transpose)(self, axes[0] if len(axes) == 1 and np.ndim(axes[0]) else axes or None)
+        if len(axes) == 1 and (axes[0] is None or np.ndim(axes[0])):
+            (axes,) = axes
+        return on_tensors(shapes.transpose)(self, None if axes is None or not len(axes) else shapes.as_shape(axes))
+
+    def squeeze(self, axis: int | tuple[int, ...] | None = None) -> "Tensor":
+        return on_tensors(ops.squeeze)(self, axis)
 
     T = property(transpose)
 
@@ -316,7 +341,7 @@ def _node_of_data(active: Recorder, data: Any, dtype: Any) -> Node:
     if any(issubclass(type(item), TensorState | TracedArray | np.ndarray) for item in items):
         node = ops.stop_gradient(as_node(map_leaves(active.operand, data)))
     else:
-        typed, array = typed or hasattr(data, "__array__"), np.array(data, None if dtype is None else as_dtype(dtype))
+        typed, array = typed or hasattr(data, "__array__"), np.asarray(data, None if dtype is None else as_dtype(dtype))
         node = constant_node(array.astype(as_dtype(array.dtype), copy=False))
     if dtype is None:
         dtype = FLOAT32 if is_float(node.dtype) and not typed else node.dtype

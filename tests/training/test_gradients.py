@@ -1,5 +1,7 @@
 """GradManager, grad and subgraph_fn."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -118,6 +120,7 @@ def test_grad_of_numpy_code_inside_a_trace(backend):
 def test_grad_of_numpy_code_compiles_itself_with_llvm():
     check_regression(lambda f: f)
     assert grad(grad(np.sin))(0.5) == pytest.approx(-np.sin(0.5))
+    assert grad(math.exp)(1.0) == pytest.approx(math.e)
     x = tensor([1.0])
     with GradManager().attach(x) as manager:
         manager.backward(x * grad(lambda v: v * v)(4.0))

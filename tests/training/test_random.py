@@ -25,7 +25,10 @@ def test_threefry_gives_the_published_answers(backend, key, counter, expected):
 
 def test_traced_and_eager_code_draw_the_same_stream(backend):
     def draw():
-        return random.uniform(size=(3, 37)), random.uniform(size=5, dtype="float64"), random.permutation(9)
+        return (
+            *(random.uniform(size=(3, 37)), random.uniform(size=5, dtype="float64"), random.uniform(-0.3, 7, 500)),
+            *(random.normal(1, 2, 500), random.permutation(9), random.uniform()),
+        )
 
     def stream(function):
         random.seed(2**63 + 5)
@@ -33,9 +36,6 @@ def test_traced_and_eager_code_draw_the_same_stream(backend):
 
     for traced, eager in zip(stream(graphc.trace(draw, backend=backend)), stream(draw)):
         assert_array_equal(traced, eager, strict=True)
-    random.seed(1)
-    traced = graphc.trace(lambda: random.normal(1, 2, 100), backend=backend)()
-    assert_allclose(traced.numpy(), random.RNG(1).normal(1, 2, 100).numpy(), atol=1e-5)
 
 
 def test_distributions():

@@ -61,3 +61,18 @@ def test_nothing_outside_can_change_a_tensor():
 def test_branching_on_a_traced_tensor_is_an_error(backend, symbolic):
     with pytest.raises(graphc.GraphcError, match="decide a branch"):
         graphc.trace(lambda x: x if x > 0 else -x, backend=backend, symbolic=symbolic)(tensor(1.0))
+
+
+@pytest.mark.parametrize("function", [np.sum, np.std, np.transpose, np.squeeze, lambda x: np.reshape(x, (3, 2))])
+def test_numpy_functions_that_call_a_method_give_tensors(mode, function):
+    x = np.arange(6.0).reshape(1, 2, 3)
+    result = mode(lambda x: function(x))(tensor(x))
+    np.testing.assert_allclose(result.numpy(), function(x), strict=True)
+
+
+def test_a_captured_numpy_integer_serves_as_a_size(mode):
+    classes, axis = np.int64(3), np.int64(0)
+    count = mode(lambda labels: graphc.functional.one_hot(labels, classes).sum(axis))
+    assert count(np.array([2, 0, 2])).tolist() == [1, 0, 2]
+    classes += 1
+    assert count(np.array([2, 0, 3])).tolist() == [1, 0, 1, 1]
