@@ -18,7 +18,7 @@ from sklearn.datasets import load_digits
 import graphc
 import graphc.functional as F
 import graphc.module as M
-from graphc import checkpoint, random
+from graphc import amp, checkpoint, random
 from graphc.autodiff import GradManager
 from graphc.optimizer import AdamW
 
@@ -50,30 +50,39 @@ def make_model():
     )
 
 
-def train(path, epochs, stop_after=None, backend="llvm"):
-    """Trains up to epoch `stop_after`, or to the end, and returns the held-out accuracy."""
+def train(path, epochs, stop_after=None, backend="llvm", half=None, nhwc=False, loss_scale=16.0):
+    """Trains up to epoch `stop_after`, or to the end, and returns the held-out accuracy. `half` names a dtype."""
     (images, labels), held_out = load_data()
     random.seed(0)
     model = make_model()
+    if nhwc:
+        amp.convert_module_format(model)
+    autocast, scaler = amp.autocast(half is not None, half or "float16"), amp.GradScaler(loss_scale)
     optimizer = AdamW(model.parameters(), lr=LEARNING_RATE)
     manager = GradManager().attach(model.parameters())
     epochs_done = graphc.tensor(0)
     parts = {"optimizer": optimizer, "random": random.default_rng, "epochs_done": epochs_done}
+    if half:
+        parts["scaler"] = scaler
     if path.exists():
         checkpoint.load(path, model, **parts)
         print(f"resuming from {path} after epoch {epochs_done.item()}", file=sys.stderr)
 
     @graphc.trace(backend=backend)
     def step(x, y):
-        with manager:
+        with manager, autocast:
             loss = F.cross_entropy(model(x), y)
-            manager.backward(loss)
+            if half:
+                scaler.backward(manager, loss)
+            else:
+                manager.backward(loss)
         optimizer.step().clear_grad()
         return loss
 
     @graphc.trace(backend=backend)
     def accuracy(x, y):
-        return (model(x).argmax(1) == y).mean()
+        with autocast:
+            return (model(x).argmax(1) == y).mean()
 
     steps = len(labels) // BATCH
     with Progress(console=Console(stderr=True)) as progress:
@@ -96,9 +105,22 @@ def main():
     parser.add_argument("--epochs", type=int, default=6, help="default: %(default)s")
     parser.add_argument("--stop-after", type=int, metavar="EPOCH", help="stop early, as Ctrl-C would")
     parser.add_argument("--backend", choices=["llvm", "interpreter"], default="llvm")
+    parser.add_argument("--amp", nargs="?", const="float16", choices=["float16", "bfloat16"], help="mixed precision")
+    parser.add_argument(
+        "--loss-scale", type=float, default=16.0, help="the first one, with --amp; default: %(default)s"
+    )
+    parser.add_argument("--nhwc", action="store_true", help="store the model channels-last")
     options = parser.parse_args()
     try:
-        accuracy = train(options.checkpoint, options.epochs, options.stop_after, options.backend)
+        accuracy = train(
+            options.checkpoint,
+            options.epochs,
+            options.stop_after,
+            options.backend,
+            options.amp,
+            options.nhwc,
+            options.loss_scale,
+        )
     except KeyboardInterrupt:
         sys.exit("stopped; run it again to go on from the last whole epoch")
     except graphc.GraphcError as error:

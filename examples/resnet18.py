@@ -98,6 +98,7 @@ def main():
     print(f"batch norms left   {norms_left}")
     if options.backend == "llvm":
         print(f"arena              {compiled.executable.arena_bytes / 1e6:.1f} MB")
+        print(f"weights            {compiled.executable.constant_bytes / 1e6:.1f} MB")
     if options.repeats > 0:
         print(f"graphc             {milliseconds(lambda: compiled(x), options.repeats):.1f} ms")
         print(f"PyTorch eager      {milliseconds(twin, options.repeats):.1f} ms")

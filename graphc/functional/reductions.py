@@ -9,7 +9,7 @@ from graphc.ir import INT64, Node, is_float
 from graphc.tracing.numpy import reductions as numpy_reductions
 from graphc.tracing.tensor import Tensor, data, on_tensors
 
-from .operands import Axes, TensorLike, fixed, real
+from .operands import Axes, TensorLike, fixed, floats, real
 
 
 def _reduction(function: Callable[..., Node]) -> Callable[..., Tensor]:
@@ -35,7 +35,7 @@ def norm(inp: TensorLike, ord: float | None = None, axis: Axes = None, keepdims:
 
 def normalize(inp: TensorLike, ord: float | None = None, axis: Axes = None, eps: float = 1e-12) -> Tensor:
     """`inp / max(norm, eps)`."""
-    return on_tensors(lambda x, length, least: real(x) / ops.maximum(length, least))(
+    return on_tensors(lambda x, length, least: ops.div(*floats(x, ops.maximum(length, least))))(
         inp, norm(inp, ord, axis, keepdims=True), eps
     )
 

@@ -11,7 +11,7 @@ from .composite import composite
 from .logic import equal, where
 from .sources import canonical_axis
 from .statistics import widened
-from .transcendental import erf, exp, expm1, log1p, tanh
+from .transcendental import erf, exp, expm1, log1p
 
 
 @composite(vjp=lambda dy, y: [where(y > 0, dy, 0)])
@@ -39,10 +39,10 @@ def gelu(x: Node, *, approximate: bool = False) -> Node:
     """With `approximate`, the tanh form."""
     wide = widened(x)
     if approximate:
-        gate = tanh(wide * (wide * wide * (0.044715 * math.sqrt(2 / math.pi)) + math.sqrt(2 / math.pi)))
-    else:
-        gate = erf(wide * math.sqrt(0.5))
-    return astype(wide * 0.5 * (gate + 1), x.dtype)
+        # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x.
+        slope = 2 * math.sqrt(2 / math.pi)
+        return astype(wide * sigmoid(wide * (wide * wide * (0.044715 * slope) + slope)), x.dtype)
+    return astype(wide * 0.5 * (erf(wide * math.sqrt(0.5)) + 1), x.dtype)
 
 
 def sum_along(x: Node, axis: int) -> Node:

@@ -1,18 +1,18 @@
 """Where a Tensor's ops go. Every op builds nodes; eager code computes them at once, and a trace keeps them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from graphc import ops
 from graphc.errors import TraceError
 from graphc.execution import Executable, build
-from graphc.ir import Array, Graph, Node, TensorType, ancestors, building_at, evaluate_node
+from graphc.ir import Array, DType, Graph, Node, TensorType, ancestors, building_at, evaluate_node
 from graphc.ir.origins import user_origin
 
 from .memory import Buffer
@@ -158,10 +158,17 @@ current_recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=N
 module_path: ContextVar[tuple[str, ...]] = ContextVar("module_path", default=())
 """The names of the modules being called, outermost first. It becomes part of each node's origin."""
 
-precision_policy: ContextVar[Callable[[Sequence[Node], Sequence[Node]], list[Node]] | None] = ContextVar(
-    "precision_policy", default=None
-)
-"""Under autocast: `(results, operands) -> results`, which rebuilds one Tensor op in the dtypes it should run in."""
+
+class PrecisionPolicy(Protocol):
+    def __call__(self, results: Sequence[Any], operands: Sequence[Node]) -> list[Any]:
+        """Rebuilds one Tensor op in the dtypes that it should run in."""
+
+    def on_cpu(self, dtype: DType) -> DType:
+        """The dtype that `.cpu()` gives."""
+
+
+precision_policy: ContextVar[PrecisionPolicy | None] = ContextVar("precision_policy", default=None)
+"""Set under autocast."""
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, ParamSpec, Self, get_args
+from typing import Any, NamedTuple, ParamSpec, get_args
 
 import numpy as np
 
@@ -250,8 +250,11 @@ class Tensor(TensorState):
     def __pos__(self) -> "Tensor":
         return self[...]
 
-    def cpu(self) -> Self:
-        return self
+    def cpu(self) -> "Tensor":
+        """The tensor itself, but that under `amp.init()` half precision becomes float32."""
+        policy = recorder().consult(precision_policy)
+        dtype = self.dtype if policy is None else policy.on_cpu(self.dtype)
+        return self if dtype == self.dtype else self.astype(dtype)
 
     def reshape(self, *shape: Any, order: str = "C") -> "Tensor":
         if order != "C":
