@@ -21,6 +21,7 @@ from .machine import Machine
 from .nest import LoopNest, NestTranslator, copy_nest
 from .products import lower_contraction
 from .program import Program, Step
+from .reuse import KernelMemo
 from .serial import argsort_kernel, check_kernel, running_nest, scatter_nest
 from .storage import Buffer, Padding, Region, Space
 from .sweeps import sweep_kernels
@@ -46,6 +47,7 @@ class _Lowering(Workshop):
         self.report = Region.of(TensorType(INT64, ()))
         self.subject: Node | None = None
         self._settled: dict[Hashable, Node] = {}
+        self._memo = KernelMemo()
         self._unzeroed: dict[Buffer, Region] = {}
 
     def haloed(self, image: Node, halo: Padding) -> Region:
@@ -110,11 +112,17 @@ class _Lowering(Workshop):
         return _Scope(self, graph, arguments, targets).lower_each()
 
     def run(self, work: LoopNest | Step) -> None:
-        for step in sweep_kernels(work, self.machine) if isinstance(work, LoopNest) else [work]:
-            if isinstance(step, Launch):
-                step.node = self.subject
-                step.companions = [halo_kernel(self._unzeroed.pop(b)) for b in step.buffers if b in self._unzeroed]
-            self.steps.append(step)
+        if isinstance(work, LoopNest):
+            self.launch(sweep_kernels, work, self.machine)
+            return
+        if isinstance(work, Launch):
+            work.node = self.subject
+            work.companions = [halo_kernel(self._unzeroed.pop(b)) for b in work.buffers if b in self._unzeroed]
+        self.steps.append(work)
+
+    def launch(self, write: Callable[..., list[Launch]], *description: Any) -> None:
+        for launch in self._memo.launches(write, *description):
+            self.run(launch)
 
     @contextmanager
     def collecting(self) -> Iterator[list[Step]]:

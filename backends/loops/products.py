@@ -13,7 +13,7 @@ from .formulas import Apply, Formula, Given, Load, Place, cast, load
 from .index import Index, Var, indices, variables
 from .nest import Assignment, Body, LoopNest, new_place
 from .storage import Padding, Space
-from .tiles import Loops, Tile, TileWriter, choose_tile, extent_of
+from .tiles import Loops, Tile, choose_tile, extent_of, tile_kernel
 from .workshop import Held, Workshop
 
 Epilogue: TypeAlias = Callable[[Place, Formula], Body]
@@ -104,7 +104,7 @@ def tiled(shop: Workshop, product: Product, finish: Callable[[Formula], Body]) -
     tile = choose_tile(loops, product.left, epilogue, shop.machine)
     packed = _worth_packing(product, tile)
     right = _packed(shop, product, tile.width) if packed else load(shop.region(product.right), product.right_axes)
-    shop.run(TileWriter(loops, tile, product.left, right, packed, total, epilogue).write())
+    shop.launch(tile_kernel, loops, tile, product.left, right, packed, total, epilogue)
 
 
 def _worth_packing(product: Product, tile: Tile) -> bool:

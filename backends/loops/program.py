@@ -101,6 +101,7 @@ class _RunWriter:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._names: dict[str, str] = {}
+        self._name_of: dict[Function, str] = {}
         self._builder = builder = Builder("run", INT64, exported=True)
         self._arguments, self._constants, self._workspace, self._pool = (builder.param(POINTER) for _ in range(4))
         most = max(
@@ -162,10 +163,12 @@ class _RunWriter:
 
     def _defined(self, function: Function) -> str:
         """Equal functions are compiled once."""
-        if (text := str(function)) not in self._names:
-            function.name = self._names[text] = f"{function.name}{len(self._names)}"
-            self._program.functions.append(function)
-        return self._names[text]
+        if function not in self._name_of:
+            if (text := str(function)) not in self._names:
+                function.name = self._names[text] = f"{function.name}{len(self._names)}"
+                self._program.functions.append(function)
+            self._name_of[function] = self._names[text]
+        return self._name_of[function]
 
 
 def _task(launch: Launch, names: Sequence[str]) -> Function:

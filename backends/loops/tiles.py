@@ -7,7 +7,7 @@ is applied to them there.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from graphc.ir import working_dtype
 
@@ -103,7 +103,11 @@ def _bind(atoms: Sequence[Var], flat: Index) -> dict[Var, Index]:
     return dict(zip(atoms, unflatten(flat, [var.extent for var in atoms])))
 
 
-class TileWriter:
+def tile_kernel(*description: Any) -> list[Launch]:
+    return [_TileWriter(*description).write()]
+
+
+class _TileWriter:
     def __init__(
         self, loops: Loops, tile: Tile, left: Load, right: Load, packed: bool, total: Given, epilogue: Body
     ) -> None:

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from graphc.ir import Format, Graph, Node
 
+from .kernel import Launch
 from .machine import Machine
 from .nest import LoopNest
 from .program import Step
@@ -43,6 +44,10 @@ class Workshop(ABC):
 
     @abstractmethod
     def run(self, work: LoopNest | Step) -> None: ...
+
+    @abstractmethod
+    def launch(self, write: Callable[..., list[Launch]], *description: Any) -> None:
+        """Runs the kernels that `write` makes of the description."""
 
     @abstractmethod
     def collecting(self) -> AbstractContextManager[list[Step]]:

@@ -128,8 +128,8 @@ def _ends_of_epilogues(graph: Graph) -> set[Node]:
         before = [operand for operand in node.operands if operand in chain]
         if node.op.kind is Kind.REDUCTION:
             ends.update(before)
-        continues = any(o.shape == node.shape and graph.uses[o] == node.operands.count(o) for o in before)
-        if node.op.kind is Kind.CONTRACTION or (continues and node.op.kind is Kind.ELEMENTWISE):
+        continues = (o.shape == node.shape and graph.uses[o] == node.operands.count(o) for o in before)
+        if node.op.kind is Kind.CONTRACTION or (node.op.kind is Kind.ELEMENTWISE and any(continues)):
             chain.add(node)
     return ends
 

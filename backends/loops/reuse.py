@@ -1,0 +1,59 @@
+"""Writes a kernel once for all the places, such as the layers of a network, that differ only in their buffers."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from .formulas import Formula, walk
+from .index import Index
+from .kernel import Launch
+from .nest import Body
+from .storage import Buffer, Space
+
+
+class KernelMemo:
+    def __init__(self) -> None:
+        self._written: dict[Hashable, tuple[list[Buffer], list[Launch]]] = {}
+
+    def launches(self, write: Callable[..., list[Launch]], *description: Any) -> list[Launch]:
+        """The result of `write(*description)`, or of an earlier call like it, moved to these buffers."""
+        shape = _Shape()
+        key = write, shape.of(description)
+        if key not in self._written:
+            self._written[key] = shape.buffers, write(*description)
+        buffers, launches = self._written[key]
+        moved = dict(zip(buffers, shape.buffers))
+        for launch in launches:
+            moved |= {own: Buffer(Space.ARENA, own.nbytes) for own in launch.buffers if own not in moved}
+        return [dataclasses.replace(launch, buffers=[moved[own] for own in launch.buffers]) for launch in launches]
+
+
+class _Shape:
+    """Describes an object, with whatever has an identity numbered in order of appearance."""
+
+    def __init__(self) -> None:
+        self.buffers: list[Buffer] = []
+        self._numbers: dict[int, int] = {}
+
+    def of(self, value: Any) -> Hashable:
+        if isinstance(value, list | tuple):
+            return tuple(map(self.of, value))
+        if isinstance(value, Index):
+            return value.constant, self.of(list(value.terms.items()))
+        if not dataclasses.is_dataclass(value):
+            return np.asarray(value).tobytes() if isinstance(value, float | np.generic | np.ndarray) else value
+        if id(value) in self._numbers:
+            return "again", self._numbers[id(value)]
+        self._numbers[id(value)] = len(self._numbers)
+        if isinstance(value, Buffer):
+            self.buffers.append(value)
+            return value.space is Space.LOCAL, value.nbytes, value.parent and self.of(value.root)
+        # Listing a body's formulas parts first keeps this recursion shallow.
+        parts: list[Formula] = list(walk(value.roots)) if isinstance(value, Body) else []
+        return (
+            type(value),
+            self.of(parts),
+            *(self.of(getattr(value, field.name)) for field in dataclasses.fields(value)),
+        )
