@@ -7,7 +7,7 @@ where an image enters a region that wants one. The graph's outputs get their for
 from graphc import ops
 from graphc.errors import PassError
 from graphc.ir import Format, Graph, Kind, Node, TensorType
-from graphc.rewrite import EXACT, explain, fire, graph_pass, rebuild
+from graphc.rewrite import EXACT, explain, fire, graph_pass, prologue_nodes, rebuild
 
 _IMAGE_RANKS = 3, 4
 
@@ -17,13 +17,18 @@ def layout(graph: Graph, *, format: str = "nhwc") -> Graph:
     """Runs convolution and pooling, and all between them, with channels last."""
     if format not in ("nhwc", "nchw"):
         raise PassError(f"layout takes format=nhwc or format=nchw, not {format!r}")
-    if format == "nchw":
-        return rebuild(graph, _without_reformat)
-    return _reformat_sources(graph, _wanted(graph))
+    # Reformats that the graph came with are placed anew, except those that give an output its format.
+    outputs = set(graph.outputs)
+    plain = rebuild(graph, lambda node, original: node if original in outputs else _without_reformat(node))
+    return _reformat_sources(plain, _wanted(plain)) if format == "nhwc" else rebuild(plain, _without_idle_reformat)
 
 
-def _without_reformat(node: Node, original: Node) -> Node:
+def _without_reformat(node: Node) -> Node:
     return node.operands[0] if node.op is ops.reformat and fire("drop_reformat", node, node.operands[0]) else node
+
+
+def _without_idle_reformat(node: Node, original: Node) -> Node:
+    return _without_reformat(node) if node.op is ops.reformat and node.operands[0].format is node.format else node
 
 
 def _is_image(node: Node) -> bool:
@@ -57,6 +62,7 @@ def _wanted(graph: Graph) -> set[Node]:
 
 
 def _reformat_sources(graph: Graph, wanted: set[Node]) -> Graph:
+    settled = prologue_nodes(graph)
     converted: dict[Node, Node] = {}
 
     def channels_last(node: Node) -> Node:
@@ -65,14 +71,18 @@ def _reformat_sources(graph: Graph, wanted: set[Node]) -> Graph:
             converted[node] = result if fire("to_nhwc", node, result) else node
         return converted.get(node, node)
 
+    def read(original: Node, position: int, operand: Node) -> Node:
+        if position < len(original.op.prefers) and _is_image(operand):
+            return channels_last(operand)
+        source = original.operands[position]
+        in_step = original in wanted and _hands_on_format(original, source)
+        # A copy that exists already costs nothing, and neither does one that is made before the first call.
+        return channels_last(operand) if in_step and (operand in converted or source in settled) else operand
+
     def visit(node: Node, original: Node) -> Node:
-        if node.op is ops.reformat and node.operands[0].format is node.format:
-            return _without_reformat(node, original)
-        preferred = len(node.op.prefers) if node.op.prefers and _is_image(node.operands[0]) else 0
-        operands = [channels_last(o) if i < preferred else o for i, o in enumerate(node.operands)]
-        node = node.with_operands(operands)
+        node = node.with_operands([read(original, position, operand) for position, operand in enumerate(node.operands)])
         # Arithmetic on an image that came from outside is converted after it is done, in the same sweep.
-        stored = original in wanted and node.op.kind is not Kind.VIEW and graph.uses[original] > 1
-        return channels_last(node) if stored and node.op is not ops.constant else node
+        stored = original in wanted and graph.uses[original] > 1 and node.op.kind not in (Kind.VIEW, Kind.SOURCE)
+        return channels_last(node) if stored else _without_idle_reformat(node, original)
 
     return rebuild(graph, visit)

@@ -1,36 +1,52 @@
 """What each optimization level runs, in order."""
 
-from graphc.rewrite import register_level
+from graphc.rewrite import Pass, register_level
 
 from .algebra import algebra
+from .autocast import autocast
 from .cse import cse
 from .dce import dce
 from .decompose import decompose
+from .finite_algebra import finite_algebra
 from .fold import fold
 from .fold_batch_norm import fold_batch_norm
 from .fuse import fuse
 from .layout import layout
 from .multiply_add import multiply_add
+from .recognize import recognize
 from .strength import strength
+from .winograd import winograd
 
 SIMPLIFY = [fold, algebra, fold, cse, dce]
 
-O0: list[object] = []
-
-O1 = SIMPLIFY
-
-O2 = [
+ON_COMPOSITES = [
     *SIMPLIFY,
+    recognize,  # after CSE, since its patterns name a value twice
     fold_batch_norm,  # needs batch norm whole, and its weights already folded
+]
+
+TRADE_PRECISION = [
+    fold,  # so that autocast sees the weights as they will be stored
+    finite_algebra,
+    autocast,  # needs softmax, the norms and the losses whole
+]
+
+ON_PRIMITIVES = [
     decompose,
     *SIMPLIFY,  # the pieces of different composites have much in common
     strength,
     fold,
     multiply_add,  # after CSE, since a product with two users is not contracted
     layout,
+    winograd,
     cse,
     fuse,  # last: other passes do not look inside a fused group
 ]
 
-for level, pipeline in enumerate([O0, O1, O2]):
+O0: list[Pass] = []
+O1 = SIMPLIFY
+O2 = [*ON_COMPOSITES, *ON_PRIMITIVES]
+O3 = [*ON_COMPOSITES, *TRADE_PRECISION, *ON_PRIMITIVES]
+
+for level, pipeline in enumerate([O0, O1, O2, O3]):
     register_level(level, pipeline)

@@ -1,0 +1,87 @@
+"""The ways to switch autocast on and off. The setting belongs to the thread that made it."""
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, ParamSpec, Self, TypeVar
+
+from graphc.errors import DTypeError
+from graphc.ir import FLOAT16
+from graphc.tracing.recorder import precision_policy, recorder
+
+from .policy import Policy, policy_of
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_outer_policies: ContextVar[tuple[Any, ...]] = ContextVar("outer_policies", default=())
+
+
+def present_policy() -> Policy | None:
+    """A trace that asks is guarded by the answer."""
+    return recorder().consult(precision_policy)
+
+
+def set_enabled(enabled: bool) -> None:
+    on = _checked("amp.enabled", enabled)
+    precision_policy.set((present_policy() or policy_of(FLOAT16, narrows_batch_norm=True)) if on else None)
+
+
+def _checked(name: str, flag: Any) -> bool:
+    if flag not in (True, False):
+        advice = "; as a decorator, write @amp.autocast()" if callable(flag) else ""
+        raise DTypeError(f"{name} must be True or False, not {flag!r}{advice}")
+    return bool(flag)
+
+
+class autocast:
+    """A context manager or a decorator, inside which Tensor ops follow the cast policy. `enabled=False` stops that."""
+
+    def __init__(self, enabled: bool = True, low_prec_dtype: Any = "float16") -> None:
+        policy = policy_of(low_prec_dtype, narrows_batch_norm=True)
+        self._policy = policy if _checked("enabled", enabled) else None
+
+    def __enter__(self) -> Self:
+        # Nothing is kept on the object, so threads and nested blocks can share it.
+        _outer_policies.set((*_outer_policies.get(), precision_policy.get()))
+        precision_policy.set(self._policy)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        *rest, outer = _outer_policies.get()
+        _outer_policies.set(tuple(rest))
+        precision_policy.set(outer)
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def under_autocast(*args: P.args, **kwargs: P.kwargs) -> R:
+            with self:
+                return function(*args, **kwargs)
+
+        return under_autocast
+
+
+class Handle:
+    """What `init` returns. Leaving it as a context manager deactivates it."""
+
+    def __init__(self, policy: Policy | None) -> None:
+        self._outer, self._active = precision_policy.get(), True
+        precision_policy.set(policy)
+
+    def deactivate(self) -> None:
+        """Brings back the setting from before `init`."""
+        if self._active:
+            self._active = False
+            precision_policy.set(self._outer)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.deactivate()
+
+
+def init(enabled: bool = True, allow_banned: bool = False, low_prec_dtype: Any = "float16") -> Handle:
+    """Switches autocast on, as apex does: batch norm follows its input, and `.cpu()` gives float32."""
+    policy = policy_of(low_prec_dtype, widens_on_cpu=True, allow_banned=_checked("allow_banned", allow_banned))
+    return Handle(policy if _checked("enabled", enabled) else None)
