@@ -1,0 +1,82 @@
+"""A graph as an object file that holds its weights, and needs nothing but the C and math libraries."""
+
+import hashlib
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphc.errors import GraphcError, UnsupportedError
+from graphc.execution.standalone import ObjectFile
+from graphc.ir import INT32, INT64, Graph, Node, evaluate
+
+from ..loops.arena import ALIGNMENT
+from ..loops.builder import Builder
+from ..loops.ir import POINTER, Function
+from ..loops.lowering import lower
+from ..loops.program import PARALLEL
+from .emit import emit_module
+from .jit import compile_object
+from .target import Target, current_target, host_target, named_target
+
+_BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic", "arm64": "generic"}
+_TABLE, _WEIGHTS = "constants", "weights"
+_MAX_WEIGHT_BYTES = 2**31 - 2**26  # code reaches its data by 32-bit offsets
+
+
+def object_file(graph: Graph, symbol: str, triple: str | None = None, cpu: str | None = None) -> ObjectFile:
+    """Its one exported name is `int symbol(inputs..., outputs..., workspace)`."""
+    target = _target(triple, cpu)
+    program = lower(graph, target.machine)
+    for function in program.functions:
+        function.exported = False
+    functions = [*program.functions, _serial_loop(), _entry(symbol, len(graph.inputs) + len(graph.outputs))]
+    code = _with_weights(emit_module(functions, target), program.constants, target)
+    return ObjectFile(code, program.arena_bytes, program.checks, f"{target.cpu} on {target.triple}")
+
+
+def _target(triple: str | None, cpu: str | None) -> Target:
+    if triple is None:
+        return current_target() if cpu is None else host_target() if cpu == "native" else named_target(cpu)
+    architecture = triple.partition("-")[0]
+    if architecture not in _BASELINE_CPUS or not all(c.isascii() and (c.isalnum() or c in "_.-") for c in triple):
+        raise GraphcError(f"cannot build for {triple!r}; name an x86_64 or aarch64 target, as in aarch64-linux-gnu")
+    return named_target(cpu or _BASELINE_CPUS[architecture], triple)
+
+
+def _entry(symbol: str, count: int) -> Function:
+    builder = Builder(symbol, INT32, exported=True)
+    arguments = builder.scratch(count * POINTER.itemsize)
+    for position in range(count):
+        builder.store(builder.offset(arguments, position, POINTER), builder.param(POINTER))
+    workspace, no_pool = builder.param(POINTER), builder.const(0, POINTER)
+    status = builder.call("run", arguments, builder.symbol(_TABLE), workspace, no_pool, result=INT64)
+    return builder.finish(status.to(INT32))
+
+
+def _serial_loop() -> Function:
+    builder = Builder(PARALLEL, inline=True)
+    _, task, context, count = (builder.param(dtype) for dtype in (POINTER, POINTER, POINTER, INT64))
+    builder.call(task, context, 0, count)
+    return builder.finish()
+
+
+def _with_weights(text: str, constants: Sequence[Node], target: Target) -> bytes:
+    """LLVM is slow to read megabytes as text. So it gets a marked blank, which is filled in in the object."""
+    sizes = [-(-node.tensor_type.nbytes // ALIGNMENT) * ALIGNMENT for node in constants]
+    *offsets, total = itertools.accumulate(sizes, initial=0)
+    if total > _MAX_WEIGHT_BYTES:
+        raise UnsupportedError(f"an object file holds {_MAX_WEIGHT_BYTES:,} bytes of weights at most, not {total:,}")
+    mark = hashlib.sha256(text.encode()).hexdigest()
+    head, rest = f"[{len(mark)} x i8]", f"[{max(total - len(mark), 0)} x i8]"
+    pointers = ", ".join(f"ptr getelementptr (i8, ptr @{_WEIGHTS}, i64 {offset})" for offset in offsets)
+    definitions = (
+        f'@{_WEIGHTS} = internal constant <{{{head}, {rest}}}> <{{{head} c"{mark}", {rest} zeroinitializer}}>,'
+        f" align {ALIGNMENT}\n@{_TABLE} = internal constant [{len(offsets)} x ptr] [{pointers}]"
+    )
+    code = bytearray(compile_object(text.replace(f"@{_TABLE} = external global i8", definitions), target))
+    start = code.index(mark.encode())
+    for node, offset in zip(constants, offsets):
+        values = evaluate([node])[0].transpose(node.tensor_type.order)
+        np.ndarray(values.shape, values.dtype, code, start + offset)[...] = values
+    return bytes(code)

@@ -1,0 +1,93 @@
+"""The MPI job that this process is part of, if there is one. mpi4py is loaded only inside a job."""
+
+import ctypes
+import importlib
+import os
+import sys
+import time
+from functools import cache
+from types import TracebackType
+from typing import Any
+
+from graphc.errors import GraphcError
+
+_JOB_VARIABLES = "PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"
+_LOCAL_SIZE_VARIABLES = "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"
+_SECONDS_TO_FORWARD_OUTPUT = 0.2
+
+DATATYPES = {
+    "float32": "FLOAT",
+    "float64": "DOUBLE",
+    **{f"{sign}int{bits}": f"{sign.upper()}INT{bits}_T" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+REDUCTIONS = {"sum": "SUM", "prod": "PROD", "max": "MAX", "min": "MIN"}
+
+
+def rank() -> int:
+    """This process's number, from 0."""
+    return mpi().COMM_WORLD.Get_rank() if _was_launched() else 0
+
+
+def world_size() -> int:
+    """How many processes `mpiexec` started; 1 without it."""
+    return mpi().COMM_WORLD.Get_size() if _was_launched() else 1
+
+
+def _was_launched() -> bool:
+    return any(name in os.environ for name in _JOB_VARIABLES)
+
+
+@cache
+def mpi() -> Any:
+    """`mpi4py.MPI`. From the first call on, an exception that nothing catches ends the whole job."""
+    if not _was_launched():
+        raise GraphcError("this graph holds collectives, so it has to be started by mpiexec")
+    try:
+        module = importlib.import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:
+        raise GraphcError(f"a job under mpiexec needs mpi4py; install graphc[distributed] ({error})") from None
+    report = sys.excepthook
+
+    def end_job(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        try:
+            report(kind, error, traceback)
+            print(f"graphc: rank {rank()} failed, which ends the job: {kind.__name__}: {error}", file=sys.stderr)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            time.sleep(_SECONDS_TO_FORWARD_OUTPUT)  # the launcher drops what it has not read by the abort
+        finally:
+            module.COMM_WORLD.Abort(1)
+
+    sys.excepthook = end_job
+    return module
+
+
+def share_of(cores: int) -> int:
+    """How many of the `cores` that it may use fall to this rank."""
+    ranks = next((int(os.environ[name]) for name in _LOCAL_SIZE_VARIABLES if os.environ.get(name, "").isdecimal()), 1)
+    if ranks <= 1:
+        return cores
+    launcher_cores = len(os.sched_getaffinity(os.getppid())) if hasattr(os, "sched_getaffinity") else cores
+    is_bound = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) < launcher_cores
+    return max(min(cores, (launcher_cores if is_bound else cores) // ranks), 1)
+
+
+def symbol(name: str) -> str:
+    """The name under which native code imports one of MPI's functions or handles."""
+    return f"graphc_mpi_{name}"
+
+
+def native_symbols() -> dict[str, int]:
+    """A handle is imported as the address of a word that holds it, so the same object code fits every MPI library."""
+    library = ctypes.CDLL(mpi().__file__)
+    found = {name: ctypes.addressof(word) for name, word in _handles().items()}
+    for name in ("Allreduce", "Bcast", "Abort"):
+        found[name] = ctypes.cast(library[f"MPI_{name}"], ctypes.c_void_p).value or 0
+    return {symbol(name): address for name, address in found.items()}
+
+
+@cache
+def _handles() -> dict[str, ctypes.c_int64]:
+    names = "COMM_WORLD", *DATATYPES.values(), *REDUCTIONS.values()
+    values = {"IN_PLACE": int(mpi().IN_PLACE), **{name: getattr(mpi(), name).handle for name in names}}
+    return {name: ctypes.c_int64(value) for name, value in values.items()}

@@ -1,0 +1,66 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphc
+from graphc import distributed as dist
+from graphc.backends.llvm.pool import thread_count
+
+
+@pytest.fixture
+def job(monkeypatch, tmp_path):
+    monkeypatch.delenv("GRAPHC_NUM_THREADS", raising=False)
+
+    def run(ranks, scenario):
+        script = Path(__file__).with_name("ranks.py")
+        command = ["mpiexec", "-n", str(ranks), sys.executable, script, scenario, str(thread_count())]
+        environment = os.environ | {"MPIEXEC_TIMEOUT": "300", "UCX_TLS": "self,sm"}
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ranks_agree_with_one_process(job, ranks):
+    result = job(ranks, "everything")
+    assert result.returncode == 0, result.stderr
+    assert sorted(result.stdout.splitlines()) == [f"rank {rank} of {ranks} passed" for rank in range(ranks)]
+
+
+def test_an_exception_on_one_rank_ends_the_job(job):
+    result = job(2, "failure")
+    assert result.returncode != 0
+    assert "rank 1 failed, which ends the job: ValueError: the data ran out" in result.stderr
+
+
+def test_without_mpiexec_the_world_is_one_process(backend):
+    x = np.arange(3.0)
+    function = graphc.trace(lambda x: dist.all_reduce(dist.broadcast(x), "mean"), backend=backend)
+    assert (dist.rank(), dist.world_size()) == (0, 1)
+    np.testing.assert_array_equal(function(x), x, strict=True)
+    assert not np.shares_memory(dist.all_reduce(x), x)
+    assert "mpi4py" not in sys.modules
+
+
+def test_a_job_without_mpi4py_is_refused(monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "2")
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    with pytest.raises(graphc.GraphcError, match=r"install graphc\[distributed\]"):
+        dist.world_size()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: dist.all_reduce(np.ones(2), "median"), "mode must be one of"),
+        (lambda: dist.all_reduce(np.arange(2), "mean"), "mean of int64"),
+        (lambda: dist.broadcast(np.ones(2), root=1), "root must be a rank from 0 to 0"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises(graphc.GraphcError, match=message):
+        call()
