@@ -9,13 +9,14 @@ from .registry import (
     find_backend,
     find_pass,
     graph_pass,
+    load_plugin,
     register_backend,
     register_level,
     registered_levels,
     registered_passes,
     rule_pass,
 )
-from .rules import Outcome, Refusal, Rule, apply_rules, is_weight, rule, scalar_of, uses
+from .rules import Outcome, Refusal, Rule, RuleError, apply_rules, is_weight, rule, scalar_of, uses
 from .stages import Stage, prologue_nodes
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Refusal",
     "Refused",
     "Rule",
+    "RuleError",
     "Stage",
     "Sweep",
     "apply_rules",
@@ -45,6 +47,7 @@ __all__ = [
     "fire",
     "graph_pass",
     "is_weight",
+    "load_plugin",
     "optimize",
     "prologue_nodes",
     "rebuild",

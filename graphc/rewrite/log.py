@@ -43,6 +43,18 @@ class PassRun:
     seconds: float = 0.0
     firings: list[Firing] = field(default_factory=list)
     refusals: list[Refused] = field(default_factory=list)
+    declared: Numerics = EXACT
+    """What a pass that is not made of rules says of itself. It holds for each of its firings too."""
+
+    @property
+    def changed(self) -> bool:
+        after = self.after
+        return after is not None and (after.inputs, after.outputs) != (self.before.inputs, self.before.outputs)
+
+    @property
+    def numerics(self) -> Numerics:
+        """The most that this run may have done to results."""
+        return max([self.declared if self.changed else EXACT, *(firing.numerics for firing in self.firings)])
 
 
 @dataclass
@@ -57,6 +69,10 @@ class Log:
     def firings(self) -> list[Firing]:
         return [firing for run in self.runs for firing in run.firings]
 
+    @property
+    def numerics(self) -> Numerics:
+        return max((run.numerics for run in self.runs), default=EXACT)
+
 
 current_log: ContextVar[Log | None] = ContextVar("log", default=None)
 
@@ -69,7 +85,8 @@ def fire(rule: str, node: Node, replacement: Node, numerics: Numerics = EXACT) -
     if log.limit is not None and log.count >= log.limit:
         return False
     log.count += 1
-    log.runs[-1].firings.append(Firing(log.count, rule, numerics, node, replacement))
+    run = log.runs[-1]
+    run.firings.append(Firing(log.count, rule, max(numerics, run.declared), node, replacement))
     return True
 
 

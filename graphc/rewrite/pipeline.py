@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 from graphc.errors import PassError, VerifyError
 from graphc.ir import Graph, verify
 
-from .log import Log, PassRun, current_log
+from .log import EXACT, Log, PassRun, current_log
+from .plugins import raised_at
 from .rebuild import within_control_flow
 from .registry import Pass, find_pass, registered_levels
 from .rules import Rule
@@ -22,7 +23,10 @@ _STEP = re.compile(r"\s*(-?)(\w+)\s*(?:\{([^{}]*)\})?\s*(?:,|\Z)")
 def optimize(
     graph: Graph, level: int = DEFAULT_LEVEL, *, passes: Pipeline | None = None, log: Log | None = None
 ) -> Graph:
-    """Runs a level's pipeline, or `passes`: text such as "fold,cse,layout{format=nhwc}" or "O2,-fuse", or a list."""
+    """Runs a level's pipeline, or `passes`: text such as "fold,cse,layout{format=nhwc}" or a list.
+
+    "O2,-fuse" leaves a pass or a rule out of a level, and "O2,mine{before=fuse}" or {after=...} puts one in.
+    """
     steps = resolve_pipeline(level, passes)
     verify(graph)
     token = current_log.set(log)
@@ -47,7 +51,7 @@ def resolve_pipeline(level: int = DEFAULT_LEVEL, passes: Pipeline | None = None)
             case Pass():
                 steps.append(entry)
             case Rule():
-                steps.append(Pass.of_rules(entry.name, entry.description, [entry]))
+                steps.append(Pass.of_rule(entry))
             case _ if callable(entry):
                 steps.append(Pass.of_function(entry))
             case _:
@@ -58,12 +62,38 @@ def resolve_pipeline(level: int = DEFAULT_LEVEL, passes: Pipeline | None = None)
 def _extended(steps: list[Pass], text: str) -> list[Pass]:
     for remove, name, options in _parse(text):
         if remove:
-            steps = [step for step in steps if step.name != find_pass(name).name]
+            steps = _without(steps, name)
         elif re.fullmatch(r"O[0-9]", name):
+            if options:
+                raise PassError(f"the level {name} takes no options")
             steps = steps + resolve_pipeline(int(name[1]))
         else:
-            steps = [*steps, find_pass(name).with_options(**options)]
+            position = _position(steps, options.pop("before", None), options.pop("after", None))
+            steps = [*steps[:position], find_pass(name).with_options(**options), *steps[position:]]
     return steps
+
+
+def _without(steps: list[Pass], name: str) -> list[Pass]:
+    def pruned(step: Pass) -> Pass:
+        kept = [rule for rule in step.rules if rule.name != name]
+        return step if len(kept) == len(step.rules) else Pass.of_rules(step.name, step.description, kept)
+
+    if all(step.name != name for step in steps):
+        find_pass(name)  # a misspelt name is an error
+    return [pruned(step) for step in steps if step.name != name]
+
+
+def _position(steps: list[Pass], before: str | None, after: str | None) -> int:
+    """Before the first run of one pass, after the last run of another, or else at the end."""
+    if before is not None and after is not None:
+        raise PassError("place a pass with before= or with after=, not with both")
+    if (anchor := after if before is None else before) is None:
+        return len(steps)
+    runs = [position for position, step in enumerate(steps) if step.name == anchor]
+    if not runs:
+        names = ", ".join(dict.fromkeys(step.name for step in steps)) or "nothing"
+        raise PassError(f"cannot place a pass next to {anchor!r}: so far the pipeline runs {names}")
+    return runs[-1] + 1 if before is None else runs[0]
 
 
 def _parse(text: str) -> Iterator[tuple[bool, str, dict[str, Any]]]:
@@ -84,16 +114,29 @@ def _option(text: str) -> tuple[str, Any]:
         raise PassError(f"the option {text.strip()!r} needs a value, as in format=nhwc")
     if re.fullmatch(r"-?[0-9]{1,18}", value):
         return name, int(value)
+    if re.fullmatch(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", value):
+        return name, float(value)
     return name, {"true": True, "false": False}.get(value.lower(), value)
 
 
 def _run(step: Pass, graph: Graph, log: Log | None) -> Graph:
-    run, start = PassRun(step.name, graph), time.perf_counter()
+    run, start = PassRun(step.name, graph, declared=EXACT if step.rules else step.numerics), time.perf_counter()
     if log:
         log.runs.append(run)
-    result = within_control_flow(graph, lambda body: _checked(step, body, step(body)))
+    result = within_control_flow(graph, lambda body: _checked(step, body, _applied(step, body)))
     run.after, run.seconds = result, time.perf_counter() - start
     return result
+
+
+def _applied(step: Pass, graph: Graph) -> Graph:
+    try:
+        return step(graph)
+    except (PassError, MemoryError):
+        raise
+    except Exception as error:
+        failure = PassError(f"the pass {step.name} raised {type(error).__name__}: {error}")
+        failure.origin = raised_at(error)
+        raise failure from error
 
 
 def _checked(step: Pass, before: Graph, after: object) -> Graph:

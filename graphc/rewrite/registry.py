@@ -3,15 +3,19 @@
 import difflib
 import importlib
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 from graphc.errors import GraphcError, PassError
 from graphc.ir import Graph
 
 from .log import EXACT, Numerics
-from .rules import Rule, apply_rules
+from .plugins import import_file, import_installed
+from .rules import Rule, apply_rules, check_numerics
 
 _BUILT_IN_PASSES = "graphc.passes"
 _BUILT_IN_BACKENDS = {"interpreter": "graphc.backends.interpreter", "llvm": "graphc.backends.llvm"}
@@ -40,6 +44,11 @@ class Pass:
         parameters = inspect.signature(self.function).parameters.values()
         return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
+    def __str__(self) -> str:
+        """As a pipeline's text names it."""
+        options = ",".join(f"{name}={value}" for name, value in self.options.items())
+        return f"{self.name}{{{options}}}" if options else self.name
+
     def with_options(self, **options: Any) -> "Pass":
         for name in options.keys() - self.defaults.keys():
             raise PassError(
@@ -54,6 +63,10 @@ class Pass:
         return Pass(name, lambda graph: apply_rules(graph, rules), description, numerics, rules)
 
     @staticmethod
+    def of_rule(rule: Rule) -> "Pass":
+        return Pass.of_rules(rule.name, rule.description, [rule])
+
+    @staticmethod
     def of_function(function: Callable[..., Graph], numerics: Numerics = EXACT) -> "Pass":
         description = (function.__doc__ or "").strip().partition("\n")[0]
         return Pass(getattr(function, "__name__", "pass"), function, description, numerics)
@@ -61,12 +74,40 @@ class Pass:
 
 def graph_pass(*, numerics: Numerics) -> Callable[[Callable[..., Graph]], Pass]:
     """Registers a function from graph to graph as a pass, under its own name."""
+    check_numerics(numerics)
     return lambda function: _register(Pass.of_function(function, numerics))
 
 
 def rule_pass(name: str, description: str, rules: Iterable[Rule]) -> Pass:
     """Registers a pass that applies `rules` until none fires."""
     return _register(Pass.of_rules(name, description, rules))
+
+
+def load_plugin(path: str | os.PathLike[str]) -> ModuleType:
+    """Imports a Python file of rules, passes, ops or back ends. A pipeline can then name any of its rules."""
+    _load_all()
+    module = import_file(path)
+    _adopt_rules(module)
+    return module
+
+
+@cache
+def _load_installed() -> None:
+    for loaded in import_installed():
+        _adopt_rules(loaded)
+
+
+def _load_all() -> None:
+    importlib.import_module(_BUILT_IN_PASSES)
+    _load_installed()
+
+
+def _adopt_rules(plugin: object) -> None:
+    """Makes a pass of each rule that the plug-in has put in none."""
+    housed = {rule for known in _passes.values() for rule in known.rules}
+    for value in list(vars(plugin).values()) if isinstance(plugin, ModuleType) else [plugin]:
+        if isinstance(value, Rule) and value not in housed:
+            _register(Pass.of_rule(value))
 
 
 def _register(new: Pass) -> Pass:
@@ -84,30 +125,36 @@ def register_backend(name: str, compile: Callable[[Graph], Any]) -> None:
 
 
 def registered_passes() -> Mapping[str, Pass]:
-    importlib.import_module(_BUILT_IN_PASSES)
+    _load_all()
     return _passes
 
 
 def registered_levels() -> Mapping[int, Sequence[Any]]:
-    importlib.import_module(_BUILT_IN_PASSES)
+    _load_all()
     return _levels
 
 
 def find_pass(name: str) -> Pass:
-    if name not in registered_passes():
-        raise PassError(_unknown("pass", name, _passes))
-    return _passes[name]
+    """The pass of that name, or else a pass of the one rule of that name."""
+    if name in registered_passes():
+        return _passes[name]
+    rules = {rule.name: rule for known in _passes.values() for rule in known.rules}
+    if name not in rules:
+        raise PassError(_unknown("pass", name, _passes, rules))
+    return Pass.of_rule(rules[name])
 
 
 def find_backend(name: str) -> Callable[[Graph], Any]:
     if name in _BUILT_IN_BACKENDS:
         importlib.import_module(_BUILT_IN_BACKENDS[name])
+    elif name not in _backends:
+        _load_all()
     if name not in _backends:
         raise GraphcError(_unknown("back end", name, _BUILT_IN_BACKENDS | _backends))
     return _backends[name]
 
 
-def _unknown(what: str, name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(str(name), known, n=1)
+def _unknown(what: str, name: str, known: Iterable[str], also: Iterable[str] = ()) -> str:
+    close = difflib.get_close_matches(str(name), [*known, *also], n=1)
     advice = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(sorted(known))}"
     return f"unknown {what} {name!r}; {advice}"

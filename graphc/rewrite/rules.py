@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from graphc import ops
-from graphc.errors import PassError
+from graphc.errors import GraphcError, PassError
 from graphc.ir import Graph, Kind, Node, Op, interchangeable
 
 from .log import Numerics, explain, fire
+from .plugins import raised_at
 from .rebuild import rebuild
 
 _FIRINGS_PER_NODE = 50
@@ -23,6 +24,18 @@ class Refusal(NamedTuple):
     """What a rule returns when it matches a node but must not, or should not, rewrite it."""
 
     reason: str
+
+
+class RuleError(PassError):
+    """A rule that raised, returned what cannot replace its node, or never stopped firing."""
+
+    rule = ""
+
+    @classmethod
+    def of(cls, rule: str, what_it_did: str) -> "RuleError":
+        error = cls(f"the rule {rule} {what_it_did}")
+        error.rule = rule
+        return error
 
 
 Outcome: TypeAlias = Node | Refusal | None
@@ -49,17 +62,26 @@ class Rule:
 
 def rule(*targets: Op | Kind, numerics: Numerics) -> Callable[[Callable[[Node], Outcome]], Rule]:
     """Makes a rule of a function that returns a replacement for a node, a `Refusal`, or None."""
+    for target in targets:
+        if not isinstance(target, Op | Kind):
+            raise PassError(f"a rule is tried on ops, such as ops.add, or on kinds of op, not on {target!r}")
+    check_numerics(numerics)
     return lambda function: Rule(function.__name__, targets, numerics, function)
+
+
+def check_numerics(numerics: object) -> None:
+    if not isinstance(numerics, Numerics):
+        raise PassError(f"numerics is one of graphc.rewrite's {', '.join(Numerics.__members__)}, not {numerics!r}")
 
 
 def uses(node: Node) -> int:
     """Inside a rule: how many times `node` is an operand or an output."""
-    return _sweep.get().uses.get(node, 1)
+    return _current_sweep().uses.get(node, 1)
 
 
 def is_weight(node: Node) -> bool:
     """Inside a rule: whether `node` follows from constants and stable inputs alone."""
-    return node.op is ops.constant or node in _sweep.get().weights
+    return node.op is ops.constant or node in _current_sweep().weights
 
 
 def scalar_of(node: Node) -> float | None:
@@ -83,7 +105,7 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> Graph:
         if node.op not in by_op:
             by_op[node.op] = [rule for rule in rules if rule.applies_to(node.op)]
         for rule in by_op[node.op]:
-            outcome = rule(node)
+            outcome = _try(rule, node)
             if isinstance(outcome, Refusal):
                 if (rule.name, node) not in refused:
                     refused.add((rule.name, node))
@@ -99,7 +121,7 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> Graph:
         sweep.note(node)
         while (replacement := rewrite_once(node)) is not None:
             if fired.total() > budget:
-                raise PassError(f"the rule {fired.most_common(1)[0][0]} keeps firing: stopped after {budget} rewrites")
+                raise RuleError.of(fired.most_common(1)[0][0], f"keeps firing: stopped after {budget} rewrites")
             node = replacement
             sweep.note(node)
         sweep.hand_over(original, node)
@@ -116,11 +138,22 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> Graph:
             return graph
 
 
+def _try(rule: Rule, node: Node) -> Outcome:
+    try:
+        return rule(node)
+    except MemoryError:
+        raise
+    except Exception as error:
+        failure = RuleError.of(rule.name, f"raised {type(error).__name__} on {node.op.name} of {node.type}: {error}")
+        failure.origin = raised_at(error)
+        raise failure from error
+
+
 def _check_replacement(rule: Rule, node: Node, replacement: object) -> None:
     if not isinstance(replacement, Node):
-        raise PassError(f"the rule {rule.name} returned {replacement!r}, not a node, a Refusal or None")
+        raise RuleError.of(rule.name, f"returned {replacement!r}, not a node, a Refusal or None")
     if not interchangeable(node.type, replacement.type):
-        raise PassError(f"the rule {rule.name} replaced {node.op.name} of {node.type} by {replacement.type}")
+        raise RuleError.of(rule.name, f"replaced {node.op.name} of {node.type} by {replacement.type}")
 
 
 class _Sweep:
@@ -141,3 +174,9 @@ class _Sweep:
 
 
 _sweep: ContextVar[_Sweep] = ContextVar("sweep")
+
+
+def _current_sweep() -> _Sweep:
+    if (sweep := _sweep.get(None)) is None:
+        raise GraphcError("uses and is_weight answer only while a pass applies rules; elsewhere, read graph.uses")
+    return sweep
