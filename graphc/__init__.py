@@ -16,8 +16,20 @@ from .tracing import Parameter, Tensor, tensor, trace
 
 __version__ = "0.1.0"
 
-_LAZY_MODULES = "amp", "autodiff", "checkpoint", "functional", "module", "onnx", "optimizer", "random", "testing"
+_LAZY_MODULES = (
+    "amp",
+    "autodiff",
+    "checkpoint",
+    "distributed",
+    "functional",
+    "module",
+    "onnx",
+    "optimizer",
+    "random",
+    "testing",
+)
 _LAZY_NAMES = {
+    "build": "deployment",
     **dict.fromkeys(["compile", "load", "parse", "save"], "api"),
     **dict.fromkeys(["grad", "subgraph_fn", "value_and_grad"], "autodiff"),
     **dict.fromkeys(["cond", "scan", "while_loop"], "tracing.control"),

@@ -16,7 +16,7 @@ from graphc.ir import OPS, Attrs, Graph, Literal, Node, ancestors, is_float
 
 from ..loops.legalize import legalize
 from ..loops.lowering import lower
-from ..loops.program import cycles_of
+from ..loops.program import Program, cycles_of
 from . import disk_cache
 from .emit import emit_module
 from .jit import compile_object
@@ -47,13 +47,19 @@ def build_artifact(graph: Graph, target: Target, threads: int) -> Artifact:
             return cached._replace(constants=weights.follow(graph, *recipes))
     with timed("lower"):
         program = lower(graph, target.machine)
+    artifact = compile_program(program, target)
+    with timed("cache"):
+        disk_cache.write(
+            key, pickle.dumps((artifact._replace(constants=[]), weights.recipes(graph, program.constants)))
+        )
+    return artifact
+
+
+def compile_program(program: Program, target: Target) -> Artifact:
     with timed("llvm"):
         code = compile_object(emit_module(program.functions, target), target)
     checks = [Check(node.attrs.size, node.attrs.failure, node.origin) for node in program.checks]
-    artifact = Artifact(code, program.arena_bytes, program.is_parallel, cycles_of(program.steps), checks, [])
-    with timed("cache"):
-        disk_cache.write(key, pickle.dumps((artifact, weights.recipes(graph, program.constants))))
-    return artifact._replace(constants=program.constants)
+    return Artifact(code, program.arena_bytes, program.is_parallel, cycles_of(program.steps), checks, program.constants)
 
 
 class _Weights:

@@ -9,6 +9,7 @@ from graphc.ir import BOOL, INT32, INT64, DType
 from ..loops.arena import ALIGNMENT
 from ..loops.builder import Builder, Variable
 from ..loops.ir import POINTER, Function, Value
+from ..loops.program import INTERRUPTED
 from .table import Header, Layout, Word
 from .threads import BUSY, field, publish, swap_if
 
@@ -28,6 +29,15 @@ _GOING, _MISSED, _RAISED = range(3)
 
 def entry_function() -> Function:
     return _EntryWriter().function
+
+
+def interrupted_function() -> Function:
+    """Runs Python's signal handlers. If one raises, its exception stays set for the entry to pass on."""
+    builder = Builder(INTERRUPTED, INT64, exported=True)
+    state = builder.call("PyGILState_Ensure", result=INT32)
+    raised = builder.call("PyErr_CheckSignals", result=INT32)
+    builder.call("PyGILState_Release", state)
+    return builder.finish(raised.to(INT64))
 
 
 def _word(record: Value, position: int | Value, dtype: DType = INT64) -> Value:
@@ -261,6 +271,7 @@ class _EntryWriter:
         with builder.otherwise():
             builder.call("free", workspace.get())
         with builder.when(status.differs(0), unlikely=True):
+            self._require(status > 0, _RAISED)
             numbers = [self._own(self._c("PyLong_FromLongLong", number), _RAISED) for number in (status, index)]
             arguments = _Words(builder.scratch(16))
             arguments[0], arguments[1] = numbers

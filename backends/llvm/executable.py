@@ -5,19 +5,22 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from graphc.distributed.job import native_symbols
 from graphc.errors import GraphcError
-from graphc.execution import CallPlan, Executable, plain_plan, timed
+from graphc.execution import CallPlan, Executable, Profile, plain_plan, timed
 from graphc.ir import Array, Graph
 from graphc.ops.failures import failure_error
 from graphc.ops.indexing import bounds_error
 
 from ..loops.lowering import lower
-from .artifact import Check, build_artifact
+from .artifact import Artifact, Check, build_artifact, compile_program
 from .constants import Constants
 from .emit import emit_module
 from .jit import Library, compile_assembly
 from .memory import SpareWorkspace
+from .object_file import object_file
 from .pool import thread_count
+from .profiler import profile
 from .runtime import runtime
 from .table import Header, Table
 from .target import Target, current_target, host_target, runs_here
@@ -26,10 +29,12 @@ _CYCLES_WITH_THE_GIL = 100_000
 
 
 class NativeExecutable(Executable):
-    def __init__(self, graph: Graph, target: Target | None = None) -> None:
+    object_file = staticmethod(object_file)
+
+    def __init__(self, graph: Graph, target: Target | None = None, artifact: Artifact | None = None) -> None:
         super().__init__(graph)
         self._target, threads = target or current_target(), thread_count()
-        self._artifact = build_artifact(graph, self._target, threads)
+        self._artifact = artifact or build_artifact(graph, self._target, threads)
         self._threads = threads if self._artifact.is_parallel else 1
         self._on_failure = functools.partial(_raise_failure, self._artifact.checks)
         self._plan = plain_plan(graph, bare=False)
@@ -52,8 +57,9 @@ class NativeExecutable(Executable):
     def _library(self) -> Library:
         if not runs_here(self._target):
             raise GraphcError(f"code for {self._target.cpu} cannot run on this {host_target().cpu}; unset GRAPHC_CPU")
+        imports = native_symbols() if any(node.op.effect for node in self.graph.walk()) else {}
         with timed("link"):
-            return Library(self._artifact.code, ["run"], runtime().symbols)
+            return Library(self._artifact.code, ["run"], runtime().symbols | imports)
 
     def _bind(self, stable: dict[int, Array]) -> tuple[Constants, dict[CallPlan, Table]]:
         bound = self._bound
@@ -87,6 +93,12 @@ class NativeExecutable(Executable):
             }
             tables[plan] = Table(plan, self.graph, constants.stable, program)
         return runtime().entry(tables[plan], otherwise, library, constants, self._workspace, self._on_failure)
+
+    def profile(self, *inputs: Array) -> Profile:
+        target = self._target
+        return profile(
+            self.graph, inputs, target, lambda g, program: NativeExecutable(g, target, compile_program(program, target))
+        )
 
     def listing(self, stage: str) -> str | None:
         if stage not in ("loops", "llvm", "asm"):

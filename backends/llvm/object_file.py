@@ -14,7 +14,7 @@ from ..loops.arena import ALIGNMENT
 from ..loops.builder import Builder
 from ..loops.ir import POINTER, Function
 from ..loops.lowering import lower
-from ..loops.program import PARALLEL
+from ..loops.program import INTERRUPTED, PARALLEL
 from .emit import emit_module
 from .jit import compile_object
 from .target import Target, current_target, host_target, named_target
@@ -31,6 +31,7 @@ def object_file(graph: Graph, symbol: str, triple: str | None = None, cpu: str |
     for function in program.functions:
         function.exported = False
     functions = [*program.functions, _serial_loop(), _entry(symbol, len(graph.inputs) + len(graph.outputs))]
+    functions.append(Builder(INTERRUPTED, INT64, inline=True).finish(0))
     code = _with_weights(emit_module(functions, target), program.constants, target)
     return ObjectFile(code, program.arena_bytes, program.checks, f"{target.cpu} on {target.triple}")
 

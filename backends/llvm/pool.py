@@ -5,6 +5,7 @@ import math
 import os
 from pathlib import Path
 
+from graphc.distributed.job import share_of
 from graphc.errors import GraphcError
 
 from . import threads
@@ -21,7 +22,7 @@ def thread_count() -> int:
             raise GraphcError(f"GRAPHC_NUM_THREADS must be a number from 1 to {_MAX_THREADS}, not {setting!r}")
         return int(setting)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _container_quota(), _MAX_THREADS)
+    return share_of(min(cores, _container_quota(), _MAX_THREADS))
 
 
 def _container_quota() -> int:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..loops.program import PARALLEL
+from ..loops.program import INTERRUPTED, PARALLEL
 from . import disk_cache
 from .emit import emit_module
-from .entry import ARRAY_TYPE, ENTRY, NEW_ARRAY, entry_function
+from .entry import ARRAY_TYPE, ENTRY, NEW_ARRAY, entry_function, interrupted_function
 from .jit import Library, compile_object
 from .pool import Pool
 from .table import Table
@@ -42,20 +42,23 @@ def _machine_code() -> bytes:
     target = host_target()
     key = disk_cache.key_of("runtime", target)
     if (code := disk_cache.read(key)) is None:
-        code = compile_object(emit_module([entry_function(), parallel_function(), worker_function()], target), target)
+        code = compile_object(
+            emit_module([entry_function(), interrupted_function(), parallel_function(), worker_function()], target),
+            target,
+        )
         disk_cache.write(key, code)
     return code
 
 
 class Runtime:
     def __init__(self) -> None:
-        self._library = Library(_machine_code(), [ENTRY, PARALLEL, WORKER], _numpy_symbols())
+        self._library = Library(_machine_code(), [ENTRY, INTERRUPTED, PARALLEL, WORKER], _numpy_symbols())
         self._method = _MethodDef(b"compiled", self._library[ENTRY], _FASTCALL_WITH_KEYWORDS, None)
         self._new_function = _python_function(
             "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
         )
         self._pools: dict[int, Pool] = {}
-        self.symbols = {PARALLEL: self._library[PARALLEL]}
+        self.symbols = {name: self._library[name] for name in (INTERRUPTED, PARALLEL)}
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers run its code until the process ends
 
     def entry(self, table: Table, otherwise: Callable[..., Any], *kept: Any) -> Callable[..., Any]:

@@ -4,15 +4,13 @@ The caller posts one range of tasks to each worker and runs the first range itse
 that has not been started, so it never waits for a thread that is asleep, descheduled, or lost in a fork.
 """
 
-import time
-
 import numpy as np
 
 from graphc.ir import BOOL, INT32, INT64
 
 from ..loops.builder import Builder, Variable
 from ..loops.ir import POINTER, Function, Value
-from ..loops.program import PARALLEL
+from ..loops.program import PARALLEL, nanoseconds
 
 WORKER = "graphc_worker"
 
@@ -109,18 +107,12 @@ def worker_function() -> Function:
             spins.set(0)
             idle_since.set(0)
         with builder.when(_spin(spins)):
-            now = _nanoseconds(builder)
+            now = nanoseconds(builder)
             idle_since.set(builder.where(idle_since.get().equals(0), now, idle_since.get()))
             with builder.when(now - idle_since.get() > _NANOSECONDS_AWAKE):
                 _sleep(slot)
                 idle_since.set(0)
     return builder.finish(0)
-
-
-def _nanoseconds(builder: Builder) -> Value:
-    timespec = builder.scratch(16)
-    builder.call("clock_gettime", builder.int32(time.CLOCK_MONOTONIC), timespec, result=INT32)
-    return builder.load(timespec, INT64) * 1_000_000_000 + builder.load(field(timespec, 8), INT64)
 
 
 def _sleep(slot: Value) -> None:

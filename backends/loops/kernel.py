@@ -28,6 +28,7 @@ class Launch:
     tasks: int = 1
     cycles: float = 0
     """A rough estimate of its time on one core."""
+    flops: float = 0
     check: Node | None = None
     """The bounds check that has failed if the kernel returns true."""
     node: Node | None = None
@@ -88,8 +89,8 @@ class Kernel:
         with builder.loop(start, stop) as counter:
             yield Index.of(Var(extent, counter))
 
-    def launch(self) -> Launch:
-        return Launch(self.builder.function, list(self._params), self._tasks, self._cycles)
+    def launch(self, flops: float = 0) -> Launch:
+        return Launch(self.builder.function, list(self._params), self._tasks, self._cycles, flops)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from graphc.ir import INT64, Format, Graph, Kind, Node, TensorType, TupleType, a
 from graphc.rewrite import Nest, find_nests, prologue_nodes
 
 from .arena import plan_arena
+from .collectives import COLLECTIVES
 from .control import lower_cond, lower_scan, lower_while
 from .formulas import COMBINERS, Formula, Formulas, Load, Number, Place, load
 from .halos import halo_kernel, wanted_halos, with_halo
@@ -28,7 +29,7 @@ from .sweeps import sweep_kernels
 from .winograd import lower_winograd
 from .workshop import Held, Workshop
 
-_CONTROL_FLOW = {ops.cond: lower_cond, ops.scan: lower_scan, ops.while_loop: lower_while}
+_TUPLE_OPS = {ops.cond: lower_cond, ops.scan: lower_scan, ops.while_loop: lower_while, **COLLECTIVES}
 
 
 def lower(graph: Graph, machine: Machine) -> Program:
@@ -173,7 +174,7 @@ class _Scope:
     def lower_each(self) -> list[Held]:
         for image, halo in wanted_halos(self._graph).items():
             producer = image.operands[0] if image.op is ops.item else image
-            if image not in self._placed and producer.op not in _CONTROL_FLOW:
+            if image not in self._placed and producer.op not in _TUPLE_OPS:
                 self._placed[image] = self._shop.haloed(image, halo)
         for node in self._graph.nodes:
             self._lower(node)
@@ -261,10 +262,10 @@ class _Scope:
             return _Scope(
                 self._shop, node.attrs.body, operands, list(map(placed.get, range(len(type.items))))
             ).lower_fused()
-        if node.op not in _CONTROL_FLOW:
+        if node.op not in _TUPLE_OPS:
             raise UnsupportedError(f"the native back end cannot run {node.op.name}; give the op an `expand`")
         results = [placed.get(index) or Region.of(item) for index, item in enumerate(type.items)]
-        _CONTROL_FLOW[node.op](self._shop, node, operands, results)
+        _TUPLE_OPS[node.op](self._shop, node, operands, results)
         return results
 
     def _lower_tensor(self, node: Node, operands: list[Held]) -> Held:

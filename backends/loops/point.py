@@ -49,15 +49,15 @@ def _varies(index: Index) -> bool:
 
 
 class Point:
-    def __init__(self, kernel: Kernel, aliases: Mapping[Var, Index] | None = None) -> None:
-        """`aliases` give the variables of formulas in terms of those that loops run over."""
+    def __init__(self, kernel: Kernel, rewritten: Mapping[Index, Index] | None = None) -> None:
+        """`rewritten` gives the indices of formulas in terms of the loops, where a schedule has changed those."""
         self.kernel, self.builder = kernel, kernel.builder
         self.lanes = self.count = 1
         self.row = 0
         """Which of the rows in flight this is. It picks a copy of the local buffers."""
         self.row_lanes = 1
         self.known: ChainMap[Formula, Value] = ChainMap()
-        self._aliases = aliases or {}
+        self._rewritten = rewritten or {}
         self._bound: dict[Var, Index] = {}
         self._lane = Var(1)
         self._ragged = False
@@ -82,14 +82,12 @@ class Point:
         return inner
 
     def resolve(self, index: Index) -> Index:
-        return index.substitute(self._resolved)
+        return self._rewritten.get(index, index).substitute(self._resolved)
 
     def _resolved(self, atom: Var | Lookup) -> Index:
         if isinstance(atom, Lookup):
             return Index.of(Var(atom.extent, arithmetic.wrapped_index(self.value(atom.formula), atom.extent)))
-        if atom in self._bound:
-            return self._bound[atom]
-        return self.resolve(self._aliases[atom]) if atom in self._aliases else Index.of(atom)
+        return self._bound.get(atom) or Index.of(atom)
 
     def value(self, formula: Formula) -> Value:
         if (value := self.known.get(formula)) is None:

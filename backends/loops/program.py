@@ -2,15 +2,17 @@
 
 import itertools
 import math
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
-from graphc.ir import BOOL, INT64, Node
+from graphc.ir import BOOL, INT32, INT64, Node
 
-from .builder import Builder
+from .builder import Builder, Variable
 from .index import Var
 from .ir import POINTER, Function, Value
 from .kernel import Launch
@@ -20,6 +22,11 @@ from .storage import Buffer, Region, Space
 PARALLEL = "graphc_parallel"
 """`(pool, task, context, count)` calls `task(context, begin, end)` for ranges that cover `range(count)`."""
 
+INTERRUPTED = "graphc_interrupted"
+"""`()` returns 0, or else `run` gives up and returns -1. Loops that may never end ask it now and then."""
+
+_CYCLES_BETWEEN_POLLS = 200_000_000
+_CYCLES_IN_A_TURN = 20
 _BYTE = np.dtype(np.uint8)
 
 
@@ -62,11 +69,13 @@ def launches(steps: Sequence[Step]) -> Iterator[Launch]:
         yield from [step] if isinstance(step, Launch) else launches(inner_steps(step))
 
 
-def cycles_of(steps: Sequence[Step]) -> float:
+def cycles_of(steps: Sequence[Step], endless: float = math.inf) -> float:
+    """`endless` is what a while loop counts for."""
+
     def cycles(step: Step) -> float:
         if isinstance(step, Launch | While):
-            return step.cycles if isinstance(step, Launch) else math.inf
-        return cycles_of(inner_steps(step)) * (step.counter.extent if isinstance(step, Repeat) else 1)
+            return step.cycles if isinstance(step, Launch) else endless
+        return cycles_of(inner_steps(step), endless) * (step.counter.extent if isinstance(step, Repeat) else 1)
 
     return sum(map(cycles, steps))
 
@@ -83,10 +92,12 @@ class Program:
     """Nodes of the prologue, to be stored in their formats."""
     offsets: dict[Buffer, int]
     arena_bytes: int
-    checks: list[Node] = field(default_factory=list)
-    functions: list[Function] = field(default_factory=list)
+    clocks: Buffer | None = None
+    """For profiling: where each launch adds up its nanoseconds and its calls."""
 
     def __post_init__(self) -> None:
+        self.checks: list[Node] = []
+        self.functions: list[Function] = []
         self.functions.append(_RunWriter(self).function)
 
     @property
@@ -95,6 +106,12 @@ class Program:
 
     def __str__(self) -> str:
         return "\n\n".join(map(str, self.functions)) + "\n"
+
+
+def nanoseconds(builder: Builder) -> Value:
+    timespec = builder.scratch(16)
+    builder.call("clock_gettime", builder.int32(time.CLOCK_MONOTONIC), timespec, result=INT32)
+    return builder.load(timespec, INT64) * 1_000_000_000 + builder.load(builder.offset(timespec, 1, INT64), INT64)
 
 
 class _RunWriter:
@@ -108,6 +125,12 @@ class _RunWriter:
             (sum(len(each.buffers) for each in launch.together) for launch in launches(program.steps)), default=0
         )
         self._context = builder.scratch(most * POINTER.itemsize)
+        self._numbers = {id(launch): number for number, launch in enumerate(launches(program.steps))}
+        if program.clocks:
+            builder.call(
+                "memset", self._pointer(program.clocks), builder.int32(0), 16 * len(self._numbers), result=POINTER
+            )
+        self._until_poll = Variable(builder.const(_CYCLES_BETWEEN_POLLS))
         self._steps(program.steps)
         self.function = builder.finish(0)
 
@@ -128,7 +151,8 @@ class _RunWriter:
         for step in steps:
             match step:
                 case Launch():
-                    self._launch(step)
+                    with self._clocked(step):
+                        self._launch(step)
                 case Repeat(counter, body):
                     with builder.loop(0, counter.extent) as counter.value:
                         self._steps(body)
@@ -142,6 +166,27 @@ class _RunWriter:
                         self._steps(condition)
                         builder.leave_if(~self._flag(flag))
                         self._steps(body)
+                        self._poll(inner_steps(step))
+
+    def _poll(self, turn: Sequence[Step]) -> None:
+        builder = self._builder
+        cycles = min(cycles_of(turn, endless=0), _CYCLES_BETWEEN_POLLS)
+        self._until_poll.set(left := self._until_poll.get() - (int(cycles) + _CYCLES_IN_A_TURN))
+        with builder.when(left < 0, unlikely=True):
+            self._until_poll.set(_CYCLES_BETWEEN_POLLS)
+            with builder.when(builder.call(INTERRUPTED, result=INT64).differs(0)):
+                builder.finish(-1)
+
+    @contextmanager
+    def _clocked(self, launch: Launch) -> Iterator[None]:
+        if self._program.clocks is None:
+            yield
+            return
+        builder, start = self._builder, nanoseconds(self._builder)
+        yield
+        for position, amount in enumerate((nanoseconds(builder) - start, 1), 2 * self._numbers[id(launch)]):
+            address = builder.offset(self._pointer(self._program.clocks), position, INT64)
+            builder.store(address, builder.load(address, INT64) + amount)
 
     def _launch(self, launch: Launch) -> None:
         builder, names = self._builder, [self._defined(each.function) for each in launch.together]

@@ -28,7 +28,8 @@ _ISSUE_WIDTH = 2
 
 @dataclass
 class Schedule:
-    aliases: dict[Var, Index]
+    rewritten: dict[Index, Index]
+    """Each index of the nest, in terms of the variables that the loops run over."""
     rows: list[Axis]
     bodies: list[tuple[list[Axis], list[Axis]]]
     """The kept and the reduced axes of each body."""
@@ -80,7 +81,6 @@ def _loops(atoms: Sequence[Var]) -> list[Var]:
 class _Scheduler:
     def __init__(self, nest: LoopNest, machine: Machine) -> None:
         self._nest, self._machine = nest, machine
-        self._aliases: dict[Var, Index] = {}
         self._rows = _loops(nest.rows)
         self._sweeps = [_Sweep(body) for body in nest.bodies]
         groups = [(self._rows, self._sweeps)] * (not nest.in_order)
@@ -94,7 +94,6 @@ class _Scheduler:
         self.result = self._axes()
 
     def _replace(self, replacements: dict[Var, Index], sweeps: Sequence[_Sweep]) -> None:
-        self._aliases |= replacements
         for sweep in sweeps:
             for found in sweep.indices.values():
                 found[:] = [index.replacing(replacements) for index in found]
@@ -188,7 +187,13 @@ class _Scheduler:
                 self._vectorize(axes, vector, [sweep], copies, _MAX_LANES)
             self._break([*kept, *reduced], [sweep], [*rows, *kept, *reduced])
         self._break(rows, self._sweeps, rows)
-        return Schedule(self._aliases, rows, bodies, cycles)
+        rewritten = {
+            old: new
+            for s in self._sweeps
+            for formula, found in s.indices.items()
+            for old, new in zip(own_indices(formula), found)
+        }
+        return Schedule(rewritten, rows, bodies, cycles)
 
     def _unroll(self, axes: list[Axis], vector: Var | None, sweeps: Sequence[_Sweep], limit: int) -> int:
         """Writes out short loops whose copies share work, decide conditions, or lie inside the vector in memory."""

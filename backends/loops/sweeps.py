@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from graphc.ir import FLOAT64, is_float
 
 from .accumulators import TERMS_BETWEEN_FLUSHES, Accumulator
+from .formulas import Apply, walk
 from .index import Index, Var
 from .kernel import Axis, Kernel, Launch, Share, Span, next_power_of_two
 from .machine import Machine
@@ -73,11 +74,18 @@ def _kernel(nest: LoopNest, plan: Schedule) -> Launch:
             for body, (kept, reduced) in zip(nest.bodies, plan.bodies):
                 for inner in _visit(points, kept, shares):
                     _reduce(inner, body, reduced, shares)
-    return kernel.launch()
+    return kernel.launch(sum(map(_flops, nest.bodies)) * math.prod(var.extent for var in nest.rows))
+
+
+def _flops(body: Body) -> float:
+    """For one row."""
+    each = sum(1 + (formula.op == "fma") for formula in walk(body.roots) if isinstance(formula, Apply))
+    each += sum(assignment.combiner is not None for assignment in body.assignments)
+    return each * math.prod(var.extent for var in (*body.kept, *body.reduced))
 
 
 def _tasks(kernel: Kernel, nest: LoopNest, plan: Schedule) -> Iterator[tuple[Point, dict[Axis | None, Share | None]]]:
-    origin = Point(kernel, plan.aliases)
+    origin = Point(kernel, plan.rewritten)
     if nest.chunks is None:
         axis, blocks = _parallel_axis(plan.rows)
         yield origin, {axis: kernel.share(1 if nest.in_order else blocks, plan.cycles)}

@@ -131,6 +131,7 @@ class _TileWriter:
             self._tile.cycles
             + batches * extent_of(loops.rows) * loops.column.extent * self._epilogue_cost() / self._tile.lanes / 2
         )
+        flops = 2 * extent_of([*loops.batch, *loops.rows, loops.column, *loops.depth])
         right_bytes = loops.terms * loops.column.extent * self._right.dtype.itemsize
         if right_bytes <= _CACHE_BYTES and batches * tiles >= panels:
             # All of right stays in cache, so each tile of rows is finished at once.
@@ -138,7 +139,7 @@ class _TileWriter:
                 batch, tile = unflatten(task, [batches, tiles])
                 for panel in self._panels.spans(kernel):
                     self._write_tile(batch, tile, panel)
-            return kernel.launch()
+            return kernel.launch(flops)
 
         # Otherwise a block of left stays in cache while each panel of right goes by.
         left_bytes = (self._left.offset.high - self._left.offset.low + 1) * self._left.dtype.itemsize // batches
@@ -149,7 +150,7 @@ class _TileWriter:
             for panel in self._panels.spans(kernel, self._share(number, 1, 1)):
                 with kernel.count(tiles, self._share(block, tiles, blocks) if blocks > 1 else None) as tile:
                     self._write_tile(batch, tile, panel)
-        return kernel.launch()
+        return kernel.launch(flops)
 
     def _share(self, part: Index, items: int, parts: int) -> Share:
         start, stop = (index_value(self._builder, (part + step) * items) // parts for step in (0, 1))

@@ -4,6 +4,7 @@ from .compiled import Compiled, Forwarder, build, plain_plan
 from .executable import Executable
 from .phases import phase_seconds, timed
 from .plan import Action, CallPlan, Miss, Step
+from .profile import KernelProfile, Limits, Profile
 
 __all__ = [
     "Action",
@@ -11,7 +12,10 @@ __all__ = [
     "Compiled",
     "Executable",
     "Forwarder",
+    "KernelProfile",
+    "Limits",
     "Miss",
+    "Profile",
     "Step",
     "build",
     "phase_seconds",

@@ -12,6 +12,7 @@ from graphc.ir import Array, Graph, TensorType, kind_of
 from graphc.rewrite import Pipeline, find_backend, optimize
 
 from .executable import Executable
+from .phases import showing_progress, timed
 from .plan import Action, CallPlan
 
 
@@ -27,13 +28,17 @@ class Forwarder(partial[Any]):
 
 def build(graph: Graph, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> Executable:
     compile_graph = find_backend(backend)
-    return compile_graph(optimize(graph, opt_level, passes=passes))
+    with showing_progress(graph.name):
+        with timed("optimize"):
+            graph = optimize(graph, opt_level, passes=passes)
+        return compile_graph(graph)
 
 
 class Compiled(Forwarder):
     """Call it with arrays, by position or by name. One result comes bare, and several as a tuple."""
 
     def __init__(self, graph: Graph, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> None:
+        self._backend = backend
         self.executable = build(_without_stable_inputs(graph), opt_level, backend, passes)
         self.forward_to(self.executable.entry(plain_plan(graph), partial(_checked_call, self.executable)))
 
@@ -41,6 +46,9 @@ class Compiled(Forwarder):
     def graph(self) -> Graph:
         """The graph as optimized."""
         return self.executable.graph
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.graph, 0, self._backend)
 
     def __repr__(self) -> str:
         return f"<compiled {self.graph!r}>"

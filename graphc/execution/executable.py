@@ -6,6 +6,7 @@ from collections.abc import Callable
 from graphc.ir import Array, Graph
 
 from .plan import CallPlan
+from .profile import Profile
 
 
 class Executable(ABC):
@@ -22,6 +23,10 @@ class Executable(ABC):
     def entry(self, plan: CallPlan, otherwise: Callable[..., object]) -> Callable[..., object]:
         """A function that follows `plan` faster than Python does, and passes the calls it cannot serve on."""
         return otherwise
+
+    def profile(self, *inputs: Array) -> Profile | None:
+        """The time of each kernel in a call with these inputs, if the back end has kernels."""
+        return None
 
     def listing(self, stage: str) -> str | None:
         """The text of one stage of compilation, such as "loops" or "asm", if the back end has that stage."""

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from graphc.errors import PassError, VerifyError
 from graphc.ir import Graph, verify
+from graphc.ir.limits import check_limits
 
 from .log import EXACT, Log, PassRun, current_log
 from .plugins import raised_at
@@ -28,6 +29,7 @@ def optimize(
     "O2,-fuse" leaves a pass or a rule out of a level, and "O2,mine{before=fuse}" or {after=...} puts one in.
     """
     steps = resolve_pipeline(level, passes)
+    check_limits(graph)
     verify(graph)
     token = current_log.set(log)
     try:

@@ -1,0 +1,107 @@
+"""Times each kernel of a graph, and measures what the machine could do at best."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from graphc import ops
+from graphc.execution import Executable, KernelProfile, Limits, Profile
+from graphc.ir import FLOAT32, INT64, Array, Graph, TensorType
+
+from ..loops.builder import Variable
+from ..loops.kernel import Kernel, Launch
+from ..loops.lowering import lower
+from ..loops.program import Program, launches
+from ..loops.storage import Buffer, Space
+from .pool import thread_count
+from .target import Target
+
+Load: TypeAlias = Callable[[Graph, Program], Executable]
+
+_SECONDS = 0.3
+_CHAINS = 12
+_STEPS = 200_000
+_CACHED_BYTES = 128 * 2**10
+_UNCACHED_BYTES = 256 * 2**20
+
+
+def profile(graph: Graph, inputs: Sequence[Array], target: Target, load: Load) -> Profile:
+    program = lower(graph, target.machine)
+    found = list(launches(program.steps))
+    clocks = Buffer(Space.ARGUMENT, 0, len(graph.inputs) + len(graph.outputs))
+    with_clocks = Graph(graph.inputs, [*graph.outputs, ops.full((len(found), 2), 0, INT64)])
+    executable = load(with_clocks, dataclasses.replace(program, clocks=clocks))
+    nanoseconds, counts = np.median(_repeated(lambda: executable(*inputs)[-1]), axis=0).T
+    kernels = [
+        KernelProfile(k.node, spent * 1e-9, k.flops * count, sum(b.nbytes for b in k.buffers) * count, k.tasks > 1)
+        for k, spent, count in zip(found, nanoseconds.tolist(), counts.tolist())
+    ]
+    return Profile(kernels, program.arena_bytes, measure_limits(target, load))
+
+
+def _repeated(function: Callable[[], object]) -> Array:
+    results, stop = [], time.perf_counter() + _SECONDS
+    while len(results) < 5 or time.perf_counter() < stop:
+        results.append(function())
+    return np.array(results)
+
+
+def measure_limits(target: Target, load: Load) -> Limits:
+    threads, lanes = thread_count(), target.machine.lanes(FLOAT32)
+
+    def rate(launch: Launch, work: float, data_bytes: int) -> float:
+        data = np.ones(data_bytes // 4, FLOAT32)
+        graph = Graph([ops.input(type=TensorType.of(data))], [])
+        executable = load(graph, Program([launch], [], {_SINK: 0}, _SINK.nbytes))
+
+        def seconds() -> float:
+            start = time.perf_counter()
+            executable(data)
+            return time.perf_counter() - start
+
+        return work / _repeated(seconds).min()
+
+    one_core, all_cores = (rate(_multiply_adds(n, lanes), n * _STEPS * _CHAINS * lanes * 2, 4) for n in (1, threads))
+    reads = [
+        rate(_reads(threads, size, passes, lanes), threads * size * passes, threads * size)
+        for size, passes in ((_CACHED_BYTES, 256), (_UNCACHED_BYTES // threads // 4096 * 4096, 1))
+    ]
+    return Limits(target.cpu, threads, one_core, all_cores, *reads)
+
+
+_DATA, _SINK = Buffer(Space.ARGUMENT, 0), Buffer(Space.ARENA, 64)
+
+
+def _multiply_adds(threads: int, lanes: int) -> Launch:
+    kernel = Kernel([_SINK])
+    builder = kernel.builder
+    factor = builder.load(kernel.pointer(_DATA), FLOAT32)
+    chains = [Variable(builder.const(chain, FLOAT32, lanes)) for chain in range(_CHAINS)]
+    with kernel.count(threads, kernel.divide(threads)), builder.loop(0, _STEPS):
+        for chain in chains:
+            chain.set(builder.fma(factor, factor, chain.get()))
+    return _keeping(kernel, chains)
+
+
+def _reads(threads: int, nbytes: int, passes: int, lanes: int) -> Launch:
+    kernel = Kernel([_SINK, _DATA])
+    builder, vectors = kernel.builder, nbytes // (4 * lanes)
+    sums = [Variable(builder.const(0, FLOAT32, lanes)) for _ in range(8)]
+    with (
+        builder.loop(*kernel.divide(threads)) as thread,
+        builder.loop(0, passes),
+        builder.loop(0, vectors // 8) as step,
+    ):
+        for number, total in enumerate(sums):
+            address = builder.offset(kernel.pointer(_DATA), (thread * vectors + step * 8 + number) * lanes, FLOAT32)
+            total.set(total.get() + builder.load(address, FLOAT32, lanes))
+    return _keeping(kernel, sums)
+
+
+def _keeping(kernel: Kernel, results: Sequence[Variable]) -> Launch:
+    """Stores the results, so that LLVM cannot drop the work."""
+    kernel.builder.store(kernel.pointer(_SINK), sum((result.get() for result in results[1:]), results[0].get()))
+    return kernel.launch()
