@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from graphc.errors import ShapeError
-from graphc.ir import BOOL, INT64, Graph, Node, TensorType
+from graphc.ir import BOOL, INT64, Graph, Node, Precision, TensorType
 
 from . import arithmetic, reductions
 from .casts import astype
@@ -138,7 +138,7 @@ def _solve_vjp(dx: Node, node: Node) -> list[Node]:
     return [-(db @ matrix_transpose(node)), db]
 
 
-@composite(vjp=_solve_vjp)
+@composite(precision=Precision.FLOAT32, vjp=_solve_vjp)
 def solve(a: Node, b: Node) -> Node:
     """The x for which `a @ x == b`. A call fails if `a` is singular."""
     shared_dtype("solve", [a.tensor_type, b.tensor_type])
@@ -163,13 +163,16 @@ def _through_log_det(dy: Node, a: Node) -> Node:
     return expand_dims(dy, (-2, -1)) * matrix_transpose(inv(a))
 
 
-@composite(vjp=lambda dy, node: [_through_log_det(dy * node, *node.operands)])
+@composite(precision=Precision.FLOAT32, vjp=lambda dy, node: [_through_log_det(dy * node, *node.operands)])
 def det(a: Node) -> Node:
     pivots, sign = _pivots_and_sign("det", a)
     return reductions.prod(pivots, axes=-1) * sign
 
 
-@composite(vjp=lambda dys, node: [None if dys[1] is None else _through_log_det(dys[1], *node.operands)])
+@composite(
+    precision=Precision.FLOAT32,
+    vjp=lambda dys, node: [None if dys[1] is None else _through_log_det(dys[1], *node.operands)],
+)
 def slogdet(a: Node) -> tuple[Node, Node]:
     """The sign of the determinant, and the logarithm of its size."""
     pivots, sign = _pivots_and_sign("slogdet", a)
@@ -189,7 +192,7 @@ def _cholesky_vjp(dy: Node, factor: Node) -> list[Node]:
     return [lower_half(whole + matrix_transpose(whole))]
 
 
-@composite(vjp=_cholesky_vjp)
+@composite(precision=Precision.FLOAT32, vjp=_cholesky_vjp)
 def cholesky(a: Node) -> Node:
     """The lower triangle L for which `L @ L.T == a`. Only the lower triangle of `a` is read."""
     n = _order("cholesky", a)

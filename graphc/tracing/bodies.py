@@ -173,6 +173,8 @@ def closed(bodies: Sequence[Body], hoist: bool) -> tuple[list[Graph], list[Node]
 
     With `hoist`, work that is the same at every step is done once, outside.
     """
+    for body in bodies if hoist else ():
+        body.outputs = _without_repeats(body)
     insides = [_inside(body, hoist) for body in bodies]
     outer: dict[Node, None] = {}
     for body, inside in zip(bodies, insides):
@@ -201,6 +203,16 @@ class _MadeBefore:
 
 def _is_free(node: Node) -> bool:
     return node.op in (ops.broadcast, ops.iota) or (node.op is ops.constant and node.size <= _MAX_COPIED_CONSTANT)
+
+
+def _without_repeats(body: Body) -> list[Node]:
+    """The outputs with equal nodes merged. Each that is moved out becomes an operand, with a gradient to carry."""
+    merged: dict[Node, Node] = {}
+    first: dict[Any, Node] = {}
+    for node in ancestors(body.outputs, stop=_MadeBefore(body.first_serial)):
+        new = node.with_operands([merged.get(operand, operand) for operand in node.operands])
+        merged[node] = new if node.op.effect else first.setdefault((new.op, new.operands, new.attrs), new)
+    return [merged.get(node, node) for node in body.outputs]
 
 
 def _inside(body: Body, hoist: bool) -> list[Node]:

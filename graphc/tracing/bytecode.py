@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
 
+import numpy as np
+
 _LOOKS_UP_STRINGS = {"getattr", "setattr", "hasattr", "vars", "globals", "attrgetter", "__dict__"}
 
 
@@ -50,4 +52,5 @@ def _line(step: dis.Instruction) -> int | None:
 
 def _may_load_an_array(step: dis.Instruction) -> bool:
     name = str(step.argval)
-    return step.opname != "LOAD_CONST" and not hasattr(builtins, name) and name != "ndarray"
+    is_class_or_sentinel = hasattr(builtins, name) or hasattr(np, name) or (len(name) > 2 and name[0].isupper())
+    return step.opname != "LOAD_CONST" and not (is_class_or_sentinel and step.opname in ("LOAD_GLOBAL", "LOAD_ATTR"))

@@ -54,6 +54,10 @@ class Captures:
         self.containers: list[tuple[Place, Any]] = []
         """Each with a shallow copy, to see what was added or removed."""
         self.generators: list[tuple[Place, bytes]] = []
+        self.shared_generators = (
+            [(place, generator_state(place.value)) for place in _shared_generators()] if lift else []
+        )
+        """A draw from one may be a library's, on the function's behalf, or just another thread's."""
         self.iterators: list[Place] = []
         """Whether the function drew from one cannot be seen."""
         self.names: set[str] = set()
@@ -88,7 +92,7 @@ class Captures:
                     if place := place_of(name):
                         self._swap(place)
         for (_, name), scope in self._builtins.items():
-            if self._swaps and (name == "type" or name not in self._near_is):
+            if self._swaps and (name not in ("bool", "int", "float") or name not in self._near_is):
                 scope[name] = BUILTINS[name]
         return function, values
 
@@ -141,7 +145,7 @@ class Captures:
 
     def _enter(self, place: Place) -> Any:
         value = place.value
-        replaceable = self._swaps and not (isinstance(value, type) and place.name in self._near_is)
+        replaceable = self._swaps and not (isinstance(value, type | np.ufunc) and self._near_is)
         if replaceable and (replacement := stand_in(value, self._near_is)) is not value:
             place.guard(Action.IS, value)
             return replacement
@@ -162,7 +166,7 @@ class Captures:
         elif isinstance(value, types.BuiltinMethodType) and type(value.__self__) is np.ndarray:
             place.guard(Action.EQUALS, value)
             return getattr(self.visit(place.child(Action.ATTRIBUTE, "__self__", value.__self__)), value.__name__)
-        elif isinstance(value, Stateful | types.SimpleNamespace) or self._is_users(type(value)):
+        elif isinstance(value, Stateful | types.SimpleNamespace) or self.is_users(type(value)):
             self._instance(place)
         else:
             self._opaque(place)
@@ -241,7 +245,7 @@ class Captures:
         self._class_of(value)
 
     def _class_of(self, value: Any) -> None:
-        if id(type(value)) not in self.by_identity and self._is_users(type(value)):
+        if id(type(value)) not in self.by_identity and self.is_users(type(value)):
             self.visit(literal(type(value), type(value).__name__))
 
     def _namespace(self, owner: Place, everything: bool) -> Place:
@@ -263,19 +267,22 @@ class Captures:
         place.argument = False
         if isinstance(value, types.FunctionType):
             self._function(place)
-        elif isinstance(value, types.ModuleType) and self._is_users(value):
+        elif isinstance(value, types.ModuleType) and self.is_users(value):
             self._namespaces.append((place, dict(vars(value)), functools.partial(self._module_entry, vars(value))))
-        elif isinstance(value, type) and self._is_users(value):
+        elif isinstance(value, type) and self.is_users(value):
             members = {n: v for n, v in vars(value).items() if callable(v) or not n.startswith(("__", "_abc"))}
             self.names.update(n for n in members if n.startswith("__") or issubclass(value, Stateful))
             self._namespaces.append((place, members, lambda n: place.child(Action.ATTRIBUTE, n, vars(value)[n])))
+            if any(map(self.is_users, value.__bases__)):  # a new member would hide an inherited one
+                self.places.append(own := literal(vars(value), f"the members of {place.name}"))
+                own.guard(Action.LENGTH, len(own.value))
             for base in value.__bases__:
-                if id(base) not in self.by_identity and self._is_users(base):
+                if id(base) not in self.by_identity and self.is_users(base):
                     self.visit(literal(base, base.__name__))
 
     def _function(self, place: Place) -> None:
         function = place.value
-        users = self._is_users(function)
+        users = self.is_users(function)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             if id(cell) not in self.by_identity and name != "__class__":
                 self.places.append(self.by_identity.setdefault(id(cell), root := literal(cell, name)))
@@ -308,11 +315,10 @@ class Captures:
     def _imported(self, name: str, package: str | None) -> None:
         """An import inside a function gives the real module, so only the user's own can be followed."""
         for full_name in (name, f"{package}.{name}".rstrip(".")):
-            if (module := sys.modules.get(full_name)) and id(module) not in self.by_identity and self._is_users(module):
+            if (module := sys.modules.get(full_name)) and id(module) not in self.by_identity and self.is_users(module):
                 self.visit(literal(module, full_name))
         if name.split(".")[0] in ("numpy", "random"):
-            for shared in (np.random.random, random.random):
-                self.visit(literal(shared.__self__, "a global generator"))  # type: ignore[attr-defined]
+            self.generators += self.shared_generators
 
     def _module_entry(self, scope: dict[str, Any], name: str) -> Place | None:
         """None for an entry that has its place already."""
@@ -326,7 +332,7 @@ class Captures:
         seen.add(name)
         return root.child(Action.ENTRY, name, scope[name], name)
 
-    def _is_users(self, definition: Any) -> bool:
+    def is_users(self, definition: Any) -> bool:
         """Installed packages are libraries, but for the one that the traced function is in."""
         module = definition if isinstance(definition, types.ModuleType) else sys.modules.get(definition.__module__)
         file: str | None
@@ -338,6 +344,11 @@ class Captures:
             return False
         package = module.__name__.split(".")[0] if module else ""
         return not is_library_file(file) and ("-packages" not in file or package in self._user_packages)
+
+
+def _shared_generators() -> list[Place]:
+    draws: list[Any] = [random.random, np.random.random]
+    return [literal(draw.__self__, "a global random generator") for draw in draws]
 
 
 def generator_state(generator: Any) -> bytes:

@@ -58,6 +58,7 @@ def take_changes(captures: Captures) -> Changes:
     for place, state in captures.generators:
         if generator_state(place.value) != state:
             changes.error = TraceError(f"drawing from {place.name} inside a traced function {DRAW_ADVICE}")
+    changes.python += [place for place, state in captures.shared_generators if generator_state(place.value) != state]
     captures.restore()
     return changes
 

@@ -21,6 +21,8 @@ from .trees import leaves, map_leaves
 _ONLY_ASKS = np.shape, np.ndim, np.size, np.result_type, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj
 _ABOUT_MEMORY = np.shares_memory, np.may_share_memory, np.lib.stride_tricks.as_strided
 _SHAPED_BY_VALUES = np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract, np.bincount, np.arange
+INDEXED = {name: getattr(np, name) for name in ("r_", "c_", "mgrid", "ogrid")}
+"""NumPy's objects that are indexed where others are called."""
 _OWN_MEMORY = Gives.NEW, Gives.ARRAY
 
 
@@ -28,6 +30,8 @@ def name_of(function: Any) -> str:
     owner, name = getattr(function, "__self__", None), function.__name__
     if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{name}"
+    if name == "__getitem__":
+        return next(f"np.{known}" for known, value in INDEXED.items() if value is owner)
     if getattr(np, name, None) is function:
         return f"np.{name}"
     module = getattr(function, "__module__", None)
@@ -59,7 +63,7 @@ def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 def _goes_to_a_tensor(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """NumPy leaves such calls as `np.sum(tensor)` to the Tensor's own method."""
     kind = type(args[0]) if args else object
-    if not issubclass(kind, TensorState) or not hasattr(kind, function.__name__):
+    if not issubclass(kind, TensorState) or isinstance(function, np.ufunc) or not hasattr(kind, function.__name__):
         return False
     return not any(type(value) is TracedArray for value in leaves((args, kwargs)))
 
@@ -78,6 +82,8 @@ def _result(trace: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
         return _computed_now(trace, function, args, kwargs)
     gives = implementation.gives
     first = None if gives in _OWN_MEMORY else _first_array(function, args, kwargs)
+    if function is np.real and first is not None:
+        return first
     if first is None and all(map(is_constant, traced)) and not any(issubclass(type(v), TensorState) for v in given):
         return _computed_now(trace, function, args, kwargs)
 
@@ -85,6 +91,8 @@ def _result(trace: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
     if gives is Gives.NOTHING:
         return _followed(first)._write(nodes)
     ordered = implementation.keeps_order and all(_is_ordered(value) for value in given)
+    by_method = first is not None and first._form is Form.NUMPY_SCALAR and gives in (Gives.VIEW, Gives.RESHAPED)
+    scalars = gives is Gives.NEW or by_method
 
     def wrap(node: Any) -> Any:
         if isinstance(node, ops.Weak):
@@ -93,8 +101,7 @@ def _result(trace: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
             return node
         if first is not None and first._form is Form.ARRAY:
             return _sharing(first, node, gives, ordered)
-        scalar = node.ndim == 0 and gives not in (Gives.ARRAY, Gives.SAME, Gives.READ_ONLY_VIEW)
-        return fresh(trace, node, Form.NUMPY_SCALAR if scalar else Form.ARRAY, ordered)
+        return fresh(trace, node, Form.NUMPY_SCALAR if scalars and not node.shape else Form.ARRAY, ordered)
 
     result = map_leaves(wrap, nodes)
     return result[()] if function in (np.einsum, np.flip) and not result.shape else result
@@ -102,7 +109,8 @@ def _result(trace: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
 
 def _first_array(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedArray | None:
     """The argument whose memory the result may share."""
-    values = [*args, *kwargs.values()][function is np.einsum :]
+    names = inspect.signature(IMPLEMENTATIONS[function].function).parameters if not args else ()
+    values = [*args, *map(kwargs.get, names)][function is np.einsum :]
     return values[0] if values and type(values[0]) is TracedArray else None
 
 

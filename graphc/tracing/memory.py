@@ -3,6 +3,7 @@
 Strides are followed only to answer one question as NumPy does: whether a reshape gives a view or a copy.
 """
 
+import functools
 import itertools
 from dataclasses import dataclass, field
 
@@ -105,7 +106,7 @@ class View:
         for step in steps:
             strides = _strides_after(step, strides) or _unknown_strides(step.shape)
         view = View(self.buffer)
-        view.recipe, view.writeable = (*self.recipe, *steps), self.writeable and writeable
+        view.recipe, view.writeable = functools.reduce(_extended, steps, self.recipe), self.writeable and writeable
         view._strides, view._cached = strides, (self.buffer.node, result)
         return view
 
@@ -140,6 +141,19 @@ class View:
         for step in self.recipe:
             stages.append(step.copy_onto([stages[-1], *step.operands[1:]]))
         return stages
+
+
+def _extended(recipe: tuple[Node, ...], step: Node) -> tuple[Node, ...]:
+    """Like steps merge, so that a loop such as `rest = rest[1:]` does not make every later write longer."""
+    if not recipe or recipe[-1].op is not step.op or step.op is ops.gather or not step.size:
+        return (*recipe, step)
+    last, attrs = recipe[-1].attrs, dict(step.attrs)
+    if step.op is ops.transpose:
+        attrs["axes"] = [last.axes[axis] for axis in step.attrs.axes]
+    elif step.op is ops.slice:
+        attrs["starts"] = [a + b * jump for a, b, jump in zip(last.starts, step.attrs.starts, last.steps)]
+        attrs["steps"] = [a * b if size > 1 else 1 for a, b, size in zip(last.steps, step.attrs.steps, step.shape)]
+    return (*recipe[:-1], step.op(*recipe[-1].operands, **attrs))
 
 
 def _without_ones(shape: Shape) -> list[int]:

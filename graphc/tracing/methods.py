@@ -98,6 +98,8 @@ def _get_attribute(self: TracedArray, name: str) -> Any:
 
 def _operator(python: Callable[..., Any], ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
     def apply(self: TracedArray, *others: Any) -> Any:
+        if self._form is Form.ARRAY and not reflected and (special := _special_case(self, ufunc, *others)) is not None:
+            return special
         if any(_is_left_to(other, self, ufunc) for other in others):
             return NotImplemented
         operands = tuple(map(untraced, (*others, self) if reflected else (self, *others)))
@@ -111,6 +113,13 @@ def _operator(python: Callable[..., Any], ufunc: np.ufunc, reflected: bool = Fal
         return map_leaves(lambda value: as_form(value, Form.PYTHON_SCALAR), result)
 
     return apply
+
+
+def _special_case(x: TracedArray, ufunc: np.ufunc, other: Any = 0) -> Any:
+    """Where an array's operator is not simply its ufunc."""
+    if other is None and ufunc in (np.equal, np.not_equal):
+        return np.full_like(x, ufunc is np.not_equal, bool)
+    return np.square(x) if ufunc is np.power and type(other) is int and other == 2 and x.dtype == BOOL else None
 
 
 def _is_left_to(other: Any, self: TracedArray, ufunc: np.ufunc) -> bool:
@@ -184,11 +193,12 @@ METHODS: dict[str, Callable[..., Any]] = {
         for name in (
             *("sum", "prod", "max", "min", "any", "all", "mean", "var", "std", "argmax", "argmin", "cumsum", "cumprod"),
             *("ravel", "squeeze", "swapaxes", "take", "put", "repeat", "diagonal", "trace", "dot", "clip", "round"),
-            *("argsort", "searchsorted", "conj", "conjugate"),
+            *("argsort", "searchsorted"),
         )
     },
     "astype": _astype,
     "choose": lambda x, choices, **options: np.choose(x, choices, **options),
+    **dict.fromkeys(["conj", "conjugate"], lambda x: x),
     "copy": _copy,
     "fill": lambda x, value: x.__setitem__(..., value),
     "flatten": lambda x, order="C": np.ravel(as_form(x, Form.ARRAY), order),

@@ -1,7 +1,6 @@
 """Turns a finished trace into a graph, and the plan that every later call follows around it."""
 
 import copy
-import dataclasses
 import itertools
 import operator
 import re
@@ -20,9 +19,10 @@ from graphc.ir import DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, ancest
 
 from .arrays import TEXT_MARK, Form, TracedArray, constant_node, untraced
 from .changes import attributes_of, holds_traced
+from .comparing import ATOMS
 from .places import Place
 from .recorder import TensorState, current_recorder, shared_type
-from .stand_ins import Lookalike
+from .stand_ins import original_of
 from .trace import Trace
 
 
@@ -215,8 +215,8 @@ class Planner:
         kind, build = type(value), partial(self._build, stored=stored)
         if kind is TracedArray and value._trace is self._trace:
             return self._build_array(value, stored)
-        if kind is TracedArray or kind is Lookalike:
-            return build(untraced(value) if kind is TracedArray else value.original)
+        if (original := original_of(untraced(value))) is not value:
+            return build(original)
         if kind is np.ndarray and value.dtype.name in DTYPE_NAMES:
             return self._output(constant_node(value))
         if issubclass(kind, np.ndarray | set | bytearray):
@@ -240,7 +240,8 @@ class Planner:
             for key, item in value.items():
                 self._call(operator.setitem, register, self._literal(key), build(item))
             return register
-        if not (dataclasses.is_dataclass(kind) or holds_traced(value, self._trace.captures)):
+        plain = not issubclass(kind, (*ATOMS, type, BaseException)) and self._trace.captures.is_users(kind)
+        if not (plain or holds_traced(value, self._trace.captures)):
             return self._literal(value)
         register = self._call(kind.__new__, self._literal(kind))
         for name, item in attributes_of(value).items():

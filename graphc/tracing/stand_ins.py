@@ -18,8 +18,8 @@ from graphc.errors import TraceError
 from graphc.ir import DTYPE_NAMES
 
 from . import scalars
-from .arrays import Form, TracedArray, as_form, untraced
-from .dispatch import call_numpy
+from .arrays import Form, TracedArray, as_form, in_form, untraced
+from .dispatch import INDEXED, call_numpy
 from .recorder import current_recorder
 from .trees import leaves
 
@@ -27,6 +27,7 @@ GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 DRAW_ADVICE = "would give the same numbers at every call; use graphc.random, or pass the numbers in as an argument"
 
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time"}
+_UFUNC_METHODS = "reduce", "accumulate", "outer"
 _SCALAR_TYPES = {np.dtype(name).type for name in DTYPE_NAMES if name != "bfloat16"}
 
 
@@ -37,7 +38,36 @@ class _Module(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self.__wrapped__, name)
-        return value if isinstance(value, type) and name in self._kept else stand_in(value, self._kept)
+        return value if isinstance(value, type | np.ufunc) and name in self._kept else stand_in(value, self._kept)
+
+
+class _Proxy:
+    """A ufunc, which would not see into a list of traced values, or one of the objects that NumPy indexes."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == self._original.nin and any(type(arg) in (list, tuple) for arg in args):
+            return call_numpy(self._original, args, kwargs)
+        return self._original(*args, **kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        return call_numpy(self._original.__getitem__, (key,), {})
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._original, name)
+        return (lambda *args, **kwargs: call_numpy(value, args, kwargs)) if name in _UFUNC_METHODS else value
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._original)
+
+    def __eq__(self, other: object) -> Any:
+        return other is self or self._original == other
+
+    def __hash__(self) -> int:
+        return hash(self._original)
 
 
 class Lookalike(type):
@@ -88,6 +118,14 @@ def _type_of(*args: Any, **kwargs: Any) -> Any:
     return args[0].__class__ if len(args) == 1 and type(args[0]) is TracedArray else type(*args, **kwargs)
 
 
+def _asking_about_type(builtin: Callable[..., Any], value: Any, *args: Any) -> Any:
+    """A traced value has more attributes than the number or the array that it stands for."""
+    if type(value) is not TracedArray:
+        return builtin(value, *args)
+    example = in_form(np.zeros((), value.dtype), value._form)
+    return builtin(value if builtin is getattr and hasattr(example, args[0]) else example, *args)
+
+
 def _refused(function: Callable[..., Any], message: str) -> Callable[..., Any]:
     @functools.wraps(function, updated=())
     def refuse(*args: Any, **kwargs: Any) -> Any:
@@ -106,6 +144,7 @@ def _no_draws(function: Any) -> Callable[..., Any]:
 BUILTINS: dict[str, Any] = {
     **{kind.__name__: _lookalike(kind, functools.partial(_python_number, kind)) for kind in (bool, int, float)},
     **{builtin.__name__: functools.partial(scalars.extreme, builtin) for builtin in (min, max)},
+    **{builtin.__name__: functools.partial(_asking_about_type, builtin) for builtin in (getattr, hasattr, isinstance)},
     "type": _lookalike(type, _type_of),
 }
 _CLASSES = {
@@ -114,16 +153,22 @@ _CLASSES = {
 }
 
 
+def original_of(value: Any) -> Any:
+    return value.original if type(value) is Lookalike else value._original if type(value) is _Proxy else value
+
+
 def stand_in(value: Any, kept: Container[str] = ()) -> Any:
     """The replacement for one of those modules or of their functions; any other value as it is.
 
-    A module's classes whose names are in `kept` stay themselves.
+    A module's classes and ufuncs whose names are in `kept` stay themselves.
     """
     if isinstance(value, ModuleType):
         replaced = value in (math, random, time) or value.__name__.split(".")[0] == "numpy"
         return _Module(value, kept) if replaced else value
     if isinstance(value, type):
         return _CLASSES.get(value, value)
+    if type(value) is np.ufunc or any(value is indexed for indexed in INDEXED.values()):
+        return _Proxy(value)
     if not callable(value) or isinstance(value, np.ufunc) or not hasattr(value, "__name__"):
         return value
     module = getattr(value, "__module__", None) or ""

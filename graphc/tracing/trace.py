@@ -16,6 +16,7 @@ from graphc import ops
 from graphc.errors import DTypeError, Origin, TraceError, UnsupportedError
 from graphc.execution import Action
 from graphc.ir import Array, Node, TensorType, ancestors, evaluate, same_bits
+from graphc.ir.limits import check_node_count
 
 from .arrays import Form, TracedArray, constant_node
 from .captures import Captures
@@ -55,6 +56,7 @@ class Trace(Recorder):
         self.changes = Changes()
         self._outer_context = copy_context()
         self._error: Exception | None = None
+        self._steps = itertools.count(1)
         self._body: _Body | None = None
         self._lifted: dict[Place, Buffer] = {}
         self._values: dict[Node, Array] = {}
@@ -115,6 +117,7 @@ class Trace(Recorder):
         """An error that the user's code, or NumPy, swallows is raised again when the function ends."""
         try:
             with super().step():
+                check_node_count(next(self._steps))
                 yield
         except (TraceError, DTypeError, UnsupportedError) as error:
             self._error = self._error or error

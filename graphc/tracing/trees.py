@@ -6,20 +6,28 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from graphc import ops
+from graphc.ir import Node
+
+_LEAVES = {bool, int, float, str, slice, type(None), Node, ops.Weak}
+"""The commonest ones, which need no closer look."""
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """A tree of the same structure, with `function` applied to all that is not a container."""
     kind = type(tree)
-    if kind in (tuple, list):
-        return kind(map_leaves(function, item) for item in tree)
-    if issubclass(kind, tuple) and hasattr(kind, "_make") and kind is not ops.Weak:
+    if kind in _LEAVES:
+        return function(tree)
+    if kind is tuple or kind is list:
+        return kind([map_leaves(function, item) for item in tree])
+    if kind is dict:
+        return {key: map_leaves(function, value) for key, value in tree.items()}
+    if issubclass(kind, tuple) and hasattr(kind, "_make"):
         return kind._make(map_leaves(function, item) for item in tree)
     if issubclass(kind, dict):
         mapped = copy.copy(tree)
         mapped.update({key: map_leaves(function, value) for key, value in tree.items()})
         return mapped
-    if dataclasses.is_dataclass(kind) and not kind.__module__.startswith("graphc."):
+    if hasattr(kind, "__dataclass_fields__") and not kind.__module__.startswith("graphc."):
         mapped = copy.copy(tree)
         for field in dataclasses.fields(tree):
             object.__setattr__(mapped, field.name, map_leaves(function, getattr(tree, field.name)))

@@ -84,7 +84,7 @@ np.diff(m, 2), np.diff(b, axis=0), np.diff(v, prepend=0, append=w), np.cumsum(k,
 np.gradient(m), np.gradient(w, s), np.gradient(v, np.cumsum(v * v)), np.gradient(k, 0.5, axis=1, edge_order=2)
 np.trapezoid(m), np.trapezoid(v, up), np.trapezoid(k, dx=s, axis=0)
 np.unwrap(v * 5), np.unwrap(m * 9, axis=0, period=3)
-[f(x, y, how) for f in (np.convolve, np.correlate) for x, y in ((v, w), (v[:4], v)) for how in ("full", "same", "valid")]
+[f(x, y, m) for f in (np.convolve, np.correlate) for x, y in ((v, w), (v[:4], v)) for m in ("full", "same", "valid")]
 np.convolve(long, long[:40], "same"), np.correlate(np.tile(i, 12), np.tile(i, 9)), np.convolve(i, [1, -1])
 np.sort(m, 0), np.sort(n, None), np.argsort(k % 3, kind="stable"), v.argsort()
 np.searchsorted(up, v), np.searchsorted(up, up, "right"), up.searchsorted(n), np.searchsorted(v, s, sorter=v.argsort())
@@ -112,6 +112,10 @@ w * s, w * np.float64(2), k * s, k * z, k + j, z * s, b + 1, b * s, k // 0, k.as
 m[1], m[-1, 2], m[::-2, 1:], t[..., None, 0], m[i], t[:, i, i], t[i % 2, :, i], m[j], m[j, j], t[j, :, j], m[[0, j]]
 m[i[:, None], i], m[np.array([True, False, True])], v[()], z[...], np.arange(5.0)[i], m[True], v[[]], m[1, 2, ...]
 m[b].sum(), m[m > 0].mean(), m[b].max(), (m[b] * k[b] + 1).std(), t[w[:2] > -9].sum(0), np.log(v[v > 0]).min()
+np.r_[s, w, 1:3], np.r_[w, s], np.c_[w, m], np.sqrt([s, z]), np.add.reduce([v, v]), np.mgrid[:3, :4][1] + m
+hasattr(s, "shape"), hasattr(z, "__len__"), getattr(s, "ndim", 7), isinstance(np.sin, np.ufunc), m == None, b**2
+np.reshape(s, ()), np.squeeze(z), np.real(s), np.real(z), np.flip(z), s.conjugate(), np.squeeze(v[:1])
+(h := np.r_[v, 0].astype(np.float16)) - np.nextafter(h, h[:, None]) > 0, np.spacing(h) * 1000
 np.eye(3) * s, np.hanning(6) * v, q[np.triu_indices(3)], np.linalg.eigvalsh(np.eye(3)) + w, np.zeros(3, dtype=float)
 """
 
@@ -134,6 +138,7 @@ f = m[:, ::2].reshape(6); f[1] = 7; g = t[:, :2].reshape(2, 8); g[:, 5] = 3; h =
 d = np.diag(q); e = np.broadcast_to(w, (2, 3)); q += 1; w *= 2; v[:3] = d + e[1]; c = m[np.array(1)]; c += 1
 a = np.zeros((2, 3)); a[0] = w; a[1, j] = s; a.T[0] += 1; e = np.empty(6); e[:] = a.ravel(); v += e
 a = m.copy(); c = m[i % 3]; e = m.astype(float); a += 1; c += 1; e += 1; x = v[0]; x += 1
+np.transpose(axes=None, a=m)[0] = 3; q.conj()[0] = 1; g = np.mgrid[:6] * 1.0; g += v; v *= g
 a = m.T + 1; f = a.reshape(-1); v += f[:6]; a += 1; m[...] = a.T
 """
 

@@ -1,11 +1,13 @@
 """What a trace captures, guards and stores back."""
 
 import argparse
+import cProfile
 import dataclasses
 import functools
 import gc
 import importlib
 import itertools
+import pstats
 import threading
 import warnings
 import weakref
@@ -14,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.stats
 from tracing_checks import assert_same, check, normal, trace_count
 
 import graphc
@@ -272,6 +275,24 @@ def test_a_counter_and_an_iterator_go_on_changing(trace):
             assert [traced(np.ones(())) for _ in range(3)] == expected
 
 
+def test_a_librarys_draw_is_not_frozen(trace):
+    traced = trace(lambda x: x + scipy.stats.norm.rvs())
+    with pytest.warns(TraceWarning, match="global random generator"):
+        assert traced(0.0) != traced(0.0)
+
+
+def test_a_member_added_to_a_subclass_is_seen(trace):
+    class Base:
+        gain = 2
+
+    class Derived(Base):
+        pass
+
+    traced = trace(lambda holder, x: x * holder.gain)
+    first, Derived.gain = traced(Derived(), 1.0), 3
+    assert (first, traced(Derived(), 1.0)) == (2, 3)
+
+
 def test_another_thread_runs_the_same_code_during_a_trace(trace):
     table, seen, main = np.arange(3.0), [], threading.get_ident()
     x = normal(3)
@@ -330,12 +351,28 @@ def test_a_trace_holds_on_to_no_argument(trace):
         gc.enable()
 
 
-def test_a_long_unrolled_loop_suggests_scan(trace):
+def test_the_work_of_tracing_grows_in_step_with_the_loop():
+    def run(x, steps):
+        tail = x
+        for i in range(steps):
+            tail = tail[::-1]
+            x[i % 4] += x.sum()
+        return tail
+
+    def python_calls(steps):
+        with cProfile.Profile() as profile:
+            graphc.trace(run).graph(np.zeros(4), steps)
+        return pstats.Stats(profile).total_calls
+
+    assert python_calls(400) < 5 * python_calls(100)
+
+
+def test_a_long_unrolled_loop_suggests_scan():
     def run(x):
         for _ in range(10_000):
             x = x * 0.5 + x
         return x
 
     with pytest.warns(TraceWarning, match=r"[23]\d{4} ops.*graphc.scan") as caught:
-        assert trace(run)(np.zeros(2)).tolist() == [0, 0]
+        assert graphc.trace(run)(np.zeros(2)).tolist() == [0, 0]
     assert caught[0].lineno == run.__code__.co_firstlineno + 2

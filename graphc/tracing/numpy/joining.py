@@ -9,7 +9,7 @@ from graphc import ops
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import Node
 
-from .registry import Gives, Nested, along, as_node, flat, implements
+from .registry import Gives, Nested, along, as_node, as_operand, flat, implements, unsupported
 from .selection import taken
 from .shapes import as_shape, atleast_1d, atleast_2d, atleast_3d, with_rank
 
@@ -46,6 +46,23 @@ def dstack(tup: Sequence[Node]) -> Node:
 @implements(np.column_stack)
 def column_stack(tup: Sequence[Node]) -> Node:
     return concatenate([ops.reshape_to(part, (part.size, 1)) if part.ndim < 2 else part for part in tup], 1)
+
+
+def _indexed_parts(key: Any) -> list[Node]:
+    items = key if type(key) is tuple else (key,)
+    if any(isinstance(item, str) for item in items):
+        raise unsupported("np.r_ or np.c_ with a string", "use np.concatenate")
+    return ops.promote(*(as_operand(np.r_[item] if isinstance(item, slice) else item) for item in items))
+
+
+@implements(np.r_.__getitem__)
+def r_(key: Nested) -> Node:
+    return concatenate([atleast_1d(part) for part in _indexed_parts(key)])
+
+
+@implements(np.c_.__getitem__)
+def c_(key: Nested) -> Node:
+    return concatenate([ops.reshape_to(p, (p.size, 1)) if p.ndim < 2 else p for p in _indexed_parts(key)], -1)
 
 
 @implements(np.append)

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError
-from graphc.ir import BOOL, FLOAT64, INT64, DType, Graph, Node, as_dtype, is_float
+from graphc.ir import BOOL, FLOAT64, INT64, DType, Graph, Node, as_dtype, is_float, is_half
 from graphc.ops.checks import require
 
 from .registry import Operand, as_operand, implements
@@ -58,6 +58,30 @@ def _ldexp(x: Node, exponent: Node) -> Node:
     for part in (total - 2 * third, third, third):
         scaled *= ops.bitcast((part + 1023) << 52, dtype=FLOAT64)
     return ops.astype(scaled, x.dtype)
+
+
+def _frexp(x: Node) -> tuple[Node, Node]:
+    wide = ops.astype(x, FLOAT64)
+    subnormal = ops.abs(wide) < 2.0**-1022
+    bits = ops.bitcast(ops.where(subnormal, wide * 2.0**54, wide), dtype=INT64)
+    exponent = ((bits >> 52) & 2047) - 1022 - 54 * ops.astype(subnormal, INT64)
+    exponent = ops.where(ops.not_equal(wide, 0) & (ops.abs(wide) < math.inf), exponent, 0)
+    return _ldexp(x, -exponent), ops.astype(exponent, np.intc)
+
+
+def _nextafter(x: Node, towards: Node) -> Node:
+    """The op would take a float32 step, which half precision rounds away."""
+    if not is_half(x.dtype):
+        return ops.nextafter(x, towards)
+    outwards = ops.equal(x, 0) | ops.equal(x < towards, x > 0)
+    bits = ops.bitcast(ops.where(ops.equal(x, 0), ops.copysign(x, towards), x), dtype=np.int16)
+    moved = ops.bitcast(ops.where(outwards, bits + 1, bits - 1), dtype=x.dtype)
+    return ops.where((x < towards) | (x > towards), moved, ops.maximum(x, towards))
+
+
+def _spacing(x: Node) -> Node:
+    up = ops.const(math.inf, x.dtype)
+    return _nextafter(x, up if is_half(x.dtype) else ops.where(x < 0, -up, up)) - x
 
 
 def _gcd(a: Node, b: Node) -> Node:
@@ -107,6 +131,9 @@ UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.signbit: lambda x: ops.copysign(ops.const(1, x.dtype), x) < 0,
     np.modf: _modf,
     np.ldexp: _ldexp,
+    np.frexp: _frexp,
+    np.nextafter: _nextafter,
+    np.spacing: _spacing,
     np.gcd: _gcd,
     np.lcm: lambda a, b: ops.abs(a) // _gcd(a, b) * ops.abs(b),
     **dict.fromkeys([np.degrees, np.rad2deg], lambda x: x * (180 / math.pi)),
@@ -134,7 +161,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     **{
         getattr(np, name): getattr(ops, name)
         for name in (
-            *("sign", "copysign", "sqrt", "cbrt", "maximum", "minimum", "hypot", "nextafter"),
+            *("sign", "copysign", "sqrt", "cbrt", "maximum", "minimum", "hypot"),
             *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
             *("arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh"),
         )
