@@ -11,7 +11,7 @@ from .ir import Value
 from .kernel import next_power_of_two
 
 TERMS_BETWEEN_FLUSHES = 8
-_COMPENSATED_TERMS = 128
+_COMPENSATED_TERMS = 16
 
 
 class Accumulator:

@@ -1,0 +1,131 @@
+"""What surrounds the kernels: the disk cache, threads, the arena, and the accuracy of long sums."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import graphc
+from graphc import ops
+from graphc.backends.llvm import disk_cache
+from graphc.execution import phase_seconds
+from graphc.ir import FLOAT32, Graph, TensorType
+
+X = np.linspace(-1, 1, 24, dtype=np.float32).reshape(4, 6)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHC_CACHE_DIR", str(tmp_path))
+    return tmp_path / "code"
+
+
+def compile_layers(*weights, scale=2.0):
+    """Whether it was compiled afresh, after checking its answer."""
+    x = ops.input(type=TensorType.of(X))
+    with phase_seconds() as phases:
+        run = graphc.compile(Graph([x], [ops.tanh(x @ ops.const(w)) * scale for w in weights]), passes="fuse")
+    np.testing.assert_allclose(np.reshape(run(X), -1), np.reshape([np.tanh(X @ w) * scale for w in weights], -1), atol=1e-5)
+    return "llvm" in phases
+
+
+def weight(seed):
+    return np.random.default_rng(seed).standard_normal((6, 5), np.float32)
+
+
+def test_one_entry_serves_any_weights(cache):
+    assert [compile_layers(weight(0)), compile_layers(weight(0)), compile_layers(weight(1))] == [True, False, False]
+    assert cache.stat().st_mode & 0o077 == 0
+
+
+def test_the_key_holds_all_that_the_code_depends_on(cache, monkeypatch):
+    assert compile_layers(weight(0), weight(0))
+    assert compile_layers(weight(0), weight(1))  # the first code reads one packed weight twice
+    assert compile_layers(weight(0), weight(1), scale=3.0)
+    monkeypatch.setenv("GRAPHC_NUM_THREADS", "5")
+    assert compile_layers(weight(0), weight(1), scale=3.0)
+    monkeypatch.setenv("GRAPHC_CPU", "generic")
+    assert compile_layers(weight(0), weight(1), scale=3.0)
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:99] + b"\xff" * 9 + data[108:]])
+def test_a_damaged_entry_is_rebuilt(cache, damage):
+    compile_layers(weight(0))
+    for path in cache.iterdir():
+        path.write_bytes(damage(path.read_bytes()))
+    assert [compile_layers(weight(0)), compile_layers(weight(0))] == [True, False]
+
+
+@pytest.mark.parametrize("trouble", ["a file in its place", "writable by others"])
+def test_an_unusable_folder_means_no_cache(cache, trouble):
+    if trouble == "a file in its place":
+        cache.touch()
+    else:
+        cache.mkdir()
+        cache.chmod(0o777)
+    assert [compile_layers(weight(0)), compile_layers(weight(0))] == [True, True]
+
+
+def test_the_least_recently_used_entries_go_first(cache):
+    keys = [disk_cache.key_of(number) for number in range(4)]
+    for key in keys:
+        disk_cache.write(key, bytes(10_000))
+    for path in cache.iterdir():
+        os.utime(path, (1, 1))
+    assert disk_cache.read(keys[0])
+    disk_cache.trim(cache, limit=15_000)
+    assert [disk_cache.read(key) is not None for key in keys] == [True, False, False, False]
+
+
+def test_processes_share_the_cache_and_see_an_edited_callee(cache, tmp_path):
+    script = tmp_path / "script.py"
+
+    def answers(op):
+        lines = ["import graphc, numpy as np", f"def callee(x): return x {op} x", "f = graphc.trace(lambda x: callee(x))"]
+        script.write_text("\n".join([*lines, "print(f(np.float32([3]))[0])"]))
+        processes = [subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) for _ in range(2)]
+        return [float(process.communicate()[0]) for process in processes]
+
+    assert answers("+") == [6, 6]
+    assert answers("*") == [9, 9]
+
+
+def test_the_same_bits_at_any_thread_count(monkeypatch):
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape, np.float32) for shape in [(9, 16, 28, 28), (16, 16, 3, 3)]]
+    x, w = (ops.input(type=TensorType.of(array)) for array in arrays)
+    y, *statistics = ops.unpack(ops.batch_norm_training(ops.conv(x, w, padding=1), *[ops.full([16], 1, FLOAT32)] * 2))
+    loss = ops.sum(ops.softmax(ops.conv(y, ops.const(arrays[1]), padding=1), axis=1) * x)
+    graph = Graph([x, w], [loss, *statistics, *ops.backpropagate([loss], [loss], [x, w])])
+    results = []
+    for threads in "137":
+        monkeypatch.setenv("GRAPHC_NUM_THREADS", threads)
+        results.append([result.tobytes() for result in graphc.compile(graph)(*arrays)])
+    assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.parametrize(("dtype", "ulps"), [(np.float32, 2), (np.float64, 4)])
+@pytest.mark.parametrize(("shape", "axis"), [((3_000_017,), 0), ((500_009, 5), 0), ((3, 700_001), 1)])
+def test_the_error_of_a_sum_does_not_grow_with_its_length(dtype, ulps, shape, axis):
+    exact = dtype(0.1) * np.longdouble(shape[axis])
+    total = graphc.trace(lambda x: x.sum(axis))(np.full(shape, 0.1, dtype))
+    assert np.abs(total - exact).max() <= ulps * np.spacing(dtype(exact))
+
+
+def test_a_chain_of_layers_reuses_its_arena():
+    y = x = ops.input(type=TensorType(FLOAT32, (64, 64)))
+    for _ in range(20):
+        y = ops.relu(y @ x)
+    assert graphc.compile(Graph([x], [y])).executable.arena_bytes < 3 * x.type.nbytes
+
+
+def test_batch_norm_gradient_through_tiled_pooling():
+    """Its loops are split for the pooling window, and then merged again."""
+    image = np.random.default_rng(0).standard_normal((3, 4, 8, 8), np.float32)
+    x, gain = ops.input(type=TensorType.of(image)), ops.const(np.float32([1, 2, 3, 4]))
+    normal = ops.unpack(ops.batch_norm_training(ops.reformat(x, format="nhwc"), gain, gain))[0]
+    y = ops.max_pool(normal, window=2, strides=2)
+    graph = Graph([x], ops.backpropagate([y], [y], [x]))
+    np.testing.assert_allclose(graphc.compile(graph)(image), graphc.compile(graph, 0, "interpreter")(image), atol=1e-4)
