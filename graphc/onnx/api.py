@@ -25,7 +25,7 @@ def load(
 ) -> Graph:
     """The model as a graph. An input with open dimensions needs an entry in `shapes`, or an example in `values`.
 
-    An input that decides a shape needs its value, and becomes a constant. So does one with a default, unless it is named.
+    An input that decides a shape needs its value, and becomes a constant. One with a default does too, unless given.
     """
     model, shapes, values = _supported_model(path), shapes or {}, values or {}
     if unknown := [name for name in (*shapes, *values) if name not in model.inputs]:

@@ -1,7 +1,6 @@
 """ONNX's subgraphs read the values around them. graphc's take everything as an operand."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from graphc import ops
 from graphc.ir import Graph, Node, TensorType, ancestors
@@ -17,18 +16,15 @@ def enclose(inputs: Sequence[Node], outputs: Sequence[Node]) -> tuple[list[Node]
     return parameters, Graph(inputs, outputs).inline(parameters)
 
 
-class Boundary(NamedTuple):
+class Boundary:
     """A moment in the building of a graph. The nodes that are built after it make up a subgraph."""
 
-    serial: int
-
-    @staticmethod
-    def now() -> "Boundary":
-        return Boundary(ops.const(0).order[1])
+    def __init__(self) -> None:
+        self._serial = ops.const(0).order[1]
 
     def __contains__(self, node: object) -> bool:
         """Whether a subgraph takes the node as an operand. Constants stay inside, where passes can see them."""
-        return isinstance(node, Node) and node.order[1] < self.serial and node.op is not ops.constant
+        return isinstance(node, Node) and node.order[1] < self._serial and node.op is not ops.constant
 
     def close(self, parameters: Sequence[Node], **outputs: Sequence[Node]) -> tuple[list[Node], dict[str, Graph]]:
         """The nodes read from outside, and a graph of each list of outputs that takes `parameters` and then those."""

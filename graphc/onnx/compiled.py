@@ -71,9 +71,10 @@ class CompiledModel(Forwarder):
         arrays = {name: as_argument(declared[name], given[name]) for name in names}
         with self._lock:
             key, variant = self._variant_for(arrays)
+        outputs = variant.executable(*(array for name, array in arrays.items() if name not in variant.deciding))
+        with self._lock:
             if (entry := (key, len(args), *kwargs)) not in self._native:
                 self._add_entry(entry, variant, _plan(variant, arrays, names[: len(args)], tuple(kwargs)))
-        outputs = variant.executable(*(array for name, array in arrays.items() if name not in variant.deciding))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _variant_for(self, arrays: Mapping[str, Array]) -> tuple[Hashable, _Variant]:
@@ -100,7 +101,7 @@ class CompiledModel(Forwarder):
         return self._backend(rebuild(self._optimize(graph), share))
 
     def _add_entry(self, entry: Hashable, variant: _Variant, plan: CallPlan) -> None:
-        """Puts one more kind of call at the front of the chain of native entries, which starts again when it is full."""
+        """Puts one more kind of call at the front of the chain of native entries. A full chain starts again."""
         if len(self._native) == _NATIVE_ENTRIES:
             self._native, self._target = set(), self._call
         self._native.add(entry)

@@ -1,7 +1,7 @@
 """What the installed `onnx` package says about an op: its signature, its defaults and its function body."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import defs, helper
@@ -14,8 +14,11 @@ from .reading import read_attribute, read_function
 from .tensors import code_of
 from .values import Value
 
+Schema: TypeAlias = Any
+"""A `defs.OpSchema`, whose type stubs leave out all that concerns function bodies."""
 
-def complaint_about(schema: defs.OpSchema, inputs: Sequence[object], attrs: Mapping[str, Any]) -> str | None:
+
+def complaint_about(schema: Schema, inputs: Sequence[object], attrs: Mapping[str, Any]) -> str | None:
     """How a node fails to fit the schema, if it does. An input that is left out is None."""
     if not schema.min_input <= len(inputs) <= schema.max_input:
         return f"has {len(inputs)} inputs, but takes {', '.join(formal.name for formal in schema.inputs) or 'none'}"
@@ -30,7 +33,7 @@ def complaint_about(schema: defs.OpSchema, inputs: Sequence[object], attrs: Mapp
     return None
 
 
-def completed_attributes(schema: defs.OpSchema, inputs: Sequence[object], attrs: Mapping[str, Any]) -> dict[str, Any]:
+def completed_attributes(schema: Schema, inputs: Sequence[object], attrs: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes of a well-formed node, with the schema's defaults."""
     if complaint := complaint_about(schema, inputs, attrs):
         raise ParseError(f"{schema.name}, in its version of opset {schema.since_version}, {complaint}")
@@ -38,12 +41,12 @@ def completed_attributes(schema: defs.OpSchema, inputs: Sequence[object], attrs:
     return {name: read_attribute(value) for name, value in defaults.items() if value.type} | dict(attrs)
 
 
-def has_body(schema: defs.OpSchema) -> bool:
+def has_body(schema: Schema) -> bool:
     return bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def body_of(
-    schema: defs.OpSchema, opset: int, operation: Operation, inputs: Sequence[Value], attrs: Mapping[str, Any]
+    schema: Schema, opset: int, operation: Operation, inputs: Sequence[Value], attrs: Mapping[str, Any]
 ) -> Function:
     """The function that defines the op, for these inputs and attributes."""
     fixed, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions
@@ -61,7 +64,7 @@ def body_of(
     return read_function(onnx.FunctionProto.FromString(body), {"": version})
 
 
-def attribute_protos(schema: defs.OpSchema, attrs: Mapping[str, Any]) -> list[onnx.AttributeProto]:
+def attribute_protos(schema: Schema, attrs: Mapping[str, Any]) -> list[onnx.AttributeProto]:
     types: dict[str, Any] = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
     return [helper.make_attribute(name, value, attr_type=types[name]) for name, value in attrs.items()]
 

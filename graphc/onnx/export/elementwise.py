@@ -8,7 +8,7 @@ from graphc.rewrite import scalar_of
 
 from ..operators.elementwise import BIT_OPS, SAME_MEANING
 from .layers import write_layer
-from .writer import Writer, takes, writes
+from .writer import Writer, fits_attribute, takes, writes
 
 _BITCAST_OPSET = 26
 
@@ -108,7 +108,7 @@ def _gelu(writer: Writer, node: Node) -> None:
     writer.emit("Gelu", *node.operands, approximate="tanh" if node.attrs.approximate else "none", to=node)
 
 
-@writes(ops.elu)
+@writes(ops.elu, when=lambda node, opset: fits_attribute(node.attrs.alpha, node))
 def _elu(writer: Writer, node: Node) -> None:
     writer.emit("Elu", *node.operands, alpha=float(node.attrs.alpha), to=node)
 

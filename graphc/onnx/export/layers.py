@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.ir import FLOAT32, Node, is_float
+from graphc.ir import Node, is_float
 from graphc.ops.windows import reach
 from graphc.rewrite import scalar_of
 
 from .lowering import pads_within_window
-from .writer import Operand, Writer, writes
+from .writer import Operand, Writer, fits_attribute, writes
 
 
 def write_layer(writer: Writer, node: Node) -> bool:
@@ -40,7 +40,7 @@ def _write_scaled(writer: Writer, result: Node, scaled: Node, bias: Node | None)
     for layer, scale in (scaled.operands, scaled.operands[::-1]):
         if writer.graph.uses[layer] != 1 or layer.shape != result.shape:
             continue
-        if _is_gemm(layer) and layer.dtype == FLOAT32 and (alpha := scalar_of(scale)):
+        if _is_gemm(layer) and (alpha := scalar_of(scale)) and fits_attribute(alpha, layer):
             _gemm(writer, layer, alpha, bias, result)
             return True
         if _is_layer_norm(layer) and _spans_norm(scale, layer) and (bias is None or _spans_norm(bias, layer)):
@@ -115,7 +115,8 @@ def _average_pool(writer: Writer, node: Node) -> None:
 
 
 def _is_batch_normalization(node: Node, opset: int) -> bool:
-    return node.attrs.axis == 1 and len({operand.dtype for operand in node.operands}) == 1
+    one_dtype = len({operand.dtype for operand in node.operands}) == 1
+    return node.attrs.axis == 1 and one_dtype and fits_attribute(node.attrs.eps, node)
 
 
 @writes(ops.batch_norm, when=_is_batch_normalization)
@@ -126,8 +127,9 @@ def _batch_norm(writer: Writer, node: Node) -> None:
 
 def _is_layer_norm(node: Node, opset: int = 0) -> bool:
     """ONNX normalizes trailing axes."""
-    axes = node.attrs.axes if node.op is ops.layer_norm else ()
-    return bool(axes) and axes == tuple(range(axes[0], node.ndim))
+    if node.op is not ops.layer_norm or not node.attrs.axes:
+        return False
+    return node.attrs.axes[0] + len(node.attrs.axes) == node.ndim and fits_attribute(node.attrs.eps, node)
 
 
 def _spans_norm(parameter: Node, norm: Node) -> bool:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.ir import BOOL, INT32, INT64, Graph, Node, Op, TupleType, is_float
-from graphc.ops.windows import image_padding
+from graphc.ir import BOOL, INT32, INT64, Graph, Node, Op, TupleType, is_float, is_half, value_range
+from graphc.ops.statistics import widened
+from graphc.ops.windows import image_padding, output_size, taps
 
 _ONLY_FOR_WIDE_INTEGERS = {
     *(ops.sum, ops.prod, ops.max, ops.min, ops.cumsum, ops.argsort),
@@ -87,19 +88,22 @@ def _hypot(a: Node, b: Node) -> Node:
     return large * ops.sqrt(1 + ratio * ratio)
 
 
+def _opposes(remainder: Node, divisor: Node) -> Node:
+    return ops.not_equal(remainder, 0) & ((remainder < 0) ^ (divisor < 0))
+
+
 def _float_mod(a: Node, b: Node) -> Node | None:
     if not is_float(a.dtype):
         return None
     rest = ops.fmod(a, b)
-    return ops.where(ops.not_equal(rest, 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+    return ops.where(_opposes(rest, b), rest + b, rest)
 
 
 def _float_floor_div(a: Node, b: Node) -> Node | None:
     if not is_float(a.dtype):
         return None
     rest = ops.fmod(a, b)
-    behind = ops.astype(ops.not_equal(rest, 0) & ((rest < 0) ^ (b < 0)), a.dtype)
-    return ops.where(ops.equal(b, 0), a / b, ops.rint((a - rest) / b) - behind)
+    return ops.where(ops.equal(b, 0), a / b, ops.rint((a - rest) / b) - ops.astype(_opposes(rest, b), a.dtype))
 
 
 def _unsigned(x: Node) -> Node:
@@ -124,7 +128,7 @@ def _running(combine: Op, x: Node, *, axis: int) -> Node:
     return x
 
 
-def _check_index(indices: Node, *, size: int, negative: bool) -> Node:
+def _check_index(indices: Node, *, size: int, negative: bool, failure: str) -> Node:
     """A gather of zeros fails where the check would."""
     wide = ops.astype(indices, INT64)
     probe = wide if negative else ops.where(wide < 0, size, wide)
@@ -186,17 +190,27 @@ def pads_within_window(window: tuple[int, ...], padding: tuple[tuple[int, int], 
     return all(max(pair) < size for pair, size in zip(padding, window))
 
 
+def _pool_by_taps(combine: Op, padded: Node, window: Any, **geometry: Any) -> Node:
+    size = output_size(padded.shape[2:], window, padding=((0, 0),) * len(window), **geometry)
+    seen = (ops.slice(padded, **ops.region_of(padded.shape, key)) for _, key in taps(window, size, **geometry))
+    return functools.reduce(combine, seen)
+
+
 def _max_pool(x: Node, *, window: Any, padding: Any, **geometry: Any) -> Node | None:
-    if pads_within_window(window, padding):
+    pooled_by_onnx = is_float(x.dtype) or x.dtype in (np.int8, np.uint8)
+    if pooled_by_onnx and pads_within_window(window, padding):
         return None
-    least = -math.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
-    return ops.max_pool(ops.pad(x, padding=image_padding(padding), value=least), window=window, **geometry)
+    padded = ops.pad(x, padding=image_padding(padding), value=value_range(x.dtype)[0])
+    if pooled_by_onnx:
+        return ops.max_pool(padded, window=window, **geometry)
+    return _pool_by_taps(ops.maximum, padded, window, **geometry)
 
 
-def _sum_pool(x: Node, *, window: Any, padding: Any, **geometry: Any) -> Node | None:
-    if not is_float(x.dtype):
-        return None
-    return ops.avg_pool(ops.pad(x, padding=image_padding(padding)), window=window, **geometry) * math.prod(window)
+def _sum_pool(x: Node, *, window: Any, padding: Any, **geometry: Any) -> Node:
+    padded = ops.pad(x, padding=image_padding(padding))
+    if is_float(x.dtype):
+        return ops.avg_pool(padded, window=window, **geometry) * math.prod(window)
+    return _pool_by_taps(ops.add, padded, window, **geometry)
 
 
 _LOWERINGS: dict[Op, Callable[..., Node | None]] = {
@@ -220,6 +234,7 @@ _LOWERINGS: dict[Op, Callable[..., Node | None]] = {
     ops.cumprod: functools.partial(_running, ops.mul),
     ops.cummax: functools.partial(_running, ops.maximum),
     ops.cummin: functools.partial(_running, ops.minimum),
+    ops.argsort: lambda x, axis: ops.argsort(widened(x), axis=axis) if is_half(x.dtype) else None,
     ops.check_index: _check_index,
     ops.gather: _gather,
     ops.scatter: _scatter,

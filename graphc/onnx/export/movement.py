@@ -78,7 +78,7 @@ def _splits(graph: Graph) -> dict[Node, list[Node]]:
     for node in graph.nodes:
         if (axis := _cut_axis(node)) is not None:
             groups[node.operands[0], axis].append(node)
-    found = {}
+    found: dict[Node, list[Node]] = {}
     for (_, axis), parts in groups.items():
         spans = sorted((part.attrs.starts[axis], part.attrs.starts[axis] + part.shape[axis]) for part in parts)
         if len(parts) > 1 and all(end <= start for (_, end), (start, _) in itertools.pairwise(spans)):

@@ -13,7 +13,7 @@ from onnx import helper
 
 from graphc import ops
 from graphc.errors import UnsupportedError
-from graphc.ir import INT64, Array, DType, Graph, Literal, Node, Op, TensorType, TupleType
+from graphc.ir import FLOAT64, INT64, Array, DType, Graph, Literal, Node, Op, TensorType, TupleType
 from graphc.rewrite import expand_composites
 
 from ..registry import find_schema
@@ -193,6 +193,11 @@ def takes(op_type: str, opset: int, dtype: DType, position: int = 0) -> bool:
     schema = find_schema(op_type, opset)
     spelling = onnx.TensorProto.DataType.Name(code_of(dtype)).lower()
     return schema is not None and f"tensor({spelling})" in schema.inputs[min(position, len(schema.inputs) - 1)].types
+
+
+def fits_attribute(value: float, node: Node) -> bool:
+    """ONNX's attributes are float32, and rounding to that would show in a float64 result."""
+    return node.dtype != FLOAT64 or float(np.float32(value)) == value
 
 
 def _hint_for(node: Node) -> str:

@@ -1,6 +1,6 @@
 """The converters of ONNX's ops, one file per family. An op without one is imported through its function body."""
 
-from . import (
+from . import (  # noqa: F401  (importing a family registers it)
     activations,
     control,
     convolution,
@@ -19,8 +19,3 @@ from . import (
     signals,
     sources,
 )
-
-__all__ = [
-    *("activations", "control", "convolution", "elementwise", "indexing", "normalization", "pooling", "products"),
-    *("quantization", "recurrent", "reductions", "resize", "sampling", "sequences", "shapes", "signals", "sources"),
-]

@@ -32,7 +32,7 @@ def _if_known(node: Node) -> Any:
 def _if(condition: Node, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
     predicate = scalar(condition)
     if _if_known(predicate) is None:
-        boundary = Boundary.now()
+        boundary = Boundary()
         try:
             then, otherwise = then_branch(), else_branch()
         except (ShapeError, ParseError):
@@ -55,7 +55,7 @@ def _loop(trips: Node | None = None, condition: Node | None = None, *carried: An
 
 def _rolled(body: Subgraph, limit: Node | None, going: Node, carried: Sequence[Node]) -> list[Node] | None:
     """None if the shapes change from one trip to the next, or the length of a result is not known beforehand."""
-    always, boundary = bool(_if_known(going)), Boundary.now()
+    always, boundary = bool(_if_known(going)), Boundary()
     parameters = parameters_like([TensorType(INT64, ()), TensorType(BOOL, ()), *(x.tensor_type for x in carried)])
     trip, still_going, *state = parameters
     try:
@@ -96,7 +96,7 @@ def _unrolled(body: Subgraph, limit: Node | None, going: Node, carried: list[Val
 
 
 def _scan_leading_axis(body: Subgraph, carried: Sequence[Node], sequences: Sequence[Node]) -> list[Node]:
-    boundary = Boundary.now()
+    boundary = Boundary()
     rows = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
     parameters = parameters_like([*(x.tensor_type for x in carried), *rows])
     captured, graphs = boundary.close(parameters, body=body(*parameters))

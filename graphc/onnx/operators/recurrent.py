@@ -110,7 +110,7 @@ def _scanned(
     if lengths is not None:
         shape = *projected.shape[:2], 1
         sequences.append(ops.positions(shape, 0) < ops.along_axis(ops.astype(lengths, INT64), 1, 3))
-    boundary = Boundary.now()
+    boundary = Boundary()
     carried = parameters_like(state.tensor_type for state in states)
     x, *running = parameters_like(sequence.tensor_type.with_shape(sequence.shape[1:]) for sequence in sequences)
     updated = step(x, *carried)

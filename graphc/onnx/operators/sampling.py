@@ -46,7 +46,7 @@ def _cubic(at: Node) -> list[_Tap]:
 
 
 def _sampled(images: Node, image: Node, taps: Sequence[Sequence[_Tap]], combine: Op = ops.add) -> Node:
-    """(..., C) from (N, C, ...) images, given each sample's image and its taps on each axis. Outside there are zeros."""
+    """(..., C) from (N, C, ...) images, given each sample's image and its taps on each axis. Outside lie zeros."""
     pixels, terms = ops.move_axis(images, 1, -1), []
     for corner in itertools.product(*taps):
         sized = list(zip((tap.position for tap in corner), images.shape[2:]))
