@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import programs
 from cases import Case, Function, Model, Training, labels, normal
 
 
@@ -118,7 +119,7 @@ def normals(*shapes, **options):
     return lambda: tuple(normal(*shape, seed=i, **options) for i, shape in enumerate(shapes))
 
 
-CASES: list[Case] = [
+CASES: list[Case | programs.Program] = [
     Function("pendulums-rk4", pendulums_rk4, normals((16,), (16,), dtype=np.float64)),
     Function("lstm-cell", lstm_cell, normals((1, 32), (1, 64), (1, 64), (32, 256), (64, 256), (256,), scale=0.3)),
     Function("bias-gelu", bias_gelu, normals((128, 1024), (1024,))),
@@ -149,4 +150,5 @@ CASES: list[Case] = [
         lambda: (*conv_params(3, 16, 32, 64), normal(64, 10, scale=0.1)),
         lambda: (normal(32, 3, 32, 32), labels(10, 32)),
     ),
+    *programs.CASES,
 ]

@@ -1,7 +1,10 @@
+import os
 import platform
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+os.environ["GRAPHC_CACHE_DIR"] = ""  # no disk cache: each test compiles what it runs
 
 settings.register_profile(
     "graphc", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

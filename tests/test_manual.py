@@ -15,7 +15,8 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", ["getting-started", "ir", "levels", "testing"])
 def test_the_python_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert (code := "\n".join(blocks(page, "python")))
+    code = "\n".join(blocks(page, "python"))
+    assert code
     exec(compile(code, page, "exec"), {"__name__": "__main__"})
 
 

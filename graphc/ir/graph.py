@@ -10,7 +10,9 @@ from typing import Any, ClassVar, NoReturn
 
 from graphc.errors import VerifyError
 
+from .attrs import Attrs
 from .node import Kind, Node, Op
+from .origins import building_at
 from .types import TensorType
 
 
@@ -101,11 +103,25 @@ class Graph:
             result.add_edges_from((operand, node, position) for position, operand in enumerate(node.operands))
         return result
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As a flat list, since pickle would recurse along the longest path."""
+        numbers = {node: number for number, node in enumerate((*self.inputs, *self.nodes))}
+        rows = [(n.op, [numbers[operand] for operand in n.operands], dict(n.attrs), n.origin) for n in numbers]
+        return _unpickled, (rows, len(self.inputs), [numbers[n] for n in self.outputs], self.name, self.output_names)
+
     def __str__(self) -> str:
         return Graph.printer(self)
 
     def __repr__(self) -> str:
         return f"<graph {self.name}: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"
+
+
+def _unpickled(rows: list[Any], inputs: int, outputs: list[int], name: str, output_names: tuple[str, ...]) -> Graph:
+    nodes: list[Node] = []
+    for op, operands, attrs, origin in rows:
+        with building_at(origin):
+            nodes.append(Node(op, tuple(nodes[number] for number in operands), Attrs(attrs)))
+    return Graph(nodes[:inputs], [nodes[number] for number in outputs], name=name, output_names=output_names)
 
 
 def nested_graphs(node: Node) -> dict[str, Graph]:

@@ -1,7 +1,6 @@
 """Reads the `.gir` text form. Whatever the text, the only error is a ParseError."""
 
 import difflib
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -12,16 +11,13 @@ from .attrs import Literal
 from .dtypes import DTYPE_NAMES, FLOAT64, Array, DType, as_dtype
 from .elements import is_element, parse_elements
 from .graph import INPUT, Graph
+from .limits import MAX_NESTING, check_type
 from .node import OPS, Node
 from .origins import building_at
 from .printer import VERSION
 from .scanner import Scanner, Token
 from .types import Format, TensorType, TupleType, Type
 from .verify import verify, verify_attributes
-
-MAX_NESTING = 48
-MAX_RANK = 64
-MAX_ELEMENTS = 2**40
 
 Fetch: TypeAlias = Callable[[str, str], Array]
 """`(weights file, key) -> array`, for a constant that is kept outside the text."""
@@ -63,14 +59,7 @@ def _tensor_type(tokens: Scanner, dtype: DType) -> TensorType:
         format = Format(tokens.take().text)
         tokens.expect("}")
     with _blaming(tokens, start):
-        return _within_limits(TensorType(dtype, shape, format))
-
-
-def _within_limits(type: TensorType) -> TensorType:
-    if type.ndim > MAX_RANK:
-        raise GraphcError(f"a tensor has {MAX_RANK} axes at most, not {type.ndim}")
-    if math.prod(max(size, 1) for size in type.shape) > MAX_ELEMENTS:
-        raise GraphcError(f"{type} is too large: the limit is {MAX_ELEMENTS:,} elements")
+        check_type(type := TensorType(dtype, shape, format))
     return type
 
 
@@ -296,6 +285,5 @@ def _build(name: str, operands: list[Node], attrs: dict[str, Any]) -> Node:
         types = ", ".join(str(operand.type) for operand in operands)
         raise GraphcError(f"{name} cannot be applied to ({types}) with these attributes: {error}") from None
     verify_attributes(node.op, node.attrs)
-    for type in node.type.items if isinstance(node.type, TupleType) else [node.type]:
-        _within_limits(type)
+    check_type(node.type)
     return node

@@ -87,7 +87,7 @@ class _Estimator:
 
     def run(self, graph: Graph, arguments: Sequence[Estimate]) -> list[Estimate]:
         if graph not in self._primitive:
-            self._primitive[graph] = expand_composites(graph)
+            self._primitive[graph] = expand_composites(graph, lambda node, _: node.op is not ops.conv_winograd)
         graph = self._primitive[graph]
         known: dict[Node, Any] = dict(zip(graph.inputs, arguments, strict=True))
         for node in graph.nodes:

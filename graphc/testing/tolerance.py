@@ -17,6 +17,7 @@ from graphc.rewrite import ROUNDING, Numerics
 
 _MATH_ULPS = 8  # four for each side
 _SUM_ULPS = 16  # a sum's error does not grow with its length, unless it is accumulated in its own dtype
+_WINOGRAD_GROWTH = 100  # the transform of a 6 x 6 tile enlarges values, and so errors, by up to this much
 _CORRECTLY_ROUNDED = {
     *(ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.abs, ops.sign, ops.copysign, ops.sqrt, ops.maximum, ops.minimum),
     *(ops.floor, ops.ceil, ops.trunc, ops.rint, ops.mod, ops.fmod, ops.floor_div, ops.nextafter),
@@ -79,7 +80,7 @@ def _tolerance(node: Node, operands: Sequence[Estimate], result: Estimate, numer
         return apply(*(x.tolerance for x in data))
     if is_float(node.dtype):
         if op.kind is Kind.CONTRACTION:
-            return _of_contraction(node, apply, *data)
+            return _of_contraction(node, apply, *data) + _of_winograd(node, data, numerics)
         if op in _SUMS or mode == "add":
             return _of_sum(node, apply, data, result)
         if op in _PRODUCTS or mode == "mul":
@@ -205,3 +206,13 @@ def _of_contraction(node: Node, apply: Any, a: Estimate, b: Estimate) -> Any:
     terms, magnitude = apply(np.ones(size_a.shape), np.ones(size_b.shape)), apply(size_a, size_b) + inherited
     # Two more roundings, and two of the narrow dtype, cover a scale that was folded into the weights.
     return inherited + _accumulated(terms + 2, node.dtype, magnitude, 2 * magnitude)
+
+
+def _of_winograd(node: Node, data: Sequence[Estimate], numerics: Numerics) -> Any:
+    """Winograd's algorithm mixes neighbours, so an element's error follows the largest values and not its own."""
+    x, weight = (operand.finite_magnitude for operand in data)
+    plain = node.op is ops.conv and {*node.attrs.strides, *node.attrs.dilations, node.attrs.groups} == {1}
+    if node.op is not ops.conv_winograd and not (plain and weight.shape[2:] == (3, 3) and numerics >= ROUNDING):
+        return 0
+    magnitude = _WINOGRAD_GROWTH * (x.max((2, 3), initial=0) @ weight.sum((2, 3)).T)[..., None, None]
+    return _accumulated(1, node.dtype, magnitude, np.zeros(()))

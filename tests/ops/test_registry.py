@@ -25,6 +25,7 @@ SAMPLES = {
     "binary_cross_entropy": lambda op, x: op(ops.sigmoid(x(2, 3)), ops.sigmoid(x(2, 3))),
     "binary_cross_entropy_with_logits": lambda op, x: op(x(2, 3), x(2, 3)),
     "cholesky": lambda op, x: op(well_conditioned(x(2, 3, 3))),
+    "conv_winograd": lambda op, x: op(x(1, 2, 5, 6), x(3, 2, 3, 3), padding=1, tile=4),
     "cross_entropy": lambda op, x: op(ops.softmax(x(2, 3)), classes([2, 0]), smoothing=0.1),
     "det": lambda op, x: op(x(2, 3, 3)),
     "negative_log_likelihood": lambda op, x: op(x(2, 3), classes([2, 0])),
@@ -40,7 +41,9 @@ NOT_DERIVATIVES = {"stop_gradient", "bitcast"}
 WITHOUT_GRADIENT = {"while_loop", "cummax", "cummin"}
 STEP = 1e-6
 
-every_op = pytest.mark.parametrize("op", [op for op in OPS.values() if op is not ops.input], ids=repr)
+# The collectives need several processes, and are tested in a job of their own.
+ALONE = [op for op in OPS.values() if op is not ops.input and not op.effect]
+every_op = pytest.mark.parametrize("op", ALONE, ids=repr)
 
 
 def sample(op, seed, dtypes):
@@ -132,7 +135,7 @@ def check_gradient(graph, arrays, rng):
     return backward, arrays + seeds
 
 
-@pytest.mark.parametrize("op", [op for name, op in OPS.items() if name not in {"input", *NOT_DERIVATIVES}], ids=repr)
+@pytest.mark.parametrize("op", [op for op in ALONE if op.name not in NOT_DERIVATIVES], ids=repr)
 def test_first_and_second_gradients_match_finite_differences(op):
     rng, checked = np.random.default_rng(0), 0
     for seed in range(200):

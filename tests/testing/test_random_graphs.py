@@ -34,7 +34,10 @@ def test_llvm_agrees_with_the_interpreter(graph, level, cpu):
 def test_the_generator_reaches_every_primitive_and_every_dtype():
     graphs = [testing.random_graph(seed) for seed in range(300)]
     nodes = [node for graph in graphs for node in graph.walk()]
-    primitives = {op for op in graphc.ir.OPS.values() if not op.expand} - {graphc.ops.input, graphc.ops.fused}
+    primitives = {op for op in graphc.ir.OPS.values() if not (op.expand or op.effect)} - {
+        graphc.ops.input,
+        graphc.ops.fused,
+    }
     assert primitives <= {node.op for node in nodes}
     inputs = [node for graph in graphs for node in graph.inputs]
     assert {node.dtype.name for node in inputs} == set(graphc.ir.DTYPE_NAMES)
