@@ -248,4 +248,4 @@ class InstructionWriter:
         return self._statement("call void @llvm.x86.sse2.pause()") if self._target.is_x86 else ""
 
     def _prefetch(self, value: Value, pointer: Value) -> str:
-        return self._statement(f"call void @llvm.prefetch.p0({self.typed(pointer)}, i32 0, i32 3, i32 1)")
+        return self._statement(f"call void @llvm.prefetch.p0({self.typed(pointer)}, i32 0, i32 2, i32 1)")

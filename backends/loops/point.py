@@ -6,7 +6,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Mapping
 
-from graphc.ir import INT32
+from graphc.ir import INT32, DType
 
 from . import arithmetic
 from .builder import Builder, Variable
@@ -14,7 +14,7 @@ from .formulas import Apply, Choice, Formula, Load, Number, Position, holds
 from .index import Atom, Division, Index, Lookup, Var
 from .ir import Value
 from .kernel import Kernel, Span
-from .storage import Space
+from .storage import Buffer, Space
 
 _MAX_SHUFFLED_STRIDE = 3
 
@@ -145,11 +145,14 @@ class Point:
         offset = (offset + self.row * (place.buffer.nbytes // place.dtype.itemsize)) * self.row_lanes
         return offset + Index.of(self._lane) if self.row_lanes > 1 else offset
 
-    def _address(self, place: Load, offset: Index) -> Value:
-        pointer = self.kernel.pointer(place.buffer)
+    def address(self, buffer: Buffer, offset: Index, dtype: DType) -> Value:
+        pointer = self.kernel.pointer(buffer)
         for _, terms in itertools.groupby(_terms(self.builder, offset), key=lambda term: term.block.depth):
-            pointer = self.builder.offset(pointer, functools.reduce(Value.__add__, terms), place.dtype)
-        return self.builder.offset(pointer, offset.constant, place.dtype)
+            pointer = self.builder.offset(pointer, functools.reduce(Value.__add__, terms), dtype)
+        return self.builder.offset(pointer, offset.constant, dtype)
+
+    def _address(self, place: Load, offset: Index) -> Value:
+        return self.address(place.buffer, offset, place.dtype)
 
     def _first_lane(self, offset: Index) -> tuple[Index, int] | None:
         """The offset of lane 0 and the step to the next, if the lanes are evenly spaced."""

@@ -13,7 +13,8 @@ from .formulas import Apply, Formula, Given, Load, Place, cast, load
 from .index import Index, Var, indices, variables
 from .nest import Assignment, Body, LoopNest, new_place
 from .storage import Padding, Space
-from .tiles import Loops, Tile, choose_tile, extent_of, tile_kernel
+from .tiles import tile_kernel
+from .tiling import Loops, Tile, choose_tile, extent_of
 from .workshop import Held, Workshop
 
 Epilogue: TypeAlias = Callable[[Place, Formula], Body]

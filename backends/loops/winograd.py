@@ -17,7 +17,7 @@ from .index import Index, indices, variables
 from .nest import Assignment, Body, LoopNest
 from .products import Epilogue, Product, tiled
 from .storage import Region
-from .tiles import Loops
+from .tiling import Loops
 from .workshop import Held, Workshop
 
 # For the tile of 4, these round better than the usual 1 and 2. Their product is 1.
