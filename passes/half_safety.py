@@ -12,8 +12,10 @@ import numpy as np
 
 from graphc import ops
 from graphc.amp.policy import BATCH_NORMS, holds_floats, is_number
-from graphc.ir import BOOL, FLOAT16, FLOAT32, Array, DType, Graph, Kind, Node, Precision, is_float
+from graphc.ir import BOOL, FLOAT16, FLOAT32, Array, DType, Graph, Node, Precision, is_float
 from graphc.rewrite import scalar_of
+
+from .fold import beneath_views
 
 _MILD_FACTOR = 16
 _UNBOUNDED = ops.exp, ops.exp2, ops.expm1, ops.sinh, ops.cosh, ops.tan, ops.pow, ops.prod, ops.cumprod, ops.sum_pool
@@ -40,8 +42,9 @@ def _is_layer(node: Node) -> bool:
     return node.op.precision is Precision.LOW or node.op in (ops.bias_add, *BATCH_NORMS)
 
 
-def _beneath_views(node: Node) -> Node:
-    while node.op.kind is Kind.VIEW:
+def _whole(node: Node) -> Node:
+    """The value that `node` rearranges. A slice is a value of its own: queries and keys are cut from one array."""
+    while node.op in (ops.reshape, ops.transpose, ops.broadcast, ops.reformat):
         node = node.operands[0]
     return node
 
@@ -64,13 +67,13 @@ def _constants(node: Node) -> Iterator[Array]:
     if node.op is ops.pad:
         yield np.array(float(node.attrs.value))
     for operand in node.operands:
-        if (values := ops.value_of(_beneath_views(operand))) is not None and values.dtype == FLOAT32:
+        if (values := ops.value_of(beneath_views(operand))) is not None and values.dtype == FLOAT32:
             yield values
 
 
 def _is_square(node: Node) -> bool:
     multiplies = node.op is ops.mul or node.op.precision is Precision.LOW
-    return multiplies and _beneath_views(node.operands[0]) is _beneath_views(node.operands[1])
+    return multiplies and _whole(node.operands[0]) is _whole(node.operands[1])
 
 
 def _is_mild(factor: Node) -> bool:
@@ -88,7 +91,7 @@ def _leaves_the_range(node: Node) -> str | None:
     if node.op in _UNBOUNDED:
         return "its result may overflow float16"
     if node.op.precision is Precision.LOW:
-        for source in map(_beneath_views, node.operands):
+        for source in map(beneath_views, node.operands):
             if source.op in _UNBOUNDED or _is_square(source):
                 return f"it reads {'a square' if _is_square(source) else source.op.name}, which may overflow float16"
     return None
@@ -115,7 +118,7 @@ def _gradients(graph: Graph) -> dict[Node, str]:
     for node in graph.nodes:
         if node.op.precision is Precision.LOW:
             for position, operand in enumerate(node.operands):
-                readers[_beneath_views(operand)][_summed_axis(node, position)].add(node)
+                readers[_whole(operand)][_summed_axis(node, position)].add(node)
     found = [node for ways in readers.values() if len(ways) > 1 for nodes in ways.values() for node in nodes]
     found += [node for node in graph.nodes if node.op is ops.conv_weight_grad]
     return dict.fromkeys(found, "it is a gradient or has one, and gradients underflow float16 unless they are scaled")
@@ -126,7 +129,7 @@ def _summed_axis(product: Node, position: int) -> Hashable:
     if product.op is not ops.matmul:
         return product.op
     operand, last = product.operands[position], position == 0
-    while operand.op.kind is Kind.VIEW:
+    while operand is not _whole(operand):
         last ^= operand.op is ops.transpose and operand.attrs.axes[-1] != operand.ndim - 1
         operand = operand.operands[0]
     return last

@@ -25,6 +25,12 @@ class GradScaler(Stateful):
     without one. An interval of 0 fixes the scale. All its state is Tensors, so a traced step never leaves native code.
     """
 
+    growth_interval: int
+    _scale: Tensor
+    _clean_steps: Tensor
+    _overflowed: Tensor
+    _gradients_are_scaled: Tensor
+
     def __init__(
         self,
         init_scale: float = 16.0,
