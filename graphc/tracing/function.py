@@ -5,6 +5,7 @@ import functools
 import inspect
 import operator
 import sys
+import threading
 import types
 import warnings
 from collections import Counter
@@ -22,7 +23,7 @@ from .changes import Changes
 from .places import Place
 from .planning import Planner, Recording
 from .recorder import current_recorder
-from .trace import ONE_AT_A_TIME, Trace
+from .trace import Trace, wait_for_other_traces
 
 _NATIVE_VARIANTS = 8
 _MAX_VARIANTS = 256
@@ -71,6 +72,7 @@ class TracedFunction(Forwarder):
         self._variants: list[_Variant] = []
         self._runtime_floats: set[str] = set()
         self._retraces = 0
+        self._compiling = threading.RLock()
         self.forward_to(self._call)
 
     @property
@@ -103,8 +105,8 @@ class TracedFunction(Forwarder):
         result = self._known_call(args, kwargs)
         if type(result) is not Miss:
             return result
-        # While another thread traces, names are swapped and guards fail. It may also be making the trace wanted here.
-        with ONE_AT_A_TIME:
+        with self._compiling:  # another thread may be making the very trace that is wanted here
+            wait_for_other_traces()
             result = self._known_call(args, kwargs)
             return self._first_call(args, kwargs, result.step.subject) if type(result) is Miss else result
 

@@ -25,8 +25,14 @@ from .memory import Buffer, View, ages, uncertain_sharing
 from .places import Place, literal
 from .recorder import Recorder, TensorState, current_recorder
 
-ONE_AT_A_TIME = threading.RLock()
+_ONE_AT_A_TIME = threading.RLock()
 """A trace swaps names in the user's modules, which two traces may share."""
+
+
+def wait_for_other_traces() -> None:
+    """While one runs, names are swapped, and guards fail that would otherwise hold."""
+    with _ONE_AT_A_TIME:
+        pass
 
 
 class _Body(NamedTuple):
@@ -64,7 +70,7 @@ class Trace(Recorder):
         self._strays: list[tuple[weakref.ref[Array], Array]] = []
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Place], keywords: Sequence[str]) -> None:
-        with ONE_AT_A_TIME:
+        with _ONE_AT_A_TIME:
             token = current_recorder.set(self)
             try:
                 function, values = self.captures.capture(function, arguments)

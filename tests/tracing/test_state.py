@@ -364,7 +364,7 @@ def test_the_work_of_tracing_grows_in_step_with_the_loop():
             graphc.trace(run).graph(np.zeros(4), steps)
         return pstats.Stats(profile).total_calls
 
-    assert python_calls(400) < 5 * python_calls(100)
+    assert python_calls(200) < 4.5 * python_calls(50)
 
 
 def test_a_long_unrolled_loop_suggests_scan():
