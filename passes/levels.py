@@ -12,6 +12,7 @@ from .fold import fold
 from .fold_batch_norm import fold_batch_norm
 from .fuse import fuse
 from .layout import layout
+from .merge_scans import merge_scans
 from .multiply_add import multiply_add
 from .recognize import recognize
 from .strength import strength
@@ -20,6 +21,7 @@ from .winograd import winograd
 SIMPLIFY = [fold, algebra, fold, cse, dce]
 
 ON_COMPOSITES = [
+    merge_scans,  # first, while a scan and its recording for the gradient still have the same operands
     *SIMPLIFY,
     recognize,  # after CSE, since its patterns name a value twice
     fold_batch_norm,  # needs batch norm whole, and its weights already folded

@@ -84,7 +84,10 @@ class _FunctionWriter(InstructionWriter):
     def _loop(self, loop: Loop) -> None:
         before, body, latch, after = self._current, self._label(), self._label(), self._label()
         start, stop = self.name(loop.start), self.name(loop.stop)
-        self.lines.append(f"  br i1 {self.line(f'icmp slt i64 {start}, {stop}')}, label %{body}, label %{after}")
+        if loop.start.op == loop.stop.op == "const" and int(start) < int(stop):
+            self._jump(body)
+        else:
+            self.lines.append(f"  br i1 {self.line(f'icmp slt i64 {start}, {stop}')}, label %{body}, label %{after}")
         self._begin(body)
         index = self.names[loop.index] = self.line(f"phi i64 [{start}, %{before}], [%{latch}.next, %{latch}]")
         self._block(loop.body)

@@ -1,6 +1,6 @@
 """Builds the loop IR. A pure instruction is computed once, outside every loop that it does not depend on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from graphc.ir import BOOL, INT32, INT64, DType
 from .ir import POINTER, VOID, Block, Forever, Function, If, Loop, Statement, Switch, Value
 
 _COMPARISONS = "equal", "not_equal", "less", "less_equal"
+_FOLDS: dict[str, Callable[..., Any]] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "less": np.less}
 
 
 class Variable:
@@ -95,6 +96,8 @@ class Builder:
     def op(self, name: str, *operands: Any) -> Value:
         """An elementwise instruction. Python numbers take the others' dtype, and scalars are spread over the lanes."""
         args = self._matched(operands)
+        if name in _FOLDS and all(arg.op == "const" and arg.dtype == INT64 and arg.lanes == 1 for arg in args):
+            return self.const(_FOLDS[name](*(arg.detail for arg in args)), BOOL if name == "less" else INT64)
         return self.pure(name, args, BOOL if name in _COMPARISONS else args[0].dtype, args[0].lanes)
 
     def fma(self, a: Any, b: Any, c: Any) -> Value:
@@ -103,6 +106,8 @@ class Builder:
 
     def where(self, condition: Value, x: Any, y: Any) -> Value:
         x, y = self._matched((x, y), condition.lanes)
+        if condition.op == "const" and len(condition.detail) == 1:
+            return x if condition.detail[0] else y
         return self.pure("where", (self.splat(condition, x.lanes), x, y), x.dtype, x.lanes)
 
     def least(self, a: Any, b: Any) -> Value:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphc.ir import Node, TensorType
 
 from .index import Index, Var
-from .program import Branch, Repeat, While
+from .program import REGISTER_BYTES, Branch, Repeat, While
 from .storage import Buffer, Region, Space
 from .workshop import Held, Workshop
 
@@ -35,26 +35,41 @@ def lower_while(shop: Workshop, node: Node, operands: Sequence[Held], results: S
 
 
 def lower_scan(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
-    """Each carry has two places, and every step reads one and writes the other."""
     attrs, counter = node.attrs, Var(node.attrs.length)
     carries, step = attrs.carries, Index.of(counter)
     position = step * -1 + (attrs.length - 1) if attrs.reverse else step
-    pairs = [_pair(output.tensor_type) for output in attrs.body.outputs[:carries]]
-    for initial, pair in zip(operands, pairs):
-        shop.copy(initial, _row(pair, Index(0)))
+    states = [_Carry(output.tensor_type) for output in attrs.body.outputs[:carries]]
+    for initial, state in zip(operands, states):
+        shop.copy(initial, state.before(Index(0)))
     if attrs.length:
         sequences = [_row(shop.region(x), position) for x in operands[carries : carries + attrs.sequences]]
-        now, following = ([_row(pair, divmod(step + shift, 2)[1]) for pair in pairs] for shift in (0, 1))
+        now, following = [state.before(step) for state in states], [state.after(step) for state in states]
         with shop.collecting() as body:
             arguments = [*now, *sequences, *operands[carries + attrs.sequences :]]
             shop.graph(attrs.body, arguments, [*following, *(_row(ys, position) for ys in results[carries:])])
+            for state, new, old in zip(states, following, now):
+                if state.is_small:
+                    shop.copy(new, old)
         shop.run(Repeat(counter, body))
-    for pair, result in zip(pairs, results):
-        shop.copy(_row(pair, Index(attrs.length % 2)), result)
+    for state, result in zip(states, results):
+        shop.copy(state.before(Index(attrs.length)), result)
 
 
-def _pair(type: TensorType) -> Region:
-    return Region(Buffer(Space.ARENA, 2 * type.nbytes), type.dtype, (2, *type.shape), (type.size, *type.strides))
+class _Carry:
+    """Two places that swap roles at each step. A small carry is copied back instead, so that it can be a register."""
+
+    def __init__(self, type: TensorType) -> None:
+        self.is_small = type.nbytes <= REGISTER_BYTES
+        self._places = [Region.of(type) for _ in range(2)]
+        self._pair = Region(
+            Buffer(Space.ARENA, 2 * type.nbytes), type.dtype, (2, *type.shape), (type.size, *type.strides)
+        )
+
+    def before(self, step: Index) -> Region:
+        return self._places[0] if self.is_small else _row(self._pair, divmod(step, 2)[1])
+
+    def after(self, step: Index) -> Region:
+        return self._places[1] if self.is_small else self.before(step + 1)
 
 
 def _row(stacked: Region, position: Index) -> Region:

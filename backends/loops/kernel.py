@@ -89,6 +89,15 @@ class Kernel:
         with builder.loop(start, stop) as counter:
             yield Index.of(Var(extent, counter))
 
+    @contextmanager
+    def repeat(self, times: int | Value) -> Iterator[Value]:
+        """A loop, unless it is known to run once."""
+        if times == 1 or (isinstance(times, Value) and times.op == "const" and times.detail[0] == 1):
+            yield self.builder.const(0)
+            return
+        with self.builder.loop(0, times) as counter:
+            yield counter
+
     def launch(self, flops: float = 0) -> Launch:
         return Launch(self.builder.function, list(self._params), self._tasks, self._cycles, flops)
 

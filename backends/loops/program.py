@@ -19,6 +19,9 @@ from .kernel import Launch
 from .point import index_value
 from .storage import Buffer, Region, Space
 
+REGISTER_BYTES = 128
+"""Inside a loop, a temporary up to this size is a local variable of `run`."""
+
 PARALLEL = "graphc_parallel"
 """`(pool, task, context, count)` calls `task(context, begin, end)` for ranges that cover `range(count)`."""
 
@@ -27,6 +30,7 @@ INTERRUPTED = "graphc_interrupted"
 
 _CYCLES_BETWEEN_POLLS = 200_000_000
 _CYCLES_IN_A_TURN = 20
+_INLINED_CYCLES = 200
 _BYTE = np.dtype(np.uint8)
 
 
@@ -125,6 +129,15 @@ class _RunWriter:
             (sum(len(each.buffers) for each in launch.together) for launch in launches(program.steps)), default=0
         )
         self._context = builder.scratch(most * POINTER.itemsize)
+        looping = [launch for step in program.steps if not isinstance(step, Launch) for launch in launches([step])]
+        small = (
+            b for launch in looping for b in launch.buffers if b.space is Space.ARENA and b.nbytes <= REGISTER_BYTES
+        )
+        # The arena's first word is left where it is, since the caller reads a failed index there.
+        self._locals = {b: builder.scratch(b.nbytes) for b in dict.fromkeys(small) if program.offsets[b]}
+        for launch in launches(program.steps):
+            if launch.cycles <= _INLINED_CYCLES and not self._locals.keys().isdisjoint(launch.buffers):
+                launch.function.inline = True  # only then can LLVM keep those variables in registers
         self._numbers = {id(launch): number for number, launch in enumerate(launches(program.steps))}
         if program.clocks:
             builder.call(
@@ -138,6 +151,8 @@ class _RunWriter:
         builder = self._builder
         if buffer.parent and buffer.start:
             return builder.offset(self._pointer(buffer.parent), index_value(builder, buffer.start), _BYTE)
+        if buffer in self._locals:
+            return self._locals[buffer]
         if buffer.space is Space.ARENA:
             return builder.offset(self._workspace, self._program.offsets[buffer], _BYTE)
         table = self._arguments if buffer.space is Space.ARGUMENT else self._constants

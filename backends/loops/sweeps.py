@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from graphc.ir import FLOAT64, is_float
 
@@ -145,17 +146,20 @@ def _innermost(
     points: list[Point], axis: Axis, share: Share | None, flushed: list[Accumulator]
 ) -> Iterator[list[Point]]:
     """The innermost loop of a reduction, in groups of a few blocks if sums must be flushed after each."""
-    builder = points[0].builder
+    kernel, builder = points[0].kernel, points[0].builder
     if not flushed:
         yield from _visit(points, [axis], {axis: share})
         return
     size, first = TERMS_BETWEEN_FLUSHES, 0
     for start, blocks, count in axis.runs():
-        low, high = (builder.const(0), builder.const(blocks))
-        if share:
-            low, high = builder.greatest(share[0] - first, 0), builder.least(share[1] - first, blocks)
-        with builder.loop(0, builder.op("divide", high - low + (size - 1), size)) as group:
-            with builder.loop(low + group * size, builder.least(low + group * size + size, high)) as block:
+        low: Any = builder.greatest(share[0] - first, 0) if share else 0
+        high: Any = builder.least(share[1] - first, blocks) if share else blocks
+        groups = builder.greatest(high - low + (size - 1), 0) // size if share else -(-blocks // size)
+        with kernel.repeat(groups) as group:
+            with kernel.repeat(
+                builder.least(high - low - group * size, size) if share or blocks % size else size
+            ) as step:
+                block = low + group * size + step
                 span = Span(Index.of(Var(blocks, block)) * count + start, count, next_power_of_two(count))
                 yield [point.at(axis.var, span) for point in points]
             for total in flushed:

@@ -144,11 +144,13 @@ def _costly_to_repeat(graph: Graph, stored: set[Node]) -> set[Node]:
             recipes[node] = math.inf, frozenset()
         elif is_inlineable(node) and node not in stored:
             work: float = node.op.cost * math.prod(window_of(node))
-            loads: frozenset[Node] = frozenset()
+            loads = frozenset[Node]()
             for operand in dict.fromkeys(node.operands):
                 if operand.size * _MAX_REPEATS >= node.size and operand.op is not ops.constant:
                     operand_work, operand_loads = recipes.get(operand, (0, frozenset([operand])))
                     work, loads = work + operand_work, loads | operand_loads
+            if node.op is ops.slice and len(loads) == 1:
+                loads = frozenset([node])  # each slice of an array is a load of its own
             if len(loads) > _CHEAP_LOADS:
                 work, loads = math.inf, frozenset()
             if graph.uses[node] > 1 and work > _CHEAP_WORK and node.op.kind is not Kind.VIEW:
