@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import operator
+import os
 import sys
 import threading
 import types
@@ -72,7 +73,8 @@ class TracedFunction(Forwarder):
         self._variants: list[_Variant] = []
         self._runtime_floats: set[str] = set()
         self._retraces = 0
-        self._compiling = threading.RLock()
+        self._compiling: dict[int, threading.RLock] = {}
+        """By process, since a fork would inherit a lock that its owner no longer releases."""
         self.forward_to(self._call)
 
     @property
@@ -105,7 +107,8 @@ class TracedFunction(Forwarder):
         result = self._known_call(args, kwargs)
         if type(result) is not Miss:
             return result
-        with self._compiling:  # another thread may be making the very trace that is wanted here
+        # Another thread may be making the very trace that is wanted here.
+        with self._compiling.setdefault(os.getpid(), threading.RLock()):
             wait_for_other_traces()
             result = self._known_call(args, kwargs)
             return self._first_call(args, kwargs, result.step.subject) if type(result) is Miss else result

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import threading
 import traceback
 import weakref
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -15,6 +14,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, Origin, TraceError, UnsupportedError
 from graphc.execution import Action
+from graphc.execution.locks import fork_proof_lock
 from graphc.ir import Array, Node, TensorType, ancestors, evaluate, same_bits
 from graphc.ir.limits import check_node_count
 
@@ -25,7 +25,7 @@ from .memory import Buffer, View, ages, uncertain_sharing
 from .places import Place, literal
 from .recorder import Recorder, TensorState, current_recorder
 
-_ONE_AT_A_TIME = threading.RLock()
+_ONE_AT_A_TIME = fork_proof_lock()
 """A trace swaps names in the user's modules, which two traces may share."""
 
 

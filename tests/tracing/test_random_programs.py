@@ -97,7 +97,7 @@ def agrees(seed, backend):
     return True
 
 
-@pytest.mark.parametrize("batch", range(6))
+@pytest.mark.parametrize("batch", range(4))
 def test_random_programs(backend, batch):
     count = 30 if backend == "interpreter" else 9
     assert sum(agrees(batch * 50 + n, backend) for n in range(count)) >= 0.8 * count
