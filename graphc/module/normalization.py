@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphc import functional as F
+from graphc.distributed import world_size
+from graphc.distributed.statistics import channel_statistics
 from graphc.errors import GraphcError, ShapeError
 from graphc.functional.operands import TensorLike
 from graphc.ir import Shape
@@ -52,6 +54,9 @@ class _BatchNorm(_Norm):
             )
         weight, bias = (p.detach() if self.freeze and p is not None else p for p in (self.weight, self.bias))
         training = self.running_mean is None or (self.training and not self.freeze)
+        return self._normalized(inp, weight, bias, training)
+
+    def _normalized(self, inp: TensorLike, weight: Tensor | None, bias: Tensor | None, training: bool) -> Tensor:
         statistics = self.running_mean, self.running_var
         return F.batch_norm(inp, *statistics, weight, bias, training=training, momentum=self.momentum, eps=self.eps)
 
@@ -69,9 +74,20 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch norm of any rank. graphc runs in one process, whose statistics are those of all processes."""
+    """Batch norm with the statistics of all processes' batches together. They may differ in size, and be empty."""
 
     _ranks = 2, 3, 4, 5
+
+    def _normalized(self, inp: TensorLike, weight: Tensor | None, bias: Tensor | None, training: bool) -> Tensor:
+        if not training or world_size() == 1:
+            return super()._normalized(inp, weight, bias, training)
+        count, mean, var = channel_statistics(inp)
+        if self.running_mean is not None and self.running_var is not None:
+            share = (1 - self.momentum) * F.minimum(count, 1)
+            for running, new in (self.running_mean, mean), (self.running_var, var * count / F.maximum(count - 1, 1)):
+                blend = (1 - share) * running.reshape(-1) + share * new
+                running[...] = blend.reshape(running.shape).detach()
+        return F.batch_norm(inp, mean, var, weight, bias, eps=self.eps)
 
 
 class LayerNorm(_Norm):
