@@ -22,8 +22,9 @@ def test_resnet18_keeps_its_top_five_with_half_the_weight_bytes(monkeypatch, cap
     monkeypatch.setattr("sys.argv", ["resnet18.py", "--repeats", "0", "-O", "3"])
     runpy.run_path(str(ROOT / "examples" / "resnet18.py"), run_name="__main__")
     report = capsys.readouterr().out
-    ours, theirs = re.findall(r"\[.*?\]", report)
-    assert ours == theirs
+    ours, theirs = (found.split(", ") for found in re.findall(r"\[(.*?)\]", report))
+    assert ours[0] == theirs[0] and set(ours) == set(theirs)
+    assert float(re.search(r"largest difference +(\S+)", report)[1]) < 0.03
     parameters = 11.7e6
     assert float(re.search(r"weights +(\S+) MB", report)[1]) * 1e6 == pytest.approx(2 * parameters, rel=0.02)
 
