@@ -12,8 +12,11 @@ from graphc.ir import Array, Graph, TensorType, kind_of
 from graphc.rewrite import Pipeline, find_backend, optimize
 
 from .executable import Executable
+from .locks import fork_proof_lock
 from .phases import showing_progress, timed
 from .plan import Action, CallPlan
+
+_COMPILING = fork_proof_lock()
 
 
 class Forwarder(partial[Any]):
@@ -28,7 +31,7 @@ class Forwarder(partial[Any]):
 
 def build(graph: Graph, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> Executable:
     compile_graph = find_backend(backend)
-    with showing_progress(graph.name):
+    with _COMPILING, showing_progress(graph.name):
         with timed("optimize"):
             graph = optimize(graph, opt_level, passes=passes)
         return compile_graph(graph)
