@@ -1,17 +1,34 @@
 """What the `graphc` command does, as functions."""
 
+from .checking import Verdict, check
+from .diffs import diff, diff_of_passes
+from .faults import Fault
+from .reports import catalogue, describe_catalogue, describe_statistics, statistics, why
 from .results import describe_results, results_as_json, save_results
 from .sources import Source, open_source
 from .stages import Stage, graph_after, listing, optimize_for
+from .viewer import View, view
 
 __all__ = [
+    "Fault",
     "Source",
     "Stage",
+    "Verdict",
+    "View",
+    "catalogue",
+    "check",
+    "describe_catalogue",
     "describe_results",
+    "describe_statistics",
+    "diff",
+    "diff_of_passes",
     "graph_after",
     "listing",
     "open_source",
     "optimize_for",
     "results_as_json",
     "save_results",
+    "statistics",
+    "view",
+    "why",
 ]

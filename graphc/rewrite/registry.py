@@ -85,21 +85,18 @@ def rule_pass(name: str, description: str, rules: Iterable[Rule]) -> Pass:
 
 def load_plugin(path: str | os.PathLike[str]) -> ModuleType:
     """Imports a Python file of rules, passes, ops or back ends. A pipeline can then name any of its rules."""
-    _load_all()
+    load_installed_plugins()
     module = import_file(path)
     _adopt_rules(module)
     return module
 
 
 @cache
-def _load_installed() -> None:
+def load_installed_plugins() -> None:
+    """Happens by itself when a pass is first looked up. Call it sooner to read a file that names a plug-in's op."""
+    importlib.import_module(_BUILT_IN_PASSES)
     for loaded in import_installed():
         _adopt_rules(loaded)
-
-
-def _load_all() -> None:
-    importlib.import_module(_BUILT_IN_PASSES)
-    _load_installed()
 
 
 def _adopt_rules(plugin: object) -> None:
@@ -125,12 +122,12 @@ def register_backend(name: str, compile: Callable[[Graph], Any]) -> None:
 
 
 def registered_passes() -> Mapping[str, Pass]:
-    _load_all()
+    load_installed_plugins()
     return _passes
 
 
 def registered_levels() -> Mapping[int, Sequence[Any]]:
-    _load_all()
+    load_installed_plugins()
     return _levels
 
 
@@ -148,7 +145,7 @@ def find_backend(name: str) -> Callable[[Graph], Any]:
     if name in _BUILT_IN_BACKENDS:
         importlib.import_module(_BUILT_IN_BACKENDS[name])
     elif name not in _backends:
-        _load_all()
+        load_installed_plugins()
     if name not in _backends:
         raise GraphcError(_unknown("back end", name, _BUILT_IN_BACKENDS | _backends))
     return _backends[name]

@@ -1,0 +1,189 @@
+"""Judges results against a float64 run, with a tolerance measured on the graph itself.
+
+A worst-case bound such as `Expected`'s says nothing after a few layers. So the graph is also run with every rounding
+made many times worse, and each element may be off by a multiple of what that did to it. Where the graph is
+ill-conditioned, the tolerance is wide by the same measure.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+import ml_dtypes
+import numpy as np
+
+from graphc import ops
+from graphc.errors import GraphcError
+from graphc.ir import (
+    FLOAT16,
+    FLOAT64,
+    Array,
+    DType,
+    Graph,
+    Kind,
+    Node,
+    TensorType,
+    evaluate_graph,
+    is_float,
+    is_half,
+    working_dtype,
+)
+from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics, expand_composites, scalar_of, within_control_flow
+from graphc.testing.compare import Expected
+
+from .surgery import mapped, work_of
+
+SMALL_WORK = 300_000
+"""A graph that touches no more elements than this can afford a worst-case bound as well."""
+
+_NOISE_ULPS = 8
+_HALF_NOISE_ULPS = 2
+_MARGIN = 4
+_NOISE_SEEDS = 0, 1
+_SPARE_NOISE = 1024
+_NEVER_ROUND = {
+    *(ops.where, ops.maximum, ops.minimum, ops.abs, ops.neg, ops.sign, ops.copysign, ops.reformat, ops.bitcast),
+    *(ops.floor, ops.ceil, ops.trunc, ops.rint, ops.max, ops.min, ops.max_pool, ops.cummax, ops.cummin, ops.item),
+}
+
+
+class Reference:
+    """What a graph should give for some inputs, after rewrites of the class `numerics`.
+
+    Under PRECISION, `narrowest` is the dtype that the rewritten graph may compute in.
+    """
+
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Array], numerics: Numerics = EXACT, narrowest: DType = FLOAT16
+    ) -> None:
+        self._names, self._numerics = graph.output_names, numerics
+        self._narrowest = narrowest if numerics is PRECISION else FLOAT64
+        self._bound = Expected(graph, inputs) if numerics is EXACT and work_of(graph) <= SMALL_WORK else None
+        graph = within_control_flow(graph, expand_composites)
+        self._contracts = any(node.op.kind is Kind.CONTRACTION for node in graph.walk())
+        self._plain = evaluate_graph(graph, inputs)
+        runs = [self._plain]
+        with suppress(GraphcError):  # here and below: an index that was computed from floats may leave its axis
+            wide = mapped(graph, _in_float64, lambda type: type.with_dtype(_widened(type.dtype)))
+            runs.append(evaluate_graph(wide, [array.astype(_widened(array.dtype)) for array in inputs]))
+        self._wanted = runs[-1]
+        for seed in _NOISE_SEEDS:
+            for sign in (1, -1):  # so a comparison that is nearly tied goes each way at least once
+                with suppress(GraphcError):
+                    runs.append(evaluate_graph(mapped(graph, _Noise(graph, seed, sign, self._narrowest)), inputs))
+        with np.errstate(all="ignore"):
+            self._tolerances = [self._tolerance(*outputs) for outputs in zip(self._wanted, *runs)]
+
+    @property
+    def decided(self) -> float:
+        """The share of the elements of which something is demanded."""
+        sizes = sum(tolerance.size for tolerance in self._tolerances)
+        return sum(int(np.isfinite(tolerance).sum()) for tolerance in self._tolerances) / sizes if sizes else 1.0
+
+    def mismatch(self, results: Sequence[Array]) -> str | None:
+        """A description of the first result that is wrong, if one is."""
+        if len(results) != len(self._plain):
+            return f"there are {len(results)} results, not {len(self._plain)}"
+        for name, result, plain, wanted, tolerance in zip(
+            self._names, results, self._plain, self._wanted, self._tolerances
+        ):
+            if TensorType.of(result) != TensorType.of(plain):
+                return f"{name} is {TensorType.of(result)}, not {TensorType.of(plain)}"
+            if len(wrong := np.argwhere(~self._within(result, wanted, tolerance))):
+                at = tuple(wrong[0].tolist())
+                within = f" within {tolerance[at]:.2g}" * bool(tolerance[at])
+                count = f"{len(wrong)} of {result.size} elements are wrong"
+                return f"{name}{list(at)} is {result[at]!s}, not {plain[at]!s}{within}; {count}"
+        return None if self._bound is None else self._bound.mismatch(results)
+
+    def _tolerance(self, wanted: Array, *runs: Array) -> Array:
+        """Infinite where the runs disagree on an integer, or on whether a float is finite."""
+        if not is_float(wanted.dtype):
+            return np.where(np.all([run == wanted for run in runs], axis=0), 0.0, np.inf)
+        wanted, spread = wanted.astype(np.float64), np.zeros(wanted.shape)
+        for run in runs:
+            spread = np.maximum(spread, _distance(run.astype(np.float64), wanted))
+        # A few runs leave some elements almost still by chance, and miss those that a relu has only just cut off.
+        moved = spread[(spread > 0) & np.isfinite(spread)]
+        least = max(float(ml_dtypes.finfo(dtype).smallest_normal) for dtype in (runs[0].dtype, self._narrowest))
+        tolerance = _MARGIN * np.maximum(spread, np.median(moved) if moved.size else 0) + least
+        return np.where(np.isfinite(wanted), tolerance, np.inf if self._numerics >= FINITE else spread)
+
+    def _within(self, result: Array, wanted: Array, tolerance: Array) -> Array:
+        if not is_float(result.dtype):
+            return np.asarray((result == wanted) | (tolerance > 0))
+        with np.errstate(all="ignore"):
+            result, wanted = result.astype(np.float64), wanted.astype(np.float64)
+            within = _distance(result, wanted) <= tolerance
+        # The order of a sum of products decides between an infinity and NaN.
+        return np.asarray(within | (self._contracts & ~np.isfinite(result) & ~np.isfinite(wanted)))
+
+
+def narrowest_float(graph: Graph) -> DType:
+    """The float dtype with the fewest digits among a graph's values; float16 if it holds nothing as coarse."""
+    dtypes = {node.dtype for node in graph.walk() if isinstance(node.type, TensorType) and is_float(node.dtype)}
+    return max({FLOAT16, *dtypes}, key=_epsilon)
+
+
+def _distance(a: Array, b: Array) -> Array:
+    same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(same, 0, np.where(np.isfinite(a) & np.isfinite(b), np.abs(a - b), np.inf))
+
+
+def _epsilon(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def _widened(dtype: DType) -> DType:
+    return FLOAT64 if is_float(dtype) else dtype
+
+
+def _in_float64(node: Node, operands: list[Node], bodies: dict[str, Graph]) -> Node:
+    """The user's casts still round, and ops that are about a dtype's bits still see that dtype."""
+    if node.op in (ops.bitcast, ops.nextafter):
+        operands = [ops.astype(new, old.dtype) for new, old in zip(operands, node.operands)]
+    result = node.with_operands(operands, bodies)
+    return ops.astype(result, _widened(result.dtype)) if isinstance(result.type, TensorType) else result
+
+
+class _Noise:
+    """Builds each op that rounds with its operands and its result a few units in the last place off."""
+
+    def __init__(self, graph: Graph, seed: int, sign: int, narrowest: DType) -> None:
+        self._narrowest = narrowest
+        self._rng = np.random.default_rng(seed)
+        tensors = [node for node in (*graph.inputs, *graph.walk()) if isinstance(node.type, TensorType)]
+        draws = self._rng.random(max((node.size for node in tensors), default=0) + _SPARE_NOISE, np.float32) - 0.5
+        self._draws = sign * (draws + np.copysign(0.5, draws))
+        self._factors: dict[tuple[DType, int], Array] = {}
+
+    def __call__(self, node: Node, operands: list[Node], bodies: dict[str, Graph]) -> Node:
+        exact = node.op in _NEVER_ROUND or node.op.kind in (Kind.SOURCE, Kind.VIEW, Kind.ASSEMBLY)
+        if exact or bodies or not isinstance(node.type, TensorType) or not is_float(node.dtype):
+            return node.with_operands(operands, bodies)
+        error = self._error(node)
+        # Operands too, since a rewrite may add them in another order, in which other terms cancel.
+        result = node.with_operands([x if scalar_of(x) is not None else self._shaken(x, error) for x in operands])
+        if node.op.kind is Kind.CONTRACTION:  # a value that is not finite may spread within its tile
+            result = result + ops.sum(operands[0] * 0) + ops.sum(operands[1] * 0)
+        return self._shaken(result, error)
+
+    def _error(self, node: Node) -> float:
+        """Relative. That of a long sum grows like a random walk."""
+        terms = 1.0
+        if node.op.kind is Kind.CONTRACTION:
+            terms = math.sqrt(math.prod(operand.size for operand in node.operands) / max(node.size, 1))
+        elif node.op.kind is not Kind.ELEMENTWISE and node.dtype == FLOAT64:
+            terms = max(operand.size for operand in node.operands) / max(node.size, 1)
+        accumulated = _epsilon(working_dtype(node.dtype)) * max(_NOISE_ULPS, math.sqrt(terms))
+        halves = [dtype for dtype in (node.dtype, self._narrowest) if is_half(dtype)]
+        return max([accumulated, *(_HALF_NOISE_ULPS * _epsilon(dtype) for dtype in halves)])
+
+    def _shaken(self, x: Node, error: float) -> Node:
+        if not is_float(x.dtype) or x.size > self._draws.size - _SPARE_NOISE:
+            return x
+        key = x.dtype, round(math.log2(error))
+        if key not in self._factors:  # the factors of all nodes are views of a few arrays
+            self._factors[key] = (1 + self._draws.astype(np.float64) * 2.0 ** key[1]).astype(x.dtype)
+        start = int(self._rng.integers(_SPARE_NOISE))
+        return x * ops.constant(value=self._factors[key][start : start + x.size].reshape(x.shape))

@@ -1,0 +1,76 @@
+"""Ways to make one graph out of another, for testing: retyped throughout, or cut out around a node."""
+
+from collections.abc import Callable, Iterator
+
+from graphc import ops
+from graphc.ir import Graph, Kind, Node, TensorType, ancestors, nested_graphs
+
+_DEPTHS = 1, 2, 3, 4, 6, 8, 12, 16
+
+
+def mapped(
+    graph: Graph,
+    build: Callable[[Node, list[Node], dict[str, Graph]], Node],
+    retype: Callable[[TensorType], TensorType] = lambda type: type,
+) -> Graph:
+    """Gives inputs new types, and makes each node anew by `build(node, its new operands, its new nested graphs)`."""
+    built = {node: node.with_operands([], {"type": retype(node.tensor_type)}) for node in graph.inputs}
+    for node in graph.nodes:
+        bodies = {name: mapped(body, build, retype) for name, body in nested_graphs(node).items()}
+        with node.site():
+            built[node] = build(node, [built[operand] for operand in node.operands], bodies)
+    return graph.with_outputs([built[node] for node in graph.outputs], [built[node] for node in graph.inputs])
+
+
+def piece(root: Node, depth: int) -> tuple[Graph, list[Node]]:
+    """The nodes less than `depth` steps above `root`, as a graph; and the node that each of its inputs stands for."""
+    inside, level = {root}, {root}
+    for _ in range(depth - 1):
+        level = {operand for node in level for operand in node.operands if operand.op is not ops.input} - inside
+        inside |= level
+    pending, border = list(inside), set()
+    while pending:
+        for operand in set(pending.pop().operands) - inside:
+            if _is_constant(operand) or not isinstance(operand.type, TensorType):
+                inside.add(operand)
+                pending.append(operand)
+            else:
+                border.add(operand)
+    cut = sorted(border, key=lambda node: node.order)
+    inputs = [
+        ops.input(type=node.type, name=f"x{i}", stable=node.op is ops.input and node.attrs.stable)
+        for i, node in enumerate(cut)
+    ]
+    return Graph(inputs, Graph(cut, ops.unpack(root)).inline(inputs), name="piece"), cut
+
+
+def pieces(root: Node) -> Iterator[tuple[Graph, list[Node]]]:
+    """Ever larger pieces that end in `root`."""
+    for depth in _DEPTHS if root.op is not ops.input else ():
+        graph, cut = piece(root, depth)
+        yield graph, cut
+        if all(node.op is ops.input for node in cut):
+            return
+
+
+def kernels(optimized: Graph) -> Iterator[tuple[Node, Graph, list[Node]]]:
+    """Each node that computes, as a graph of its own, and the nodes that stand behind that graph's inputs."""
+    for node in optimized.nodes:
+        if node.operands and node.op is not ops.item:
+            yield node, *piece(node, 1)
+
+
+def work_of(graph: Graph) -> int:
+    """The number of elements that a run reads and computes."""
+    return sum(node.size for node in (*graph.inputs, *graph.walk()) if isinstance(node.type, TensorType))
+
+
+def depends_only_on_inputs(graph: Graph, nodes: list[Node]) -> bool:
+    """False for nodes of a loop's or a branch's body, which have no one value."""
+    return all(node.op is not ops.input for node in ancestors(nodes, stop=set(graph.inputs)))
+
+
+def _is_constant(node: Node) -> bool:
+    while node.op.kind is Kind.VIEW:
+        node = node.operands[0]
+    return node.op in (ops.constant, ops.iota)
