@@ -13,15 +13,24 @@ import numpy as np
 import torch
 
 import graphc
-import graphc.module as M
+import graphc.functional as F
 from graphc import amp
 
 ROUNDS, SECONDS_A_ROUND = 9, 0.2
 
 
 def mlp(*widths: int) -> graphc.Graph:
-    layers = [part for a, b in itertools.pairwise(widths) for part in (M.Linear(a, b), M.ReLU())]
-    return graphc.trace(M.Sequential(*layers[:-1])).graph(np.zeros((1, widths[0]), np.float32))
+    rng = np.random.default_rng(0)
+    shapes = list(itertools.pairwise(widths))
+    weights = [graphc.tensor(rng.standard_normal((b, a), np.float32) * (2 / a) ** 0.5) for a, b in shapes]
+    biases = [graphc.tensor(rng.standard_normal(b, np.float32)) for _, b in shapes]
+
+    def forward(x):
+        for weight, bias in zip(weights[:-1], biases):
+            x = F.relu(F.linear(x, weight, bias))
+        return F.linear(x, weights[-1], biases[-1])
+
+    return graphc.trace(forward).graph(np.zeros((1, widths[0]), np.float32))
 
 
 def resnet18() -> graphc.Graph:
@@ -32,7 +41,7 @@ def resnet18() -> graphc.Graph:
 
 
 MODELS = {
-    "large-mlp": lambda: mlp(*[4096] * 9, 1000),
+    "large-mlp": lambda: mlp(*[4096] * 6, 1000),
     "small-mlp": lambda: mlp(24, 64, 64, 4),
     "resnet18": resnet18,
 }

@@ -12,6 +12,7 @@ from .fold import fold
 from .fold_batch_norm import fold_batch_norm
 from .fuse import fuse
 from .layout import layout
+from .merge_matmuls import merge_matmuls
 from .merge_scans import merge_scans
 from .multiply_add import multiply_add
 from .recognize import recognize
@@ -33,7 +34,9 @@ TRADE_PRECISION = [
     autocast,  # needs softmax, the norms and the losses whole
 ]
 
-ON_PRIMITIVES = [
+TOWARDS_KERNELS = [
+    merge_matmuls,  # after autocast, which is told by name which layers to keep
+    fold,
     decompose,
     *SIMPLIFY,  # the pieces of different composites have much in common
     strength,
@@ -47,8 +50,8 @@ ON_PRIMITIVES = [
 
 O0: list[Pass] = []
 O1 = SIMPLIFY
-O2 = [*ON_COMPOSITES, *ON_PRIMITIVES]
-O3 = [*ON_COMPOSITES, *TRADE_PRECISION, *ON_PRIMITIVES]
+O2 = [*ON_COMPOSITES, *TOWARDS_KERNELS]
+O3 = [*ON_COMPOSITES, *TRADE_PRECISION, *TOWARDS_KERNELS]
 
 for level, pipeline in enumerate([O0, O1, O2, O3]):
     register_level(level, pipeline)

@@ -185,7 +185,7 @@ def test_attention_runs_its_products_low_and_its_mask_wide(backend):
     x = ops.input(type=TensorType.of(normal(4, 8)))
     query, key, value = (x @ ops.const(normal(8, 8) / n) for n in (2, 3, 4))
     graph = Graph([x], [ops.attention(query, key, value, ops.const(np.full(4, -1e5), np.float32), scale=0.25)])
-    assert products(graphc.optimize(graph, 3)) == ["float16"] * 5
+    assert products(graphc.optimize(graph, 3)) == ["float16"] * 3  # the three projections are merged
     expected = graphc.compile(graph, backend="interpreter")(normal(4, 8))
     np.testing.assert_allclose(graphc.compile(graph, 3, backend)(normal(4, 8)), expected, atol=2e-2)
 
