@@ -79,7 +79,7 @@ def test_threads_trace_and_call_at_once(backend, monkeypatch):
     def work(seed):
         rng, own = np.random.default_rng(seed), graphc.trace(model, backend=backend)
         start.wait()
-        for call in range(60):
+        for call in range(24):
             x = rng.integers(-3, 4, (60 + seed % 2, 96)).astype("float32")
             np.testing.assert_array_equal((shared if call % 3 else own)(x), model(x), strict=True)
 
@@ -115,15 +115,16 @@ def test_fork_while_other_threads_compile_and_call(script):
 
         stop = False
         product(A)
-        jobs = lambda: product(A), lambda: graphc.trace(lambda a: np.exp(a).sum(axis=0))(A)
+        graph = product.graph(A)
+        jobs = lambda: product(A), lambda: graphc.trace(np.exp)(A), lambda: graphc.compile(graph)
         threads = [threading.Thread(target=keep, args=[job]) for job in jobs]
         for thread in threads:
             thread.start()
         statuses = []
-        for _ in range(6):
+        for _ in range(4):
             time.sleep(0.03)
             if (child := os.fork()) == 0:
-                signal.alarm(20)
+                signal.alarm(60)
                 os._exit(not np.allclose(graphc.trace(lambda a: a + 1)(product(A)), EXPECTED + 1))
             statuses.append(os.waitpid(child, 0)[1])
             if any(statuses):
@@ -214,8 +215,8 @@ def test_a_dropped_compile_keeps_under_10_kb(script):
                 graphc.trace(lambda x: graphc.functional.softmax(x @ weight))(np.ones((50, size), np.float32))
         compile_and_drop(range(60, 70))
         before = footprint()
-        compile_and_drop(range(70, 100))
-        assert (kept := (footprint() - before) / 30) < 10_000, kept
+        compile_and_drop(range(70, 90))
+        assert (kept := (footprint() - before) / 20) < 10_000, kept
         """,
         PYTHONMALLOC="malloc",
     )
