@@ -2,9 +2,10 @@
 
 from graphc import ops
 from graphc.ir import Node
-from graphc.rewrite import EXACT, Outcome, rule, scalar_of
+from graphc.rewrite import EXACT, Outcome, Refusal, rule, scalar_of, uses
 
 _MAX_UPDATES_SKIPPED = 64
+_FEW_ELEMENTS = 64
 
 
 @rule(ops.reshape, ops.broadcast, ops.pad, ops.slice, numerics=EXACT)
@@ -90,6 +91,8 @@ def slice_of_update(node: Node) -> Outcome:
             break
         place = _spans(x, x.operands[1].shape)
         if (written := _read_within(x.operands[1], spans, place)) is not None:
+            if node.size > _FEW_ELEMENTS and uses(x) > 1:
+                return Refusal("the array is stored for its other readers, so what was written would be stored twice")
             return written
         if not any(
             max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1]) for a, b in zip(spans, place)
@@ -106,6 +109,15 @@ def update_all_or_nothing(node: Node) -> Outcome:
     if update.shape == x.shape and min(node.attrs.steps, default=1) > 0:
         return update
     return None if update.size else x
+
+
+@rule(ops.update_slice, numerics=EXACT)
+def overwritten_update(node: Node) -> Outcome:
+    """Of two writes to one place, only the second counts."""
+    earlier, update = node.operands
+    if earlier.op is ops.update_slice and earlier.attrs == node.attrs and earlier.operands[1].shape == update.shape:
+        return node.with_operands([earlier.operands[0], update])
+    return None
 
 
 @rule(ops.concat, numerics=EXACT)
@@ -138,5 +150,5 @@ def pad_into_conv(node: Node) -> Outcome:
 
 VIEW_RULES = [
     *(drop_idle_view, keep_last_view, merge_transposes, view_of_uniform, merge_slices, slice_of_concat),
-    *(slice_of_update, update_all_or_nothing, drop_empty_pieces, gather_one_index, pad_into_conv),
+    *(slice_of_update, update_all_or_nothing, overwritten_update, drop_empty_pieces, gather_one_index, pad_into_conv),
 ]

@@ -4,20 +4,21 @@ Weights are not part of it. It holds recipes that make the kernels' constants fr
 serves every graph of the same structure.
 """
 
-import hashlib
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import llvmlite
 
 from graphc import ops
 from graphc.errors import Origin
-from graphc.execution import timed
+from graphc.execution import disk_cache, timed
+from graphc.execution.optimizing import describe, digest
 from graphc.ir import OPS, Attrs, Graph, Literal, Node, ancestors, is_float
 
 from ..loops.legalize import legalize
 from ..loops.lowering import lower
 from ..loops.program import Program, cycles_of
-from . import disk_cache
 from .emit import emit_module
 from .jit import compile_object
 from .target import Target
@@ -41,7 +42,8 @@ class Artifact(NamedTuple):
 def build_artifact(graph: Graph, target: Target, threads: int) -> Artifact:
     with timed("cache"):
         graph, weights = legalize(graph), _Weights()
-        key = disk_cache.key_of(target, threads, *weights.describe(graph))
+        description = describe(graph, weights.describe, lambda node: node.op is ops.check_index and node.origin)
+        key = disk_cache.key_of(llvmlite.__version__, target, threads, *description)
         if (entry := disk_cache.read(key)) is not None:
             cached, recipes = pickle.loads(entry)
             return cached._replace(constants=weights.follow(graph, *recipes))
@@ -68,24 +70,10 @@ class _Weights:
     def __init__(self) -> None:
         self._numbers: dict[Literal, int] = {}
 
-    def describe(self, graph: Graph) -> Iterator[object]:
-        """All that the code depends on."""
-        numbers = {node: number for number, node in enumerate((*graph.inputs, *graph.nodes))}
-        for node in numbers:
-            origin = node.origin if node.op is ops.check_index else None
-            yield node.op.name, [numbers[operand] for operand in node.operands], origin
-            for value in node.attrs.values():
-                yield list(self.describe(value)) if isinstance(value, Graph) else self._described(value)
-        yield [numbers[node] for node in graph.outputs]
-
-    def _described(self, value: Any) -> object:
-        if not isinstance(value, Literal):
-            return value
-        array = value.array
-        # A lone number becomes part of the code, and indices decide which checks it has.
-        matters = array.size == 1 or not is_float(array.dtype)
-        contents = hashlib.sha256(array.tobytes()).digest() if matters else None
-        return array.dtype.name, array.shape, self._numbers.setdefault(value, len(self._numbers)), contents
+    def describe(self, constant: Literal) -> object:
+        """A lone number becomes part of the code, and indices decide which checks it has."""
+        matters = constant.array.size == 1 or not is_float(constant.array.dtype)
+        return self._numbers.setdefault(constant, len(self._numbers)), digest(constant) if matters else None
 
     def recipes(self, graph: Graph, constants: Sequence[Node]) -> tuple[list[Any], list[int]]:
         steps: list[Any] = []

@@ -9,6 +9,7 @@ from graphc.distributed.job import native_symbols
 from graphc.errors import GraphcError
 from graphc.execution import CallPlan, Executable, Profile, plain_plan, timed
 from graphc.ir import Array, Graph
+from graphc.locks import cached_property
 from graphc.ops.failures import failure_error
 from graphc.ops.indexing import bounds_error
 
@@ -53,7 +54,7 @@ class NativeExecutable(Executable):
         """The size of the weights as the kernels read them."""
         return sum(node.tensor_type.nbytes for node in self._artifact.constants)
 
-    @functools.cached_property
+    @cached_property
     def _library(self) -> Library:
         if not runs_here(self._target):
             raise GraphcError(f"code for {self._target.cpu} cannot run on this {host_target().cpu}; unset GRAPHC_CPU")

@@ -7,7 +7,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from graphc.locks import innermost
+
 from .target import Target
+
+innermost(llvm.ffi.lib._lock)  # held around every call into LLVM
 
 
 @contextmanager

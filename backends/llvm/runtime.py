@@ -6,10 +6,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import llvmlite
 import numpy as np
 
+from graphc.execution import disk_cache
+from graphc.locks import innermost
+
 from ..loops.program import INTERRUPTED, PARALLEL
-from . import disk_cache
 from .emit import emit_module
 from .entry import ARRAY_TYPE, ENTRY, NEW_ARRAY, entry_function, interrupted_function
 from .jit import Library, compile_object
@@ -40,7 +43,7 @@ def _numpy_symbols() -> dict[str, int]:
 
 def _machine_code() -> bytes:
     target = host_target()
-    key = disk_cache.key_of("runtime", target)
+    key = disk_cache.key_of("runtime", llvmlite.__version__, target)
     if (code := disk_cache.read(key)) is None:
         code = compile_object(
             emit_module([entry_function(), interrupted_function(), parallel_function(), worker_function()], target),
@@ -74,7 +77,7 @@ class Runtime:
         return self._pools[size].address
 
 
-_STARTING = threading.Lock()
+_STARTING = innermost(threading.Lock())
 
 
 @cache

@@ -207,6 +207,7 @@ class _RunWriter:
         builder, names = self._builder, [self._defined(each.function) for each in launch.together]
         pointers = [[self._pointer(buffer) for buffer in each.buffers] for each in launch.together]
         if launch.tasks > 1:
+            launch.function.inline = True  # into its task: LLVM spends a millisecond on even the smallest function
             for position, pointer in enumerate(itertools.chain(*pointers)):
                 builder.store(builder.offset(self._context, position, POINTER), pointer)
             builder.call(

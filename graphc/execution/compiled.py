@@ -9,11 +9,12 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.ir import Array, Graph, TensorType, kind_of
-from graphc.rewrite import Pipeline, find_backend, optimize
+from graphc.locks import fork_proof_lock
+from graphc.rewrite import Pipeline, find_backend
 
 from .executable import Executable
-from .locks import fork_proof_lock
-from .phases import showing_progress, timed
+from .optimizing import optimized
+from .phases import showing_progress
 from .plan import Action, CallPlan
 
 _COMPILING = fork_proof_lock()
@@ -32,9 +33,7 @@ class Forwarder(partial[Any]):
 def build(graph: Graph, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> Executable:
     compile_graph = find_backend(backend)
     with _COMPILING, showing_progress(graph.name):
-        with timed("optimize"):
-            graph = optimize(graph, opt_level, passes=passes)
-        return compile_graph(graph)
+        return compile_graph(optimized(graph, opt_level, passes))
 
 
 class Compiled(Forwarder):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
-from functools import cached_property
 from operator import attrgetter
 from typing import Any, ClassVar, NoReturn
 
 from graphc.errors import VerifyError
+from graphc.locks import cached_property
 
 from .attrs import Attrs
 from .node import Kind, Node, Op

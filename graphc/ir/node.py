@@ -7,10 +7,10 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from graphc.errors import DTypeError, GraphcError, Origin, ShapeError, TraceError
+from graphc.locks import cached_property
 
 from .attrs import Attrs
 from .dtypes import DType

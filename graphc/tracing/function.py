@@ -18,6 +18,7 @@ from graphc.execution import Action, Executable, Forwarder, Miss, build
 from graphc.execution.plan import Step
 from graphc.ir import Array, Graph
 from graphc.ir.origins import user_origin
+from graphc.locks import cached_property
 from graphc.rewrite import Pipeline, find_backend, resolve_pipeline
 
 from .changes import Changes
@@ -46,7 +47,7 @@ class _Variant:
         self.restless_calls = 0
         """How many calls in a row have each brought new weights."""
 
-    @functools.cached_property
+    @cached_property
     def executable(self) -> Executable:
         return self._compile(self.recording.with_stable(self._stable))
 

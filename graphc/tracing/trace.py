@@ -14,9 +14,9 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, Origin, TraceError, UnsupportedError
 from graphc.execution import Action
-from graphc.execution.locks import fork_proof_lock
 from graphc.ir import Array, Node, TensorType, ancestors, evaluate, same_bits
 from graphc.ir.limits import check_node_count
+from graphc.locks import fork_proof_lock
 
 from .arrays import Form, TracedArray, constant_node
 from .captures import Captures

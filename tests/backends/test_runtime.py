@@ -9,8 +9,7 @@ import pytest
 
 import graphc
 from graphc import ops
-from graphc.backends.llvm import disk_cache
-from graphc.execution import phase_seconds
+from graphc.execution import disk_cache, phase_seconds
 from graphc.ir import FLOAT32, Graph, TensorType
 
 X = np.linspace(-1, 1, 24, dtype=np.float32).reshape(4, 6)
@@ -27,7 +26,9 @@ def compile_layers(*weights, scale=2.0):
     x = ops.input(type=TensorType.of(X))
     with phase_seconds() as phases:
         run = graphc.compile(Graph([x], [ops.tanh(x @ ops.const(w)) * scale for w in weights]), passes="fuse")
-    np.testing.assert_allclose(np.reshape(run(X), -1), np.reshape([np.tanh(X @ w) * scale for w in weights], -1), atol=1e-5)
+    np.testing.assert_allclose(
+        np.reshape(run(X), -1), np.reshape([np.tanh(X @ w) * scale for w in weights], -1), atol=1e-5
+    )
     return "llvm" in phases
 
 
@@ -50,7 +51,9 @@ def test_the_key_holds_all_that_the_code_depends_on(cache, monkeypatch):
     assert compile_layers(weight(0), weight(1), scale=3.0)
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:99] + b"\xff" * 9 + data[108:]])
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:99] + b"\xff" * 9 + data[108:]]
+)
 def test_a_damaged_entry_is_rebuilt(cache, damage):
     compile_layers(weight(0))
     for path in cache.iterdir():
@@ -83,7 +86,11 @@ def test_processes_share_the_cache_and_see_an_edited_callee(cache, tmp_path):
     script = tmp_path / "script.py"
 
     def answers(op):
-        lines = ["import graphc, numpy as np", f"def callee(x): return x {op} x", "f = graphc.trace(lambda x: callee(x))"]
+        lines = [
+            "import graphc, numpy as np",
+            f"def callee(x): return x {op} x",
+            "f = graphc.trace(lambda x: callee(x))",
+        ]
         script.write_text("\n".join([*lines, "print(f(np.float32([3]))[0])"]))
         processes = [subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) for _ in range(2)]
         return [float(process.communicate()[0]) for process in processes]
@@ -129,3 +136,17 @@ def test_batch_norm_gradient_through_tiled_pooling():
     y = ops.max_pool(normal, window=2, strides=2)
     graph = Graph([x], ops.backpropagate([y], [y], [x]))
     np.testing.assert_allclose(graphc.compile(graph)(image), graphc.compile(graph, 0, "interpreter")(image), atol=1e-4)
+
+
+def test_passes_are_skipped_only_for_the_same_graph_and_built_in_passes(cache):
+    def optimizes(weights, passes):
+        x = ops.input(type=TensorType.of(X))
+        with phase_seconds() as phases:
+            run = graphc.compile(Graph([x], [x @ (ops.const(weights) * 2)]), passes=passes)
+        np.testing.assert_allclose(run(X), X @ (weights * 2), atol=1e-5)
+        return "optimize" in phases
+
+    assert [optimizes(weight(0), "O2"), optimizes(weight(0), "O2")] == [True, False]
+    assert optimizes(weight(1), "O2")
+    assert optimizes(weight(0), "O1")
+    assert [optimizes(weight(0), ["O1", lambda graph: graph]) for _ in range(2)] == [True, True]

@@ -1,4 +1,4 @@
-"""A folder of compiled code. Any trouble with it only means that code is compiled again."""
+"""A folder of optimized graphs and compiled code. Any trouble with it only means that code is compiled again."""
 
 import hashlib
 import os
@@ -9,10 +9,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import llvmlite
 import numpy as np
-
-import graphc
 
 MAX_BYTES = 256 * 2**20
 _SUFFIX = ".graphc"
@@ -40,14 +37,16 @@ def folder() -> Path | None:
 
 @cache
 def _versions() -> str:
-    """The sources count too, since people who experiment with a compiler edit it."""
-    packages = [
-        Path(__file__).parents[1],
-        *(Path(graphc.__file__).with_name(name) for name in ("ir", "ops", "rewrite", "execution")),
-    ]
-    sources = [(file.name, file.stat()) for package in packages for file in sorted(package.rglob("*.py"))]
-    stamps = [(name, status.st_size, status.st_mtime_ns) for name, status in sources]
-    return repr((graphc.__version__, llvmlite.__version__, np.__version__, sys.version, stamps))
+    """The sources stand for the version of graphc, since people who experiment with a compiler edit it."""
+    names = "ir", "ops", "rewrite", "execution", "passes", "backends"
+    files = (
+        file
+        for root in sys.modules["graphc"].__path__
+        for name in names
+        for file in sorted(Path(root, name).rglob("*.py"))
+    )
+    stamps = [(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+    return hashlib.sha256(repr((np.__version__, sys.version, stamps)).encode()).hexdigest()
 
 
 def key_of(*parts: object) -> str:

@@ -1,0 +1,60 @@
+"""Runs a pipeline, or finds its result in the disk cache."""
+
+import hashlib
+import pickle
+from collections.abc import Callable, Iterator
+
+from graphc.ir import OPS, Graph, Literal, Node
+from graphc.rewrite import Pipeline, optimize, resolve_pipeline
+
+from . import disk_cache
+from .phases import timed
+
+_MAX_CONSTANT_BYTES = 4 * 2**20
+_BUILT_IN_OPS = frozenset(OPS.values())  # this module is imported with graphc itself, before any plug-in
+
+
+def describe(
+    graph: Graph, of_constant: Callable[[Literal], object], of_node: Callable[[Node], object]
+) -> Iterator[object]:
+    """The graph as plain values, for a key. The functions say what else matters about a constant and a node."""
+    numbers = {node: number for number, node in enumerate((*graph.inputs, *graph.nodes))}
+    for node in numbers:
+        yield node.op.name, [numbers[operand] for operand in node.operands], of_node(node)
+        for value in node.attrs.values():
+            if isinstance(value, Graph):
+                yield list(describe(value, of_constant, of_node))
+            else:
+                yield (
+                    (value.array.dtype.name, value.array.shape, of_constant(value))
+                    if isinstance(value, Literal)
+                    else value
+                )
+    yield graph.name, graph.output_names, [numbers[node] for node in graph.outputs]
+
+
+def digest(constant: Literal) -> bytes:
+    return hashlib.sha256(constant.array.tobytes()).digest()
+
+
+def optimized(graph: Graph, opt_level: int, passes: Pipeline | None) -> Graph:
+    steps = resolve_pipeline(opt_level, passes)
+    nodes = list(graph.walk())
+    # The key cannot tell when someone else's pass or op is edited, and folded weights would fill the cache.
+    functions = [function for step in steps for function in (step.function, *(rule.function for rule in step.rules))]
+    built_in = all(getattr(function, "__module__", "").startswith("graphc.") for function in functions)
+    built_in &= _BUILT_IN_OPS.issuperset(node.op for node in nodes)
+    stored = sum(value.array.nbytes for node in nodes for value in node.attrs.values() if isinstance(value, Literal))
+    key = None
+    if steps and built_in and stored <= _MAX_CONSTANT_BYTES and disk_cache.folder():
+        with timed("cache"):
+            pipeline = [(step.name, step.options, [rule.name for rule in step.rules]) for step in steps]
+            key = disk_cache.key_of(pipeline, *describe(graph, digest, lambda node: node.origin))
+            if (entry := disk_cache.read(key)) is not None:
+                return pickle.loads(entry)
+    with timed("optimize"):
+        result = optimize(graph, opt_level, passes=passes)
+    if key:
+        with timed("cache"):
+            disk_cache.write(key, pickle.dumps(result))
+    return result
