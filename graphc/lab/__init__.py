@@ -7,14 +7,18 @@ from .reports import catalogue, describe_catalogue, describe_statistics, statist
 from .results import describe_results, results_as_json, save_results
 from .sources import Source, open_source
 from .stages import Stage, graph_after, listing, optimize_for
+from .timing import Benchmark, Peer, bench
 from .viewer import View, view
 
 __all__ = [
+    "Benchmark",
     "Fault",
+    "Peer",
     "Source",
     "Stage",
     "Verdict",
     "View",
+    "bench",
     "catalogue",
     "check",
     "describe_catalogue",

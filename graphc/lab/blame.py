@@ -8,14 +8,14 @@ from graphc import ops
 from graphc.errors import GraphcError, PassError
 from graphc.ir import Array, Graph, Node, evaluate
 from graphc.rewrite import Firing, Log, Pass, RuleError, find_pass
+from graphc.testing.reduce import reduced
+from graphc.testing.reference import Reference
 from graphc.testing.shrink import Case
+from graphc.testing.subject import Subject, judged
+from graphc.testing.surgery import depends_only_on_inputs, kernels, pieces
+from graphc.testing.trials import may_run_for_ever
 
 from .faults import Fault
-from .reduce import reduced
-from .reference import Reference
-from .subject import Subject, judged
-from .surgery import depends_only_on_inputs, kernels, pieces
-from .trials import may_run_for_ever
 
 _SHRINKING_TIMEOUT = 1.0
 

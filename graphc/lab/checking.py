@@ -1,5 +1,6 @@
 """`check`: whether passes and a back end keep a graph's results, and if not, whose fault that is."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -10,13 +11,13 @@ from graphc.errors import GraphcError, PassError
 from graphc.execution.compiled import as_input, bind_inputs
 from graphc.ir import Array, Graph, Node, TensorType, verify
 from graphc.rewrite import EXACT, Firing, Log, Numerics, Pipeline, find_backend, resolve_pipeline, scalar_of
+from graphc.testing.reference import SMALL_WORK, Reference, narrowest_float
+from graphc.testing.subject import DEFAULT_TIMEOUT, Subject, judged
+from graphc.testing.surgery import kernels, pieces, work_of
+from graphc.testing.trials import may_run_for_ever, trials
 
 from .blame import blame_backend, blame_error, blame_firing, blame_kernel, blame_pass
 from .faults import Fault
-from .reference import SMALL_WORK, Reference, narrowest_float
-from .subject import DEFAULT_TIMEOUT, Subject, judged
-from .surgery import kernels, pieces, work_of
-from .trials import may_run_for_ever, trials
 
 _FIRINGS_PER_RULE = 8
 _MAX_KERNELS = 40
@@ -33,6 +34,10 @@ class Verdict:
     """For each kind of input tried, the share of the results that rounding does not decide, and so were judged."""
     pieces: int = 0
     """How many firings and kernels were also tried by themselves."""
+
+    def as_json(self) -> str:
+        fault = self.fault and {name: getattr(self.fault, name) for name in ("kind", "culprit", "summary", "symptom")}
+        return json.dumps({**vars(self), "numerics": self.numerics.name, "fault": fault}, indent=1)
 
     def __str__(self) -> str:
         if self.fault:

@@ -3,8 +3,7 @@
 from graphc.ir import Graph, Node, node_names
 from graphc.ir.printer import format_graph
 from graphc.rewrite import Log
-
-from .matching import changes
+from graphc.testing.matching import changes
 
 
 def diff(before: Graph, after: Graph) -> str:

@@ -12,9 +12,9 @@ from graphc.files import replacing
 from graphc.ir import Array, Graph, abridged
 from graphc.rewrite import Pass, registered_passes
 from graphc.rewrite.plugins import imported_files
+from graphc.testing.subject import Subject
 
 from .results import save_results
-from .subject import Subject
 
 _SHOWN_ELEMENTS = 32
 _TEST = '''"""Fails until the fault that `graphc check` found is mended."""

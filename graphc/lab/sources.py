@@ -1,12 +1,13 @@
 """A SOURCE of the command line (`model.gir`, `model.onnx` or `file.py:name`), together with its inputs."""
 
 import importlib.util
+import inspect
 import re
 import sys
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ import numpy as np
 
 import graphc
 from graphc import api
-from graphc.errors import GraphcError, Origin
+from graphc.errors import GraphcError
 from graphc.execution.compiled import as_input
 from graphc.ir import Array, Graph, TensorType
-from graphc.ir.origins import is_library_file
 from graphc.rewrite import Pipeline
+from graphc.rewrite.plugins import raised_at
 from graphc.tracing import trace
+from graphc.tracing.function import TracedFunction
 from graphc.tracing.trees import leaves
 
 from .inputs import Input, filled, parse_inputs
@@ -39,6 +41,26 @@ class Source(ABC):
     def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
         """Compiles the source and calls it once. An input that has only a type gets seeded random values."""
 
+    @abstractmethod
+    def _given_for(self, graph: Graph) -> Mapping[str, Input]:
+        """What was given for the graph's inputs, by name."""
+
+    def arrays(self, graph: Graph) -> list[Array]:
+        """A value for each input of this source's graph: the one given, or else a seeded random one."""
+        given, types = self._given_for(graph), _input_types(graph)
+        return [as_input(name, filled(given.get(name, type), self._rng), type) for name, type in types.items()]
+
+    @property
+    def has_values(self) -> bool:
+        """Whether an array was given, or numbers alone, and not just types."""
+        given = [*self._ordered, *self._named.values()]
+        typed = any(isinstance(value, TensorType) for value in given)
+        return any(isinstance(value, np.ndarray) or not typed for value in given)
+
+    def untraced(self) -> Callable[[], object] | None:
+        """The source's own Python function, bound to its inputs, if it has one."""
+        return None
+
 
 def open_source(source: str, inputs: Sequence[str] = (), seed: int = 0) -> Source:
     if python := re.fullmatch(r"(.*\.py)(?::(.*))?", source, re.IGNORECASE):
@@ -53,6 +75,9 @@ class _FileSource(Source):
         for name in self._named.keys() & names[: len(self._ordered)]:
             raise GraphcError(f"the input {name!r} was given twice, in order and by name")
         return dict(zip(names, self._ordered)) | self._named
+
+    def _given_for(self, graph: Graph) -> Mapping[str, Input]:
+        return self._by_name(graph.input_names)
 
     def _listed(self, names: Sequence[str]) -> str:
         return f"the inputs of {self._path} are: {', '.join(names) or 'none'}"
@@ -79,6 +104,9 @@ class _GirSource(_FileSource):
 
 
 class _OnnxSource(_FileSource):
+    def _given_for(self, graph: Graph) -> Mapping[str, Input]:
+        return self._by_name(graphc.onnx.inputs_of(self._path))
+
     def graph(self) -> Graph:
         given = self._by_name(graphc.onnx.inputs_of(self._path))
         shapes = {name: value.shape for name, value in given.items() if isinstance(value, TensorType)}
@@ -116,6 +144,14 @@ class _PythonSource(Source):
         self._args = [filled(given, self._rng) for given in self._ordered]
         self._kwargs = {name: filled(given, self._rng) for name, given in self._named.items()}
 
+    def _given_for(self, graph: Graph) -> Mapping[str, Input]:
+        """Ints and bools are static, and so are not among the graph's inputs."""
+        ordered = [value for value in self._args if not isinstance(value, int)]
+        return dict(zip(graph.input_names, ordered)) | self._kwargs
+
+    def untraced(self) -> Callable[[], object]:
+        return partial(_without_tracing(self._function), *self._args, **self._kwargs)
+
     def graph(self) -> Graph:
         traced = trace(self._function, backend="interpreter")
         with _running_user_code():
@@ -126,6 +162,10 @@ class _PythonSource(Source):
         with _running_user_code():
             results = [leaf for leaf in leaves(traced(*self._args, **self._kwargs)) if leaf is not None]
             return {f"output{position}": np.asarray(leaf) for position, leaf in enumerate(results)}
+
+
+def _without_tracing(function: Callable[..., Any]) -> Callable[..., Any]:
+    return inspect.unwrap(function, stop=lambda wrapper: not isinstance(wrapper, TracedFunction))
 
 
 def _load_function(path: Path, name: str) -> Callable[..., Any]:
@@ -157,9 +197,7 @@ def _running_user_code() -> Iterator[None]:
         raise
     except Exception as error:
         wrapped = GraphcError(f"{type(error).__name__}: {error}")
-        for frame in traceback.extract_tb(error.__traceback__):
-            if not is_library_file(frame.filename):
-                wrapped.origin = Origin(frame.filename, frame.lineno or 0, frame.name)
+        wrapped.origin = raised_at(error)
         if wrapped.origin is None and isinstance(error, TypeError) and "argument" in str(error):
             wrapped = GraphcError(f"{error}; give each input with -i, as in -i 'float32[8,3]'")
         raise wrapped from error

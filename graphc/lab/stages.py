@@ -8,7 +8,7 @@ from graphc import api
 from graphc.errors import GraphcError, PassError
 from graphc.execution import Compiled
 from graphc.ir import Graph, abridged
-from graphc.rewrite import Pipeline, find_pass, optimize, resolve_pipeline
+from graphc.rewrite import Log, Pipeline, find_pass, optimize, resolve_pipeline
 
 
 class Stage(StrEnum):
@@ -43,10 +43,14 @@ def graph_after(graph: Graph, name: str, opt_level: int = 2, passes: Pipeline | 
 
 
 def optimize_for(
-    path: str | os.PathLike[str] | None, graph: Graph, opt_level: int = 2, passes: Pipeline | None = None
+    path: str | os.PathLike[str] | None,
+    graph: Graph,
+    opt_level: int = 2,
+    passes: Pipeline | None = None,
+    log: Log | None = None,
 ) -> Graph:
     """Optimizes a graph that is to be saved to `path`. For ONNX, whose ops are composites, it stops at `decompose`."""
     steps = resolve_pipeline(opt_level, passes)
     if path is not None and api.is_onnx(path):
         steps = list(itertools.takewhile(lambda step: step.name != "decompose", steps))
-    return optimize(graph, passes=steps)
+    return optimize(graph, passes=steps, log=log)

@@ -18,14 +18,24 @@ _FLOAT_SCALARS = 0.0, -0.0, 1.0, 1.0, 2.0, 2.0, 3.0, 4.0, -1.0, 0.5, 1 / 3
 
 class Builder:
     def __init__(
-        self, rng: Random, dtypes: Sequence[str], *, reuse: float, given: Sequence[Node] | None = None
+        self,
+        rng: Random,
+        dtypes: Sequence[str],
+        *,
+        reuse: float,
+        given: Sequence[Node] | None = None,
+        numbers: Sequence[float] = (),
     ) -> None:
-        """`reuse` is the chance that an operand is an earlier node. With `given` inputs, no others are made."""
+        """`reuse` is the chance that an operand is an earlier node. With `given` inputs, no others are made.
+
+        If there are `numbers`, they are the float scalars that operands are drawn from, and more often.
+        """
         self.rng = rng
         self.dtypes = dtypes
         self.inputs = list(given or ())
         self.nodes = list(self.inputs)
         self._reuse = reuse
+        self._numbers = numbers
         self._closed = given is not None
 
     def chance(self, probability: float) -> bool:
@@ -77,8 +87,8 @@ class Builder:
 
     def operand_for(self, x: Node, dtype: DType) -> Node:
         """One that broadcasts with `x`. Some are the scalars that algebra looks for."""
-        if self.chance(self._reuse * 0.25):
-            scalars = _FLOAT_SCALARS if is_float(dtype) else range(2 if dtype == BOOL else 4)
+        if self.chance(self._reuse * (0.5 if self._numbers else 0.25)):
+            scalars = (self._numbers or _FLOAT_SCALARS) if is_float(dtype) else range(2 if dtype == BOOL else 4)
             return ops.full(x.shape if self.chance(0.2) else (), self.rng.choice(scalars), dtype)
         return self.exactly(dtype, self.broadcastable(x.shape))
 

@@ -29,9 +29,22 @@ def random_graph(seed: int | Random, size: int = 10, dtypes: Sequence[str] = DTY
     few += ["float32"] * rng.choice([0, 2, 4]) * ("float32" in dtypes)
     builder = Builder(rng, few, reuse=_REUSE)
     _grow(builder, size, nest=True)
+    return _graph_of(builder, _ends(builder))
+
+
+def graph_of_few(seed: int, size: int, vocabulary: Sequence[Op], numbers: Sequence[float] = ()) -> Graph:
+    """A random graph made mostly of these ops and scalars, in which a pattern of them is likely to occur."""
+    rng = Random(seed)
+    builder = Builder(rng, [rng.choice(["float32", rng.choice(DTYPE_NAMES)])], reuse=_REUSE, numbers=numbers)
+    known = [op for op in vocabulary if op in all_recipes()] or list(_COMMON)
+    for _ in range(size):
+        builder.nodes += _results(builder, known if builder.chance(0.85) else _COMMON)
+    return _graph_of(builder, _ends(builder))
+
+
+def _ends(builder: Builder) -> list[Node]:
     read = {operand for node in ancestors(builder.nodes) for operand in node.operands}
-    outputs = [node for node in builder.nodes if node not in read or builder.chance(0.1)]
-    return _graph_of(builder, outputs[-_MAX_OUTPUTS:])
+    return [node for node in builder.nodes if node not in read or builder.chance(0.1)][-_MAX_OUTPUTS:]
 
 
 def graphs(max_size: int = 10, dtypes: Sequence[str] = DTYPE_NAMES) -> Any:

@@ -17,10 +17,10 @@ from graphc.errors import GraphcError
 from graphc.files import replacing
 from graphc.ir import Graph, Node
 from graphc.rewrite import Log, PassRun, Pipeline, find_backend, optimize
+from graphc.testing.matching import changes
+from graphc.testing.surgery import kernels
 
 from ..diffs import node_texts
-from ..matching import changes
-from ..surgery import kernels
 from .dot import to_dot
 from .placement import place
 from .scene import Box, Scene

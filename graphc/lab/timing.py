@@ -54,8 +54,9 @@ class Benchmark:
             limits = self.profile.limits
             lines += [
                 f"arena    {self.profile.arena_bytes:,} bytes",
-                f"machine  {limits.cpu}: {limits.flops_on_one_core / 1e9:.0f} GFLOP/s on one core; with {limits.threads} "
-                f"threads {limits.flops / 1e9:.0f} GFLOP/s, {limits.cache_bytes_per_second / 1e9:.0f} GB/s from cache, "
+                f"machine  {limits.cpu}: {limits.flops_on_one_core / 1e9:.0f} GFLOP/s on one core; "
+                f"with {limits.threads} threads {limits.flops / 1e9:.0f} GFLOP/s, "
+                f"{limits.cache_bytes_per_second / 1e9:.0f} GB/s from cache, "
                 f"{limits.memory_bytes_per_second / 1e9:.0f} GB/s from memory",
                 f"\n{'us':>10} {'GFLOP/s':>8} {'GB/s':>7} {'threads':>7}  kernel",
             ]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from graphc import ops
 from graphc.errors import GraphcError
 from graphc.ir import Array, Graph, Literal, Node, Shape, TensorType
-from graphc.testing.shrink import Case
 
+from .shrink import Case
 from .surgery import mapped, work_of
 
 _SHAPE_ATTRIBUTES = "shape", "sizes", "size"

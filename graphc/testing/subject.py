@@ -13,9 +13,9 @@ from graphc.errors import GraphcError, PassError
 from graphc.ir import Array, Graph, evaluate_graph
 from graphc.rewrite import Log, Pass, RuleError, find_backend, optimize
 from graphc.rewrite.plugins import raised_at
-from graphc.testing.shrink import Case
 
 from .reference import Reference, narrowest_float
+from .shrink import Case
 from .trials import trials
 
 Runner: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from graphc.errors import GraphcError
 from graphc.ir import Array, Graph
-from graphc.testing.shrink import Case, shrink
 
 from .resize import shrink_shapes
+from .shrink import Case, shrink
 
 _SECONDS = 40
 

@@ -29,8 +29,8 @@ from graphc.ir import (
     working_dtype,
 )
 from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics, expand_composites, scalar_of, within_control_flow
-from graphc.testing.compare import Expected
 
+from .compare import Expected
 from .surgery import mapped, work_of
 
 SMALL_WORK = 300_000

@@ -7,8 +7,8 @@ import numpy as np
 from graphc import ops
 from graphc.ir import Array, Graph, TensorType, is_float
 from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics
-from graphc.testing.inputs import edge_values, random_array
 
+from .inputs import edge_values, random_array
 from .reference import SMALL_WORK
 from .surgery import work_of
 
