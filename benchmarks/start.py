@@ -1,0 +1,61 @@
+#!/usr/bin/env python3
+"""Times first calls: each case with an empty disk cache and with a warm one, and a long unrolled loop."""
+
+import os
+import tempfile
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+from run import prepare
+from workloads import CASES
+
+import graphc
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as worker:
+        return worker.submit(function, *arguments).result()
+
+
+def first_call(name: str) -> float:
+    """Imports aside: those of the scoreboard's warm-up, and the ones that models and training add."""
+    for module in ("onnx", "functional", "autodiff", "optimizer"):
+        getattr(graphc, module)
+    return prepare("graphc", "workloads", name, 0).first_call
+
+
+def unrolled(ops: int) -> float:
+    def iterate(x):
+        for _ in range(ops // 4):
+            x = np.sin(x) * 0.5 + x * x
+        return x
+
+    graphc.trace(np.negative)(np.zeros(1))
+    warnings.simplefilter("ignore")
+    start = time.perf_counter()
+    graphc.trace(iterate)(np.linspace(0, 0.1, 16))
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["SCOREBOARD_MODELS"] = scratch
+        for case in CASES:
+            if case.kind == "model":
+                in_new_process(prepare, "export", "workloads", case.name, 0)
+            os.environ["GRAPHC_CACHE_DIR"] = tempfile.mkdtemp(dir=scratch)
+            cold, warm = (in_new_process(first_call, case.name) for _ in range(2))
+            print(
+                f"{case.name}: cold {cold * 1e3:.0f} ms, warm {warm * 1e3:.0f} ms, {warm / cold:.2f} of cold",
+                flush=True,
+            )
+    os.environ["GRAPHC_CACHE_DIR"] = ""
+    short, long = (in_new_process(unrolled, ops) for ops in (2_000, 20_000))
+    print(f"unrolled: 2,000 ops in {short:.2f} s, 20,000 in {long:.2f} s, {long / short:.1f} times as long")
+
+
+if __name__ == "__main__":
+    main()
