@@ -30,10 +30,17 @@ class Forwarder(partial[Any]):
         partial.__setstate__(self, (target, (), {}, self.__dict__))  # type: ignore[attr-defined]
 
 
-def build(graph: Graph, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> Executable:
+def build(
+    graph: Graph,
+    opt_level: int = 2,
+    backend: str = "llvm",
+    passes: Pipeline | None = None,
+    then: Callable[[Graph], Graph] = lambda graph: graph,
+) -> Executable:
+    """`then` gets the optimized graph, and gives the one to compile."""
     compile_graph = find_backend(backend)
     with _COMPILING, showing_progress(graph.name):
-        return compile_graph(optimized(graph, opt_level, passes))
+        return compile_graph(then(optimized(graph, opt_level, passes)))
 
 
 class Compiled(Forwarder):

@@ -1,5 +1,6 @@
 """A model that is compiled for each new kind of input."""
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
@@ -10,10 +11,10 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError
-from graphc.execution import Action, CallPlan, Executable, Forwarder
+from graphc.execution import Action, CallPlan, Executable, Forwarder, build
 from graphc.execution.compiled import as_input, bind_inputs
 from graphc.ir import Array, Attrs, Graph, Node, TensorType, same_bits
-from graphc.rewrite import Pipeline, find_backend, optimize, rebuild, resolve_pipeline
+from graphc.rewrite import Pipeline, find_backend, rebuild, resolve_pipeline
 
 from .importer import specialise
 from .model import Input, Model
@@ -32,11 +33,11 @@ class CompiledModel(Forwarder):
 
     def __init__(self, model: Model, opt_level: int, backend: str, passes: Pipeline | None) -> None:
         resolve_pipeline(opt_level, passes)
+        find_backend(backend)
         self._model = model
-        self._optimize = partial(optimize, level=opt_level, passes=passes)
-        self._backend = find_backend(backend)
+        self._options = opt_level, backend, passes
         self._weights: WeakValueDictionary[Attrs, Node] = WeakValueDictionary()
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
         self._deciding_names: dict[tuple[str, ...], None] = {}
         self._variants: dict[Hashable, _Variant] = {}
         self._native: set[Hashable] = set()
@@ -56,6 +57,11 @@ class CompiledModel(Forwarder):
     def executables(self) -> list[Executable]:
         """One for each specialisation so far, the latest last. Each has the optimized `graph`."""
         return [variant.executable for variant in self._variants.values()]
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """One for each process, since a fork would inherit a lock that its owner no longer releases."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def __repr__(self) -> str:
         return f"<compiled ONNX model ({', '.join(self.input_names)}) -> ({', '.join(self.output_names)})>"
@@ -86,19 +92,20 @@ class CompiledModel(Forwarder):
                 self._variants[key] = self._variants.pop(key)
                 return key, self._variants[key]
         graph, deciding = specialise(self._model, {name: TensorType.of(x) for name, x in arrays.items()}, arrays)
-        key, variant = key_with(tuple(deciding)), _Variant(self._build(graph), deciding)
+        executable = build(graph, *self._options, then=self._sharing_weights)
+        key, variant = key_with(tuple(deciding)), _Variant(executable, deciding)
         self._deciding_names[tuple(deciding)], self._variants[key] = None, variant
         if len(self._variants) > _MAX_VARIANTS:
             del self._variants[next(iter(self._variants))]
         return key, variant
 
-    def _build(self, graph: Graph) -> Executable:
+    def _sharing_weights(self, graph: Graph) -> Graph:
         """Weights that the passes derive, by folding or merging, are shared with the variants that have them too."""
 
         def share(node: Node, original: Node) -> Node:
             return self._weights.setdefault(node.attrs, node) if node.op is ops.constant else node
 
-        return self._backend(rebuild(self._optimize(graph), share))
+        return rebuild(graph, share)
 
     def _add_entry(self, entry: Hashable, variant: _Variant, plan: CallPlan) -> None:
         """Puts one more kind of call at the front of the chain of native entries. A full chain starts again."""

@@ -183,6 +183,6 @@ def _folded(inputs: Sequence[Value], results: Sequence[Node | None]) -> list[Nod
         return None
     try:
         values = iter(evaluate(nodes))
-    except BoundsError:  # it may lie in a branch that is never taken
+    except (BoundsError, MemoryError):  # for a call to report, since it may lie in a branch that is never taken
         return None
     return [None if node is None else ops.constant(value=next(values)) for node in results]

@@ -45,6 +45,7 @@ def _parse(path: Path) -> onnx.ModelProto:
 
 def read_function(proto: onnx.FunctionProto, outer: Opsets, path: Path | None = None) -> Function:
     operations = _in_order([_read_node(node, path) for node in proto.node], proto.output)
+    _check_names(proto.name, *proto.input, *proto.output)
     body = Block(proto.name, tuple(proto.input), tuple(proto.output), operations, {})
     defaults = {attribute.name: read_attribute(attribute, path) for attribute in proto.attribute_proto}
     return Function(body, defaults, {**outer, **_read_opsets(proto.opset_import)})
@@ -52,6 +53,7 @@ def read_function(proto: onnx.FunctionProto, outer: Opsets, path: Path | None = 
 
 def read_attribute(proto: onnx.AttributeProto, path: Path | None = None) -> Any:
     """A number, a string or a list of them; a constant node for a tensor; a `Block` for a graph."""
+    _check_names(proto.name, proto.ref_attr_name)
     if proto.ref_attr_name:
         return Reference(proto.ref_attr_name)
     match proto.type:
@@ -68,7 +70,15 @@ def read_attribute(proto: onnx.AttributeProto, path: Path | None = None) -> Any:
     return onnx.helper.get_attribute_value(proto)
 
 
+def _check_names(*names: object) -> None:
+    """protobuf hands over a string that is not UTF-8 as bytes."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise ParseError(f"the model is damaged: the name {name!r} is not UTF-8 text")
+
+
 def _domain(name: str) -> str:
+    _check_names(name)
     return "" if name == "ai.onnx" else name
 
 
@@ -85,6 +95,7 @@ def _read_input(value: onnx.ValueInfoProto) -> Input:
         size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param or "?"
         for size in tensor.shape.dim
     )
+    _check_names(*sizes)
     dtype = dtype_of(tensor.elem_type, f"the input {value.name!r}")
     return Input(value.name, dtype, sizes if tensor.HasField("shape") else None)
 
@@ -97,11 +108,13 @@ def _read_graph(proto: onnx.GraphProto, path: Path | None) -> Block:
         with building_at(Origin(name=name)):
             initializers[name] = ops.constant(value=array)
     inputs, outputs = (tuple(value.name for value in values) for values in (proto.input, proto.output))
+    _check_names(proto.name, *inputs, *outputs, *arrays)
     operations = _in_order([_read_node(node, path) for node in proto.node], outputs)
     return Block(proto.name, inputs, outputs, operations, initializers)
 
 
 def _read_node(proto: onnx.NodeProto, path: Path | None) -> Operation:
+    _check_names(proto.op_type, proto.name, *proto.input, *proto.output)
     with building_at(Origin(name=proto.name) if proto.name else None):
         attrs = {attribute.name: read_attribute(attribute, path) for attribute in proto.attribute}
     inputs, outputs = tuple(proto.input), tuple(proto.output)

@@ -47,7 +47,7 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
         return numpy_helper.to_array(tensor)
     except ParseError:
         raise
-    except (ValueError, OverflowError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise ParseError(f"the tensor {tensor.name!r} is damaged: {error}") from None
 
 

@@ -57,6 +57,13 @@ def test_a_file_cut_at_any_place(tmp_path):
             graphc.compile(tmp_path / "m.onnx")
 
 
+@pytest.mark.parametrize("text", [b"Add", b"w.bin", b"test"])
+def test_a_name_that_is_not_text(path, text):
+    path.write_bytes(path.read_bytes().replace(text, b"\xff" + text[1:]))
+    with pytest.raises(ParseError, match="damaged"):
+        graphc.compile(path)
+
+
 @pytest.mark.parametrize("name", ["m.onnx", "w.bin"])
 def test_a_git_lfs_pointer(path, name):
     path.with_name(name).write_text(LFS_POINTER)
