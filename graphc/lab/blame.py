@@ -25,7 +25,7 @@ def blame_pass(subject: Subject, log: Log, inputs: list[Array], reference: Refer
     interpreted = replace(subject, backend=None)
 
     def wrong(graph: Graph | None) -> str | None:
-        return graph and judged(reference, interpreted.runner(graph), inputs)
+        return None if graph is None else judged(reference, interpreted.runner(graph), inputs)
 
     position = _first(len(log.runs), lambda position: wrong(log.runs[position].after))
     run, alone = log.runs[position], replace(interpreted, steps=(subject.steps[position],))
@@ -36,7 +36,8 @@ def blame_pass(subject: Subject, log: Log, inputs: list[Array], reference: Refer
         summary = f"the pass {run.name} is wrong: {symptom}"
         return _shrunk("pass", run.name, summary, alone, (run.before, inputs))
     firing = run.firings[count - 1]
-    alone = _only(alone, firing.rule) if _only(alone, firing.rule).mismatch(run.before, inputs) else alone
+    if (rule_alone := _only(alone, firing.rule)).mismatch(run.before, inputs):
+        alone = rule_alone
     case = _around(firing.node, alone, run.before, inputs) or (run.before, inputs)
     return blame_firing(firing, alone, case, symptom)
 

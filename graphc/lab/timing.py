@@ -15,7 +15,7 @@ from typing import Any
 from graphc import api, ops
 from graphc.errors import GraphcError
 from graphc.execution import Compiled, KernelProfile, Profile, phase_seconds, timed
-from graphc.ir import Array, Graph, Kind, evaluate_graph
+from graphc.ir import Array, Graph, Kind, Node, evaluate_graph
 from graphc.rewrite import Pipeline
 
 from .sources import Source
@@ -70,7 +70,7 @@ class Benchmark:
 
 def _kernel_row(kernel: KernelProfile) -> dict[str, Any]:
     node, nanoseconds = kernel.node, max(kernel.seconds * 1e9, 1)
-    members = [] if node is None else node.attrs.body.nodes if node.op is ops.fused else [node]
+    members: Sequence[Node] = [] if node is None else node.attrs.body.nodes if node.op is ops.fused else [node]
     names = dict.fromkeys(m.op.name for m in members if m is node or (m.operands and m.op.kind is not Kind.VIEW))
     return {
         "kernel": "copy" if node is None else f"{'+'.join(names)} {node.type}",

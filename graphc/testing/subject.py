@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 from graphc.errors import GraphcError, PassError
@@ -45,14 +45,8 @@ class Subject:
         """A back end that cannot compile the graph fails at each call, and so is judged like one that is wrong."""
         if self.backend is None:
             return partial(evaluate_graph, optimized)
-        compile_graph, executables = find_backend(self.backend), []
-
-        def run(inputs: Sequence[Array]) -> Sequence[Array]:
-            if not executables:
-                executables.append(compile_graph(optimized))
-            return executables[0](*inputs)
-
-        return run
+        executable = cache(partial(find_backend(self.backend), optimized))
+        return lambda inputs: executable()(*inputs)
 
     def mismatch(self, graph: Graph, inputs: Sequence[Array]) -> str | None:
         """What is wrong with the results for these inputs, if anything is."""

@@ -80,7 +80,9 @@ def _tolerance(node: Node, operands: Sequence[Estimate], result: Estimate, numer
         return apply(*(x.tolerance for x in data))
     if is_float(node.dtype):
         if op.kind is Kind.CONTRACTION:
-            return _of_contraction(node, apply, *data) + _of_winograd(node, data, numerics)
+            # A scale that is folded into the weights may remove an overflow.
+            overflow = np.where(np.isinf(result.wide) & (numerics >= ROUNDING), np.inf, 0)
+            return _of_contraction(node, apply, *data) + _of_winograd(node, data, numerics) + overflow
         if op in _SUMS or mode == "add":
             return _of_sum(node, apply, data, result)
         if op in _PRODUCTS or mode == "mul":
