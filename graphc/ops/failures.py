@@ -13,7 +13,13 @@ class DomainError(GraphcError, ValueError, OverflowError):
     """A value that an operation is not defined for."""
 
 
+class DivisionError(GraphcError, ZeroDivisionError):
+    """One Python number divided by another that is zero. Arrays give infinity instead."""
+
+
 _FAILURES = {
+    "zero_division": (DivisionError, "division by zero"),
+    "math": (DomainError, "math domain or range error"),
     "singular": (LinAlgError, "Singular matrix"),
     "indefinite": (LinAlgError, "Matrix is not positive definite"),
     "negative_power": (DomainError, "Integers to negative integer powers are not allowed"),

@@ -109,7 +109,7 @@ def _operator(python: Callable[..., Any], ufunc: np.ufunc, reflected: bool = Fal
             return call_numpy(ufunc, operands, {})
         if all(type(value) is not TracedArray or is_constant(value) for value in operands):
             return python(*(known(value) if type(value) is TracedArray else value for value in operands))
-        result = call_numpy(ufunc, scalars.as_python_computes(ufunc, operands), {})
+        result = call_numpy(ufunc, scalars.as_python_computes(ufunc, scalars.with_checked_divisor(ufunc, operands)), {})
         return map_leaves(lambda value: as_form(value, Form.PYTHON_SCALAR), result)
 
     return apply

@@ -2,13 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
+from graphc.ops.checks import require
 
 from .arrays import Form, TracedArray, as_form, fresh, is_constant, is_python_scalar, known, untraced
 from .dispatch import call_numpy, name_of
@@ -111,6 +112,30 @@ MATH: dict[str, Callable[..., Any]] = {
 MATH_BY_OPERATORS = "ceil", "floor", "prod", "trunc"
 
 
+_PARTIAL_FUNCTIONS = {
+    *("sqrt", "log", "log2", "log10", "log1p", "asin", "acos", "acosh", "atanh"),
+    *("pow", "exp", "exp2", "expm1", "sinh", "cosh", "fmod"),
+}
+"""Those that raise for some finite arguments, where NumPy's give NaN or infinity."""
+
+_DIVISIONS = np.divide, np.floor_divide, np.remainder, np.divmod
+
+
+def _requiring(value: TracedArray, condition: TracedArray, failure: str) -> TracedArray:
+    with value._trace.step():
+        return fresh(value._trace, require(value._view.read(), condition._view.read(), failure), value._form)
+
+
+def with_checked_divisor(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[Any, ...]:
+    """Python raises where NumPy would divide by zero."""
+    *others, last = operands
+    if ufunc in _DIVISIONS and _is_traced(last := _settled(last)):
+        return *others, _requiring(last, np.not_equal(last, 0), "zero_division")
+    if ufunc in _DIVISIONS and last == 0:
+        raise ZeroDivisionError("division by zero")
+    return tuple(operands)
+
+
 def call_math(function: Any, *args: Any, **kwargs: Any) -> Any:
     args = tuple(map(_settled, args))
     if function.__name__ in MATH_BY_OPERATORS or not any(map(_is_traced, args)):
@@ -118,5 +143,9 @@ def call_math(function: Any, *args: Any, **kwargs: Any) -> Any:
     if function.__name__ not in MATH:
         purpose = f"go through {name_of(function)}, which graphc does not support; use NumPy's functions"
         return function(*(arg._value(purpose) if _is_traced(arg) else arg for arg in args), **kwargs)
-    result = MATH[function.__name__](*(to_python(arg, float) for arg in args), **kwargs)
+    floats = [to_python(arg, float) for arg in args]
+    result = MATH[function.__name__](*floats, **kwargs)
+    if function.__name__ in _PARTIAL_FUNCTIONS:
+        finite = functools.reduce(operator.and_, map(np.isfinite, floats))
+        result = _requiring(result, np.isfinite(result) | ~finite, "math")
     return map_leaves(lambda value: as_form(value, Form.PYTHON_SCALAR), result)
