@@ -59,6 +59,8 @@ class Reference:
         self._names, self._numerics = graph.output_names, numerics
         self._narrowest = narrowest if numerics is PRECISION else FLOAT64
         self._bound = Expected(graph, inputs) if numerics is EXACT and work_of(graph) <= SMALL_WORK else None
+        # Noise cannot show that a multiply-add may remove an overflow, but the bound knows.
+        self._sole_judge = self._bound if any(map(_is_near_overflow, inputs)) else None
         graph = within_control_flow(graph, expand_composites)
         self._contracts = any(node.op.kind is Kind.CONTRACTION for node in graph.walk())
         self._plain = evaluate_graph(graph, inputs)
@@ -77,11 +79,15 @@ class Reference:
     @property
     def decided(self) -> float:
         """The share of the elements of which something is demanded."""
+        if self._sole_judge:
+            return self._sole_judge.decided
         sizes = sum(tolerance.size for tolerance in self._tolerances)
         return sum(int(np.isfinite(tolerance).sum()) for tolerance in self._tolerances) / sizes if sizes else 1.0
 
     def mismatch(self, results: Sequence[Array]) -> str | None:
         """A description of the first result that is wrong, if one is."""
+        if self._sole_judge:
+            return self._sole_judge.mismatch(results)
         if len(results) != len(self._plain):
             return f"there are {len(results)} results, not {len(self._plain)}"
         for name, result, plain, wanted, tolerance in zip(
@@ -123,6 +129,13 @@ def narrowest_float(graph: Graph) -> DType:
     """The float dtype with the fewest digits among a graph's values; float16 if it holds nothing as coarse."""
     dtypes = {node.dtype for node in graph.walk() if isinstance(node.type, TensorType) and is_float(node.dtype)}
     return max({FLOAT16, *dtypes}, key=_epsilon)
+
+
+def _is_near_overflow(array: Array) -> bool:
+    if not is_float(array.dtype):
+        return False
+    magnitudes = np.abs(array.astype(np.float64))
+    return bool((np.isfinite(magnitudes) & (magnitudes > math.sqrt(ml_dtypes.finfo(array.dtype).max))).any())
 
 
 def _distance(a: Array, b: Array) -> Array:

@@ -182,6 +182,11 @@ def test_only_a_finite_rule_may_forget_nan(numerics, passes):
     assert (verdict.fault is None) == passes
 
 
+def test_a_multiply_add_may_remove_an_overflow():
+    graph = graphc.parse("graph f(%a: float64[], %b: float64[], %c: float64[]) { %y = fma(%a, %b, %c) return %y }")
+    assert lab.check(graph, [4.0, 1e308, -np.inf]).fault is None
+
+
 def test_a_rule_may_rely_on_what_feeds_its_node():
     @rule(ops.abs, numerics=EXACT)
     def never_negative(node):
