@@ -57,6 +57,8 @@ def order():
         graphc.trace(lambda x: graphc.scan(lambda c, _: (dist.all_reduce(c), c), x, x))(np.ones(3))
     with pytest.raises(graphc.GraphcError, match="cannot hold all_reduce"):
         graphc.build(graph, "net")
+    with pytest.raises(graphc.GraphcError, match="all_reduce"):
+        graphc.save(graph, "net.onnx")
 
 
 def gradients():
@@ -108,12 +110,22 @@ def far_from_zero():
         np.testing.assert_allclose(norm.running_var.numpy().ravel(), expected, rtol=1e-6)
 
 
+def under_autocast():
+    x = np.random.default_rng(0).standard_normal((6, 3)).astype("float32")
+    own = slice(RANK, None, WORLD)
+    with graphc.amp.autocast():
+        expected = M.BatchNorm1d(3)(graphc.tensor(x)).numpy()[own]
+        for mode in ("eager", "O2"):
+            found = MODES[mode](M.SyncBatchNorm(3))(graphc.tensor(x[own]))
+            np.testing.assert_allclose(found.numpy(), expected, atol=2e-3, strict=True)
+
+
 def cores():
     assert thread_count() == max(int(sys.argv[2]) // WORLD, 1)
 
 
 def everything():
-    for scenario in (cores, values, order, gradients, training, far_from_zero):
+    for scenario in (cores, values, order, gradients, training, far_from_zero, under_autocast):
         scenario()
     print(f"rank {RANK} of {WORLD} passed\n", end="")
 

@@ -7,6 +7,7 @@ import pytest
 from production.c_programs import IS_ARM, run_built
 
 import graphc
+import graphc.module as M
 from graphc import ops, testing
 from graphc.deployment.header import c_name
 from graphc.ir import Format, Graph, TensorType, as_dtype, evaluate_graph
@@ -48,6 +49,31 @@ def math_functions(dtype):
 def test_c_gives_the_interpreter_s_answers_with_buffers_against_guard_pages(tmp_path, target):
     graphs = [network(), *map(math_functions, ["float32", "float64", "float16", "bfloat16"])]
     check(tmp_path, graphs + [testing.random_graph(seed) for seed in range(20)], target)
+
+
+def conv_norm(inputs, outputs, window, stride=1):
+    return M.Sequential(M.Conv2d(inputs, outputs, window, stride, window // 2, bias=False), M.BatchNorm2d(outputs))
+
+
+class Residual(M.Module):
+    def __init__(self, inputs, outputs):
+        stride = outputs // inputs
+        self.body = M.Sequential(conv_norm(inputs, outputs, 3, stride), M.ReLU(), conv_norm(outputs, outputs, 3))
+        self.skip = conv_norm(inputs, outputs, 1, stride) if stride > 1 else M.Identity()
+
+    def forward(self, x):
+        return graphc.functional.relu(self.body(x) + self.skip(x))
+
+
+def test_resnet18_gives_python_s_bits(tmp_path):
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    trunk = M.Sequential(conv_norm(3, 64, 7, 2), M.ReLU(), M.MaxPool2d(3, 2, 1), *map(Residual, widths, widths[1:]))
+    trunk.eval()
+    head, x = M.Linear(512, 1000), np.random.default_rng(0).standard_normal((1, 3, 64, 64)).astype("float32")
+    graph = graphc.trace(lambda x: head(trunk(x).mean((2, 3)))).graph(graphc.tensor(x))
+    ((logits,),) = run_built(tmp_path, [graph], [[x]], [2])
+    np.testing.assert_array_equal(logits, graphc.compile(graph)(x), strict=True)
+    np.testing.assert_allclose(logits, evaluate_graph(graph, [x])[0], atol=1e-4 * np.abs(logits).max())
 
 
 def test_the_object_is_reentrant_and_imports_only_math(tmp_path):

@@ -1,5 +1,6 @@
 """Limits, memory that runs out, and saves that do not finish."""
 
+import cProfile
 import subprocess
 import sys
 
@@ -57,6 +58,21 @@ def test_rank_and_bytes():
         graphc.compile(Graph([y := scalar()], [ops.reshape_to(y, [1] * 65)]))
     with pytest.raises(LimitError, match="too large"):
         graphc.trace(lambda x: (x[:, None] * x).sum())(np.ones(1_000_000))
+
+
+def test_the_work_of_a_compile_grows_linearly():
+    def calls(layers):
+        def chain(x, weight):
+            for i in range(layers):
+                x = (np.abs(x) / x.sum(axis=1, keepdims=True) if i % 4 else np.tanh(x @ weight)) * 0.5 + x[::-1]
+            return x
+
+        graph, profile = graphc.trace(chain).graph(np.ones((8, 8)), np.ones((8, 8))), cProfile.Profile()
+        profile.runcall(graphc.compile, graph)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    _, few, many = map(calls, [4, 40, 320])
+    assert many < 9 * few
 
 
 def python(program, folder):

@@ -76,3 +76,18 @@ def test_layouts_are_as_awkward_as_they_say():
     assert not any(laid[layout].flags.c_contiguous for layout in ("strided", "reversed", "transposed"))
     assert not laid["unaligned"].flags.aligned
     assert not laid["read_only"].flags.writeable
+
+
+def test_folding_a_batch_norm_may_remove_an_overflow():
+    graph = graphc.parse("""graph main(%x: float16[1,1]) {
+      %0 = constant(value=float16[1,1](4))
+      %1 = matmul(%x, %0)
+      %zero = constant(value=float16[1](0))
+      %one = constant(value=float16[1](1))
+      %small = constant(value=float16[1](0.125))
+      %2 = batch_norm(%1, %zero, %one, %small, %zero)
+      return %2
+    }""")
+    x, finite = np.full((1, 1), 30000, np.float16), np.full((1, 1), 15000, np.float16)
+    assert testing.Expected(graph, [x], ROUNDING).mismatch(finite) is None
+    assert "not inf" in testing.Expected(graph, [x]).mismatch(finite)
