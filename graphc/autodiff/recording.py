@@ -7,13 +7,12 @@ def hold_recording(owner: object) -> Recorder:
     """The present recorder, or a new tape that lasts until each of its owners has released it."""
     if (active := current_recorder.get()) is None:
         current_recorder.set(active := Tape())
-    active.notes.setdefault(hold_recording, set()).add(owner)
+    active.differentiators.add(owner)
     return active
 
 
 def release_recording(owner: object) -> None:
     if (active := current_recorder.get()) is not None:
-        owners = active.notes.get(hold_recording, set())
-        owners.discard(owner)
-        if not owners and not active.symbolic:
+        active.differentiators.discard(owner)
+        if not active.differentiators and not active.symbolic:
             current_recorder.set(None)

@@ -46,8 +46,9 @@ def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if function in _ONLY_ASKS:
         args, kwargs = map_leaves(_placeholder, (args, kwargs))
         return function(*args, **kwargs)
-    if _goes_to_a_tensor(function, args, kwargs):
-        return function(*args, **kwargs)
+    tensors = [value for value in leaves((args, kwargs)) if issubclass(type(value), TensorState)]
+    if tensors and keeps_gradients(trace, function, kwargs):
+        return tensors[0].__array_function__(function, (), args, kwargs)
     with trace.step():
         if function in _ABOUT_MEMORY:
             raise TraceError(f"{name_of(function)} cannot be traced, since it looks at memory; use slices")
@@ -60,12 +61,10 @@ def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return result if out is None else _written_to(out, result, where, kwargs.get("casting", "same_kind"))
 
 
-def _goes_to_a_tensor(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """NumPy leaves such calls as `np.sum(tensor)` to the Tensor's own method."""
-    kind = type(args[0]) if args else object
-    if not issubclass(kind, TensorState) or isinstance(function, np.ufunc) or not hasattr(kind, function.__name__):
-        return False
-    return not any(type(value) is TracedArray for value in leaves((args, kwargs)))
+def keeps_gradients(active: Recorder | None, function: Any, kwargs: dict[str, Any]) -> bool:
+    """While gradients are recorded, NumPy's functions give Tensors for Tensors. Otherwise they see plain arrays."""
+    implementation = None if isinstance(function, np.ufunc) or "out" in kwargs else IMPLEMENTATIONS.get(function)
+    return bool(active and active.differentiators and implementation and implementation.gives is not Gives.NOTHING)
 
 
 def _operand(trace: Recorder, value: Any) -> Any:

@@ -135,8 +135,8 @@ def _is_left_to(other: Any, self: TracedArray, ufunc: np.ufunc) -> bool:
 
 def _in_place(python: Callable[..., Any], in_place: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
     def apply(self: TracedArray, other: Any) -> Any:
-        if self._form is not Form.ARRAY:
-            return python(self, other)
+        if self._form is not Form.ARRAY or issubclass(type(other), TensorState):
+            return python(self, other)  # NumPy leaves a Tensor to make a new value
         if self._foreign:
             in_place(untraced(self), untraced(other))
         else:

@@ -59,6 +59,8 @@ class Recorder(ABC):
 
     def __init__(self) -> None:
         self._nodes: dict[int, tuple[TensorState, Node]] = {}
+        self.differentiators: set[object] = set()
+        """Those who want gradients of what is being recorded."""
         self.notes: dict[Any, Any] = {}
         """State of others, such as gradient managers, that lasts as long as this recording."""
 

@@ -14,7 +14,8 @@ from graphc.ir import BOOL, FLOAT32, FLOAT64, Array, DType, Node, Shape, TensorT
 
 from . import indexing
 from .arrays import Form, TracedArray, constant_node, fresh
-from .numpy import reductions, shapes
+from .dispatch import call_numpy, keeps_gradients
+from .numpy import IMPLEMENTATIONS, reductions, shapes
 from .numpy.registry import as_node
 from .recorder import Recorder, State, TensorState, current_recorder, new_tensor, precision_policy, recorder
 from .trees import leaves, map_leaves, with_leaves
@@ -190,6 +191,15 @@ class Tensor(TensorState):
         view = self._value("become a real array; use graphc.functional, or .numpy() and then NumPy").view()
         view.flags.writeable = False
         return np.array(view, dtype, copy=copy)
+
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        active = current_recorder.get()
+        if keeps_gradients(active, function, kwargs):
+            return on_tensors(IMPLEMENTATIONS[function].function)(*args, **kwargs)
+        if active and active.symbolic:
+            return call_numpy(function, args, kwargs)
+        args, kwargs = map_leaves(lambda v: np.asarray(v) if isinstance(v, Tensor) else v, (args, kwargs))
+        return function._implementation(*args, **kwargs)
 
     def __dlpack__(self, **options: Any) -> Any:
         return np.array(self._value("be exported"), order="C").__dlpack__(**options)
