@@ -169,8 +169,12 @@ class _Noise:
         draws = self._rng.random(max((node.size for node in tensors), default=0) + _SPARE_NOISE, np.float32) - 0.5
         self._draws = sign * (draws + np.copysign(0.5, draws))
         self._factors: dict[tuple[DType, int], Array] = {}
+        self._whole: set[Node] = set()
 
     def __call__(self, node: Node, operands: list[Node], bodies: dict[str, Graph]) -> Node:
+        if self._stays_whole(node, operands):
+            self._whole.add(result := node.with_operands(operands))
+            return result
         exact = node.op in _NEVER_ROUND or node.op.kind in (Kind.SOURCE, Kind.VIEW, Kind.ASSEMBLY)
         if exact or bodies or not isinstance(node.type, TensorType) or not is_float(node.dtype):
             return node.with_operands(operands, bodies)
@@ -180,6 +184,15 @@ class _Noise:
         if node.op.kind is Kind.CONTRACTION:  # a value that is not finite may spread within its tile
             result = result + ops.sum(operands[0] * 0) + ops.sum(operands[1] * 0)
         return self._shaken(result, error)
+
+    def _stays_whole(self, node: Node, operands: list[Node]) -> bool:
+        """A mask made of integers has to stay exact, since `1 - mask` is then multiplied by a huge number."""
+        if node.op is ops.constant:
+            return node.size == 1 and scalar_of(node) in (0, 1)
+        if node.op is ops.cast and not is_float(operands[0].dtype):
+            return True
+        keeps = node.op in (ops.add, ops.sub, ops.cast) or node.op.kind is Kind.VIEW
+        return keeps and self._whole.issuperset(operands)
 
     def _error(self, node: Node) -> float:
         """Relative. That of a long sum grows like a random walk."""
@@ -193,7 +206,7 @@ class _Noise:
         return max([accumulated, *(_HALF_NOISE_ULPS * _epsilon(dtype) for dtype in halves)])
 
     def _shaken(self, x: Node, error: float) -> Node:
-        if not is_float(x.dtype) or x.size > self._draws.size - _SPARE_NOISE:
+        if x in self._whole or not is_float(x.dtype) or x.size > self._draws.size - _SPARE_NOISE:
             return x
         key = x.dtype, round(math.log2(error))
         if key not in self._factors:  # the factors of all nodes are views of a few arrays

@@ -8,8 +8,9 @@ import pytest
 import graphc
 from graphc import Graph, lab, ops, testing
 from graphc.errors import GraphcError
-from graphc.ir import FLOAT32, Node, TensorType, evaluate_graph
+from graphc.ir import FLOAT32, INT64, Node, TensorType, evaluate_graph
 from graphc.rewrite import EXACT, FINITE, ROUNDING, Pass, load_plugin, rebuild, rule, scalar_of
+from graphc.testing.reference import Reference
 
 planted = load_plugin(Path(__file__).with_name("planted.py"))
 
@@ -185,6 +186,16 @@ def test_only_a_finite_rule_may_forget_nan(numerics, passes):
 def test_a_multiply_add_may_remove_an_overflow():
     graph = graphc.parse("graph f(%a: float64[], %b: float64[], %c: float64[]) { %y = fma(%a, %b, %c) return %y }")
     assert lab.check(graph, [4.0, 1e308, -np.inf]).fault is None
+
+
+def test_an_attention_mask_leaves_the_results_judged():
+    scores, mask = ops.input(type=TensorType(FLOAT32, (4, 32))), ops.input(type=TensorType(INT64, (32,)))
+    masked = scores + (1 - ops.astype(mask, FLOAT32)) * float(np.finfo(np.float32).min)
+    graph = Graph([scores, mask], [ops.softmax(masked, axis=1)])
+    inputs = [np.ones((4, 32), np.float32), np.arange(32) % 2]
+    (right,), reference = evaluate_graph(graph, inputs), Reference(graph, inputs, ROUNDING)
+    assert reference.mismatch([right]) is None
+    assert reference.mismatch([right * np.float32(1.001)])
 
 
 def test_a_rule_may_rely_on_what_feeds_its_node():
