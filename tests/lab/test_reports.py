@@ -66,10 +66,10 @@ def test_why_gives_firings_and_refusals():
 
 def test_why_covers_layout_and_fusion():
     volume = graphc.parse(
-        "graph f(%x: float32[1,2,4,4,4], %w: float32[2,2,1,1,1]) { %a = conv(%x, %w) %b = conv(%a, %w) return %b }"
+        "graph f(%x: float32[1,2,4,4,4], %w: float32[2,2,1,1,1]) { %a = conv(%x, %w) %b = sum(%a) return %b }"
     )
     assert "layout refused conv: there is no channels-last format" in lab.why(volume, logged(volume), "%0")
-    assert "fuse refused conv" in lab.why(volume, logged(volume), "%1")
+    assert "fuse refused sum: only elementwise work" in lab.why(volume, logged(volume), "%1")
 
 
 def test_statistics_follow_the_log():
