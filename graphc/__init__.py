@@ -14,21 +14,51 @@ from .ir import Graph
 from .rewrite import optimize
 from .tracing import Parameter, Tensor, tensor, trace
 
+if _typing.TYPE_CHECKING:
+    from . import amp, autodiff, checkpoint, distributed, functional, lab, module, onnx, optimizer, random, testing
+    from .api import compile, load, parse, save
+    from .autodiff import grad, subgraph_fn, value_and_grad
+    from .deployment import build
+    from .tracing.control import cond, scan, while_loop
+
 __version__ = "0.1.0"
 
-_LAZY_MODULES = (
+__all__ = [
+    "Graph",
+    "GraphcError",
+    "Parameter",
+    "Tensor",
     "amp",
     "autodiff",
+    "build",
     "checkpoint",
+    "compile",
+    "cond",
     "distributed",
     "functional",
+    "grad",
+    "ir",
+    "lab",
+    "load",
     "module",
     "onnx",
+    "ops",
+    "optimize",
     "optimizer",
+    "parse",
     "random",
+    "rewrite",
+    "save",
+    "scan",
+    "subgraph_fn",
+    "tensor",
     "testing",
-)
-_LAZY_NAMES = {
+    "trace",
+    "value_and_grad",
+    "while_loop",
+]
+
+_HOMES = {
     "build": "deployment",
     **dict.fromkeys(["compile", "load", "parse", "save"], "api"),
     **dict.fromkeys(["grad", "subgraph_fn", "value_and_grad"], "autodiff"),
@@ -37,11 +67,12 @@ _LAZY_NAMES = {
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in _LAZY_MODULES:
-        return _importlib.import_module(f"graphc.{name}")
-    if name in _LAZY_NAMES:
-        return getattr(_importlib.import_module(f"graphc.{_LAZY_NAMES[name]}"), name)
-    raise AttributeError(f"module 'graphc' has no attribute {name!r}")
+    """The rest of `__all__` loads at its first use."""
+    if name not in __all__:
+        raise AttributeError(f"module 'graphc' has no attribute {name!r}")
+    home = _importlib.import_module(f"graphc.{_HOMES.get(name, name)}")
+    return globals().setdefault(name, getattr(home, name) if name in _HOMES else home)
 
 
-__all__ = ["Graph", "GraphcError", "Parameter", "Tensor", "ir", "ops", "optimize", "rewrite", "tensor", "trace"]
+def __dir__() -> list[str]:
+    return __all__

@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable, Iterator
 
 from graphc.ir import OPS, Graph, Literal, Node
+from graphc.ir.limits import check_limits
 from graphc.rewrite import Pipeline, optimize, resolve_pipeline
 
 from . import disk_cache
@@ -39,6 +40,7 @@ def digest(constant: Literal) -> bytes:
 
 def optimized(graph: Graph, opt_level: int, passes: Pipeline | None) -> Graph:
     steps = resolve_pipeline(opt_level, passes)
+    check_limits(graph)
     nodes = list(graph.walk())
     # The key cannot tell when someone else's pass or op is edited, and folded weights would fill the cache.
     functions = [function for step in steps for function in (step.function, *(rule.function for rule in step.rules))]
