@@ -18,7 +18,9 @@ from graphc.ir import OPS, Attrs, Graph, Literal, Node, ancestors, is_float
 
 from ..loops.legalize import legalize
 from ..loops.lowering import lower
-from ..loops.program import Program, cycles_of
+from ..loops.program import Program
+from ..loops.sharing import overwritable_inputs
+from ..loops.steps import cycles_of
 from .emit import emit_module
 from .jit import compile_object
 from .target import Target
@@ -37,6 +39,8 @@ class Artifact(NamedTuple):
     cycles: float
     checks: list[Check]
     constants: list[Node]
+    overwritable: dict[int, frozenset[int]]
+    """By output: the inputs that it may be written over."""
 
 
 def build_artifact(graph: Graph, target: Target, threads: int) -> Artifact:
@@ -49,7 +53,7 @@ def build_artifact(graph: Graph, target: Target, threads: int) -> Artifact:
             return cached._replace(constants=weights.follow(graph, *recipes))
     with timed("lower"):
         program = lower(graph, target.machine)
-    artifact = compile_program(program, target)
+    artifact = compile_program(program, len(graph.inputs), target)
     with timed("cache"):
         disk_cache.write(
             key, pickle.dumps((artifact._replace(constants=[]), weights.recipes(graph, program.constants)))
@@ -57,11 +61,12 @@ def build_artifact(graph: Graph, target: Target, threads: int) -> Artifact:
     return artifact
 
 
-def compile_program(program: Program, target: Target) -> Artifact:
+def compile_program(program: Program, inputs: int, target: Target) -> Artifact:
     with timed("llvm"):
         code = compile_object(emit_module(program.functions, target), target)
     checks = [Check(node.attrs.size, node.attrs.failure, node.origin) for node in program.checks]
-    return Artifact(code, program.arena_bytes, program.is_parallel, cycles_of(program.steps), checks, program.constants)
+    cycles, overwritable = cycles_of(program.steps), overwritable_inputs(program.steps, inputs)
+    return Artifact(code, program.arena_bytes, program.is_parallel, cycles, checks, program.constants, overwritable)
 
 
 class _Weights:

@@ -8,12 +8,12 @@ import numpy as np
 from graphc import ops
 from graphc.ir import Array, Graph, Node, ancestors, evaluate
 
-from .memory import address_of, stored
+from .memory import Slab, address_of
 
 
 class _Constant:
-    def __init__(self, node: Node, known: Mapping[Node, Array]) -> None:
-        self.array = stored(evaluate([node], known)[0], node.tensor_type)
+    def __init__(self, node: Node, known: Mapping[Node, Array], slab: Slab) -> None:
+        self.array = slab.stored(evaluate([node], known)[0], node.tensor_type)
         self._node = node  # keeps alive the weights whose ids are in its key
 
 
@@ -21,10 +21,10 @@ _shared: weakref.WeakValueDictionary[Hashable, _Constant] = weakref.WeakValueDic
 """A model that is compiled for several shapes packs each weight once."""
 
 
-def _constant(node: Node, known: Mapping[Node, Array]) -> _Constant:
+def _constant(node: Node, known: Mapping[Node, Array], slab: Slab) -> _Constant:
     recipe = ancestors([node])
     if any(step in known for step in recipe):
-        return _Constant(node, known)
+        return _Constant(node, known, slab)
     numbers = {step: number for number, step in enumerate(recipe)}
     key = tuple(
         (
@@ -34,7 +34,7 @@ def _constant(node: Node, known: Mapping[Node, Array]) -> _Constant:
         )
         for step in recipe
     )
-    return _shared.get(key) or _shared.setdefault(key, _Constant(node, known))
+    return _shared.get(key) or _shared.setdefault(key, _Constant(node, known, slab))
 
 
 class Constants:
@@ -43,6 +43,7 @@ class Constants:
     def __init__(self, graph: Graph, nodes: Sequence[Node], stable: Mapping[int, Array]) -> None:
         self.stable = stable
         known = {graph.inputs[position]: array for position, array in stable.items()}
-        self._entries = [_constant(node, known) for node in nodes]
+        slab = Slab(node.tensor_type for node in nodes)
+        self._entries = [_constant(node, known, slab) for node in nodes]
         self._pointers = np.array([address_of(entry.array) for entry in self._entries], np.int64)
         self.address = address_of(self._pointers)

@@ -81,7 +81,8 @@ class _EntryWriter:
         self._registers = _Words(frame.get())
         self._buffers = self._registers.after(table[Header.STEPS])
         self._outputs = self._buffers.after(table[Header.INPUTS] + table[Header.OUTPUTS])
-        self._owned = self._outputs.after(table[Header.OUTPUTS])
+        self._fed = self._outputs.after(table[Header.OUTPUTS])
+        self._owned = self._fed.after(table[Header.INPUTS])
         self._owned_count, self._status = Variable(builder.const(0)), Variable(builder.const(_GOING))
 
         builder.call("Py_IncRef", context)  # the function that holds it may be replaced while this call runs
@@ -239,7 +240,7 @@ class _EntryWriter:
             )
             self._require(copied.equals(0), _RAISED)
             array.set(copy)
-        self._buffers[b] = _member(array.get(), _DATA)
+        self._fed[b], self._buffers[b] = array.get(), _member(array.get(), _DATA)
 
     def _feed_scalar(self, a: Value, b: Value, detail: Value) -> None:
         self._buffers[detail] = self._registers[a] + _BODY
@@ -254,8 +255,12 @@ class _EntryWriter:
     def _run(self, a: Value, b: Value, detail: Value) -> None:
         builder, table = self._builder, self._table
         with builder.loop(0, table[Header.OUTPUTS]) as position:
-            self._outputs[position] = array = self._new_array(_Words(_word(table[Header.OUTPUT_LAYOUTS], position)))
-            self._buffers[table[Header.INPUTS] + position] = _member(array, _DATA)
+            home = _word(table[Header.OUTPUT_HOMES], position)
+            with builder.when(home < 0):
+                self._outputs[position] = self._new_array(_Words(_word(table[Header.OUTPUT_LAYOUTS], position)))
+            with builder.otherwise():
+                self._outputs[position] = self._fed[home]  # NumPy skips the copy of an array onto itself
+            self._buffers[table[Header.INPUTS] + position] = _member(self._outputs[position], _DATA)
 
         spare = _Words(table[Header.SPARE_WORKSPACE])  # the GIL guards it
         workspace = Variable(spare[0])

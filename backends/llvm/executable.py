@@ -39,7 +39,7 @@ class NativeExecutable(Executable):
         self._threads = threads if self._artifact.is_parallel else 1
         self._on_failure = functools.partial(_raise_failure, self._artifact.checks)
         self._plan = plain_plan(graph, bare=False)
-        self._workspace = SpareWorkspace()
+        self._workspace = SpareWorkspace(self.arena_bytes)
         self._stable = [position for position, node in enumerate(graph.inputs) if node.attrs.stable]
         self._bound: tuple[Constants, dict[CallPlan, Table]] | None = None
         if not self._stable:
@@ -92,13 +92,16 @@ class NativeExecutable(Executable):
                 Header.RELEASES_GIL: self._artifact.cycles > _CYCLES_WITH_THE_GIL,
                 Header.ON_FAILURE: id(self._on_failure),
             }
-            tables[plan] = Table(plan, self.graph, constants.stable, program)
+            tables[plan] = Table(plan, self.graph, constants.stable, self._artifact.overwritable, program)
         return runtime().entry(tables[plan], otherwise, library, constants, self._workspace, self._on_failure)
 
     def profile(self, *inputs: Array) -> Profile:
         target = self._target
         return profile(
-            self.graph, inputs, target, lambda g, program: NativeExecutable(g, target, compile_program(program, target))
+            self.graph,
+            inputs,
+            target,
+            lambda g, program: NativeExecutable(g, target, compile_program(program, len(g.inputs), target)),
         )
 
     def listing(self, stage: str) -> str | None:

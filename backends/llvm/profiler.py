@@ -1,6 +1,7 @@
 """Times each kernel of a graph, and measures what the machine could do at best."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -14,7 +15,8 @@ from graphc.ir import FLOAT32, INT64, Array, Graph, TensorType
 from ..loops.builder import Variable
 from ..loops.kernel import Kernel, Launch
 from ..loops.lowering import lower
-from ..loops.program import Program, launches
+from ..loops.program import Program
+from ..loops.steps import launches
 from ..loops.storage import Buffer, Space
 from .pool import thread_count
 from .target import Target
@@ -36,14 +38,15 @@ def profile(graph: Graph, inputs: Sequence[Array], target: Target, load: Load) -
     executable = load(with_clocks, dataclasses.replace(program, clocks=clocks))
     nanoseconds, counts = np.median(_repeated(lambda: executable(*inputs)[-1]), axis=0).T
     kernels = [
-        KernelProfile(k.node, spent * 1e-9, k.flops * count, sum(b.nbytes for b in k.buffers) * count, k.tasks > 1)
+        KernelProfile(k.node, spent * 1e-9, k.flops * count, sum(b.nbytes for b in k.buffers) * count, k.parallel)
         for k, spent, count in zip(found, nanoseconds.tolist(), counts.tolist())
     ]
     return Profile(kernels, program.arena_bytes, measure_limits(target, load))
 
 
 def _repeated(function: Callable[[], object]) -> Array:
-    results, stop = [], time.perf_counter() + _SECONDS
+    results: list[object] = []
+    stop = time.perf_counter() + _SECONDS
     while len(results) < 5 or time.perf_counter() < stop:
         results.append(function())
     return np.array(results)
@@ -104,4 +107,4 @@ def _reads(threads: int, nbytes: int, passes: int, lanes: int) -> Launch:
 def _keeping(kernel: Kernel, results: Sequence[Variable]) -> Launch:
     """Stores the results, so that LLVM cannot drop the work."""
     kernel.builder.store(kernel.pointer(_SINK), sum((result.get() for result in results[1:]), results[0].get()))
-    return kernel.launch()
+    return dataclasses.replace(kernel.launch(), cycles=math.inf)

@@ -1,6 +1,6 @@
 """A call plan and its program, encoded as the words that the native entry reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from enum import IntEnum, auto
 from typing import Any
 
@@ -23,6 +23,7 @@ class Header(IntEnum):
     INPUTS = auto()
     OUTPUTS = auto()
     OUTPUT_LAYOUTS = auto()
+    OUTPUT_HOMES = auto()  # for each output, the input whose array it is written to, or -1
     RUN = auto()
     CONSTANTS = auto()
     SPARE_WORKSPACE = auto()
@@ -57,9 +58,17 @@ class Table:
     """It keeps alive every object and array whose address it holds."""
 
     def __init__(
-        self, plan: CallPlan, graph: Graph, stable: Mapping[int, Array], program: Mapping[Header, Any]
+        self,
+        plan: CallPlan,
+        graph: Graph,
+        stable: Mapping[int, Array],
+        overwritable: Mapping[int, Container[int]],
+        program: Mapping[Header, Any],
     ) -> None:
         """`stable` has the arrays that the program's constants were made from, by input position."""
+        in_place = {
+            output: input for output, input in plan.copied_back.items() if input in overwritable.get(output, ())
+        }
         self._kept: list[Any] = [plan, stable]
         self._graph, self._stable = graph, stable
         header = {
@@ -68,11 +77,12 @@ class Table:
             Header.STEPS: len(plan.steps),
             Header.RESULT: plan.result,
             Header.FRAME_WORDS: sum(3 + len(step.registers) for step in plan.steps)
-            + len(graph.inputs)
+            + 2 * len(graph.inputs)
             + 3 * len(graph.outputs),
             Header.INPUTS: len(graph.inputs),
             Header.OUTPUTS: len(graph.outputs),
             Header.OUTPUT_LAYOUTS: self._words([self._layout(node.tensor_type) for node in graph.outputs]),
+            Header.OUTPUT_HOMES: self._words([in_place.get(output, -1) for output in range(len(graph.outputs))]),
             **program,
         }
         steps = [word for step in plan.steps for word in self._step(step)]

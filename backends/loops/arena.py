@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .kernel import Launch
-from .program import Branch, Repeat, Step, inner_steps
+from .steps import Branch, Repeat, Step, inner_steps
 from .storage import Buffer, Space
 
 ALIGNMENT = 64

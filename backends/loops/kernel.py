@@ -12,8 +12,8 @@ from .index import Index, Var
 from .ir import POINTER, VOID, Function, Value
 from .storage import Buffer, Space
 
-PARALLEL_CYCLES = 8000
-"""Less work than this is done sooner than another thread could help with it."""
+_DIVISIBLE_CYCLES = 500
+"""A kernel with less work than this is never shared among threads."""
 
 Share: TypeAlias = tuple[Value, Value]
 """The blocks of a loop, from one number up to another, that fall to a thread."""
@@ -35,6 +35,17 @@ class Launch:
     """What the kernel computes."""
     companions: list["Launch"] = field(default_factory=list)
     """Independent kernels that run in the same tasks, each thread taking the same part of them."""
+    parallel: bool = False
+    written: frozenset[int] = frozenset()
+    """The positions in `buffers` of those that it writes."""
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [buffer for position, buffer in enumerate(self.buffers) if position in self.written]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [buffer for position, buffer in enumerate(self.buffers) if position not in self.written]
 
     @property
     def together(self) -> list["Launch"]:
@@ -64,9 +75,9 @@ class Kernel:
         return buffer.root not in self._written
 
     def share(self, tasks: int, cycles: float) -> Share | None:
-        """Makes the kernel parallel, if its `cycles` of work are worth that."""
+        """Lets threads share the kernel, if its `cycles` of work are worth that."""
         self._cycles = cycles
-        if tasks < 2 or cycles < PARALLEL_CYCLES:
+        if tasks < 2 or cycles < _DIVISIBLE_CYCLES:
             return None
         return self.divide(tasks)
 
@@ -99,7 +110,8 @@ class Kernel:
             yield counter
 
     def launch(self, flops: float = 0) -> Launch:
-        return Launch(self.builder.function, list(self._params), self._tasks, self._cycles, flops)
+        written = frozenset(position for position, buffer in enumerate(self._params) if not self.only_reads(buffer))
+        return Launch(self.builder.function, list(self._params), self._tasks, self._cycles, flops, written=written)
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,10 @@ from .legalize import legalize
 from .machine import Machine
 from .nest import LoopNest, NestTranslator, copy_nest
 from .products import lower_contraction
-from .program import Program, Step
+from .program import Program
 from .reuse import KernelMemo
 from .serial import argsort_kernel, check_kernel, running_nest, scatter_nest
+from .steps import Step
 from .storage import Buffer, Padding, Region, Space
 from .sweeps import sweep_kernels
 from .winograd import lower_winograd
@@ -177,7 +178,9 @@ class _Scope:
             if image not in self._placed and producer.op not in _TUPLE_OPS:
                 self._placed[image] = self._shop.haloed(image, halo)
         for node in self._graph.nodes:
+            outer, self._shop.subject = self._shop.subject, node
             self._lower(node)
+            self._shop.subject = outer
         return self._outputs()
 
     def lower_fused(self) -> list[Held]:
@@ -257,7 +260,6 @@ class _Scope:
 
     def _lower_tuple(self, node: Node, type: TupleType, operands: list[Held]) -> Sequence[Held]:
         placed = {item.attrs.index: self._placed[item] for item in self._items[node] if item in self._placed}
-        self._shop.subject = node
         if node.op is ops.fused:
             return _Scope(
                 self._shop, node.attrs.body, operands, list(map(placed.get, range(len(type.items))))
@@ -270,7 +272,6 @@ class _Scope:
 
     def _lower_tensor(self, node: Node, operands: list[Held]) -> Held:
         shop = self._shop
-        shop.subject = node
         if node.op is ops.fused:
             return _Scope(shop, node.attrs.body, operands, [self._placed.get(node)]).lower_fused()[0]
         if node.op.kind is not Kind.OPAQUE:

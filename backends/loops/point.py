@@ -4,7 +4,7 @@ import copy
 import functools
 import itertools
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from graphc.ir import INT32, DType
 
@@ -206,3 +206,20 @@ class Point:
         else:
             for lane, address in enumerate(self._addresses(place, offset)):
                 builder.store(address, builder.extract(value, lane))
+
+
+def store_all(points: Sequence[Point], place: Load, values: Sequence[Value]) -> None:
+    """Copies of a short unrolled loop whose lanes interleave in memory are shuffled together, and stored as one."""
+    first, builder = points[0], points[0].builder
+    spacings = (
+        [point._first_lane(point._offset(place)) for point in points] if first.count > 1 and len(points) > 1 else [None]
+    )
+    if spacings[0] is None or spacings != [(spacings[0][0] + number, len(points)) for number in range(len(points))]:
+        for point, value in zip(points, values):
+            point.store(place, value)
+        return
+    parts = [builder.splat(arithmetic.convert(value, place.dtype), first.lanes) for value in values]
+    while len(parts) > 2:
+        parts = [builder.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(parts[::2], [*parts[1::2], parts[-1]])]
+    picks = [copy * first.lanes + lane for lane in range(first.count) for copy in range(len(points))]
+    builder.store(first._address(place, spacings[0][0]), builder.shuffle(parts[0], parts[1], picks))

@@ -1,22 +1,21 @@
-"""A lowered graph: kernel launches under structured control flow, and the one function that runs them."""
+"""A lowered graph, and the one function that runs its steps."""
 
 import itertools
-import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
 from graphc.ir import BOOL, INT32, INT64, Node
 
 from .builder import Builder, Variable
-from .index import Var
 from .ir import POINTER, Function, Value
 from .kernel import Launch
 from .point import index_value
+from .sharing import choose_parallel
+from .steps import Branch, Repeat, Step, While, cycles_of, inner_steps, launches
 from .storage import Buffer, Region, Space
 
 REGISTER_BYTES = 128
@@ -35,56 +34,6 @@ _BYTE = np.dtype(np.uint8)
 
 
 @dataclass
-class Repeat:
-    counter: Var
-    body: list["Step"]
-
-
-@dataclass
-class Branch:
-    flag: Region
-    then: list["Step"]
-    otherwise: list["Step"]
-
-
-@dataclass
-class While:
-    condition: list["Step"]
-    flag: Region
-    body: list["Step"]
-
-
-Step: TypeAlias = Launch | Repeat | Branch | While
-
-
-def inner_steps(step: Step) -> Sequence[Step]:
-    match step:
-        case Repeat():
-            return step.body
-        case Branch():
-            return [*step.then, *step.otherwise]
-        case While():
-            return [*step.condition, *step.body]
-    return ()
-
-
-def launches(steps: Sequence[Step]) -> Iterator[Launch]:
-    for step in steps:
-        yield from [step] if isinstance(step, Launch) else launches(inner_steps(step))
-
-
-def cycles_of(steps: Sequence[Step], endless: float = math.inf) -> float:
-    """`endless` is what a while loop counts for."""
-
-    def cycles(step: Step) -> float:
-        if isinstance(step, Launch | While):
-            return step.cycles if isinstance(step, Launch) else endless
-        return cycles_of(inner_steps(step), endless) * (step.counter.extent if isinstance(step, Repeat) else 1)
-
-    return sum(map(cycles, steps))
-
-
-@dataclass
 class Program:
     """`run(arguments, constants, workspace, pool)` returns 0, or one more than the number of the check that failed.
 
@@ -100,13 +49,14 @@ class Program:
     """For profiling: where each launch adds up its nanoseconds and its calls."""
 
     def __post_init__(self) -> None:
+        choose_parallel(self.steps)
         self.checks: list[Node] = []
         self.functions: list[Function] = []
         self.functions.append(_RunWriter(self).function)
 
     @property
     def is_parallel(self) -> bool:
-        return any(launch.tasks > 1 for launch in launches(self.steps))
+        return any(launch.parallel for launch in launches(self.steps))
 
     def __str__(self) -> str:
         return "\n\n".join(map(str, self.functions)) + "\n"
@@ -206,7 +156,7 @@ class _RunWriter:
     def _launch(self, launch: Launch) -> None:
         builder, names = self._builder, [self._defined(each.function) for each in launch.together]
         pointers = [[self._pointer(buffer) for buffer in each.buffers] for each in launch.together]
-        if launch.tasks > 1:
+        if launch.parallel:
             launch.function.inline = True  # into its task: LLVM spends a millisecond on even the smallest function
             for position, pointer in enumerate(itertools.chain(*pointers)):
                 builder.store(builder.offset(self._context, position, POINTER), pointer)

@@ -146,7 +146,7 @@ class _Scheduler:
             indexed = isinstance(formula, Load | Position) and not (vector in self._rows and _is_local(formula))
             if indexed and vector and (stride := sweep.stride(formula, vector)) not in (0, 1):
                 is_store = formula in sweep.targets
-                shuffled = stride and abs(stride) <= 3 and not is_store
+                shuffled = stride and (0 < stride <= _SHORT if is_store else abs(stride) <= 3)
                 cost = 4 if shuffled else min(lanes, vector.extent) * (2 + is_store)
             hoisted = sweep.reduced if depends.isdisjoint(sweep.reduced) else ()
             total += cost * math.prod(

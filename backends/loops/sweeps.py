@@ -14,7 +14,7 @@ from .index import Index, Var
 from .kernel import Axis, Kernel, Launch, Share, Span, next_power_of_two
 from .machine import Machine
 from .nest import Assignment, Body, LoopNest, new_place
-from .point import Point, index_value
+from .point import Point, index_value, store_all
 from .schedule import Schedule, schedule
 
 _ENOUGH_TASKS = 16
@@ -113,10 +113,9 @@ def assign(points: Sequence[Point], body: Body) -> None:
     for point in points:
         for step in body.steps:
             point.value(step)
-    for point in points:
-        for assignment in body.assignments:
-            if not assignment.combiner:
-                point.store(assignment.target, point.value(assignment.value))
+    for assignment in body.assignments:
+        if not assignment.combiner:
+            store_all(points, assignment.target, [point.value(assignment.value) for point in points])
 
 
 def _reduce(points: list[Point], body: Body, axes: list[Axis], shares: dict[Axis | None, Share | None]) -> None:

@@ -10,7 +10,7 @@ from graphc.ir import Format, Graph, Node
 from .kernel import Launch
 from .machine import Machine
 from .nest import LoopNest
-from .program import Step
+from .steps import Step
 from .storage import Padding, Region
 
 Held: TypeAlias = Region | Node

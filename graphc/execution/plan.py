@@ -66,6 +66,8 @@ class CallPlan:
         self.steps: list[Step] = []
         self.result = 0
         """The register that the call returns."""
+        self.copied_back: dict[int, int] = {}
+        """Outputs that are only copied over the array of an input, which overlaps no other; each with that input."""
 
     def add(self, action: Action, *registers: int, detail: Any = None, subject: str = "") -> int:
         self.steps.append(Step(action, registers, detail, subject))

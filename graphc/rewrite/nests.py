@@ -157,6 +157,8 @@ def find_nests(graph: Graph, refused: Callable[[Node, str], None] = lambda node,
         related += [last_reader[s] for s in sources if s in last_reader and s.size * 2 >= _work(stage)]
         related += [len(nests) - 1] * (_work(stage) <= _SMALL_WORK)
         candidates = [] if node.op.kind is Kind.CONTRACTION or not _work(stage) else related
+        if node.op.kind is Kind.CONTRACTION and not home.keys().isdisjoint(sources):
+            refused(node, "it reads each element of its operands many times, so they are stored first")
         for index in dict.fromkeys(index for index in candidates if index >= first):
             if (reason := nests[index].join(stage)) is None:
                 home[node] = index

@@ -48,6 +48,7 @@ class Planner:
         self._registers: dict[Place, int] = {}
         self._built: dict[tuple[int, bool], int] = {}
         self._outputs: list[Node] = []
+        self._places: list[Place] = []
         self.fetched: dict[int, Any] = {}
         """What the plan's fetches find for the call that was traced."""
 
@@ -172,6 +173,8 @@ class Planner:
         for place, buffer in trace.arrays.items():
             if buffer.written:
                 self._call(operator.setitem, self._register(place), self._literal(...), self._output(buffer.node))
+                if place in self._places and not buffer.twins:
+                    self._plan.copied_back[len(self._outputs) - 1] = self._places.index(place)
         for tensor in trace.assigned.values():
             self._fill(self._register(trace.place_of(tensor)), tensor, tensor._type != trace.type_of(tensor))
         for tensor, gradient in trace.gradients.values():

@@ -150,3 +150,26 @@ def test_passes_are_skipped_only_for_the_same_graph_and_built_in_passes(cache):
     assert optimizes(weight(1), "O2")
     assert optimizes(weight(0), "O1")
     assert [optimizes(weight(0), ["O1", lambda graph: graph]) for _ in range(2)] == [True, True]
+
+
+def smooth(u, labels):
+    for _ in range(3):
+        u[1:-1] += 0.25 * (u[2:] - u[:-2])
+    return u[:2].sum() + np.arange(3.0)[labels]
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_an_argument_written_in_place_is_untouched_by_a_failing_call(step):
+    ours, theirs = (np.sin(np.arange(400.0))[::step] for _ in range(2))
+    traced = graphc.trace(smooth)
+    for _ in range(3):
+        np.testing.assert_allclose(traced(ours, np.array([1])), smooth(theirs, np.array([1])))
+        with pytest.raises(IndexError):
+            traced(ours, np.array([7]))
+        np.testing.assert_allclose(ours, theirs)
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4, 5])
+def test_few_channels_are_interleaved(channels):
+    image = np.arange(channels * 75, dtype=np.float32).reshape(channels, 3, 25)
+    np.testing.assert_array_equal(graphc.trace(lambda x: x.transpose(1, 2, 0) + 0)(image), image.transpose(1, 2, 0))
