@@ -8,7 +8,7 @@ from graphc.ops.winograd import TILES
 from graphc.rewrite import ROUNDING, Outcome, Refusal, is_weight, rule, rule_pass
 
 # A model in which one multiply-add of a register tile is the unit of time.
-_TRANSFORM = 28  # one value through the transform of the inputs or of the results
+_TRANSFORM = 18  # one value through the transform of the inputs or of the results
 _STREAMED_BYTE = 1.0  # a weight from beyond the cache, most of whose wait is hidden by prefetching
 _CACHED_BYTES = 1 << 20
 _EXTRA_KERNELS = 60_000

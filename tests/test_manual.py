@@ -27,4 +27,5 @@ def test_the_sample_of_the_text_form_is_what_graphc_prints():
 
 def test_the_page_on_levels_lists_every_pass():
     page = (DOCS / "levels.md").read_text("utf-8")
-    assert [name for name in graphc.rewrite.registered_passes() if f"`{name}`" not in page] == []
+    built_in = [step.name for level in range(4) for step in graphc.rewrite.resolve_pipeline(level)]
+    assert [name for name in built_in if f"`{name}`" not in page] == []

@@ -52,8 +52,5 @@ class _Shape:
             return value.space is Space.LOCAL, value.nbytes, value.parent and self.of(value.root)
         # Listing a body's formulas parts first keeps this recursion shallow.
         parts: list[Formula] = list(walk(value.roots)) if isinstance(value, Body) else []
-        return (
-            type(value),
-            self.of(parts),
-            *(self.of(getattr(value, field.name)) for field in dataclasses.fields(value)),
-        )
+        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return type(value).__name__, self.of(parts), self.of(fields)

@@ -7,7 +7,7 @@ is applied to them there.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from graphc.ir import BOOL
 
@@ -27,8 +27,15 @@ T = TypeVar("T")
 _CACHE_BYTES = 192 * 1024
 _STREAMED_BYTES = 64 * 1024
 _MAX_PREFETCHING_TILES = 64
+_CACHE_LINE = 64
 _INLINE_EPILOGUE = 14
+_HOT_CYCLES = 100_000
+_HOT_UNROLL = 4
 _UNROLLED_DEPTH = 9
+
+
+_Step: TypeAlias = tuple[dict[Var, Index], int]
+"""The depth's variables; and at the first step of a loop's body how many it has, else 0."""
 
 
 def tile_kernel(*description: Any) -> list[Launch]:
@@ -51,6 +58,8 @@ class _TileWriter:
         self._batches = extent_of(loops.batch)
         right_bytes = loops.terms * loops.column.extent * right.dtype.itemsize
         self._right_stays = right_bytes <= _CACHE_BYTES and self._batches * self._tiles >= self._panels.blocks
+        left_bytes = (left.offset.high - left.offset.low + 1) * left.dtype.itemsize // self._batches
+        self._blocks = 1 if self._right_stays else min(round(left_bytes / _CACHE_BYTES), self._tiles) or 1
 
     def write(self) -> Launch:
         results = extent_of([*self._loops.batch, *self._loops.rows, self._loops.column])
@@ -68,9 +77,7 @@ class _TileWriter:
 
     def _panels_outside(self, cycles: float) -> None:
         """A block of left stays in cache while each panel of right goes by."""
-        kernel, offset = self._kernel, self._left.offset
-        left_bytes = (offset.high - offset.low + 1) * self._left.dtype.itemsize // self._batches
-        blocks = min(round(left_bytes / _CACHE_BYTES), self._tiles) or 1
+        kernel, blocks = self._kernel, self._blocks
         shape = self._batches, blocks, self._panels.blocks
         with kernel.count(math.prod(shape), kernel.share(math.prod(shape), cycles)) as task:
             batch, block, number = unflatten(task, shape)
@@ -114,8 +121,9 @@ class _TileWriter:
         dtype, lanes = self._total.dtype, self._tile.lanes
         sums = [[Variable(self._builder.const(0, dtype, lanes)) for _ in row] for row in points]
         readers = [points[0][0].at(self._loops.column, replace(s, count=lanes) if self._packed else s) for s in spans]
-        for depth in self._depth_steps():
-            self._prefetch(points[0][0].given(depth | {self._loops.column: spans[0].start}), tile)
+        for depth, steps in self._depth_steps():
+            if steps:
+                self._prefetch(points[0][0].given(depth | {self._loops.column: spans[0].start}), tile, steps)
             rights = [convert(reader.given(depth).value(self._right), dtype) for reader in readers]
             for row, totals in zip(points, sums):
                 left = None
@@ -125,20 +133,23 @@ class _TileWriter:
                     total.set(apply("fma", dtype, left, right, total.get()))
         return [[total.get() for total in row] for row in sums]
 
-    def _prefetch(self, point: Point, tile: Index) -> None:
+    def _prefetch(self, point: Point, tile: Index, unrolled: int) -> None:
         """While the tiles share one piece of a packed right, each of them asks for its own part of the next piece."""
         right, loops, width = self._right, self._loops, self._tile.width
         steps = loops.terms * (self._panels.blocks if self._right_stays else 1)
         streams = self._packed and right.buffer.nbytes > max(_STREAMED_BYTES, steps * width * right.dtype.itemsize)
-        if not streams or not 1 < self._tiles <= _MAX_PREFETCHING_TILES:
+        sharing = self._tiles // self._blocks
+        if not streams or not 1 < sharing <= _MAX_PREFETCHING_TILES:
             return
         piece, step = divmod(divmod(point.resolve(right.offset), width)[0], steps)
-        stride = -(-width * right.dtype.itemsize // self._tiles)
-        ahead = (piece + 1) * (steps * width * right.dtype.itemsize) + (tile * steps + step) * stride
-        for line in range(0, stride, 64):
+        stride = -(-width * right.dtype.itemsize // sharing)
+        ahead = (piece + 1) * (steps * width * right.dtype.itemsize) + (
+            divmod(tile, sharing)[1] * steps + step
+        ) * stride
+        for line in range(0, stride * unrolled, _CACHE_LINE):
             self._builder.effect("prefetch", [point.address(right.buffer, ahead + line, BOOL)])
 
-    def _depth_steps(self) -> Iterator[dict[Var, Index]]:
+    def _depth_steps(self) -> Iterator[_Step]:
         """Writes the loops over the depth. Variables that both operands step through evenly share one."""
         groups: list[list[Var]] = []
         for var in (var for var in self._loops.depth if var.extent != 1):
@@ -149,23 +160,25 @@ class _TileWriter:
             else:
                 groups.append([var])
         if self._loops.terms:
-            yield from self._steps(groups, {})
+            yield from self._steps(groups, {}, 1)
 
-    def _steps(self, groups: list[list[Var]], bound: dict[Var, Index]) -> Iterator[dict[Var, Index]]:
+    def _steps(self, groups: list[list[Var]], bound: dict[Var, Index], steps: int) -> Iterator[_Step]:
         if not groups:
-            yield bound
+            yield bound, steps
             return
-        extent = extent_of(groups[0])
-        # Neighbouring rows of a depthwise tile read the same vectors, which they can share only in straight code.
-        short = extent_of([var for group in groups for var in group]) <= _UNROLLED_DEPTH
-        unroll = (
-            extent
-            if short and ((extent <= 3 and len(groups) == 1) or self._left.offset.stride(self._loops.column))
-            else 1
-        )
-        with self._kernel.count(extent // unroll) as step:
+        unroll = self._unroll(groups)
+        with self._kernel.count(extent_of(groups[0]) // unroll) as step:
             for copy in range(unroll):
-                yield from self._steps(groups[1:], bound | bind(groups[0], step * unroll + copy))
+                yield from self._steps(groups[1:], bound | bind(groups[0], step * unroll + copy), 0 if copy else unroll)
+
+    def _unroll(self, groups: list[list[Var]]) -> int:
+        extent, short = extent_of(groups[0]), math.prod(map(extent_of, groups)) <= _UNROLLED_DEPTH
+        if short and self._left.offset.stride(self._loops.column):
+            return extent  # rows of a depthwise tile read the same vectors, which only straight code can share
+        if len(groups) > 1:
+            return 1
+        limit = _HOT_UNROLL if self._tile.cycles >= _HOT_CYCLES else 1
+        return extent if extent <= 3 else max(n for n in range(1, limit + 1) if extent % n == 0)
 
     def _looped_epilogue(self, sums: list[list[Value]], panel: Span, row_at: Callable[[Index], Point]) -> None:
         """A long epilogue is written once, and reads the tile back from the stack a row at a time."""

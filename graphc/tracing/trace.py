@@ -82,7 +82,11 @@ class Trace(Recorder):
                     raise
             finally:
                 current_recorder.reset(token)
-                self.changes = take_changes(self.captures)
+                try:
+                    self.changes = take_changes(self.captures)
+                finally:  # Ctrl-C may cut that short, and the user's modules must not keep stand-ins
+                    self.captures.restore_builtins()
+                    self.captures.restore()
         if error_found := self._error or self.changes.error:
             raise error_found
         self._guard_strays()

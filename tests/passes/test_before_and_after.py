@@ -87,6 +87,12 @@ ALGEBRA = [
         f"%r = slice(%x, {ROW.format(1)})",
     ),
     ("update_all_or_nothing", "%r = update_slice(%x, %y, starts=[0, 0], steps=[1, 1])", "%y"),
+    (
+        "overwritten_update",
+        "%a = update_slice(%v, float32[1](7), starts=[1], steps=[1]) "
+        "%r = update_slice(%a, float32[1](8), starts=[1], steps=[1])",
+        "%r = update_slice(%v, float32[1](8), starts=[1], steps=[1])",
+    ),
     ("drop_empty_pieces", "%a = constant(value=float32[0]()) %r = concat(%a, %v, axis=0)", "%v"),
     (
         "gather_one_index",

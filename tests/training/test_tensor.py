@@ -64,10 +64,10 @@ def test_branching_on_a_traced_tensor_is_an_error(backend, symbolic):
 
 
 @pytest.mark.parametrize("function", [np.sum, np.std, np.transpose, np.squeeze, lambda x: np.reshape(x, (3, 2))])
-def test_numpy_functions_that_call_a_method_give_tensors(mode, function):
+def test_numpy_functions_take_tensors(mode, function):
     x = np.arange(6.0).reshape(1, 2, 3)
     result = mode(lambda x: function(x))(tensor(x))
-    np.testing.assert_allclose(result.numpy(), function(x), strict=True)
+    np.testing.assert_allclose(result, function(x), strict=True)
 
 
 def test_a_captured_numpy_integer_serves_as_a_size(mode):
