@@ -14,14 +14,9 @@ from run import measure, prepare, start_worker
 
 import graphc
 
-ROUNDS, ROUND_SECONDS = 9, 0.2
+ROUNDS, MATMUL_SECONDS = 9, 3.0
 MATMULS = (256, 256, 256), (1024, 1024, 1024), (100, 250, 37), (37, 100, 250), (333, 77, 129)
 MODELS = "resnet18", "resnet8"
-
-
-def seconds(call) -> float:
-    count = max(1, int(ROUND_SECONDS / (timeit.timeit(call, number=2) / 2)))
-    return timeit.timeit(call, number=count) / count
 
 
 def peak() -> float:
@@ -31,12 +26,15 @@ def peak() -> float:
 
 
 def matmul_rates(m: int, k: int, n: int) -> list[float]:
-    """In a worker: graphc's rate and NumPy's. Both matrices are arguments, so packing is counted."""
+    """In a worker: the best rates, as the peak is, of graphc and of NumPy. Packing is counted."""
     a, b = normal(m, k), normal(k, n, seed=1)
     calls = [partial(multiply, a, b) for multiply in (graphc.trace(lambda a, b: a @ b), np.matmul)]
     np.testing.assert_allclose(calls[0](), calls[1](), atol=1e-3)
-    rounds = [[seconds(call) for call in calls] for _ in range(ROUNDS)]
-    return [2 * m * k * n / statistics.median(times) for times in zip(*rounds)]
+    rounds, stop = [], time.perf_counter() + MATMUL_SECONDS
+    count = max(1, 10**8 // (2 * m * k * n))
+    while time.perf_counter() < stop:
+        rounds.append([timeit.timeit(call, number=count) / count for call in calls])
+    return [2 * m * k * n / min(times) for times in zip(*rounds)]
 
 
 def idle_share() -> float:

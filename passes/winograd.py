@@ -9,7 +9,9 @@ from graphc.rewrite import ROUNDING, Outcome, Refusal, is_weight, rule, rule_pas
 
 # A model in which one multiply-add of a register tile is the unit of time.
 _TRANSFORM = 18  # one value through the transform of the inputs or of the results
-_STREAMED_BYTE = 1.0  # a weight from beyond the cache, most of whose wait is hidden by prefetching
+_STREAMED_BYTE = (
+    2.5  # a weight from beyond the cache; set high, since transformed weights also cost memory and start-up
+)
 _CACHED_BYTES = 1 << 20
 _EXTRA_KERNELS = 60_000
 

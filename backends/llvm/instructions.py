@@ -244,6 +244,9 @@ class InstructionWriter:
         pair = self.line(f"cmpxchg {self.typed(pointer, old, new)} seq_cst seq_cst")
         return self.line(f"extractvalue {{{type_of(old)}, i1}} {pair}, 1")
 
+    def _fetch_add(self, value: Value, pointer: Value, amount: Value) -> str:
+        return self.line(f"atomicrmw add {self.typed(pointer, amount)} monotonic")
+
     def _pause(self, value: Value) -> str:
         return self._statement("call void @llvm.x86.sse2.pause()") if self._target.is_x86 else ""
 

@@ -57,7 +57,7 @@ def _entry(symbol: str, count: int) -> Function:
 
 def _serial_loop() -> Function:
     builder = Builder(PARALLEL, inline=True)
-    _, task, context, count = (builder.param(dtype) for dtype in (POINTER, POINTER, POINTER, INT64))
+    _, task, context, count, _ = (builder.param(dtype) for dtype in (POINTER, POINTER, POINTER, INT64, INT64))
     builder.call(task, context, 0, count)
     return builder.finish()
 

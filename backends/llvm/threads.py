@@ -2,6 +2,9 @@
 
 The caller posts one range of tasks to each worker and runs the first range itself. It then takes back any range
 that has not been started, so it never waits for a thread that is asleep, descheduled, or lost in a fork.
+
+A long kernel's ranges are taken in pieces, and a thread that has finished its own takes pieces of the others', so a
+core that is slowed by other work holds nobody up.
 """
 
 import numpy as np
@@ -17,9 +20,11 @@ WORKER = "graphc_worker"
 # Byte offsets. The pool's header comes first, and then a slot of the same size for each worker.
 SLOT_BYTES = 512
 BUSY, THREADS = 0, 128
-_STATE, _TASK, _CONTEXT, _BEGIN, _END, _ASLEEP, MUTEX, CONDITION = 0, 8, 16, 24, 32, 128, 256, 384
+_STATE, _TASK, _CONTEXT, _BEGIN, _END, _PIECE, _TEAM, _NUMBER = range(0, 64, 8)
+_NEXT, _LAST, _ASLEEP, MUTEX, CONDITION = 64, 72, 192, 256, 384
 
 _IDLE, _POSTED, _RUNNING = range(3)
+_PIECES_EACH = 24
 _SPINS_BETWEEN_YIELDS = 512
 _NANOSECONDS_AWAKE = 1_000_000
 
@@ -53,7 +58,23 @@ def _claim(slot: Value, state: int) -> Value:
 def _run_posted(slot: Value) -> None:
     builder = slot.builder
     task, context = (builder.load(field(slot, offset), POINTER) for offset in (_TASK, _CONTEXT))
-    builder.call(task, context, *(builder.load(field(slot, offset), INT64) for offset in (_BEGIN, _END)))
+    words = (builder.load(field(slot, offset), INT64) for offset in (_BEGIN, _END, _PIECE, _TEAM, _NUMBER))
+    _run(slot, task, context, *words)
+
+
+def _run(
+    slot: Value, task: Value, context: Value, begin: Value, end: Value, piece: Value, team: Value, number: Value
+) -> None:
+    builder = slot.builder
+    with builder.when(piece.equals(0)):
+        builder.call(task, context, begin, end)
+    with builder.otherwise(), builder.loop(0, team) as turn:
+        owner = field(slot, ((number + turn) % team - number) * SLOT_BYTES)
+        last = builder.load(field(owner, _LAST), INT64)
+        with builder.forever():
+            first = builder.effect("fetch_add", (field(owner, _NEXT), piece), INT64)
+            builder.leave_if(first >= last)
+            builder.call(task, context, first, builder.least(first + piece, last))
 
 
 def _spin(spins: Variable) -> Value:
@@ -69,23 +90,28 @@ def _spin(spins: Variable) -> Value:
 
 def parallel_function() -> Function:
     builder = Builder(PARALLEL, exported=True)
-    pool, task, context, count = (builder.param(dtype) for dtype in (POINTER, POINTER, POINTER, INT64))
+    pool, task, context, count, pieces = (builder.param(dtype) for dtype in (POINTER, POINTER, POINTER, INT64, INT64))
     with builder.when(pool.bits_as(INT64).equals(0)):
         builder.call(task, context, 0, count)
         builder.finish()
     threads = builder.least(builder.load(field(pool, THREADS), INT64), count)
+    in_pieces = pieces >= 2 * threads
+    piece = builder.where(in_pieces, (count - 1) // builder.least(pieces, _PIECES_EACH * threads) + 1, 0)
+    with builder.when(in_pieces), builder.loop(0, threads) as number:
+        for offset, share in ((_NEXT, number), (_LAST, number + 1)):
+            builder.store(field(pool, number * SLOT_BYTES + offset), share * count // threads)
     with builder.loop(1, threads) as number:
         slot = field(pool, number * SLOT_BYTES)
         begin, end = number * count // threads, (number + 1) * count // threads
-        for offset, value in ((_TASK, task), (_CONTEXT, context), (_BEGIN, begin), (_END, end)):
-            builder.store(field(slot, offset), value)
+        for position, value in enumerate((task, context, begin, end, piece, threads, number)):
+            builder.store(field(slot, _TASK + 8 * position), value)
         publish(field(slot, _STATE), _POSTED)
         with builder.when(_observe(field(slot, _ASLEEP)).differs(0), unlikely=True):
             builder.call("pthread_mutex_lock", field(slot, MUTEX), result=INT32)
             publish(field(slot, _ASLEEP), 0)
             builder.call("pthread_mutex_unlock", field(slot, MUTEX), result=INT32)
             builder.call("pthread_cond_signal", field(slot, CONDITION), result=INT32)
-    builder.call(task, context, 0, count // threads)
+    _run(pool, task, context, builder.const(0), count // threads, piece, threads, builder.const(0))
     with builder.loop(1, threads) as number:
         slot, spins = field(pool, number * SLOT_BYTES), Variable(builder.const(0))
         with builder.when(_claim(slot, _IDLE)):

@@ -10,7 +10,7 @@ Arithmetic instructions are named after the graph's elementwise ops. The others 
     load, store              the first `detail` lanes, at consecutive addresses
     variable, get, set       a mutable local;  scratch: memory on the stack
     symbol, call, return     the address of a name, and functions
-    atomic_load, atomic_store, compare_swap, pause, prefetch
+    atomic_load, atomic_store, compare_swap, fetch_add, pause, prefetch
 """
 
 from __future__ import annotations

@@ -22,7 +22,10 @@ REGISTER_BYTES = 128
 """Inside a loop, a temporary up to this size is a local variable of `run`."""
 
 PARALLEL = "graphc_parallel"
-"""`(pool, task, context, count)` calls `task(context, begin, end)` for ranges that cover `range(count)`."""
+"""`(pool, task, context, count, pieces)` calls `task(context, begin, end)` for ranges that cover `range(count)`.
+
+The work is worth cutting into that many `pieces`, at least 1, for idle threads to take.
+"""
 
 INTERRUPTED = "graphc_interrupted"
 """`()` returns 0, or else `run` gives up and returns -1. Loops that may never end ask it now and then."""
@@ -30,6 +33,7 @@ INTERRUPTED = "graphc_interrupted"
 _CYCLES_BETWEEN_POLLS = 200_000_000
 _CYCLES_IN_A_TURN = 20
 _INLINED_CYCLES = 200
+_PIECE_CYCLES = 6000
 _BYTE = np.dtype(np.uint8)
 
 
@@ -160,9 +164,9 @@ class _RunWriter:
             launch.function.inline = True  # into its task: LLVM spends a millisecond on even the smallest function
             for position, pointer in enumerate(itertools.chain(*pointers)):
                 builder.store(builder.offset(self._context, position, POINTER), pointer)
-            builder.call(
-                PARALLEL, self._pool, builder.symbol(self._defined(_task(launch, names))), self._context, launch.tasks
-            )
+            task = builder.symbol(self._defined(_task(launch, names)))
+            pieces = int(min(launch.cycles / _PIECE_CYCLES, launch.tasks)) or 1
+            builder.call(PARALLEL, self._pool, task, self._context, launch.tasks, pieces)
             return
         for each, name, own in zip(launch.together, names, pointers):
             if each.check is None:

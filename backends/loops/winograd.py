@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphc import ops
-from graphc.ir import FLOAT64, Format, Node, TensorType
+from graphc.ir import Format, Node, TensorType
 
 from .formulas import Apply, Formula, Given, Number, cost_of, load, walk
 from .index import Index, indices, variables
@@ -66,8 +66,8 @@ def _transform_weight(weight: Node, tile: int) -> Node:
     rows = [np.array([1, p, p * p]) / math.prod(p - q for q in finite if q != p) for p in finite]
     line = np.array([*rows, [0, 0, 1]])
     outputs, inputs, *_ = weight.shape
-    taps = ops.reshape(ops.transpose(ops.astype(weight, FLOAT64), axes=[2, 3, 1, 0]), shape=(9, inputs * outputs))
-    points = ops.astype(ops.const(np.kron(line, line)) @ taps, weight.dtype)
+    taps = ops.reshape(ops.transpose(weight, axes=[2, 3, 1, 0]), shape=(9, inputs * outputs))
+    points = ops.const(np.kron(line, line), weight.dtype) @ taps
     return ops.reshape(points, shape=(len(line) ** 2, inputs, outputs))
 
 
