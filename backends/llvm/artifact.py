@@ -5,7 +5,7 @@ serves every graph of the same structure.
 """
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -43,7 +43,8 @@ class Artifact(NamedTuple):
     """By output: the inputs that it may be written over."""
 
 
-def build_artifact(graph: Graph, target: Target, threads: int) -> Artifact:
+def build_artifact(graph: Graph, target: Target, threads: int, lowered: Callable[[list[Node]], object]) -> Artifact:
+    """`lowered` is told the constants as soon as they are known, unless the cache has the artifact."""
     with timed("cache"):
         graph, weights = legalize(graph), _Weights()
         description = describe(graph, weights.describe, lambda node: node.op is ops.check_index and node.origin)
@@ -53,6 +54,7 @@ def build_artifact(graph: Graph, target: Target, threads: int) -> Artifact:
             return cached._replace(constants=weights.follow(graph, *recipes))
     with timed("lower"):
         program = lower(graph, target.machine)
+    lowered(program.constants)
     artifact = compile_program(program, len(graph.inputs), target)
     with timed("cache"):
         disk_cache.write(

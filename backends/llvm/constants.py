@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from graphc import ops
 from graphc.ir import Array, Graph, Node, ancestors, evaluate
 
 from .memory import Slab, address_of
+
+_WORTH_A_THREAD = 8 * 2**20
 
 
 class _Constant:
@@ -47,3 +50,16 @@ class Constants:
         self._entries = [_constant(node, known, slab) for node in nodes]
         self._pointers = np.array([address_of(entry.array) for entry in self._entries], np.int64)
         self.address = address_of(self._pointers)
+
+
+class HeadStart(ThreadPoolExecutor):
+    """Packs large weights on another core while LLVM works. While it lives, a table finds them among the shared."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(max_workers=1)
+        self._graph = graph
+
+    def begin(self, nodes: Sequence[Node]) -> None:
+        frozen = not any(node.attrs.stable for node in self._graph.inputs)
+        if frozen and sum(node.tensor_type.nbytes for node in nodes) > _WORTH_A_THREAD:
+            self._table = self.submit(Constants, self._graph, nodes, {})

@@ -15,7 +15,7 @@ from graphc.ops.indexing import bounds_error
 
 from ..loops.lowering import lower
 from .artifact import Artifact, Check, build_artifact, compile_program
-from .constants import Constants
+from .constants import Constants, HeadStart
 from .emit import emit_module
 from .jit import Library, compile_assembly
 from .memory import SpareWorkspace
@@ -35,12 +35,13 @@ class NativeExecutable(Executable):
     def __init__(self, graph: Graph, target: Target | None = None, artifact: Artifact | None = None) -> None:
         super().__init__(graph)
         self._target, threads = target or current_target(), thread_count()
-        self._artifact = artifact or build_artifact(graph, self._target, threads)
+        self._stable = [position for position, node in enumerate(graph.inputs) if node.attrs.stable]
+        with HeadStart(graph) as head_start:
+            self._artifact = artifact or build_artifact(graph, self._target, threads, head_start.begin)
         self._threads = threads if self._artifact.is_parallel else 1
         self._on_failure = functools.partial(_raise_failure, self._artifact.checks)
         self._plan = plain_plan(graph, bare=False)
         self._workspace = SpareWorkspace(self.arena_bytes)
-        self._stable = [position for position, node in enumerate(graph.inputs) if node.attrs.stable]
         self._bound: tuple[Constants, dict[CallPlan, Table]] | None = None
         if not self._stable:
             self._bind({})

@@ -17,6 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -150,9 +151,9 @@ class _Printer:
             return str(value.detail[0] if len(value.detail) == 1 else [str(v) for v in value.detail]).replace("'", "")
         if value.op == "symbol":
             return value.detail
-        return self._names.setdefault(
-            value, f"{value.op[0] if value.op in ('param', 'index') else 'v'}{len(self._names)}"
-        )
+        if value not in self._names:
+            self._names[value] = f"{value.op[0] if value.op in ('param', 'index') else 'v'}{len(self._names)}"
+        return self._names[value]
 
     def _block(self, block: Block, depth: int) -> Iterator[str]:
         indent = "  " * depth
@@ -184,5 +185,10 @@ class _Printer:
 
 
 def _type(value: Value) -> str:
-    name = "ptr" if value.dtype == POINTER else value.dtype.name
-    return name if value.lanes == 1 else f"{name}x{value.lanes}"
+    return _type_name(value.dtype, value.lanes)
+
+
+@cache
+def _type_name(dtype: DType, lanes: int) -> str:
+    name = "ptr" if dtype == POINTER else dtype.name
+    return name if lanes == 1 else f"{name}x{lanes}"

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from .index import Index
 from .kernel import Launch
 from .nest import Body
 from .storage import Buffer, Space
+
+_NUMBERS = float, np.generic, np.ndarray
 
 
 class KernelMemo:
@@ -30,6 +33,11 @@ class KernelMemo:
         return [dataclasses.replace(launch, buffers=[moved[own] for own in launch.buffers]) for launch in launches]
 
 
+@cache
+def _field_names(kind: Any) -> list[str] | None:
+    return [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else None
+
+
 class _Shape:
     """Describes an object, with whatever has an identity numbered in order of appearance."""
 
@@ -38,12 +46,12 @@ class _Shape:
         self._numbers: dict[int, int] = {}
 
     def of(self, value: Any) -> Hashable:
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return tuple(map(self.of, value))
         if isinstance(value, Index):
             return value.constant, self.of(list(value.terms.items()))
-        if not dataclasses.is_dataclass(value):
-            return np.asarray(value).tobytes() if isinstance(value, float | np.generic | np.ndarray) else value
+        if (names := _field_names(value.__class__)) is None:
+            return np.asarray(value).tobytes() if isinstance(value, _NUMBERS) else value
         if id(value) in self._numbers:
             return "again", self._numbers[id(value)]
         self._numbers[id(value)] = len(self._numbers)
@@ -52,5 +60,5 @@ class _Shape:
             return value.space is Space.LOCAL, value.nbytes, value.parent and self.of(value.root)
         # Listing a body's formulas parts first keeps this recursion shallow.
         parts: list[Formula] = list(walk(value.roots)) if isinstance(value, Body) else []
-        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        fields = [getattr(value, name) for name in names]
         return type(value).__name__, self.of(parts), self.of(fields)

@@ -220,7 +220,7 @@ class _Scheduler:
                 gathers = any(
                     s.stride(a, axis.var) not in (0, 1) and not _is_local(a) for s in sweeps for a in s.accesses()
                 )
-                registers = 1 if gathers or size > 400 else 2 if size > 60 else 4
+                registers = 1 if gathers or size > 160 else 2 if size > 60 else 4
                 lanes = min(self._native_lanes(sweeps) * registers, _MAX_LANES, next_power_of_two(limit + 1) // 2)
                 axis.lanes = max(min(lanes, next_power_of_two(axis.var.extent)), 1)
                 axes.append(axes.pop(axes.index(axis)))

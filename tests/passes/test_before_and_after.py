@@ -89,9 +89,9 @@ ALGEBRA = [
     ("update_all_or_nothing", "%r = update_slice(%x, %y, starts=[0, 0], steps=[1, 1])", "%y"),
     (
         "overwritten_update",
-        "%a = update_slice(%v, float32[1](7), starts=[1], steps=[1]) "
-        "%r = update_slice(%a, float32[1](8), starts=[1], steps=[1])",
-        "%r = update_slice(%v, float32[1](8), starts=[1], steps=[1])",
+        "%a = update_slice(%x, %y, starts=[1, 0], steps=[-1, 1]) "
+        "%r = update_slice(%a, %x, starts=[1, 0], steps=[-1, 1])",
+        "%r = update_slice(%x, %x, starts=[1, 0], steps=[-1, 1])",
     ),
     ("drop_empty_pieces", "%a = constant(value=float32[0]()) %r = concat(%a, %v, axis=0)", "%v"),
     (
