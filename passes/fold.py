@@ -8,8 +8,8 @@ from graphc.rewrite import EXACT, Outcome, Refusal, rule, rule_pass
 _ALWAYS_SMALL = 1024
 
 
-def beneath_views(node: Node) -> Node:
-    """The node whose elements `node` only rearranges."""
+def beneath_layout(node: Node) -> Node:
+    """As `ops.beneath_views`, but past reformats too."""
     while node.op.kind is Kind.VIEW or node.op is ops.reformat:
         node = node.operands[0]
     return node
@@ -20,7 +20,7 @@ def fold_constants(node: Node) -> Outcome:
     """An op on constants is a constant."""
     if not node.operands or node.op.effect or not isinstance(node.type, TensorType):
         return None
-    sources = [beneath_views(operand) for operand in node.operands]
+    sources = [beneath_layout(operand) for operand in node.operands]
     if not all(source.op in (ops.constant, ops.iota) for source in sources) or nested_graphs(node):
         return None
     if node.op in (ops.broadcast, ops.reformat) or (

@@ -15,7 +15,7 @@ from graphc.amp.policy import BATCH_NORMS, holds_floats, is_number
 from graphc.ir import BOOL, FLOAT16, FLOAT32, Array, DType, Graph, Node, Precision, is_float
 from graphc.rewrite import scalar_of
 
-from .fold import beneath_views
+from .fold import beneath_layout
 
 _MILD_FACTOR = 16
 _UNBOUNDED = ops.exp, ops.exp2, ops.expm1, ops.sinh, ops.cosh, ops.tan, ops.pow, ops.prod, ops.cumprod, ops.sum_pool
@@ -67,7 +67,7 @@ def _constants(node: Node) -> Iterator[Array]:
     if node.op is ops.pad:
         yield np.array(float(node.attrs.value))
     for operand in node.operands:
-        if (values := ops.value_of(beneath_views(operand))) is not None and values.dtype == FLOAT32:
+        if (values := ops.value_of(beneath_layout(operand))) is not None and values.dtype == FLOAT32:
             yield values
 
 
@@ -91,7 +91,7 @@ def _leaves_the_range(node: Node) -> str | None:
     if node.op in _UNBOUNDED:
         return "its result may overflow float16"
     if node.op.precision is Precision.LOW:
-        for source in map(beneath_views, node.operands):
+        for source in map(beneath_layout, node.operands):
             if source.op in _UNBOUNDED or _is_square(source):
                 return f"it reads {'a square' if _is_square(source) else source.op.name}, which may overflow float16"
     return None

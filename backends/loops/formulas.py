@@ -259,6 +259,5 @@ class Formulas:
 
 def is_position(node: Node, size: int) -> bool:
     """Whether `node` is a view of an iota, all of whose values index an axis of `size`."""
-    while node.op.kind is Kind.VIEW:
-        node = node.operands[0]
+    node = ops.beneath_views(node)
     return node.op is ops.iota and node.size <= min(size, value_range(node.dtype)[1])

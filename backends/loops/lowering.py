@@ -66,7 +66,7 @@ class _Lowering(Workshop):
         return self.constants[value]
 
     def element(self, value: Held, place: Place) -> Formula:
-        array = ops.value_of(_beneath_views(value)) if isinstance(value, Node) else None
+        array = ops.value_of(ops.beneath_views(value)) if isinstance(value, Node) else None
         if array is not None and array.size == 1:
             return Number(value.dtype, array.flat[0])
         return load(self.region(value), place)
@@ -138,12 +138,6 @@ def _graph_of(function: Callable[[Node], Node], value: Held) -> Graph:
     return Graph([x], [function(x)])
 
 
-def _beneath_views(node: Node) -> Node:
-    while node.op.kind is Kind.VIEW:
-        node = node.operands[0]
-    return node
-
-
 class _Scope:
     """The lowering of one graph."""
 
@@ -193,7 +187,7 @@ class _Scope:
         members = {member for nest in nests for member in nest.members}
         for node in self._graph.nodes:
             if node not in members or node.op.kind is Kind.CONTRACTION:
-                needed.update(map(_beneath_views, node.operands))
+                needed.update(map(ops.beneath_views, node.operands))
         for nest in nests:
             self._lower_nest(nest, needed)
         return self._outputs()

@@ -87,6 +87,7 @@ from .transcendental import (
 )
 from .views import (
     along_axis,
+    beneath_views,
     broadcast,
     broadcast_to,
     expand_dims,
@@ -132,6 +133,7 @@ __all__ = [
     "batch_norm",
     "batch_norm_grad",
     "batch_norm_training",
+    "beneath_views",
     "bias_add",
     "binary",
     "bit_and",

@@ -114,6 +114,13 @@ def in_format(x: Node, format: Format) -> Node:
     return x if x.format is format else reformat(x, format=format.value)
 
 
+def beneath_views(node: Node) -> Node:
+    """The nearest node that is no view, whose elements `node` only rearranges."""
+    while node.op.kind is Kind.VIEW:
+        node = node.operands[0]
+    return node
+
+
 def reshape_to(x: Node, shape: Sequence[int]) -> Node:
     return x if x.shape == tuple(shape) else reshape(x, shape=shape)
 

@@ -28,6 +28,8 @@ def optimize(
 
     "O2,-fuse" leaves a pass or a rule out of a level, and "O2,mine{before=fuse}" or {after=...} puts one in.
     """
+    if not isinstance(graph, Graph):
+        raise PassError(f"optimize takes a graph, not {type(graph).__name__}; get one from f.graph(...) or graphc.load")
     steps = resolve_pipeline(level, passes)
     check_limits(graph)
     verify(graph)

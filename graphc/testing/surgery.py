@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from graphc import ops
-from graphc.ir import Graph, Kind, Node, TensorType, ancestors, nested_graphs
+from graphc.ir import Graph, Node, TensorType, ancestors, nested_graphs
 
 _DEPTHS = 1, 2, 3, 4, 6, 8, 12, 16
 
@@ -71,6 +71,4 @@ def depends_only_on_inputs(graph: Graph, nodes: list[Node]) -> bool:
 
 
 def _is_constant(node: Node) -> bool:
-    while node.op.kind is Kind.VIEW:
-        node = node.operands[0]
-    return node.op in (ops.constant, ops.iota)
+    return ops.beneath_views(node).op in (ops.constant, ops.iota)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphc import ops
-from graphc.ir import Array, DType, Kind, Node, Shape, ancestors, evaluate
+from graphc.ir import Array, DType, Node, Shape, ancestors, evaluate
 
 from .memory import Buffer, View
 from .recorder import Recorder, current_recorder, escaped
@@ -158,9 +158,7 @@ def fresh(trace: Recorder, node: Node, form: Form = Form.ARRAY, ordered: bool = 
 
 
 def is_constant(value: TracedArray) -> bool:
-    source = value._view.buffer.node
-    while source.op.kind is Kind.VIEW:
-        source = source.operands[0]
+    source = ops.beneath_views(value._view.buffer.node)
     return source.op is ops.constant and all(step.op is not ops.gather for step in value._view.recipe)
 
 
