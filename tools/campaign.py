@@ -7,35 +7,52 @@ objects into a C program with their buffers against guard pages; `--arm` does th
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import graphc
 from graphc import testing
-from graphc.rewrite import EXACT, ROUNDING
+from graphc.ir import Array, Graph
+from graphc.rewrite import EXACT, ROUNDING, Log
+from graphc.testing.reference import Reference, narrowest_float
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from production.c_programs import run_built
 
-LEVELS = 0, 1, 2
-BATCH = 100
+PROMISES = {0: EXACT, 1: EXACT, 2: ROUNDING}
+LEVELS = *PROMISES, 3
+BATCH = 200
 
 
 def faults_of(seed: int, linked: bool, arm: bool) -> Iterator[str]:
-    graph = testing.random_graph(seed, size=4 + seed % 13)
-    inputs = testing.random_inputs(graph, seed, edges=seed % 2 == 1, awkward=True)
+    graph, edges = testing.random_graph(seed, size=4 + seed % 13), seed % 2 == 1
+    inputs = testing.random_inputs(graph, seed, edges=edges, awkward=True)
+    logs = {level: Log() for level in LEVELS}
+    # A level that gives the same graph as a lower one gives the same code, and is held to the lower one's promise.
+    distinct: dict[str, tuple[int, Graph]] = {}
+    for level in LEVELS:
+        optimized = graphc.optimize(graph, level, log=logs[level])
+        distinct.setdefault(str(optimized), (level, optimized))
+    levels, graphs = zip(*distinct.values())
+    for level, optimized, results in zip(levels, graphs, run_each(graphs, inputs, linked, arm)):
+        if level in PROMISES:
+            judges = [testing.Expected(graph, inputs, PROMISES[level])]
+        else:  # the code must do what the optimized graph says; O3's passes promise nothing for edge values
+            judges = [testing.Expected(optimized, inputs, ROUNDING)]
+            judges += [] if edges else [Reference(graph, inputs, logs[level].numerics, narrowest_float(optimized))]
+        yield from (f"at O{level}, {mismatch}" for judge in judges if (mismatch := judge.mismatch(results)))
+
+
+def run_each(graphs: Sequence[Graph], inputs: list[Array], linked: bool, arm: bool) -> list[list[Array]]:
     if linked:
         with tempfile.TemporaryDirectory() as folder:
-            results = run_built(Path(folder), [graph] * len(LEVELS), [inputs] * len(LEVELS), LEVELS, arm=arm)
-    else:
-        results = [graphc.compile(graph, level)(*inputs) for level in LEVELS]
-    exact, rounded = (testing.Expected(graph, inputs, numerics) for numerics in (EXACT, ROUNDING))
-    for level, found in zip(LEVELS, results):
-        if mismatch := (rounded if level == 2 else exact).mismatch(found):
-            yield f"at O{level}, {mismatch}"
+            return run_built(Path(folder), graphs, [inputs] * len(graphs), [0] * len(graphs), arm=arm)
+    results = [graphc.compile(graph, 0)(*inputs) for graph in graphs]
+    return [list(result) if isinstance(result, tuple) else [result] for result in results]
 
 
 def work(seeds: range, linked: bool, arm: bool) -> None:
@@ -73,6 +90,7 @@ if __name__ == "__main__":
     parser.add_argument("--arm", action="store_true")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    os.environ["GRAPHC_CACHE_DIR"] = ""  # these graphs would push everything else out of the cache
     chosen = range(options.first, options.first + options.count)
     if options.worker:
         work(chosen, options.c or options.arm, options.arm)
