@@ -1,7 +1,7 @@
 """What the native back end needs of a graph at any level: only primitives, and explicit bounds checks."""
 
 from graphc import ops
-from graphc.ir import Graph, Node, nested_graphs
+from graphc.ir import Graph, Node, is_half, nested_graphs
 from graphc.ops.indexing import indexed_sizes
 from graphc.rewrite import expand_composites, rebuild
 
@@ -13,12 +13,22 @@ def legalize(graph: Graph) -> Graph:
 
 
 def _legalized(node: Node, original: Node) -> Node:
+    if node.op is ops.nextafter and is_half(node.dtype):
+        return _next_half(*node.operands)
     bodies = {name: legalize(body) for name, body in nested_graphs(node).items()}
     operands = list(node.operands)
     if node.op.index_operands and node.op is not ops.check_index:
         indices = zip(operands[node.op.index_operands], indexed_sizes(node))
         operands[node.op.index_operands] = [_checked(index, size) for index, size in indices]
     return node.with_operands(operands, bodies if bodies != nested_graphs(node) else None)
+
+
+def _next_half(x: Node, towards: Node) -> Node:
+    """Kernels compute half precision in float32, where a step is so small that it would be rounded away."""
+    outwards = ops.equal(x, 0) | ops.equal(x < towards, x > 0)
+    bits = ops.bitcast(ops.where(ops.equal(x, 0), ops.copysign(x, towards), x), dtype="int16")
+    moved = ops.bitcast(ops.where(outwards, bits + 1, bits - 1), dtype=x.dtype)
+    return ops.where((x < towards) | (x > towards), moved, ops.where(ops.equal(x, towards), towards, x + towards))
 
 
 def _checked(index: Node, size: int) -> Node:

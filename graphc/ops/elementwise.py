@@ -72,9 +72,13 @@ def elementwise(
     *,
     result: DType | None = None,
     vjp: Callable[..., Any] | None = None,
+    widens: bool = True,
     **properties: Any,
 ) -> Op:
-    """`kinds` are NumPy's letters for the dtypes taken. `vjp(dy, *operands, y)` may leave gradients broadcast."""
+    """`kinds` are NumPy's letters for the dtypes taken. `vjp(dy, *operands, y)` may leave gradients broadcast.
+
+    If it `widens`, `compute` is given half precision as float32.
+    """
 
     def infer(*types: TensorType) -> TensorType:
         if len(types) != arity:
@@ -84,7 +88,7 @@ def elementwise(
 
     def evaluate(*arrays: Array) -> Array:
         dtype = arrays[0].dtype
-        if is_half(dtype):
+        if widens and is_half(dtype):
             arrays = tuple(array.astype(working_dtype(dtype)) for array in arrays)
         return np.asarray(compute(*arrays)).astype(dtype if result is None else result, copy=False)
 

@@ -53,7 +53,13 @@ def _arctan2_vjp(dy: Node, a: Node, b: Node, y: Node) -> tuple[Node, Node]:
 
 arctan2 = binary("arctan2", np.arctan2, vjp=_arctan2_vjp, cost=40)
 hypot = binary("hypot", np.hypot, vjp=lambda dy, a, b, y: (dy * a / y, dy * b / y), cost=40, commutative=True)
-nextafter = binary("nextafter", np.nextafter, vjp=lambda dy, a, b, y: (dy, None), cost=40)
+nextafter = binary(
+    "nextafter",
+    lambda a, b: np.where(a == b, b, np.nextafter(a, b)),  # NumPy's float16 differs from C on two zeros
+    vjp=lambda dy, a, b, y: (dy, None),
+    widens=False,
+    cost=40,
+)
 
 
 def _power(base: Array, exponent: Array) -> Array:

@@ -86,6 +86,17 @@ def test_arithmetic_rounds_once_for_each_op(any_cpu, half):
 
 
 @pytest.mark.parametrize("half", HALVES, ids=str)
+@pytest.mark.parametrize("level", [0, 2])
+def test_nextafter_takes_a_step_of_its_own_dtype(backend, half, level):
+    a = every_value(half)
+    b = np.random.default_rng(0).permutation(a)
+    inputs = [ops.input(type=TensorType.of(a)) for _ in range(2)]
+    run = graphc.compile(Graph(inputs, [ops.nextafter(*inputs)]), level, backend)
+    assert_same_bits(run(a, b), np.nextafter(a, b))
+    assert_same_bits(run(a, a), a)
+
+
+@pytest.mark.parametrize("half", HALVES, ids=str)
 def test_sums_and_products_accumulate_in_float32(any_cpu, half):
     def totals(x):
         image = ops.reshape_to(x, (1, 200, 10, 10))
