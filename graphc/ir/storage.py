@@ -51,7 +51,8 @@ def write_gir(graph: Graph, path: Path) -> None:
     except GraphcError:
         _remove_beside(target, created)
         raise
-    _remove_beside(target, outdated if outdated != name else None)
+    if outdated and outdated != name and not _is_named_beside(target, outdated):
+        _remove_beside(target, outdated)
 
 
 def read_gir(path: Path) -> Graph:
@@ -96,14 +97,23 @@ def _stem(target: Path) -> str:
     return target.name[:_STEM_CHARACTERS] + hashlib.sha256(os.fsencode(target.name)).hexdigest()[:_DIGEST_DIGITS]
 
 
+def _weights_named_by(path: Path) -> str:
+    if os.path.isfile(path):
+        with suppress(OSError, ParseError), path.open("rb") as file:
+            return weights_file(_decode(file.read(_HEADER_BYTES)))
+    return ""
+
+
 def _own_weights(target: Path) -> str | None:
     """The weights file that an earlier save to `target` wrote, if the text there still names it."""
-    if os.path.isfile(target):
-        with suppress(OSError, ParseError), target.open("rb") as file:
-            name = weights_file(_decode(file.read(_HEADER_BYTES)))
-            if re.fullmatch(rf"{re.escape(_stem(target))}\.[0-9a-f]{{{_DIGEST_DIGITS}}}\.safetensors", name):
-                return name
-    return None
+    name = _weights_named_by(target)
+    is_own = re.fullmatch(rf"{re.escape(_stem(target))}\.[0-9a-f]{{{_DIGEST_DIGITS}}}\.safetensors", name)
+    return name if is_own else None
+
+
+def _is_named_beside(target: Path, name: str) -> bool:
+    """Whether a copy of the old text, such as best.gir or m.gir.bak, still needs these weights."""
+    return any(_weights_named_by(path) == name for path in target.parent.glob("*.[gG][iI][rR]*"))
 
 
 def _remove_beside(target: Path, name: str | None) -> None:

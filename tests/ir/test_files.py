@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -41,6 +42,14 @@ def test_saving_again_replaces_only_its_own_weights(tmp_path):
     assert len(os.listdir(tmp_path)) == 5
     assert str(graphc.load(tmp_path / "best.gir")) == str(scaled_by(0))
     assert str(graphc.load(tmp_path / "m.gir")) == str(scaled_by(2))
+
+
+@pytest.mark.parametrize("copy", ["best.gir", "m.gir.bak"])
+def test_saving_again_leaves_the_weights_that_a_copy_needs(tmp_path, copy):
+    graphc.save(scaled_by(0), tmp_path / "m.gir")
+    shutil.copy(tmp_path / "m.gir", tmp_path / copy)
+    graphc.save(scaled_by(1), tmp_path / "m.gir")
+    assert str(graphc.load(tmp_path / copy)) == str(scaled_by(0))
 
 
 @pytest.mark.parametrize("seed", [0, 1])
