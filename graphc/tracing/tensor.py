@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, ParamSpec, get_args
 
@@ -200,6 +201,14 @@ class Tensor(TensorState):
             return call_numpy(function, args, kwargs)
         args, kwargs = map_leaves(lambda v: np.asarray(v) if isinstance(v, Tensor) else v, (args, kwargs))
         return function._implementation(*args, **kwargs)
+
+    def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
+        """Sees the result of a ufunc, which has read this Tensor as a plain array."""
+        active = current_recorder.get()
+        if context and active and active.differentiators and is_float(self.dtype) and is_float(array.dtype):
+            advice = "use graphc.functional, or .numpy() if that is meant"
+            warnings.warn(f"no gradient flows through np.{context[0].__name__} of a Tensor; {advice}", stacklevel=2)
+        return array[()] if return_scalar else array
 
     def __dlpack__(self, **options: Any) -> Any:
         return np.array(self._value("be exported"), order="C").__dlpack__(**options)

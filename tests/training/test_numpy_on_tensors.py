@@ -42,6 +42,15 @@ def test_grad_of_a_function_that_mixes_both():
     np.testing.assert_allclose(gradient, X / np.cosh(X) ** 2, rtol=1e-5)
 
 
+def test_a_ufunc_does_not_end_a_gradient_silently():
+    t = graphc.tensor(X)
+    with GradManager().attach(t), pytest.warns(UserWarning, match="no gradient flows through np.exp") as caught:
+        np.testing.assert_array_equal(np.exp(t), np.exp(X), strict=True)
+        assert not np.isnan(t).any()
+    assert [warning.filename for warning in caught] == [__file__]
+    assert (type(np.exp(t)), type(np.exp(t[0]))) == (np.ndarray, np.float32)
+
+
 def test_without_a_recording_numpy_gives_arrays(backend):
     def flipped(t):
         return np.flip(t * 2)
