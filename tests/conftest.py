@@ -1,8 +1,11 @@
+import functools
 import os
 import platform
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+import graphc
 
 os.environ["GRAPHC_CACHE_DIR"] = ""  # no disk cache: each test compiles what it runs
 
@@ -17,6 +20,19 @@ CPUS = ["host", "haswell"] if platform.machine().lower() in ("x86_64", "amd64") 
 @pytest.fixture(params=["interpreter", "llvm"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture(params=["eager", "interpreter", "llvm"])
+def mode(request):
+    """A decorator that leaves a function eager, or traces it for one back end."""
+    return (lambda f: f) if request.param == "eager" else functools.partial(graphc.trace, backend=request.param)
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_without_autocast():
+    graphc.random.seed(0)
+    yield
+    graphc.amp.enabled = False
 
 
 @pytest.fixture(params=CPUS)
