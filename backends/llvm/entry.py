@@ -9,7 +9,7 @@ from graphc.ir import BOOL, INT32, INT64, DType
 from ..loops.arena import ALIGNMENT
 from ..loops.builder import Builder, Variable
 from ..loops.ir import POINTER, Function, Value
-from ..loops.program import INTERRUPTED
+from ..loops.run import INTERRUPTED
 from .table import Header, Layout, Word
 from .threads import BUSY, field, publish, swap_if
 

@@ -14,7 +14,7 @@ from ..loops.arena import ALIGNMENT
 from ..loops.builder import Builder
 from ..loops.ir import POINTER, Function
 from ..loops.lowering import lower
-from ..loops.program import INTERRUPTED, PARALLEL
+from ..loops.run import INTERRUPTED, PARALLEL
 from .emit import emit_module
 from .jit import compile_object
 from .target import Target, current_target, host_target, named_target

@@ -12,7 +12,7 @@ import numpy as np
 from graphc.execution import disk_cache
 from graphc.locks import innermost
 
-from ..loops.program import INTERRUPTED, PARALLEL
+from ..loops.run import INTERRUPTED, PARALLEL
 from .emit import emit_module
 from .entry import ARRAY_TYPE, ENTRY, NEW_ARRAY, entry_function, interrupted_function
 from .jit import Library, compile_object

@@ -13,7 +13,7 @@ from graphc.ir import BOOL, INT32, INT64
 
 from ..loops.builder import Builder, Variable
 from ..loops.ir import POINTER, Function, Value
-from ..loops.program import PARALLEL, nanoseconds
+from ..loops.run import PARALLEL, nanoseconds
 
 WORKER = "graphc_worker"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphc.ir import Node, TensorType
 
 from .index import Index, Var
-from .program import REGISTER_BYTES
+from .run import REGISTER_BYTES
 from .steps import Branch, Repeat, While
 from .storage import Buffer, Region, Space
 from .workshop import Held, Workshop

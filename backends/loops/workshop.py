@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from graphc.ir import Format, Graph, Node
 
+from .formulas import Formula, Place
 from .kernel import Launch
 from .machine import Machine
 from .nest import LoopNest
@@ -19,9 +20,25 @@ Held: TypeAlias = Region | Node
 
 class Workshop(ABC):
     machine: Machine
+    subject: Node | None
+    """The node being lowered, to which the profiler credits its kernels."""
+    report: Region
+    """Where a failed check leaves its index."""
 
     @abstractmethod
     def region(self, value: Held) -> Region: ...
+
+    @abstractmethod
+    def haloed(self, image: Node, halo: Padding) -> Region:
+        """Room for an image with a border, which is zeroed along with the first kernel that touches it."""
+
+    @abstractmethod
+    def element(self, value: Held, place: Place) -> Formula:
+        """A load, or a lone constant's number."""
+
+    @abstractmethod
+    def settle(self, node: Node, operands: Sequence[Node]) -> Node:
+        """`node` as part of the prologue. Equal nodes are one, so that a weight with many users is packed once."""
 
     @abstractmethod
     def view(self, function: Callable[[Node], Node], value: Held) -> Held:
