@@ -17,33 +17,28 @@ from pathlib import Path
 import graphc
 from graphc import testing
 from graphc.ir import Array, Graph
-from graphc.rewrite import EXACT, ROUNDING, Log
-from graphc.testing.reference import Reference, narrowest_float
+from graphc.rewrite import EXACT, PRECISION, ROUNDING
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from production.c_programs import run_built
 
-PROMISES = {0: EXACT, 1: EXACT, 2: ROUNDING}
-LEVELS = *PROMISES, 3
+PROMISES = {0: EXACT, 1: EXACT, 2: ROUNDING, 3: PRECISION}
 BATCH = 200
 
 
 def faults_of(seed: int, linked: bool, arm: bool) -> Iterator[str]:
-    graph, edges = testing.random_graph(seed, size=4 + seed % 13), seed % 2 == 1
-    inputs = testing.random_inputs(graph, seed, edges=edges, awkward=True)
-    logs = {level: Log() for level in LEVELS}
+    graph = testing.random_graph(seed, size=4 + seed % 13)
+    inputs = testing.random_inputs(graph, seed, edges=seed % 2 == 1, awkward=True)
     # A level that gives the same graph as a lower one gives the same code, and is held to the lower one's promise.
     distinct: dict[str, tuple[int, Graph]] = {}
-    for level in LEVELS:
-        optimized = graphc.optimize(graph, level, log=logs[level])
+    for level in PROMISES:
+        optimized = graphc.optimize(graph, level)
         distinct.setdefault(str(optimized), (level, optimized))
     levels, graphs = zip(*distinct.values())
     for level, optimized, results in zip(levels, graphs, run_each(graphs, inputs, linked, arm)):
-        if level in PROMISES:
-            judges = [testing.Expected(graph, inputs, PROMISES[level])]
-        else:  # the code must do what the optimized graph says; O3's passes promise nothing for edge values
-            judges = [testing.Expected(optimized, inputs, ROUNDING)]
-            judges += [] if edges else [Reference(graph, inputs, logs[level].numerics, narrowest_float(optimized))]
+        judges = [testing.Expected(graph, inputs, PROMISES[level])]
+        if PROMISES[level] is PRECISION:  # so wide a promise would hide a fault of the back end
+            judges.append(testing.Expected(optimized, inputs, ROUNDING))
         yield from (f"at O{level}, {mismatch}" for judge in judges if (mismatch := judge.mismatch(results)))
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.ir import Array, Graph, Node, TensorType, evaluate_graph, is_float
-from graphc.rewrite import EXACT, Numerics, expand_composites
+from graphc.ir import FLOAT16, Array, DType, Graph, Kind, Node, TensorType, evaluate_graph, is_float
+from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics, expand_composites
 
 from .inputs import random_inputs
-from .tolerance import Estimate, estimate_node
+from .tolerance import Estimate, assuming_finite, estimate_node, narrowed
 
 
 class Expected:
@@ -18,12 +18,15 @@ class Expected:
 
     The tolerance comes from following the worst case of each op's rounding through the graph. So it is zero for
     arithmetic that IEEE 754 fixes, a few ulp after `exp`, and wide only where the graph is ill-conditioned.
-    `numerics` says what rewrites may have done: EXACT for O0 and O1, ROUNDING for O2.
+    `numerics` says what rewrites may have done: EXACT for O0 and O1, ROUNDING for O2, and PRECISION for O3, under
+    which any float32 value may have been rounded to `narrowest`.
     """
 
-    def __init__(self, graph: Graph, inputs: Sequence[Array], numerics: Numerics = EXACT) -> None:
-        self._names = graph.output_names
-        self._estimates = _Estimator(numerics).run(graph, [Estimate.exact(np.asarray(array)) for array in inputs])
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Array], numerics: Numerics = EXACT, narrowest: DType = FLOAT16
+    ) -> None:
+        self._names, estimator = graph.output_names, _Estimator(numerics, narrowest)
+        self._estimates = estimator.run(graph, [estimator.stored(Estimate.exact(np.asarray(x))) for x in inputs])
 
     @property
     def decided(self) -> float:
@@ -81,9 +84,12 @@ def _undecided(estimates: Sequence[Estimate]) -> list[Estimate]:
 
 
 class _Estimator:
-    def __init__(self, numerics: Numerics) -> None:
-        self._numerics = numerics
+    def __init__(self, numerics: Numerics, narrowest: DType) -> None:
+        self._numerics, self._narrowest = numerics, narrowest
         self._primitive: dict[Graph, Graph] = {}
+
+    def stored(self, estimate: Estimate) -> Estimate:
+        return narrowed(estimate, self._narrowest) if self._numerics is PRECISION else estimate
 
     def run(self, graph: Graph, arguments: Sequence[Estimate]) -> list[Estimate]:
         if graph not in self._primitive:
@@ -108,7 +114,10 @@ class _Estimator:
                 return self._while_loop(operands, **node.attrs)
             case ops.scan:
                 return self._scan(operands, **node.attrs)
-        return estimate_node(node, operands, self._numerics)
+        estimate = estimate_node(node, operands, self._numerics)
+        if self._numerics >= FINITE and node.op.kind is Kind.ELEMENTWISE:
+            estimate = assuming_finite(estimate)
+        return estimate if node.op.kind is Kind.VIEW else self.stored(estimate)
 
     def _while_loop(self, operands: list[Estimate], condition: Graph, body: Graph) -> list[Estimate]:
         carry, constants = operands[: len(body.outputs)], operands[len(body.outputs) :]

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from graphc import ops
-from graphc.ir import Array, DType, Kind, Node, evaluate_node, is_float, working_dtype
+from graphc.ir import FLOAT32, Array, DType, Kind, Node, evaluate_node, is_float, working_dtype
 from graphc.rewrite import ROUNDING, Numerics
 
 _MATH_ULPS = 8  # four for each side
@@ -60,6 +60,27 @@ def estimate_node(node: Node, operands: Sequence[Estimate], numerics: Numerics) 
             undecided = result.finite_magnitude + tolerance > float(ml_dtypes.finfo(node.dtype).max)
             return Estimate(value, np.where(undecided, np.inf, tolerance * np.isfinite(result.wide)))
         return Estimate(value, np.where(tolerance > 0, np.inf, 0))
+
+
+def assuming_finite(estimate: Estimate) -> Estimate:
+    """A result that algebra on real numbers may have replaced: it need not round, nor keep the sign of a zero."""
+    value, tolerance = estimate
+    if not is_float(value.dtype):
+        return estimate
+    rounding = _ulps(1, value.dtype, estimate.finite_magnitude)
+    return Estimate(value, np.where(np.isfinite(estimate.wide), tolerance + rounding, np.inf))
+
+
+def narrowed(estimate: Estimate, low: DType) -> Estimate:
+    """A float32 value that autocast may have rounded to `low`; twice if it is a sum whose addend was folded first."""
+    value, tolerance = estimate
+    if value.dtype != FLOAT32:
+        return estimate
+    with np.errstate(all="ignore"):
+        reach = estimate.finite_magnitude + tolerance
+        known = np.abs(value.astype(low).astype(np.float64) - estimate.wide)
+        tolerance = tolerance + np.where(tolerance > 0, _ulps(1, low, reach), np.where(reach > 0, known, 0))
+        return Estimate(value, np.where(reach > float(ml_dtypes.finfo(low).max), np.inf, tolerance))
 
 
 def _tolerance(node: Node, operands: Sequence[Estimate], result: Estimate, numerics: Numerics) -> Any:

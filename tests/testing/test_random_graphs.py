@@ -3,9 +3,9 @@ from hypothesis import HealthCheck, given, settings
 
 import graphc
 from graphc import testing
-from graphc.rewrite import EXACT, ROUNDING
+from graphc.rewrite import EXACT, PRECISION, ROUNDING
 
-levels = pytest.mark.parametrize("level", [0, 1, 2])
+levels = pytest.mark.parametrize("level", [0, 1, 2, 3])
 
 
 def check(graph, level, backend):
@@ -13,7 +13,7 @@ def check(graph, level, backend):
     for edges in (False, True):
         inputs = testing.random_inputs(graph, edges=edges, awkward=True)
         before = [array.copy() for array in inputs]
-        testing.assert_equivalent(graph, compiled, inputs, numerics=ROUNDING if level == 2 else EXACT)
+        testing.assert_equivalent(graph, compiled, inputs, numerics=[EXACT, EXACT, ROUNDING, PRECISION][level])
         assert all(map(graphc.ir.same_bits, inputs, before))
 
 
