@@ -3,6 +3,8 @@
 One copy serves the whole process. Its `self` is a tuple of a table, and the function for calls that fail a guard.
 """
 
+from collections.abc import Callable
+
 from graphc.execution import Action
 from graphc.ir import BOOL, INT32, INT64, DType
 
@@ -10,6 +12,7 @@ from ..loops.arena import ALIGNMENT
 from ..loops.builder import Builder, Variable
 from ..loops.ir import POINTER, Function, Value
 from ..loops.run import INTERRUPTED
+from .spans import Spans
 from .table import Header, Layout, Word
 from .threads import BUSY, field, publish, swap_if
 
@@ -148,6 +151,10 @@ class _EntryWriter:
     def _fill(self, reference: Value, otherwise: int = _MISSED) -> None:
         self._registers[self._number] = self._own(reference, otherwise)
 
+    def _scratch(self) -> _Words:
+        """The rest of the frame, until the next reference is taken."""
+        return self._owned.after(self._owned_count.get())
+
     # One method for each action, taking the words A, B and DETAIL.
 
     def _argument(self, a: Value, b: Value, detail: Value) -> None:
@@ -197,7 +204,7 @@ class _EntryWriter:
         self._require(self._registers[a].equals(self._registers[b]))
 
     def _other(self, a: Value, b: Value, detail: Value) -> None:
-        self._require(self._registers[a].differs(self._registers[b]))
+        self._require_apart(a, b, detail, lambda value: (value, value + 1))
 
     def _array(self, a: Value, b: Value, detail: Value) -> None:
         builder, array, layout = self._builder, self._registers[a], _Words(detail)
@@ -210,8 +217,15 @@ class _EntryWriter:
 
     def _apart(self, a: Value, b: Value, detail: Value) -> None:
         """Arrays that merely interleave fail here too, and Python then looks closer."""
-        (a_start, a_stop), (b_start, b_stop) = (self._bounds(self._registers[register]) for register in (a, b))
-        self._require((a_stop <= b_start) | (b_stop <= a_start))
+        self._require_apart(a, b, detail, self._bounds)
+
+    def _require_apart(
+        self, registers: Value, count: Value, marked: Value, span_of: Callable[[Value], tuple[Value, Value]]
+    ) -> None:
+        spans = Spans(self._scratch().start, count)
+        with self._builder.loop(0, count) as position:
+            spans.put(position, *span_of(self._registers[_word(registers, position)]), position < marked)
+        self._require(~spans.meet())
 
     def _bounds(self, array: Value) -> tuple[Value, Value]:
         builder = self._builder
@@ -310,7 +324,7 @@ class _EntryWriter:
         self._fill(self._called(a, b, detail), _RAISED)
 
     def _called(self, registers: Value, count: Value, function: Value) -> Value:
-        arguments = self._owned.after(self._owned_count.get())  # unused so far, and there is room
+        arguments = self._scratch()
         with self._builder.loop(0, count) as position:
             arguments[position] = self._registers[_word(registers, position)]
         return self._c("PyObject_Vectorcall", function, arguments.start, count, 0)

@@ -10,6 +10,7 @@ from graphc.execution import Action, CallPlan, Step
 from graphc.ir import Array, Format, Graph, TensorType
 
 from .memory import address_of
+from .spans import SPAN_WORDS
 
 
 class Header(IntEnum):
@@ -50,8 +51,16 @@ class Layout(IntEnum):
     C_ORDER = auto()
 
 
-NUMBERED = Action.ARGUMENT, Action.ELEMENT, Action.LENGTH, Action.FEED_SCALAR, Action.OUTPUT
-VARIADIC = Action.TEST, Action.TUPLE, Action.CALL
+_FAILURE_WORDS = 3
+_OF_SPANS = Action.OTHER, Action.APART
+NUMBERED = Action.ARGUMENT, Action.ELEMENT, Action.LENGTH, Action.FEED_SCALAR, Action.OUTPUT, *_OF_SPANS
+VARIADIC = Action.TEST, Action.TUPLE, Action.CALL, *_OF_SPANS
+
+
+def _frame_words(plan: CallPlan, graph: Graph) -> int:
+    """A register and a reference for each step, what the graph is given and gives, and one step's scratch."""
+    scratch = SPAN_WORDS * max((len(step.registers) for step in plan.steps), default=0)
+    return 2 * len(plan.steps) + 2 * len(graph.inputs) + 3 * len(graph.outputs) + _FAILURE_WORDS + scratch
 
 
 class Table:
@@ -76,9 +85,7 @@ class Table:
             Header.KEYWORDS: id(plan.keywords) if plan.keywords else 0,
             Header.STEPS: len(plan.steps),
             Header.RESULT: plan.result,
-            Header.FRAME_WORDS: sum(3 + len(step.registers) for step in plan.steps)
-            + 2 * len(graph.inputs)
-            + 3 * len(graph.outputs),
+            Header.FRAME_WORDS: _frame_words(plan, graph),
             Header.INPUTS: len(graph.inputs),
             Header.OUTPUTS: len(graph.outputs),
             Header.OUTPUT_LAYOUTS: self._words([self._layout(node.tensor_type) for node in graph.outputs]),

@@ -13,6 +13,8 @@ import numpy as np
 
 from graphc.ir import Array
 
+from .overlap import overlapping_pairs
+
 
 class Action(IntEnum):
     """Each step may read earlier registers (a, b, ...) and its `detail`, and fills the register of its own number."""
@@ -31,9 +33,9 @@ class Action(IntEnum):
     LENGTH = auto()  # len(a) == detail
     KEYS = auto()  # tuple(a) == detail
     SAME = auto()  # a is b
-    OTHER = auto()  # a is not b
+    OTHER = auto()  # none of the first `detail` of a, b, ... is any other of them
     ARRAY = auto()  # a is an ndarray with the dtype and shape of the TensorType `detail`
-    APART = auto()  # the arrays a and b share no memory
+    APART = auto()  # none of the first `detail` of the arrays a, b, ... shares memory with another
     TEST = auto()  # detail(a, ...) is True
     # The graph's inputs, by position in `detail`.
     FEED = auto()  # the array a, which has passed ARRAY
@@ -120,6 +122,11 @@ def _equals(a: Any, detail: Any) -> bool:
     return struct.pack("d", a) == struct.pack("d", detail) if type(a) is float else bool(a == detail)
 
 
+def _are_distinct(*values: Any, detail: int) -> bool:
+    marked = set(map(id, values[:detail]))
+    return len(marked) == detail and marked.isdisjoint(map(id, values[detail:]))
+
+
 _FETCHES: dict[Action, Callable[[Any, Any], Any]] = {
     Action.ARGUMENT: lambda arguments, position: arguments[position],
     Action.LITERAL: lambda _, value: value,
@@ -136,8 +143,8 @@ _GUARDS: dict[Action, Callable[..., bool]] = {
     Action.LENGTH: lambda a, detail: len(a) == detail,
     Action.KEYS: lambda a, detail: tuple(a) == detail,
     Action.SAME: lambda a, b, detail: a is b,
-    Action.OTHER: lambda a, b, detail: a is not b,
+    Action.OTHER: _are_distinct,
     Action.ARRAY: lambda a, detail: type(a) is np.ndarray and a.shape == detail.shape and a.dtype == detail.dtype,
-    Action.APART: lambda a, b, detail: not np.shares_memory(a, b),
+    Action.APART: lambda *arrays, detail: all(first >= detail for first, _ in overlapping_pairs(arrays)),
     Action.TEST: lambda *values, detail: detail(*values),
 }

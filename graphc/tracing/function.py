@@ -130,11 +130,11 @@ class TracedFunction(Forwarder):
     def _first_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: str) -> Any:
         opt_level, backend, passes, symbolic = self._options
         with self._traced(args, kwargs) as (trace, planner):
-            reusable = self._note_changes(trace.changes)
+            reusable, steps_by_line = self._note_changes(trace.changes), trace.steps_by_line
         recording = planner.recording
         variant = _Variant(recording, functools.partial(build, opt_level=opt_level, backend=backend, passes=passes))
         if reusable:
-            self._warn_if_unrolled(recording.graph)
+            self._warn_if_unrolled(recording.graph, steps_by_line)
             self._retraces += bool(self._variants)
             if self._retraces == _STORM:
                 self._warn(
@@ -161,10 +161,10 @@ class TracedFunction(Forwarder):
         self._runtime_floats |= floats | stored
         return not (changes.python or frozen)
 
-    def _warn_if_unrolled(self, graph: Graph) -> None:
-        if len(graph.nodes) >= _LONG_GRAPH:
-            ((origin, count),) = Counter(node.origin for node in graph.nodes).most_common(1)
-            if count >= _BUSY_LINE:
+    def _warn_if_unrolled(self, graph: Graph, steps_by_line: Counter[Origin | None]) -> None:
+        """One call that makes many ops, such as an optimizer's step, is no loop of the user's."""
+        for origin, count in steps_by_line.most_common(1):
+            if len(graph.nodes) >= _LONG_GRAPH and count >= _BUSY_LINE:
                 self._warn(
                     f"unrolls a Python loop into {len(graph.nodes)} ops, which take long to compile; "
                     "graphc.scan would keep it a loop",

@@ -1,7 +1,6 @@
 """Turns a finished trace into a graph, and the plan that every later call follows around it."""
 
 import copy
-import itertools
 import operator
 import re
 from collections import defaultdict, deque
@@ -49,6 +48,7 @@ class Planner:
         self._built: dict[tuple[int, bool], int] = {}
         self._outputs: list[Node] = []
         self._places: list[Place] = []
+        self._rebound = {place for place, _ in trace.changes.stores}
         self.fetched: dict[int, Any] = {}
         """What the plan's fetches find for the call that was traced."""
 
@@ -84,8 +84,7 @@ class Planner:
     def _is_frozen(self, place: Place) -> bool:
         trace = self._trace
         written = id(place.value) in trace.assigned or (place in trace.arrays and trace.arrays[place].written)
-        rebound = any(place is target for target, _ in trace.changes.stores)
-        return not (place.argument or written or rebound or place.key == "_grad")
+        return not (place.argument or written or place in self._rebound or place.key == "_grad")
 
     def _register(self, place: Place) -> int:
         if place not in self._registers:
@@ -118,16 +117,13 @@ class Planner:
     def _guard_overlaps(self) -> None:
         """What is written must overlap other things exactly as it did in the trace."""
         trace, add = self._trace, self._plan.add
-
-        def relate(action: Action, a: Place, b: Place) -> None:
-            add(action, self._register(a), self._register(b), subject=f"the overlap of {a.name} and {b.name}")
-
-        written, compared = {p for p, buffer in trace.arrays.items() if buffer.written}, trace.captures.compares_objects
-        for a, b in itertools.combinations(trace.arrays, 2) if written or compared else ():
-            if a in written or b in written:
-                relate(Action.SAME if a.value is b.value else Action.APART, a, b)
-            elif compared and a.value.shape == b.value.shape:
-                relate(Action.OTHER, a, b)
+        written = {id(place.value): place for place, buffer in trace.arrays.items() if buffer.written}
+        for place in trace.arrays:
+            if (twin := written.get(id(place.value), place)) is not place:
+                self._relate(Action.SAME, [twin], [place])
+        self._relate(Action.APART, list(written.values()), [p for p in trace.arrays if id(p.value) not in written])
+        if trace.captures.compares_objects:
+            self._relate(Action.OTHER, list(trace.arrays), [])
         for place, buffer in trace.arrays.items():
             for flag in ["writeable"] * buffer.written + ["c_contiguous"] * trace.needs_c_order:
                 add(Action.IS, self._attribute(place, "flags", flag), detail=getattr(place.value.flags, flag))
@@ -145,9 +141,14 @@ class Planner:
             ):
                 alike[type(place.value), getattr(place.value, "_type", None)].setdefault(id(place.value), place)
         for group in alike.values():
-            for a, b in itertools.combinations(group.values(), 2) if not changed.isdisjoint(group) else ():
-                if id(a.value) in changed or id(b.value) in changed:
-                    relate(Action.OTHER, a, b)
+            marked, others = ([p for key, p in group.items() if (key in changed) is side] for side in (True, False))
+            self._relate(Action.OTHER, marked, others)
+
+    def _relate(self, action: Action, marked: Sequence[Place], others: Sequence[Place]) -> None:
+        """One guard for all the places, since one for each pair would cost a deep model more than its kernels."""
+        if marked and len(places := [*marked, *others]) > 1:
+            names = f"{places[0].name} and {places[1].name if len(places) == 2 else 'other values'}"
+            self._plan.add(action, *map(self._register, places), detail=len(marked), subject=f"the overlap of {names}")
 
     def _feed(self, place: Place, position: int) -> None:
         assert place.input is not None
@@ -170,11 +171,12 @@ class Planner:
     def _deliver(self) -> None:
         trace = self._trace
         self._plan.result = self._build(trace.result, stored=False)
+        positions = {place: position for position, place in enumerate(self._places)}
         for place, buffer in trace.arrays.items():
             if buffer.written:
                 self._call(operator.setitem, self._register(place), self._literal(...), self._output(buffer.node))
-                if place in self._places and not buffer.twins:
-                    self._plan.copied_back[len(self._outputs) - 1] = self._places.index(place)
+                if place in positions and not buffer.twins:
+                    self._plan.copied_back[len(self._outputs) - 1] = positions[place]
         for tensor in trace.assigned.values():
             self._fill(self._register(trace.place_of(tensor)), tensor, tensor._type != trace.type_of(tensor))
         for tensor, gradient in trace.gradients.values():

@@ -4,6 +4,7 @@ import functools
 import itertools
 import traceback
 import weakref
+from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -14,9 +15,11 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, Origin, TraceError, UnsupportedError
 from graphc.execution import Action
+from graphc.execution.overlap import overlapping_pairs
 from graphc.ir import Array, Node, TensorType, ancestors, evaluate, same_bits
 from graphc.ir.limits import check_node_count
-from graphc.locks import fork_proof_lock
+from graphc.ir.origins import current_site
+from graphc.locks import cached_property, fork_proof_lock
 
 from .arrays import Form, TracedArray, constant_node
 from .captures import Captures
@@ -60,6 +63,7 @@ class Trace(Recorder):
         self.needs_c_order = False
         self.result: Any = None
         self.changes = Changes()
+        self.steps_by_line: Counter[Origin | None] = Counter()
         self._outer_context = copy_context()
         self._error: Exception | None = None
         self._steps = itertools.count(1)
@@ -100,8 +104,9 @@ class Trace(Recorder):
         vars(self).clear()
 
     def _check_identities(self) -> None:
-        for a, b in itertools.combinations(self.arrays, 2) if self.captures.compares_objects else ():
-            if a.value is b.value:
+        first: dict[int, Place] = {}
+        for b in self.arrays if self.captures.compares_objects else ():
+            if (a := first.setdefault(id(b.value), b)) is not b:
                 raise TraceError(
                     f"{a.name} and {b.name} are one array, which `is` cannot tell while tracing; pass a copy"
                 )
@@ -128,6 +133,7 @@ class Trace(Recorder):
         try:
             with super().step():
                 check_node_count(next(self._steps))
+                self.steps_by_line[current_site.get()[0]] += 1
                 yield
         except (TraceError, DTypeError, UnsupportedError) as error:
             self._error = self._error or error
@@ -241,12 +247,22 @@ class Trace(Recorder):
             return
         if not place.value.flags.writeable:
             raise ValueError("assignment destination is read-only")
-        for other, theirs in self.arrays.items():
-            if other.value is place.value:
-                theirs.twins = [b for p, b in self.arrays.items() if p.value is place.value and p is not other]
-                self.needs_c_order |= theirs.relies_on_order or bool(theirs.twins)
-            elif np.shares_memory(other.value, place.value):
+        sharing = [place, *self._overlaps[place]]
+        for other in sharing:
+            if other.value is not place.value:
                 raise TraceError(f"{place.name} is written, but overlaps {other.name}; pass a copy of one of them")
+            theirs = self.arrays[other]
+            theirs.twins = [self.arrays[twin] for twin in sharing if twin is not other]
+            self.needs_c_order |= theirs.relies_on_order or bool(theirs.twins)
+
+    @cached_property
+    def _overlaps(self) -> dict[Place, list[Place]]:
+        places = list(self.arrays)
+        found: dict[Place, list[Place]] = {place: [] for place in places}
+        for a, b in overlapping_pairs([place.value for place in places]):
+            found[places[a]].append(places[b])
+            found[places[b]].append(places[a])
+        return found
 
     def concrete(self, node: Node, purpose: str) -> Array:
         """What follows from captured state alone can be used, under a guard on that state's contents."""

@@ -4,7 +4,7 @@ import pytest
 import graphc
 from graphc import ops, testing
 from graphc.ir import evaluate_graph
-from graphc.rewrite import ROUNDING
+from graphc.rewrite import PRECISION, ROUNDING
 
 
 def graph_of(body, type="float32[4]"):
@@ -32,6 +32,14 @@ def test_the_tolerance_is_a_few_ulp_at_most(body, allowed, refused):
     expected, (value,) = testing.Expected(graph, [X]), evaluate_graph(graph, [X])
     assert expected.mismatch(nudged(value, allowed)) is None
     assert "output0[0] is" in expected.mismatch(nudged(value, refused))
+
+
+def test_precision_allows_for_the_narrow_dtype_and_no_more():
+    graph, halves = graph_of("%y = add(%x, %x)"), (2 * X.astype(np.float16)).astype(np.float32)
+    assert testing.Expected(graph, [X], ROUNDING).mismatch(halves)
+    assert testing.Expected(graph, [X], PRECISION).mismatch(halves) is None
+    assert testing.Expected(graph, [X], PRECISION).mismatch(halves * np.float32(1.003))
+    assert testing.Expected(graph, [X * 20_000], PRECISION).decided == 0.75
 
 
 def test_cancellation_widens_the_tolerance_and_a_near_tie_decides_nothing():
