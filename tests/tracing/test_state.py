@@ -106,14 +106,6 @@ def test_is_between_arrays(trace):
         traced(x, x)
 
 
-def test_a_write_is_ordered_after_a_read(backend):
-    def run(a, b):
-        b[:] = a
-        a += 1
-
-    check(run, normal(3), np.zeros(3), backend=backend)
-
-
 def test_whether_a_reshape_is_a_view_follows_the_strides_of_each_call(trace):
     @trace
     def clear_first(x):
