@@ -16,11 +16,11 @@ from graphc.ops.indexing import bounds_error
 from ..loops.lowering import lower
 from .artifact import Artifact, Check, build_artifact, compile_program
 from .constants import Constants, HeadStart
+from .cores import thread_count
 from .emit import emit_module
 from .jit import Library, compile_assembly
 from .memory import SpareWorkspace
 from .object_file import object_file
-from .pool import thread_count
 from .profiler import profile
 from .runtime import runtime
 from .table import Header, Table

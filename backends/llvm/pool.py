@@ -1,39 +1,10 @@
 """Starts the thread pool."""
 
 import ctypes
-import math
 import os
-from pathlib import Path
-
-from graphc.distributed.job import share_of
-from graphc.errors import GraphcError
 
 from . import threads
 from .memory import address_of, aligned_bytes, libc
-
-_MAX_THREADS = 256
-
-
-def thread_count() -> int:
-    """GRAPHC_NUM_THREADS, or else the cores that this process may use."""
-    setting = os.environ.get("GRAPHC_NUM_THREADS", "").strip()
-    if setting:
-        if not setting.isdecimal() or not 1 <= int(setting) <= _MAX_THREADS:
-            raise GraphcError(f"GRAPHC_NUM_THREADS must be a number from 1 to {_MAX_THREADS}, not {setting!r}")
-        return int(setting)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return share_of(min(cores, _container_quota(), _MAX_THREADS))
-
-
-def _container_quota() -> int:
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return _MAX_THREADS
 
 
 class Pool:

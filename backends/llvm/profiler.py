@@ -18,7 +18,7 @@ from ..loops.lowering import lower
 from ..loops.program import Program
 from ..loops.steps import launches
 from ..loops.storage import Buffer, Space
-from .pool import thread_count
+from .cores import thread_count
 from .target import Target
 
 Load: TypeAlias = Callable[[Graph, Program], Executable]

@@ -11,7 +11,7 @@ import graphc.functional as F
 import graphc.module as M
 from graphc import distributed as dist
 from graphc.autodiff import GradManager
-from graphc.backends.llvm.pool import thread_count
+from graphc.backends.llvm.cores import thread_count
 from graphc.optimizer import SGD
 
 RANK, WORLD = dist.rank(), dist.world_size()

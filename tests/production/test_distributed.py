@@ -8,7 +8,7 @@ import pytest
 
 import graphc
 from graphc import distributed as dist
-from graphc.backends.llvm.pool import thread_count
+from graphc.backends.llvm.cores import thread_count
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import graphc
-from graphc.backends.llvm import pool
+from graphc.backends.llvm import cores
 
 PRELUDE = """
 import ctypes, gc, multiprocessing, os, signal, sys, threading, time
@@ -239,13 +239,16 @@ def test_dropping_a_function_lets_go_of_its_weights():
         ({"cpu.max": "max 100000\n"}, 8),
         ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+        ({"own": "0::/slice/job\n", "slice/cpu.max": "300000 100000\n", "slice/job/cpu.max": "max 100000\n"}, 3),
+        ({"own": "1:cpu,cpuacct:/job\n", "cpu/job/cpu.cfs_quota_us": "5\n", "cpu/job/cpu.cfs_period_us": "10\n"}, 1),
     ],
 )
 def test_the_pool_keeps_to_affinity_and_quota(files, threads, tmp_path, monkeypatch):
-    (tmp_path / "cpu").mkdir()
     for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.delenv("GRAPHC_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(8)), raising=False)
-    monkeypatch.setattr(pool, "Path", lambda root, name: tmp_path / name)
-    assert pool.thread_count() == threads
+    monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "_MEMBERSHIPS", tmp_path / "own")
+    assert cores.thread_count() == threads
