@@ -28,11 +28,12 @@ def load(
     An input that decides a shape needs its value, and becomes a constant. One with a default does too, unless given.
     """
     model, shapes, values = _supported_model(path), shapes or {}, values or {}
+    required = model.main.required_inputs
     if unknown := [name for name in (*shapes, *values) if name not in model.inputs]:
-        raise GraphcError(f"the input {unknown[0]!r} is unknown; the inputs are: {', '.join(model.required_inputs)}")
+        raise GraphcError(f"the input {unknown[0]!r} is unknown; the inputs are: {', '.join(required)}")
     arrays = {name: as_argument(model.inputs[name], value) for name, value in values.items()}
     shapes = {**shapes, **{name: array.shape for name, array in arrays.items()}}
-    wanted = [declared for name, declared in model.inputs.items() if name in shapes or name in model.required_inputs]
+    wanted = [declared for name, declared in model.inputs.items() if name in shapes or name in required]
     if unsized := [declared for declared in wanted if declared.name not in shapes and declared.fixed_shape is None]:
         listed = ", ".join(f"{declared.name!r} ({declared})" for declared in unsized)
         raise ShapeError(f"a graph has static shapes, so give a shape for each input with open dimensions: {listed}")
@@ -42,7 +43,7 @@ def load(
 
 def inputs_of(path: Source) -> tuple[str, ...]:
     """The names of the inputs that need a value, in order."""
-    return read_model(path).required_inputs
+    return read_model(path).main.required_inputs
 
 
 def _supported_model(source: Source) -> Model:

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from graphc import ops
-from graphc.errors import DTypeError, GraphcError
+from graphc.errors import DTypeError
 from graphc.execution import Action, CallPlan, Executable, Forwarder, build
 from graphc.execution.compiled import as_input, bind_inputs
 from graphc.ir import Array, Attrs, Graph, Node, TensorType, same_bits
@@ -47,7 +47,7 @@ class CompiledModel(Forwarder):
     @property
     def input_names(self) -> tuple[str, ...]:
         """The inputs that need a value. Those with a default may be given too, after them or by name."""
-        return self._model.required_inputs
+        return self._model.main.required_inputs
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -56,7 +56,7 @@ class CompiledModel(Forwarder):
     @property
     def executables(self) -> list[Executable]:
         """One for each specialisation so far, the latest last. Each has the optimized `graph`."""
-        return [variant.executable for variant in self._variants.values()]
+        return [variant.executable for variant in list(self._variants.values())]
 
     @property
     def _lock(self) -> threading.Lock:
@@ -66,8 +66,8 @@ class CompiledModel(Forwarder):
     def __repr__(self) -> str:
         return f"<compiled ONNX model ({', '.join(self.input_names)}) -> ({', '.join(self.output_names)})>"
 
-    def __reduce__(self) -> Any:
-        raise GraphcError("a compiled model cannot be pickled or copied; pass its path, and compile it there")
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledModel, (self._model, *self._options)
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """Serves the calls that the native entry does not."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import io
+import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from graphc.errors import ShapeError
-from graphc.ir import DType, Node, Origin, Shape, TensorType
+from graphc.ir import DType, Graph, Node, Origin, Shape, TensorType
+from graphc.locks import cached_property
 
 Opsets: TypeAlias = Mapping[str, int]
 """The version of each domain. The default domain is the empty string."""
@@ -63,6 +65,12 @@ class Block:
     outputs: tuple[str, ...]
     operations: tuple[Operation, ...]
     initializers: Mapping[str, Node]
+    vector_inputs: frozenset[str] = frozenset()
+    """Those that are declared with one axis."""
+
+    @property
+    def required_inputs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.inputs if name not in self.initializers)
 
     @cached_property
     def free_names(self) -> set[str]:
@@ -111,6 +119,24 @@ class Model:
     derived_weights: dict[Any, list[Any]] = field(default_factory=dict)
     """The results of operations on weights alone, which every specialisation shares."""
 
-    @property
-    def required_inputs(self) -> tuple[str, ...]:
-        return tuple(name for name in self.inputs if name not in self.main.initializers)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the derived weights, which come back when they are needed."""
+        _ConstantPickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(
+            (self.main, self.inputs, self.opsets, self.functions)
+        )
+        return _unpickled, (stream.getvalue(),)
+
+
+class _ConstantPickler(pickle.Pickler):
+    """A node can be pickled only as part of a graph."""
+
+    def reducer_override(self, value: Any) -> Any:
+        return (_only_output, (Graph([], [value]),)) if isinstance(value, Node) else NotImplemented
+
+
+def _only_output(graph: Graph) -> Node:
+    return graph.outputs[0]
+
+
+def _unpickled(content: bytes) -> Model:
+    return Model(*pickle.loads(content))

@@ -1,6 +1,11 @@
 """Models as exporters write them: open shapes, deciding inputs, defaults, side files and odd names."""
 
+import copy
+import multiprocessing
+import pickle
+import shutil
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -149,6 +154,46 @@ def test_threads_that_bring_new_shapes(backend):
     with ThreadPoolExecutor(4) as pool:
         assert_results(list(pool.map(run, inputs)), [run_onnxruntime(model, x)[0] for x in inputs])
     assert len(run.executables) == 3
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda run: pickle.loads(pickle.dumps(run))])
+def test_a_compiled_model_travels_without_its_files(duplicate, tmp_path, backend):
+    text = """(float[N, 300] x, bool c) => (y) {
+        y = If(c) <then_branch = t() => (a) { a = local.Shift(x) }, else_branch = e() => (b) { b = Mul(x, w) }>
+    }
+    <domain: "local", opset_import: ["": 20]> Shift(u) => (v) { k = Constant<value = float {2}>()\n v = Add(u, k) }"""
+    onnx.save_model(model_of(text, w=normal(300)), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    run, x = graphc.compile(tmp_path / "m.onnx", backend=backend), normal(2, 300)
+    run(x[:1], True)
+    shutil.rmtree(tmp_path)
+    arrived = duplicate(run)
+    assert not arrived.executables
+    assert_results([arrived(x, True), arrived(x=x, c=False)], [x + 2, x * normal(300)])
+    assert type(arrived.executables[0]) is type(run.executables[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+@pytest.mark.parametrize("busy_in", ["specialise", "free_names"])
+def test_a_fork_while_another_thread_reads_or_compiles(busy_in):
+    def work():
+        assert_results(run(x), [x.reshape(3, 4)])
+        graphc.onnx.compile(model)
+
+    def pause(frame, event, argument):
+        if event == "call" and frame.f_code.co_name == busy_in:
+            busy.set()
+            forked.wait(60)
+
+    model, x, busy, forked = model_of(FLATTEN), normal(3, 2, 2), threading.Event(), threading.Event()
+    run = graphc.onnx.compile(model, backend="interpreter")
+    (thread := threading.Thread(target=lambda: (sys.setprofile(pause), work()))).start()
+    assert busy.wait(60)
+    (child := multiprocessing.get_context("fork").Process(target=work)).start()
+    forked.set()
+    thread.join()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_the_standard_backend_interface():
