@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 import graphc
 
@@ -15,6 +15,20 @@ def model_of(text, opset=20, **initializers):
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> test {text}')
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in initializers.items())
     return model
+
+
+def one_node(op_type, opset, x, *constants, outputs=1, **attrs):
+    """A model of one node, whose first input is fed."""
+    x, names = np.asarray(x), ["" if value is None else f"c{i}" for i, value in enumerate(constants)]
+    node = helper.make_node(op_type, ["x", *names], [f"y{i}" for i in range(outputs)], **attrs)
+    graph = helper.make_graph(
+        [node],
+        op_type,
+        [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)],
+        [helper.make_empty_tensor_value_info(name) for name in node.output],
+        [numpy_helper.from_array(np.asarray(value), name) for name, value in zip(names, constants) if name],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
 
 
 def normal(*shape, seed=0):

@@ -18,7 +18,7 @@ from . import operators  # noqa: F401  (registers the converters)
 from .definitions import as_one_call, takes_several_nodes
 from .model import Block, Function, Model, Operation, Opsets, Reference
 from .registry import Converter, find_converter, find_schema
-from .schemas import body_of, completed_attributes
+from .schemas import body_of, completed_attributes, output_count
 from .values import TensorSequence, Value, ValueNeeded
 
 _MAX_DECIDING_ELEMENTS = 256
@@ -139,7 +139,7 @@ class _Importer:
 
         if converter:
             subgraphs = {name: partial(self._enter, v, scope) for name, v in attrs.items() if isinstance(v, Block)}
-            results = _converted(converter, operation, inputs, attrs | subgraphs)
+            results = _converted(converter, output_count(schema, operation.outputs), inputs, attrs | subgraphs)
         else:
             body = body_of(schema, opset, operation, inputs, attrs)
             wanted = tuple(formal if name else "" for formal, name in zip(body.body.outputs, operation.outputs))
@@ -161,13 +161,19 @@ class _Importer:
         return as_one_call(op_type, opset, given, inputs, results)
 
     def _enter(self, block: Block, outer: Mapping[str, Value], *inputs: Value) -> list[Value]:
-        if len(inputs) != len(block.inputs):
-            raise ParseError(f"the subgraph {block.name!r} has {len(block.inputs)} inputs, not {len(inputs)}")
-        return self.build(block, dict(zip(block.inputs, inputs)), outer)
+        # Old files list a graph's initializers among its inputs.
+        names = block.inputs if len(inputs) == len(block.inputs) else block.required_inputs
+        if len(inputs) != len(names):
+            raise ParseError(f"the subgraph {block.name!r} has {len(names)} inputs, not {len(inputs)}")
+        arguments = dict(zip(names, inputs))
+        for name, value in arguments.items():  # a Loop's body may take its counter and its condition as vectors
+            if name in block.vector_inputs and isinstance(value, Node) and not value.ndim:
+                arguments[name] = ops.reshape_to(value, (1,))
+        return self.build(block, arguments, outer)
 
 
-def _converted(converter: Converter, operation: Operation, inputs: list[Value], attrs: dict[str, Any]) -> list[Any]:
-    count = {"outputs": len(operation.outputs)} if converter.counts_outputs else {}
+def _converted(converter: Converter, outputs: int, inputs: list[Value], attrs: dict[str, Any]) -> list[Any]:
+    count = {"outputs": outputs} if converter.counts_outputs else {}
     results = converter.function(*inputs, **attrs, **count)
     return [results] if isinstance(results, Node | TensorSequence) else list(results)
 

@@ -110,7 +110,8 @@ def _read_graph(proto: onnx.GraphProto, path: Path | None) -> Block:
     inputs, outputs = (tuple(value.name for value in values) for values in (proto.input, proto.output))
     _check_names(proto.name, *inputs, *outputs, *arrays)
     operations = _in_order([_read_node(node, path) for node in proto.node], outputs)
-    return Block(proto.name, inputs, outputs, operations, initializers)
+    vectors = frozenset(value.name for value in proto.input if len(value.type.tensor_type.shape.dim) == 1)
+    return Block(proto.name, inputs, outputs, operations, initializers, vectors)
 
 
 def _read_node(proto: onnx.NodeProto, path: Path | None) -> Operation:

@@ -37,8 +37,19 @@ def completed_attributes(schema: Schema, inputs: Sequence[object], attrs: Mappin
     """The attributes of a well-formed node, with the schema's defaults."""
     if complaint := complaint_about(schema, inputs, attrs):
         raise ParseError(f"{schema.name}, in its version of opset {schema.since_version}, {complaint}")
+    return with_defaults(schema, attrs)
+
+
+def with_defaults(schema: Schema, attrs: Mapping[str, Any]) -> dict[str, Any]:
     defaults = {name: attribute.default_value for name, attribute in schema.attributes.items() if name not in attrs}
     return {name: read_attribute(value) for name, value in defaults.items() if value.type} | dict(attrs)
+
+
+def output_count(schema: Schema, names: Sequence[str]) -> int:
+    """Optional outputs at the end that have no name are as good as absent."""
+    if schema.outputs[-1].option == defs.OpSchema.FormalParameterOption.Variadic:
+        return len(names)
+    return max(position for position, name in enumerate(names, 1) if name)
 
 
 def has_body(schema: Schema) -> bool:

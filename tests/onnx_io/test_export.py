@@ -35,9 +35,9 @@ def counted_loop(x):
     return ops.while_loop(ops.abs(x), ops.abs(x), condition=condition, body=graph_of(body, EDGES, EDGES))
 
 
-def scanning(sequences, reverse):
+def scanning(sequences, reverse, length=3):
     body = graph_of(lambda total, row: [total * 0.5 + row, total * row], CUBE[0], CUBE[0])
-    options = {"body": body, "length": 3, "carries": 1, "sequences": sequences, "reverse": reverse}
+    options = {"body": body, "length": length, "carries": 1, "sequences": sequences, "reverse": reverse}
     return lambda first, rows: ops.scan(first, rows if sequences else first, **options)
 
 
@@ -82,6 +82,13 @@ CASES = {
     "outputs that repeat": (lambda x: [x, -x, x, ops.const(2.0), ops.iota(size=3, dtype="int8")], EDGES),
     "while_loop": (counted_loop, EDGES),
     "cond": (branch, EDGES),
+    "scan of nothing": (scanning(1, False, 0), CUBE[0], CUBE[:0]),
+    "argmax int16": (lambda x: ops.argmax(x, axis=0), WHOLE.astype(np.int16)),
+    "scatter max float16": (
+        lambda x, i: ops.scatter(x, -ops.gather(x, i, axis=1), i, axis=1, mode="max"),
+        CUBE.astype(np.float16),
+        INDICES,
+    ),
     **{f"scan {n} {back}": (scanning(n, back), CUBE[0], CUBE) for n in (0, 1) for back in (False, True)},
 }
 

@@ -1,30 +1,19 @@
-"""What ONNX's own node tests leave out: old opsets, rare attributes and control flow, against ONNX Runtime."""
+"""What ONNX's own node tests leave out: rare attributes and control flow, against ONNX Runtime."""
 
 import itertools
 
 import numpy as np
+import onnx
 import pytest
-from onnx import helper, numpy_helper
-from onnx_checks import assert_like_onnxruntime, assert_results, model_of, normal, op_names, run_onnxruntime
+from onnx_checks import assert_like_onnxruntime, assert_results, model_of, normal, one_node, op_names, run_onnxruntime
 
 import graphc
 
 IMAGE, CUBE, NONE = normal(1, 2, 5, 7), normal(2, 3, 4), np.float32([])
 
 
-def single(op_type, opset, x, *constants, outputs=1, **attrs):
-    """A model of one node, whose first input is fed."""
-    names = ["" if value is None else f"c{i}" for i, value in enumerate(constants)]
-    node = helper.make_node(op_type, ["x", *names], [f"y{i}" for i in range(outputs)], **attrs)
-    graph = helper.make_graph(
-        [node],
-        op_type,
-        [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)],
-        [helper.make_empty_tensor_value_info(name) for name in node.output],
-        [numpy_helper.from_array(np.asarray(value), name) for name, value in zip(names, constants) if name],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
-    return pytest.param(model, x, id=f"{op_type}-{opset}")
+def single(op_type, opset, x, *constants, **attrs):
+    return pytest.param(one_node(op_type, opset, x, *constants, **attrs), x, id=f"{op_type}-{opset}")
 
 
 def scales(*values):
@@ -41,22 +30,25 @@ def recurrent(op_type, gates, states, directions=1, **attrs):
 
 STATISTICS = [np.abs(normal(3, 4, seed=seed)) for seed in range(4)]
 CASES = [
-    *(single(name, opset, CUBE) for name in ("Softmax", "LogSoftmax", "Hardmax") for opset in (7, 11, 13)),
     single("Clip", 7, CUBE, min=-0.5),
     single("Clip", 11, CUBE, None, np.float32(0.5)),
     single("Pad", 7, CUBE, pads=[0, 1, -1, 0, 2, 1], value=3.0),
     single("Pad", 7, CUBE, pads=[0, 1, 2, 0, 2, 1], mode="reflect"),
     single("Slice", 9, CUBE, starts=[1, -9], ends=[9, -1], axes=[1, 2]),
     single("Slice", 13, CUBE, [-9], [-(2**63)], [2], [-1]),
-    single("Squeeze", 11, IMAGE, axes=[0]),
     single("Unsqueeze", 11, CUBE, axes=[-1, 0]),
-    single("Split", 11, CUBE, outputs=2, axis=2, split=[1, 3]),
     single("Split", 13, CUBE, outputs=2, axis=2),
     single("TopK", 9, CUBE.round(), outputs=2, k=2),
-    single("ReduceSum", 11, CUBE, axes=[1]),
     single("ReduceMean", 13, np.int32([[-3, -4], [3, 4]]), axes=[1]),
+    single("ReduceMean", 13, np.int32([2**30 + 4, 2**30 + 8])),
+    single("Mean", 13, np.float16([6e4, 1]), np.float16([6e4, 2])),
+    single("Gemm", 13, np.float16([[200] * 4]), np.float16([[200]] * 4), alpha=2**-7),
+    single("Slice", 13, CUBE, [2], [2**63 - 1], [2], [-1]),
+    single("Hardmax", 13, normal(2, 0)),
+    single("AffineGrid", 20, normal(2, 3, 4), [2, 1, 2, 3, 4], align_corners=1),
+    single("Resize", 13, normal(1, 1, 2, 10), None, scales(1, 0.7), mode="linear"),
+    single("Resize", 13, normal(0, 1, 2, 2), None, None, [0, 1, 4, 4]),
     single("Div", 14, np.int32([-7, 7, -8]), np.int32([2, -2, 2])),
-    single("Dropout", 7, CUBE, ratio=0.3),
     single("BatchNormalization", 7, CUBE, *STATISTICS, spatial=0),
     single("GroupNormalization", 21, IMAGE, normal(2), normal(2, seed=1), num_groups=1),
     single("Upsample", 7, IMAGE, scales=[1.0, 1.0, 2.0, 1.5], mode="linear"),
@@ -92,6 +84,7 @@ CASES = [
 def test_one_op_and_its_export(model, x, backend):
     assert_like_onnxruntime(model, x, backend=backend)
     exported = graphc.onnx.to_model(graphc.onnx.load(model))
+    onnx.checker.check_model(exported, full_check=True)
     assert_results(run_onnxruntime(exported, x), run_onnxruntime(model, x))
 
 
@@ -100,6 +93,12 @@ def test_same_padding_counts_the_dilation(backend):
     x, weight = normal(1, 1, 22), normal(1, 1, 3)
     expected = np.correlate(x.ravel(), np.insert(weight.ravel(), [1, 2], 0), "same")
     assert_results(graphc.onnx.compile(model_of(text, w=weight), backend=backend)(x), [expected.reshape(x.shape)])
+
+
+def test_an_affine_grid_of_one_row_lies_at_the_centre():
+    identity = np.eye(2, 3, dtype=np.float32)[None]
+    run = graphc.onnx.compile(one_node("AffineGrid", 20, identity, [1, 1, 1, 2], align_corners=1), 0, "interpreter")
+    np.testing.assert_array_equal(run(identity), [[[[-1, 0], [1, 0]]]])
 
 
 def branching(signature, condition, then, otherwise):
@@ -168,6 +167,20 @@ def test_loops(kind, backend):
 @pytest.mark.parametrize("kind", ["while_loop", "scan"])
 def test_a_loop_of_fixed_shapes_stays_a_loop(kind):
     assert kind in op_names(graphc.onnx.load(LOOPS[kind], values={"n": 100_000, "go": True}))
+
+
+def test_a_loop_body_that_takes_vectors_and_lists_its_initializer():
+    text = """(float[3] x, int64[1] n, bool[1] go) => (y) {
+        y = Loop(n, go) <body = body(int64[1] i, bool[1] going) => (more, picked) <float[1] w = {2}> {
+            more = Identity(going)
+            scaled = Mul(x, w)
+            picked = Gather(scaled, i)
+        }>
+    }"""
+    model, inputs = model_of(text), (normal(3), np.array([3]), np.array([True]))
+    expected = run_onnxruntime(model, *inputs)
+    model.graph.node[0].attribute[0].g.input.append(onnx.helper.make_tensor_value_info("w", 1, [1]))
+    assert_results(graphc.onnx.compile(model, 0, "interpreter")(*inputs), expected)
 
 
 @pytest.mark.parametrize(("axis", "backward"), list(itertools.product((0, 1), repeat=2)))

@@ -13,7 +13,7 @@ from graphc.ops.statistics import widened
 from graphc.ops.windows import image_padding, output_size, taps
 
 _ONLY_FOR_WIDE_INTEGERS = {
-    *(ops.sum, ops.prod, ops.max, ops.min, ops.cumsum, ops.argsort),
+    *(ops.sum, ops.prod, ops.max, ops.min, ops.cumsum, ops.argsort, ops.argmax, ops.argmin),
     *(ops.matmul, ops.pow, ops.where, ops.maximum, ops.minimum),
 }
 
@@ -26,6 +26,9 @@ def lowered(graph: Graph) -> list[Node]:
         with original.site():
             if original.op is ops.item and isinstance(operands[0], list):
                 built[original] = operands[0][original.attrs.index]
+            elif original.op is ops.scan and not original.attrs.length:  # ONNX Runtime cannot scan nothing
+                carries = original.attrs.carries
+                built[original] = [*operands[:carries], *map(_empty_like, ops.unpack(original)[carries:])]
             elif original.op is ops.fused:
                 results = original.attrs.body.inline(operands)
                 built[original] = results if isinstance(original.type, TupleType) else results[0]
@@ -34,9 +37,13 @@ def lowered(graph: Graph) -> list[Node]:
     return [built[output] for output in graph.outputs]
 
 
+def _empty_like(node: Node) -> Node:
+    return ops.const(np.empty(node.shape, node.dtype))
+
+
 def _lowered_node(node: Node) -> Node:
     if node.operands and not isinstance(node.type, TupleType) and not node.size:
-        return ops.const(np.empty(node.shape, node.dtype))  # runtimes stumble over ops on empty tensors
+        return _empty_like(node)  # runtimes stumble over ops on empty tensors
     if node.op in _LOWERINGS and (result := _LOWERINGS[node.op](*node.operands, **node.attrs)) is not None:
         return result
     if node.op in _BOOLEAN and node.operands[0].dtype == BOOL:
@@ -152,6 +159,8 @@ def _gather(x: Node, *indices: Node, axis: int) -> Node | None:
 
 
 def _scatter(x: Node, updates: Node, *indices: Node, axis: int, mode: str) -> Node | None:
+    if is_half(x.dtype) and mode in ("max", "min"):  # ONNX Runtime lacks these
+        return ops.astype(ops.scatter(widened(x), widened(updates), *indices, axis=axis, mode=mode), x.dtype)
     if axis == 0:
         return None
     updates = _indexed_first(updates, axis, max(index.ndim for index in indices))

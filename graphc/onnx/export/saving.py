@@ -21,8 +21,6 @@ from .writer import Document
 
 _BASE_OPSET = 20
 _BFLOAT16_OPSET = 22
-_CEIL_MODE_OPSET = 22
-"""Before it, shape inference counts a window that starts in the padding."""
 _MAX_EMBEDDED_BYTES = 2**31 - 2**26
 """A protobuf ends at 2 GiB, and the nodes need some of that."""
 _ALWAYS_EMBEDDED_BYTES = 1024
@@ -82,7 +80,7 @@ def _opset_for(graph: Graph) -> int:
         if "bfloat16" in str(node.type):
             needed.append(_BFLOAT16_OPSET)
         if node.op is ops.avg_pool and node.attrs.ceil_mode:
-            needed.append(_CEIL_MODE_OPSET)
+            needed.append(originals.CEIL_MODE_OPSET)
         if node.op is ops.bitcast:
             needed.append(elementwise.opset_needed_by_bitcast(node))
     return max(needed)

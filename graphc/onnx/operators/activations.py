@@ -34,6 +34,11 @@ def _elu(x: Node, *, alpha: float) -> Node:
     return ops.elu(x, alpha=alpha)
 
 
+@converter("Celu")
+def _celu(x: Node, *, alpha: float) -> Node:
+    return ops.elu(x / alpha, alpha=1.0) * alpha
+
+
 @converter("Selu")
 def _selu(x: Node, *, alpha: float, gamma: float) -> Node:
     return ops.elu(x, alpha=alpha) * gamma
@@ -70,6 +75,8 @@ def _softmax(x: Node, *, axis: int) -> Node:
 
 def _hardmax(x: Node, *, axis: int) -> Node:
     axis = ops.axis_in(axis, x.ndim)
+    if not x.size:
+        return x
     return ops.astype(ops.equal(ops.argmax(x, axis=axis, keepdims=True), ops.positions(x.shape, axis)), x.dtype)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc import ops
-from graphc.errors import ParseError, ShapeError, UnsupportedError
+from graphc.errors import BoundsError, ParseError, ShapeError, UnsupportedError
 from graphc.ir import BOOL, INT64, Node, TensorType, interchangeable
 
 from ..closures import Boundary, parameters_like
@@ -35,7 +35,7 @@ def _if(condition: Node, *, then_branch: Subgraph, else_branch: Subgraph) -> lis
         boundary = Boundary()
         try:
             then, otherwise = then_branch(), else_branch()
-        except (ShapeError, ParseError):
+        except (BoundsError, ParseError, ShapeError):
             pass  # a branch may fit only the shapes that it is taken for; if the one taken is at fault, it fails below
         else:
             if _alike(then, otherwise):

@@ -7,7 +7,8 @@ from typing import Any
 
 from graphc import ops
 from graphc.errors import UnsupportedError
-from graphc.ir import BOOL, FLOAT64, Node, Op, is_float, working_dtype
+from graphc.ir import BOOL, FLOAT64, DType, Node, Op, as_dtype, is_float, working_dtype
+from graphc.ops.statistics import widened
 
 from ..registry import converter
 from ..tensors import dtype_of
@@ -49,7 +50,16 @@ converter("Greater")(lambda a, b: a > b)
 converter("GreaterOrEqual")(lambda a, b: a >= b)
 converter("IsNaN")(lambda x: ops.isnan(x))
 converter("Identity")(lambda x: [x])
-converter("Mean")(lambda *operands: functools.reduce(ops.add, operands) / len(operands))
+
+
+def wide_integer(dtype: DType) -> DType:
+    """Holds a sum that the integer `dtype` would wrap."""
+    return as_dtype("uint64" if dtype.kind == "u" else "int64")
+
+
+@converter("Mean")
+def _mean(*operands: Node) -> Node:
+    return ops.astype(functools.reduce(ops.add, map(widened, operands)) / len(operands), operands[0].dtype)
 
 
 @converter("Div")
@@ -122,6 +132,11 @@ def _bit_cast(x: Node, *, to: int) -> Node:
 
 
 @converter("Dropout", whole=False)
+def _dropout_with_numeric_mask(x: Node, *, ratio: float) -> list[Node]:
+    return [x, ops.full(x.shape, 1, x.dtype)]
+
+
+@converter("Dropout", since=10, whole=False)
 def _dropout(x: Node, ratio: Node | float | None = None, training: Node | None = None, *, seed: Any = 0) -> list[Node]:
     if training is not None and number(training) and (ratio is None or number(ratio)):
         raise UnsupportedError("Dropout in training mode draws random numbers; export the model in eval mode")

@@ -6,10 +6,11 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import INT64, Node, is_float
+from graphc.ir import FLOAT64, INT64, Node, is_float
 
 from ..registry import converter
 from ..values import known, number, one_of
+from .elementwise import wide_integer
 
 _SCATTER_MODES = {"none": "set", "add": "add", "mul": "mul", "max": "max", "min": "min"}
 
@@ -39,7 +40,7 @@ def _scatter(x: Node, updates: Node, indices: Sequence[Node], reduction: str) ->
     if reduction != "mean":
         return ops.scatter(x, updates, *indices, axis=0, mode=one_of("reduction", reduction, _SCATTER_MODES))
     counts = ops.scatter(ops.full(x.shape, 1, INT64), ops.full(updates.shape, 1, INT64), *indices, axis=0, mode="add")
-    wide = np.float64 if is_float(x.dtype) else np.uint64 if x.dtype.kind == "u" else np.int64
+    wide = FLOAT64 if is_float(x.dtype) else wide_integer(x.dtype)
     totals = ops.scatter(ops.astype(x, wide), ops.astype(updates, wide), *indices, axis=0, mode="add")
     return ops.astype((ops.div if is_float(x.dtype) else ops.floor_div)(totals, ops.astype(counts, wide)), x.dtype)
 

@@ -9,7 +9,7 @@ from graphc.ir import FLOAT64, Node, Op, Shape, is_float, value_range, working_d
 
 from ..registry import converter
 from ..values import number, numbers
-from .elementwise import divide
+from .elementwise import divide, wide_integer
 from .shapes import Integers
 
 _Reduction = Callable[[Node, Shape, bool], Node]
@@ -34,7 +34,8 @@ def _extreme(op: Op, x: Node, axes: Shape, keepdims: bool) -> Node:
 def _mean(x: Node, axes: Shape, keepdims: bool) -> Node:
     if is_float(x.dtype):
         return ops.mean(x, axes=axes, keepdims=keepdims) if axes else x
-    return divide(_sum(x, axes, keepdims), ops.const(math.prod(x.shape[axis] for axis in axes), x.dtype))
+    wide = ops.astype(x, wide_integer(x.dtype))
+    return divide(_sum(wide, axes, keepdims), ops.const(math.prod(x.shape[axis] for axis in axes), wide.dtype))
 
 
 def _log_sum_exp(x: Node, axes: Shape, keepdims: bool) -> Node:

@@ -60,11 +60,12 @@ def cubic_kernel(distance: Any, a: float, where: Callable[..., Any]) -> Any:
 
 def _extents(sources: Sequence[int], scales: list[float], sizes: list[int], policy: str) -> list[tuple[int, float]]:
     """The new size and the scale of each resized axis."""
-    if len(scales or sizes) != len(sources) or min(scales or sizes) <= 0:
-        raise ShapeError(f"Resize needs a positive scale or size for each of {len(sources)} axes: {scales or sizes}")
+    given = scales or sizes
+    if len(given) != len(sources) or any(value < 0 or (n and not value) for n, value in zip(sources, given)):
+        raise ShapeError(f"Resize needs a positive scale or size for each of {len(sources)} axes: {given}")
     if scales:  # float32 products, so that 10 * 0.7 is 7
         return [(int(np.float32(n) * np.float32(scale)), scale) for n, scale in zip(sources, scales)]
-    scales = [size / n for size, n in zip(sizes, sources)]
+    scales = [size / n if n or size else 1 for size, n in zip(sizes, sources)]
     choose = one_of("keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
     return [(int(n * choose(scales) + 0.5), choose(scales)) for n in sources] if choose else list(zip(sizes, scales))
 

@@ -15,7 +15,7 @@ from graphc.ops.statistics import widened
 from graphc.ops.windows import output_size
 
 from ..registry import converter
-from ..values import one_of
+from ..values import numbers, one_of
 from .convolution import with_bias
 from .elementwise import clamp
 from .indexing import components
@@ -64,13 +64,9 @@ def _reflected(position: Node, size: int, margin: float) -> Node:
 
 
 @converter("GridSample")
-def _planar_grid_sample(x: Node, grid: Node, *, mode: str, **attrs: Any) -> Node:
-    return _grid_sample(x, grid, mode=mode.removeprefix("bi"), **attrs)
-
-
-@converter("GridSample", since=20)
 def _grid_sample(x: Node, grid: Node, *, mode: str, padding_mode: str, align_corners: int) -> Node:
-    taps_at = one_of("mode", mode, {"nearest": _nearest, "linear": _linear, "cubic": _cubic})
+    """Before opset 20 the modes are "bilinear" and "bicubic"."""
+    taps_at = one_of("mode", mode.removeprefix("bi"), {"nearest": _nearest, "linear": _linear, "cubic": _cubic})
     margin = 0 if align_corners else 0.5
     paddings: dict[str, Callable[[Node, int], Node]] = {
         "zeros": lambda position, size: position,
@@ -84,6 +80,16 @@ def _grid_sample(x: Node, grid: Node, *, mode: str, padding_mode: str, align_cor
         taps.append([_Tap(moved_in(position, size), weight) for position, weight in found])
     samples = _sampled(ops.astype(x, widened(grid).dtype), ops.positions(grid.shape[:-1], 0), taps)
     return ops.astype(ops.move_axis(samples, -1, 1), x.dtype)
+
+
+@converter("AffineGrid")
+def _affine_grid(theta: Node, size: Node, *, align_corners: int) -> Node:
+    """A lone pixel lies at the centre, as in PyTorch. ONNX's definition divides by 0 there."""
+    batch, _, *extent = numbers(size)
+    axes = [(2 * np.arange(n) + 1 - n) / max(n - bool(align_corners), 1) for n in extent]
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(extent)], -1).reshape(-1, len(extent) + 1)
+    moved = ops.matmul_any_rank(ops.const(points, widened(theta).dtype), ops.matrix_transpose(widened(theta)))
+    return ops.astype(ops.reshape_to(moved, (batch, *extent, len(extent))), theta.dtype)
 
 
 @converter("RoiAlign")

@@ -16,6 +16,9 @@ from ..values import numbers, one_of, scalar
 
 Integers: TypeAlias = Node | Sequence[int] | None
 
+_OPEN_ENDS = 2**31 - 1, 2**63 - 1
+"""To ONNX Runtime, and so to the models that were tried on it, these end a backward slice too."""
+
 
 @converter("Reshape")
 def _reshape(x: Node, shape: Node, *, allowzero: int = 0) -> Node:
@@ -82,7 +85,7 @@ def _slice(x: Node, starts: Integers, ends: Integers, axes: Integers = None, ste
     sliced = ops.axes_in(numbers(axes) or range(len(firsts)), x.ndim)
     for axis, start, end, step in zip(sliced, firsts, numbers(ends), numbers(steps) or [1] * len(firsts), strict=True):
         # Unlike Python, ONNX moves a start before the first element onto it, even for a backward step.
-        keys[axis] = slice(max(start, -x.shape[axis]), end, step)
+        keys[axis] = slice(max(start, -x.shape[axis]), None if step < 0 and end in _OPEN_ENDS else end, step)
     return ops.slice(x, **ops.region_of(x.shape, keys))
 
 

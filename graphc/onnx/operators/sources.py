@@ -73,8 +73,14 @@ def _non_zero(x: Node) -> Node:
 
 @converter("OneHot")
 def _one_hot(indices: Node, depth: Node, values: Node, *, axis: int) -> Node:
+    """Before opset 11, a negative index turns nothing on."""
     count, axis = int(number(depth)), ops.axis_in(axis, indices.ndim + 1)
     hot = ops.expand_dims(ops.astype(indices, INT64), axis)
-    hit = ops.equal(ops.where(hot < 0, hot + count, hot), ops.along_axis(ops.iota(size=count), axis, hot.ndim))
     off, on = map(scalar, ops.split(values, [1, 1], 0))
-    return ops.where(hit, on, off)
+    return ops.where(ops.equal(hot, ops.along_axis(ops.iota(size=count), axis, hot.ndim)), on, off)
+
+
+@converter("OneHot", since=11)
+def _one_hot_from_either_end(indices: Node, depth: Node, values: Node, *, axis: int) -> Node:
+    hot = ops.astype(indices, INT64)
+    return _one_hot(ops.where(hot < 0, hot + int(number(depth)), hot), depth, values, axis=axis)
