@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from .nodes import as_node, holds_nodes
 
 
 @dataclass
-class _Selection:
+class _Plan:
     """An index, split into a slice, a reshape, and then index arrays for some axes of that."""
 
     region: dict[str, Shape]
@@ -59,8 +59,8 @@ def _axes_taken(entry: Any) -> int:
     return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
 
 
-def _select(shape: Shape, key: Any) -> _Selection:
-    entries = _entries(key)
+def _spare_axes(entries: list[Any], shape: Shape) -> int:
+    """How many axes the ellipsis stands for. One is appended if there is none."""
     if sum(entry is ... for entry in entries) > 1:
         raise BoundsError("an index can only have a single ellipsis")
     spare = len(shape) - sum(map(_axes_taken, entries))
@@ -68,6 +68,16 @@ def _select(shape: Shape, key: Any) -> _Selection:
         raise BoundsError(f"too many indices for an array of shape {list(shape)}")
     if not any(entry is ... for entry in entries):
         entries.append(...)
+    return spare
+
+
+def _misfit(mask: Any, shape: Shape) -> BoundsError:
+    return BoundsError(f"a mask of shape {list(mask.shape)} does not fit an array of shape {list(shape)}")
+
+
+def _planned(shape: Shape, key: Any) -> _Plan:
+    entries = _entries(key)
+    spare = _spare_axes(entries, shape)
     advanced = any(isinstance(entry, Node | np.ndarray) for entry in entries)
 
     slices: list[slice] = []
@@ -95,7 +105,7 @@ def _select(shape: Shape, key: Any) -> _Selection:
                     "use np.where(mask, x, 0), or assign a scalar with x[mask] = value"
                 )
             if entry.shape != shape[len(slices) : len(slices) + entry.ndim]:
-                raise BoundsError(f"a mask of shape {list(entry.shape)} does not fit an array of shape {list(shape)}")
+                raise _misfit(entry, shape)
             if entry.ndim == 0:
                 arrays[len(result)] = ops.const(np.zeros(int(entry), np.intp))
                 result.append(1)
@@ -109,8 +119,11 @@ def _select(shape: Shape, key: Any) -> _Selection:
             if not -size <= index < size:
                 raise bounds_error(index, size)
             slices.append(slice(index % size, index % size + 1))
-    adjacent = not positions or positions[-1] - positions[0] == len(positions) - 1
-    return _Selection(ops.region_of(shape, slices), result, arrays, adjacent)
+    return _Plan(ops.region_of(shape, slices), result, arrays, _are_adjacent(positions))
+
+
+def _are_adjacent(positions: list[int]) -> bool:
+    return not positions or positions[-1] - positions[0] == len(positions) - 1
 
 
 def _integer(entry: Any) -> int:
@@ -122,9 +135,9 @@ def _integer(entry: Any) -> int:
         ) from None
 
 
-def _sliced(x: Node, selection: _Selection) -> Node:
-    whole = selection.region["sizes"] == x.shape and min(selection.region["steps"], default=1) > 0
-    return ops.reshape_to(x if whole else ops.slice(x, **selection.region), selection.shape)
+def _sliced(x: Node, plan: _Plan) -> Node:
+    whole = plan.region["sizes"] == x.shape and min(plan.region["steps"], default=1) > 0
+    return ops.reshape_to(x if whole else ops.slice(x, **plan.region), plan.shape)
 
 
 def _permuted(x: Node, order: Any) -> Node:
@@ -133,56 +146,121 @@ def _permuted(x: Node, order: Any) -> Node:
 
 def read(x: Node, key: Any) -> Node:
     """`x[key]`. A basic index gives a chain of view ops."""
-    selection = _select(x.shape, key)
-    part = _sliced(x, selection)
-    if not selection.arrays:
+    plan = _planned(x.shape, key)
+    part = _sliced(x, plan)
+    if not plan.arrays:
         return part
-    return ops.gather(_permuted(part, selection.order), *selection.arrays.values(), axis=selection.axis)
+    return ops.gather(_permuted(part, plan.order), *plan.arrays.values(), axis=plan.axis)
 
 
 def write(x: Node, key: Any, value: Node, mode: str = "set") -> Node:
     """`x` after `x[key] = value`. Other modes, as in `ops.scatter`, combine as `np.add.at` does."""
-    if mode == "set" and (masked := write_masked(x, key, value)) is not None:
-        return masked
-    selection = _select(x.shape, key)
-    part = _sliced(x, selection)
-    if selection.arrays:
-        part, indices = _permuted(part, selection.order), selection.arrays.values()
-        updates = fitted(value, ops.gather(part, *indices, axis=selection.axis))
-        part = ops.scatter(part, updates, *indices, axis=selection.axis, mode=mode)
-        part = _permuted(part, inverse_permutation(selection.order))
+    if mode == "set" and (masked := masked_index(x.shape, key)) and masked.is_uniform(value):
+        return masked.write(x, value)
+    plan = _planned(x.shape, key)
+    part = _sliced(x, plan)
+    if plan.arrays:
+        part, indices = _permuted(part, plan.order), plan.arrays.values()
+        updates = fitted(value, ops.gather(part, *indices, axis=plan.axis))
+        part = ops.scatter(part, updates, *indices, axis=plan.axis, mode=mode)
+        part = _permuted(part, inverse_permutation(plan.order))
     elif mode == "set":
         part = fitted(value, part)
     else:
         part = {"add": ops.add, "mul": ops.mul, "max": ops.maximum, "min": ops.minimum}[mode](part, fitted(value, part))
-    starts, sizes, steps = (selection.region[name] for name in ("starts", "sizes", "steps"))
+    starts, sizes, steps = (plan.region[name] for name in ("starts", "sizes", "steps"))
     if sizes == x.shape and min(steps, default=1) > 0:
         return ops.reshape_to(part, sizes)
     return ops.update_slice(x, ops.reshape_to(part, sizes), starts=starts, steps=steps)
 
 
-def write_masked(x: Node, key: Any, value: Node) -> Node | None:
-    """With one traced mask and a value that is the same for all that it selects, a write is a `where`."""
+def is_basic(entry: Any) -> bool:
+    """Whether it is a slice, an ellipsis, None or one integer."""
+    if isinstance(entry, Node | np.ndarray):
+        return entry.ndim == 0 and entry.dtype.kind in "iu"
+    return entry is None or entry is ... or isinstance(entry, slice | int | np.integer)
+
+
+def axis_after(shape: Shape, key: Any, axis: int) -> int | None:
+    """Where an axis is in `x[key]`. None unless the index is basic, and leaves that axis as it is."""
     entries = _entries(key)
-    masks = [entry for entry in entries if isinstance(entry, Node) and entry.dtype == BOOL]
-    if len(masks) != 1 or not all(e is masks[0] or e is ... or isinstance(e, slice) for e in entries):
+    if not all(map(is_basic, entries)):
         return None
-    (mask,) = masks
-    at = next(position for position, entry in enumerate(entries) if entry is mask)
+    spare = _spare_axes(entries, shape)
+    entries = [each for entry in entries for each in ([slice(None)] * spare if entry is ... else [entry])]
+    at = [position for position, entry in enumerate(entries) if entry is not None][axis]
+    whole = isinstance(entries[at], slice) and entries[at] == slice(None)
+    return _axes_given(entries[:at], spare) if whole else None
+
+
+def _axes_given(basic: list[Any], spare: int) -> int:
+    return sum(spare if entry is ... else entry is None or isinstance(entry, slice) for entry in basic)
+
+
+class MaskedIndex(NamedTuple):
+    """An index with one traced mask among basic entries. It is applied as if the mask selected everything."""
+
+    mask: Node
+    basic: tuple[Any, ...]
+    """The index, with whole slices for the mask."""
+    before: int
+    after: int
+    """How many axes of `x[basic]` lie before those of the mask, and after them."""
+    axis: int
+    """The axis of the result that the mask gives."""
+
+    @property
+    def rank(self) -> int:
+        return self.before + 1 + self.after
+
+    def read(self, x: Node) -> Node:
+        part = read(x, self.basic)
+        shape = (*part.shape[: self.before], self.mask.size, *part.shape[part.ndim - self.after :])
+        return ops.move_axis(ops.reshape_to(part, shape), self.before, self.axis)
+
+    def is_uniform(self, value: Node) -> bool:
+        """Whether assigning it gives the same to all that the mask selects."""
+        return broadcasts_along(value.shape, self.axis - self.rank)
+
+    def write(self, x: Node, value: Node) -> Node:
+        """`value` is uniform, or has an entry for each element of the mask."""
+        part, value = read(x, self.basic), _with_rank(value, self.rank)
+        value = ops.move_axis(value, self.axis, self.before)
+        spread = (1,) * self.mask.ndim if value.shape[self.before] == 1 else self.mask.shape
+        value = ops.reshape_to(value, (*value.shape[: self.before], *spread, *value.shape[self.before + 1 :]))
+        chosen = ops.reshape_to(self.mask, self.mask.shape + (1,) * self.after)
+        return write(x, self.basic, ops.where(chosen, fitted(value, part), part))
+
+
+def masked_index(shape: Shape, key: Any) -> MaskedIndex | None:
+    entries = _entries(key)
+    others = [position for position, entry in enumerate(entries) if not is_basic(entry)]
+    if len(others) != 1 or not isinstance(mask := entries[at := others[0]], Node) or mask.dtype != BOOL:
+        return None
+    spare = _spare_axes(entries, shape)
+    first = sum(spare if entry is ... else _axes_taken(entry) for entry in entries[:at])
+    if shape[first : first + mask.ndim] != mask.shape:
+        raise _misfit(mask, shape)
     basic = (*entries[:at], *[slice(None)] * mask.ndim, *entries[at + 1 :])
-    part = read(x, basic)
-    after = len(entries) - at - 1 if any(e is ... for e in entries[:at]) else part.ndim - at - mask.ndim
-    if part.shape[part.ndim - after - mask.ndim : part.ndim - after] != mask.shape:
-        raise BoundsError(f"a mask of shape {list(mask.shape)} does not fit an array of shape {list(x.shape)}")
-    if any(size != 1 for size in value.shape[: max(value.ndim - after, 0)]):
-        return None
-    value = ops.reshape_to(value, value.shape[max(value.ndim - after, 0) :])
-    return write(x, basic, ops.where(ops.reshape_to(mask, mask.shape + (1,) * after), fitted(value, part), part))
+    before, after = _axes_given(entries[:at], spare), _axes_given(entries[at + 1 :], spare)
+    advanced = [position for position, entry in enumerate(entries) if not _axes_given([entry], 1)]
+    return MaskedIndex(mask, basic, before, after, before if _are_adjacent(advanced) else 0)
+
+
+def broadcasts_along(shape: Shape, axis: int) -> bool:
+    """Whether an array broadcasts along an axis, counted from the end, whatever the length of that is."""
+    return len(shape) < -axis or shape[axis] == 1
+
+
+def _with_rank(value: Node, rank: int) -> Node:
+    """An assignment adds or drops leading axes of size 1."""
+    extra = max(value.ndim - rank, 0)
+    if any(size != 1 for size in value.shape[:extra]):
+        raise ShapeError(f"cannot assign {value.type} to a place with {rank} axes")
+    return ops.reshape_to(value, (1,) * (rank - value.ndim) + value.shape[extra:])
 
 
 def fitted(value: Node, place: Node) -> Node:
     """`value` cast and broadcast as an assignment to `place` does it."""
-    extra = max(value.ndim - place.ndim, 0)
-    if any(size != 1 for size in value.shape[:extra]):
-        raise ShapeError(f"cannot assign {value.type} to a place of shape {list(place.shape)}")
-    return ops.broadcast_to(ops.astype(ops.reshape_to(value, value.shape[extra:]), place.dtype), place.shape)
+    value = _with_rank(value, min(value.ndim, place.ndim))
+    return ops.broadcast_to(ops.astype(value, place.dtype), place.shape)

@@ -63,6 +63,8 @@ class View:
         """View ops, and gathers at one index, from the buffer outwards. Their first operands do not matter."""
         self.writeable = True
         self._strides: Shape | None = None
+        self._followed = True
+        """Whether its strides follow from those of the buffer."""
         self._cached: tuple[Node, Node] | None = None
 
     @property
@@ -103,9 +105,12 @@ class View:
                 return View(Buffer.new(result, ordered=False))
             steps.insert(0, node)
             node = node.operands[0]
-        for step in steps:
-            strides = _strides_after(step, strides) or _unknown_strides(step.shape)
         view = View(self.buffer)
+        view._followed = self._followed
+        for step in steps:
+            after = _strides_after(step, strides)
+            view._followed &= after is not None
+            strides = _unknown_strides(step.shape) if after is None else after
         view.recipe, view.writeable = functools.reduce(_extended, steps, self.recipe), self.writeable and writeable
         view._strides, view._cached = strides, (self.buffer.node, result)
         return view
@@ -114,12 +119,17 @@ class View:
         """What NumPy makes of a reshape: a view where the strides allow one, and otherwise a copy."""
         if result.dtype != self.buffer.node.dtype:
             return View(Buffer(result))
+        if result is not self.read():  # in Fortran order, the reshape stands between transposes
+            if result.op is ops.transpose:
+                return self.reshaped(result.operands[0], needs_contiguity=needs_contiguity).through(result)
+            if result.operands[0] is not self.read():
+                return self.through(result.operands[0]).reshaped(result, needs_contiguity=needs_contiguity)
         self.buffer.relies_on_order = True
         strides = _reshaped_strides(self.shape, self.strides, (result.size,) if needs_contiguity else result.shape)
         if result.size < 2 or (strides == (1,) if needs_contiguity else strides is not None):
             return self.through(result)
-        copy = Buffer(result, self.buffer.ordered, relies_on_order=True)
-        if not self.buffer.ordered:
+        copy = Buffer(result, self._is_sure, relies_on_order=True)
+        if not self._is_sure:
             self.buffer.adopt(copy)
         return View(copy)
 
@@ -134,7 +144,12 @@ class View:
     def ordered(self) -> bool:
         """Whether its axes lie in memory in their own order. NumPy's results inherit that order."""
         strides = [abs(stride) for size, stride in zip(self.shape, self.strides) if size != 1]
-        return len(strides) < 2 or (self.buffer.ordered and strides == sorted(strides, reverse=True))
+        return len(strides) < 2 or (self._is_sure and strides == sorted(strides, reverse=True))
+
+    @property
+    def _is_sure(self) -> bool:
+        """Whether `strides` are the ones that NumPy's array would have."""
+        return self.buffer.ordered and self._followed
 
     def _stages(self) -> list[Node]:
         stages = [self.buffer.node]

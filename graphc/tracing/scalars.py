@@ -1,6 +1,7 @@
 """Python's own arithmetic on traced scalars: its conversions, `round`, `min`, `max` and the `math` module."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,13 +15,13 @@ from graphc.ops.checks import require
 from .arrays import Form, TracedArray, as_form, fresh, is_constant, is_python_scalar, known, untraced
 from .dispatch import call_numpy, name_of
 from .numpy.ufuncs import converted
-from .trees import map_leaves
+from .trees import leaves, map_leaves
 
 _KEEPING_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
 _MAX_EXACT_DIGITS = 10
 
 
-def _settled(value: Any) -> Any:
+def settled(value: Any) -> Any:
     """The real value where one is at hand."""
     value = untraced(value)
     return known(value) if type(value) is TracedArray and is_constant(value) else value
@@ -32,7 +33,7 @@ def _is_traced(value: Any) -> bool:
 
 def to_python(value: Any, kind: Any) -> Any:
     """`bool(value)`, `int(value)` or `float(value)`."""
-    if not _is_traced(value := _settled(value)):
+    if not _is_traced(value := settled(value)):
         return kind(value)
     with value._trace.step():
         if value.size != 1 or (value.ndim and kind is not bool):
@@ -51,7 +52,7 @@ def as_python_computes(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any,
 
 
 def rounded(x: Any, digits: int | None = None) -> Any:
-    x = _settled(x)
+    x = settled(x)
     if not _is_traced(x):
         return round(x, digits)
     if x._form is Form.ARRAY:
@@ -73,10 +74,10 @@ def rounded(x: Any, digits: int | None = None) -> Any:
 def extreme(builtin: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """`max` or `min`. Where the candidates differ in type, the result has the type of their sum."""
     beats, of_array = (operator.gt, np.nanmax) if builtin is max else (operator.lt, np.nanmin)
-    if len(args) == 1 and _is_traced(x := _settled(args[0])) and x.ndim == 1 and x.size and not options:
+    if len(args) == 1 and _is_traced(x := settled(args[0])) and x.ndim == 1 and len(x) and not options:
         return np.where(np.isnan(x[0]), x[0], of_array(x))[()]
     values = list(args[0]) if len(args) == 1 else list(args)
-    traced = any(_is_traced(_settled(value)) for value in values)
+    traced = any(_is_traced(settled(value)) for value in values)
     if not traced or options.get("key") or any(np.ndim(value) for value in values):
         return builtin(values, **options)
 
@@ -129,7 +130,7 @@ def _requiring(value: TracedArray, condition: TracedArray, failure: str) -> Trac
 def with_checked_divisor(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[Any, ...]:
     """Python raises where NumPy would divide by zero."""
     *others, last = operands
-    if ufunc in _DIVISIONS and _is_traced(last := _settled(last)):
+    if ufunc in _DIVISIONS and _is_traced(last := settled(last)):
         return *others, _requiring(last, np.not_equal(last, 0), "zero_division")
     if ufunc in _DIVISIONS and last == 0:
         raise ZeroDivisionError("division by zero")
@@ -137,8 +138,11 @@ def with_checked_divisor(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[Any,
 
 
 def call_math(function: Any, *args: Any, **kwargs: Any) -> Any:
-    args = tuple(map(_settled, args))
-    if function.__name__ in MATH_BY_OPERATORS or not any(map(_is_traced, args)):
+    args, kwargs = tuple(map(settled, args)), {name: settled(value) for name, value in kwargs.items()}
+    if function is math.dist and any(map(_is_traced, leaves(args))):
+        p, q = ([to_python(coordinate, float) for coordinate in point] for point in args)
+        return call_math(math.hypot, *(a - b for a, b in zip(p, q, strict=True)))
+    if function.__name__ in MATH_BY_OPERATORS or not any(map(_is_traced, [*args, *kwargs.values()])):
         return function(*args, **kwargs)
     if function.__name__ not in MATH:
         purpose = f"go through {name_of(function)}, which graphc does not support; use NumPy's functions"
@@ -146,6 +150,7 @@ def call_math(function: Any, *args: Any, **kwargs: Any) -> Any:
     floats = [to_python(arg, float) for arg in args]
     result = MATH[function.__name__](*floats, **kwargs)
     if function.__name__ in _PARTIAL_FUNCTIONS:
-        finite = functools.reduce(operator.and_, map(np.isfinite, floats))
-        result = _requiring(result, np.isfinite(result) | ~finite, "math")
+        all_finite = functools.reduce(operator.and_, map(np.isfinite, floats))
+        any_nan = functools.reduce(operator.or_, map(np.isnan, floats))
+        result = _requiring(result, np.isfinite(result) | any_nan | (np.isinf(result) & ~all_finite), "math")
     return map_leaves(lambda value: as_form(value, Form.PYTHON_SCALAR), result)

@@ -17,8 +17,9 @@ _INTRODUCTION = """# Supported NumPy calls
 
 `python -m graphc.tracing.supported > docs/numpy-calls.md` writes this page from the tracer's tables.
 
-Each function is shown with the parameters that can be traced. Where NumPy takes `out`, it can be given by name.
-Any other NumPy function can be called on constants and on captured state: see [Tracing NumPy code](numpy.md)."""
+Each function is shown with the parameters that can be traced. Its others must keep their defaults, but for `out`,
+which can be given by name. Any other NumPy function can be called on constants and on captured state: see
+[Tracing NumPy code](numpy.md)."""
 
 
 def page() -> str:
@@ -35,7 +36,7 @@ def page() -> str:
         f"have `reduce`, `accumulate` and `outer`. These have `at`: {at}.",
         **{t: "\n".join(["| Call | Parameters |", "|---|---|", *sorted(rows)]) for t, rows in sorted(families.items())},
         "Array methods": _listed(METHODS),
-        "The math module": _listed([*MATH, *MATH_BY_OPERATORS]),
+        "The math module": _listed([*MATH, *MATH_BY_OPERATORS, "dist"]),
     }
     return "\n\n".join([_INTRODUCTION, *(f"## {title}\n\n{text}" for title, text in sections.items())])
 

@@ -1,5 +1,6 @@
 """Every supported call against NumPy. Each line below is one case, on the arrays in VALUES."""
 
+import inspect
 import math
 import re
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from tracing_checks import check, normal
 
+import graphc
 from graphc.tracing.dispatch import name_of
 from graphc.tracing.numpy import IMPLEMENTATIONS
 from graphc.tracing.numpy.ufuncs import UFUNCS
@@ -116,6 +118,12 @@ np.r_[s, w, 1:3], np.r_[w, s], np.c_[w, m], np.sqrt([s, z]), np.add.reduce([v, v
 hasattr(s, "shape"), hasattr(z, "__len__"), getattr(s, "ndim", 7), isinstance(np.sin, np.ufunc), m == None, b**2
 np.reshape(s, ()), np.squeeze(z), np.real(s), np.real(z), np.flip(z), s.conjugate(), np.squeeze(v[:1])
 (h := np.r_[v, 0].astype(np.float16)) - np.nextafter(h, h[:, None]) > 0, np.spacing(h) * 1000
+np.histogram(long), np.histogram(k, 4, (-3, 5)), np.histogram(n, up), np.histogram(t, 3, (-s, s), True, t * t)
+np.bincount(i % 3, minlength=4), np.bincount([0, 2, 2], w), np.unravel_index(m.argmax(), m.shape), np.vander(w, 4)
+np.nanquantile(n[:2], [0.3, 1], 1), np.nanpercentile(n[0], 30), np.quantile(k, [0, 1]), np.lexsort((v, up))
+[np.quantile(v, [0.2, s], method=name) for name in ("lower", "higher", "nearest", "midpoint")]
+np.matvec(t, m[0]), np.vecmat(w, t), t.reshape(-1, 6, order="F"), m.flatten("F"), math.dist(w, v[:3])
+np.lib.stride_tricks.sliding_window_view(m, (2, 3)), m.flat[i], m.T.flat[1:5], sum(q.flat), k.flat > 0
 np.eye(3) * s, np.hanning(6) * v, q[np.triu_indices(3)], np.linalg.eigvalsh(np.eye(3)) + w, np.zeros(3, dtype=float)
 """
 
@@ -139,7 +147,32 @@ d = np.diag(q); e = np.broadcast_to(w, (2, 3)); q += 1; w *= 2; v[:3] = d + e[1]
 a = np.zeros((2, 3)); a[0] = w; a[1, j] = s; a.T[0] += 1; e = np.empty(6); e[:] = a.ravel(); v += e
 a = m.copy(); c = m[i % 3]; e = m.astype(float); a += 1; c += 1; e += 1; x = v[0]; x += 1
 np.transpose(axes=None, a=m)[0] = 3; q.conj()[0] = 1; g = np.mgrid[:6] * 1.0; g += v; v *= g
+m.T.ravel("F")[1] = 9; m.ravel("F")[2] = 9; v.reshape(2, 3, order="F")[1] = 7; np.einsum("ii->i", q)[:] = w
+q.flat[::4] += 1; m.T.flat[i] = w; k.flat = i; e = np.lib.stride_tricks.sliding_window_view(v, 4); v += 1; m += e
 a = m.T + 1; f = a.reshape(-1); v += f[:6]; a += 1; m[...] = a.T
+"""
+
+CORNERS = """
+return int(k[0, 0]), k.tolist(), k.astype(np.uint64).item(2, 3), m.item(j), m.item(j, j), z.view()
+return np.clip(k, -int(s * 400), int(s * 400)), np.full_like(k, s * 400), np.mean(abs(k) * 20, dtype=np.int8)
+return m.sum(0, None, None, True), np.sum(m, keepdims=np._NoValue), np.median(v, overwrite_input=False)
+return m.astype("f4", order="C", casting="same_kind"), np.zeros_like(m, order="C"), np.max(m, where=True)
+return np.gradient(n[0], np.arange(3.0)), np.gradient(v[:4], k[0] * 25), np.unwrap(k * 40), np.cross(n[:, :2], w)
+return np.pad(b, 1, "mean"), np.pad(m, {1: (1, 2)}), np.insert(v, np.arange(6) > 2, 0), np.roll(m, i[:2], (0, 1))
+return np.concatenate((s, w), None), np.select(np.array([b, ~b]), np.array([m, k])), (i % 2).choose(m, k)
+return np.average(t, (1, 2), m), np.average(m, np.int64(0), w), np.logical_or.reduce(b, initial=True), m == "auto"
+return np.linalg.norm(w, np.float64(3)), np.linalg.norm(v[:0], np.inf), np.linalg.matrix_power(b[:, :3], 3)
+return np.logspace(0, z, 3, base=s), np.linspace(0, s, 1, retstep=True), np.array_equal(n, n, equal_nan=True)
+e = np.einsum("ij->ji", b); b[0] = True; np.put(v, [0, 9], s, mode="clip"); return e, math.isclose(1, 2, rel_tol=s)
+e = np.diagonal(t.T).reshape(-1); f = np.flip(m, 1).reshape(-1, order="F"); m += 1; return e, f
+"""
+
+MASKS = """
+m[w > 0, 1] *= -1; m[:, b[0]] += w[:, None]; t[0, :, b[1]] = t[1, :, b[1]]; q[w > 0] /= w[w > 0, None]
+e = m[w > 0]; e[:, 0] = s; f = e[:, 1:]; f *= 2; m[w > 0] = e / np.linalg.norm(e, axis=1, keepdims=True)
+e = np.where(v > 0)[0]; v[e - 1] += up[e]; f, g = b.nonzero(); m[f, g] = f; return e.size, g.mean(), m[f, 0].sum()
+return np.median(m[b]), np.median(n[n != 0]), np.nanmean(n[n != 0]), np.count_nonzero(k[b]), m[b] @ k[b], m[b].ndim
+return (2 ** (k[k > 2] - 2)).sum(), (m[w > 0] @ m.T).max(), np.interp(v[v > 0], up, up).sum(), t[:, b].sum(-1)
 """
 
 
@@ -179,6 +212,42 @@ def test_every_elementwise_ufunc(dtype, backend):
 
     ufuncs = {ufunc.__name__: ufunc for ufunc in UFUNCS if is_defined(ufunc)}
     check(lambda x: {name: ufunc(*operands(ufunc, x)) for name, ufunc in ufuncs.items()}, x, backend=backend)
+
+
+@pytest.mark.parametrize("source", CORNERS.strip().splitlines())
+def test_corner(source):
+    check(*function_of(source), backend="interpreter")
+
+
+@pytest.mark.parametrize("source", MASKS.strip().splitlines())
+def test_traced_masks(source, backend):
+    check(*function_of(source), backend=backend)
+
+
+def test_what_a_mask_leaves_out_does_not_reach_a_gradient():
+    x = np.array([0.5, 3.0, 5.0])
+    assert graphc.grad(lambda w, x: (w * np.log(x[x > 1] - 1)).sum())(np.float64(2), x) == pytest.approx(np.log(8))
+
+
+def test_a_captured_mask_gives_an_ordinary_array():
+    mask, labels = np.array([True, False, True]), np.array([0, 2, 2])
+
+    def case(m):
+        rows = m[mask, 1:]
+        rows[:, 0] += len(np.flatnonzero(mask))
+        return rows, np.zeros(m[mask].size), np.bincount(labels, m[:, 0]), np.histogram(labels, "auto")
+
+    check(case, VALUES["m"], backend="interpreter")
+
+
+def test_parameters_are_in_numpys_order():
+    def positional(function):
+        return [p.name for p in inspect.signature(function).parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    for function, implementation in IMPLEMENTATIONS.items():
+        if not isinstance(getattr(function, "__self__", function), np.ufunc) and hasattr(function, "_implementation"):
+            ours, theirs = positional(implementation.function), list(inspect.signature(function).parameters)
+            assert ours[1:] == theirs[1 : len(ours)], name_of(function)
 
 
 def test_every_function_has_a_case():

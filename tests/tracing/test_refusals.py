@@ -36,9 +36,9 @@ def writes_through_a_doubtful_reshape(x):
 
 def writes_under_an_unsupported_view(x):
     table = np.zeros(3)
-    windows = np.lib.stride_tricks.sliding_window_view(table, 2)
+    rolled = np.rollaxis(table, 0)
     table[:] = x
-    return windows + 1
+    return rolled + 1
 
 
 REFUSED = [
@@ -46,8 +46,19 @@ REFUSED = [
     (lambda x: x[x > 0], "shape would depend.*np.where"),
     (lambda x: len(x[x > 0]), "shape would depend"),
     (lambda x: x[x > 0] + x[x < 0], "shape would depend"),
-    (lambda x: np.nonzero(x), "np.nonzero, whose shape depends"),
-    (lambda x: np.where(x > 0), "np.where, whose shape depends"),
+    (lambda x: np.nonzero(x), "shape would depend"),
+    (lambda x: np.where(x > 0)[0][0], "shape would depend"),
+    (lambda x: x[x > 0][::-1].sum(), "shape would depend"),
+    (lambda x: x.__setitem__(x > 0, x[x < 0]), "shape would depend"),
+    (lambda x: np.unique(x), "np.unique, whose shape depends"),
+    (lambda x: np.histogram(x, "auto"), "whose shape depends.*give their number"),
+    (lambda x: np.bincount(x.argsort()), "give minlength"),
+    (lambda x: np.bincount(x.argsort(), minlength=2), "less than minlength"),
+    (lambda x: x.__setitem__(np.flatnonzero(x) + 1, 0), "out of bounds"),
+    (lambda x: x.ravel("K"), "depends on strides"),
+    (lambda x: setattr(x, "shape", (3, 1)), r"assigning to \.shape"),
+    (lambda x: np.clip(x, 0, 1, x), "np.clip cannot be traced with these arguments"),
+    (lambda x: math.sqrt(x[0] - np.inf), "math domain"),
     (lambda x: x[: x.argmax()], "slice bound"),
     (lambda x: {1: 2}[x.argmax()], "key of a dict"),
     (lambda x: x * 1j, "complex128 is not a supported dtype"),

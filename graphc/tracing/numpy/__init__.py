@@ -2,6 +2,8 @@
 
 from . import (
     assignment,
+    convolution,
+    counting,
     creation,
     joining,
     linalg,
@@ -9,6 +11,7 @@ from . import (
     padding,
     pointwise,
     products,
+    quantiles,
     reductions,
     selection,
     sequences,
@@ -23,6 +26,8 @@ from .registry import IMPLEMENTATIONS
 __all__ = [
     "IMPLEMENTATIONS",
     "assignment",
+    "convolution",
+    "counting",
     "creation",
     "joining",
     "linalg",
@@ -30,6 +35,7 @@ __all__ = [
     "padding",
     "pointwise",
     "products",
+    "quantiles",
     "reductions",
     "selection",
     "sequences",

@@ -7,10 +7,13 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import BOOL, Node
+from graphc.ops.sources import weak_dtype
 
 from ..indexing import fitted, write
 from .creation import asarray
-from .registry import Gives, Nested, Operand, along, as_node, flat, implements
+from .registry import Gives, Nested, Operand, along, flat, implements
+from .selection import positions_within
+from .ufuncs import converted
 
 
 def _cycled(values: Node, count: int) -> Node:
@@ -21,7 +24,7 @@ def _cycled(values: Node, count: int) -> Node:
 
 @implements(np.copyto, gives=Gives.NOTHING)
 def copyto(dst: Node, src: Operand, casting: Any = "same_kind", where: Node | None = None) -> Node:
-    given = ops.promote(dst, src)[1] if ops.is_weak(src) else as_node(src)
+    given = converted(src, weak_dtype(src, dst.dtype)) if ops.is_weak(src) else src
     if not np.can_cast(given.dtype, dst.dtype, casting):
         raise DTypeError(f"cannot cast {given.dtype.name} to {dst.dtype.name} by the rule {casting!r}")
     return (
@@ -30,8 +33,9 @@ def copyto(dst: Node, src: Operand, casting: Any = "same_kind", where: Node | No
 
 
 @implements(np.put, gives=Gives.NOTHING)
-def put(a: Node, ind: Node, v: Nested) -> Node:
-    return ops.reshape_to(write(flat(a), flat(ind), _cycled(asarray(v, a.dtype), ind.size)), a.shape)
+def put(a: Node, ind: Node, v: Nested, mode: str = "raise") -> Node:
+    positions, values = positions_within(flat(ind), a.size, mode), asarray(v, a.dtype)
+    return ops.reshape_to(write(flat(a), positions, _cycled(values, ind.size)), a.shape) if values.size else a
 
 
 @implements(np.putmask, gives=Gives.NOTHING)

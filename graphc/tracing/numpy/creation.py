@@ -13,9 +13,14 @@ from graphc.ir import Node
 from ..indexing import fitted
 from ..nodes import holds_nodes
 from ..trees import map_leaves
-from .registry import Gives, Nested, Operand, as_node, implements, require_c_order, unsupported
+from .registry import Gives, Nested, Operand, as_node, implements, unsupported
 from .shapes import as_shape, atleast_1d, with_rank
-from .ufuncs import converted
+from .ufuncs import apply_ufunc, converted
+
+
+def _require_c_order(order: str | None) -> None:
+    if order not in ("C", "K", None):
+        raise unsupported(f"order={order!r}", "transpose the array instead")
 
 
 @implements(np.asarray, np.asanyarray, gives=Gives.SAME, keeps_order=True)
@@ -29,7 +34,7 @@ def asarray(a: Nested, dtype: Any = None) -> Node:
 
 @implements(np.array, gives=Gives.ARRAY, keeps_order=True)
 def array(object: Nested, dtype: Any = None, *, copy: bool = True, order: str = "K", ndmin: int = 0) -> Node:
-    require_c_order(order)
+    _require_c_order(order)
     if not copy:
         raise unsupported("np.array without a copy", "use np.asarray")
     return with_rank(asarray(object, dtype), ndmin)
@@ -42,7 +47,7 @@ def ascontiguousarray(a: Nested, dtype: Any = None) -> Node:
 
 @implements(np.copy, gives=Gives.ARRAY, keeps_order=True)
 def copy(a: Node, order: str = "K") -> Node:
-    require_c_order(order)
+    _require_c_order(order)
     return a
 
 
@@ -56,25 +61,33 @@ def real(val: Node) -> Node:
     return val
 
 
+def _filling(value: Any, dtype: Any) -> Node:
+    """Unlike an assignment, this casts a Python float that does not fit."""
+    if dtype is not None and (type(value) is float or (type(value) is ops.Weak and value.node.dtype.kind == "f")):
+        return ops.astype(as_node(value), dtype)
+    return asarray(value, dtype)
+
+
 @implements(np.full, gives=Gives.ARRAY, keeps_order=True)
 def full(shape: Any, fill_value: Nested, dtype: Any = None) -> Node:
-    return ops.broadcast_to(asarray(fill_value, dtype), as_shape(shape))
+    return ops.broadcast_to(_filling(fill_value, dtype), as_shape(shape))
 
 
 @implements(np.full_like, gives=Gives.ARRAY, keeps_order=True)
-def full_like(a: Node, fill_value: Nested, dtype: Any = None, *, shape: Any = None) -> Node:
+def full_like(a: Node, fill_value: Nested, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Node:
+    _require_c_order(order)
     place = ops.full(a.shape if shape is None else as_shape(shape), 0, a.dtype if dtype is None else dtype)
-    return fitted(asarray(fill_value, place.dtype), place)
+    return fitted(_filling(fill_value, place.dtype), place)
 
 
 @implements(np.zeros_like, np.empty_like, gives=Gives.ARRAY, keeps_order=True)
-def zeros_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
-    return full_like(a, 0, dtype, shape=shape)
+def zeros_like(a: Node, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Node:
+    return full_like(a, 0, dtype, order, shape=shape)
 
 
 @implements(np.ones_like, gives=Gives.ARRAY, keeps_order=True)
-def ones_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
-    return full_like(a, 1, dtype, shape=shape)
+def ones_like(a: Node, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Node:
+    return full_like(a, 1, dtype, order, shape=shape)
 
 
 @implements(np.linspace)
@@ -89,20 +102,25 @@ def linspace(
 ) -> Any:
     first, last, _ = ops.promote(start, stop, 0.0)
     intervals = num - bool(endpoint)
-    step = (last - first) / (intervals if intervals > 0 else np.nan)
+    step = (last - first) / max(intervals, 1)
     position = ops.positions((num, *step.shape), 0)
-    points = ops.astype(position, step.dtype) * (step if intervals > 0 else last - first) + first
+    points = ops.astype(position, step.dtype) * step + first
     if endpoint and num > 1:
         points = ops.where(ops.equal(position, intervals), last, points)
     if dtype is not None:
         points = ops.astype(ops.floor(points) if np.issubdtype(dtype, np.integer) else points, dtype)
     points = ops.move_axis(points, 0, axis)
-    return (points, step) if retstep else points
+    return (points, step if intervals > 0 else np.nan) if retstep else points
 
 
 @implements(np.logspace)
-def logspace(start: Operand, stop: Operand, num: int = 50, endpoint: bool = True, base: float = 10.0) -> Node:
-    return ops.pow(base, linspace(start, stop, num, endpoint))
+def logspace(
+    start: Operand, stop: Operand, num: int = 50, endpoint: bool = True, base: Operand = 10.0, dtype: Any = None
+) -> Node:
+    if as_node(base).ndim:
+        raise unsupported("np.logspace with several bases", "write base ** np.linspace(start, stop, num)")
+    points = apply_ufunc(np.power, base, linspace(start, stop, num, endpoint))
+    return points if dtype is None else ops.astype(points, dtype)
 
 
 @implements(np.meshgrid)

@@ -9,17 +9,17 @@ from graphc import ops
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import Node
 
-from .registry import Gives, Nested, along, as_node, as_operand, flat, implements, unsupported
+from .registry import Gives, Nested, Operand, along, as_node, as_operand, flat, implements, unstacked, unsupported
 from .selection import taken
 from .shapes import as_shape, atleast_1d, atleast_2d, atleast_3d, with_rank
 
 
 @implements(np.concatenate, keeps_order=True)
-def concatenate(arrays: Sequence[Node], axis: int | None = 0, *, dtype: Any = None) -> Node:
+def concatenate(arrays: Sequence[Operand], axis: int | None = 0, *, dtype: Any = None) -> Node:
     if not arrays:
         raise ShapeError("need at least one array to concatenate")
-    parts = [flat(part) if axis is None else part for part in arrays]
-    parts = ops.promote(*parts) if dtype is None else [ops.astype(part, dtype) for part in parts]
+    parts = ops.promote(*arrays) if dtype is None else [ops.astype(as_node(part), dtype) for part in arrays]
+    parts = [flat(part) if axis is None else part for part in parts]
     return ops.concat(*parts, axis=axis or 0)
 
 
@@ -43,9 +43,13 @@ def dstack(tup: Sequence[Node]) -> Node:
     return concatenate([atleast_3d(part) for part in tup], 2)
 
 
+def _as_column(x: Node) -> Node:
+    return ops.reshape_to(x, (x.size, 1)) if x.ndim < 2 else x
+
+
 @implements(np.column_stack)
 def column_stack(tup: Sequence[Node]) -> Node:
-    return concatenate([ops.reshape_to(part, (part.size, 1)) if part.ndim < 2 else part for part in tup], 1)
+    return concatenate([_as_column(part) for part in tup], 1)
 
 
 def _indexed_parts(key: Any) -> list[Node]:
@@ -62,7 +66,7 @@ def r_(key: Nested) -> Node:
 
 @implements(np.c_.__getitem__)
 def c_(key: Nested) -> Node:
-    return concatenate([ops.reshape_to(p, (p.size, 1)) if p.ndim < 2 else p for p in _indexed_parts(key)], -1)
+    return concatenate([_as_column(part) for part in _indexed_parts(key)], -1)
 
 
 @implements(np.append)
@@ -109,18 +113,15 @@ def repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
 def roll(a: Node, shift: Nested, axis: Any = None) -> Node:
     if axis is None:
         return ops.reshape_to(roll(flat(a), shift, 0), a.shape)
-    shifts, axes = shift if type(shift) in (list, tuple) else [shift], as_shape(axis)
-    for amount, which in zip(
-        shifts * (len(axes) if len(shifts) == 1 else 1), axes * (len(shifts) if len(axes) == 1 else 1), strict=True
-    ):
-        a = _rolled(a, as_node(amount), ops.axis_in(which, a.ndim))
+    shifts = unstacked(shift) if isinstance(shift, Node) and shift.ndim else shift
+    shifts, axes = shifts if type(shifts) in (list, tuple) else [shifts], as_shape(axis)
+    for which, along_axis in np.broadcast(np.arange(len(shifts)), axes):
+        a = _rolled(a, as_node(shifts[which]), ops.axis_in(along_axis, a.ndim))
     return a
 
 
 def _rolled(x: Node, amount: Node, axis: int) -> Node:
     size, known = x.shape[axis] or 1, ops.value_of(amount)
-    if amount.size != 1:
-        raise ShapeError("give np.roll several shifts as a tuple")
     if known is None:
         moved = ops.iota(size=x.shape[axis]) - ops.reshape_to(ops.astype(amount, np.int64), ())
         return ops.gather(x, moved % size, axis=axis)
@@ -137,6 +138,7 @@ def delete(arr: Node, obj: Any, axis: int | None = None) -> Node:
 @implements(np.insert)
 def insert(arr: Node, obj: Any, values: Node, axis: int | None = None) -> Node:
     x, axis = along(arr, axis)
+    obj = np.flatnonzero(obj) if np.asarray(obj).dtype == bool else obj
     size, new = x.shape[axis], with_rank(ops.astype(values, x.dtype), x.ndim)
     new = new if np.ndim(obj) or isinstance(obj, slice) else ops.move_axis(new, 0, axis)
     places = len(range(size)[obj]) if isinstance(obj, slice) else int(np.size(obj))

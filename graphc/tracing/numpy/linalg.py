@@ -11,6 +11,7 @@ from graphc.ir import FLOAT32, FLOAT64, DType, Node
 
 from . import reductions
 from .registry import Gives, implements, inexact, unsupported
+from .ufuncs import matmul
 
 _SlogdetResult: Any = type(np.linalg.slogdet(np.eye(0)))
 
@@ -55,14 +56,16 @@ def cholesky(a: Node, *, upper: bool = False) -> Node:
 
 @implements(np.linalg.matrix_power, gives=Gives.SAME)
 def matrix_power(a: Node, n: int) -> Node:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ShapeError(f"matrix_power needs square matrices, not {a.type}")
     if n == 0:
         return ops.broadcast(ops.linalg.identity_like(a), shape=a.shape)
     if n < 0:
         return matrix_power(inv(a), -n)
     if n == 1:
         return a
-    even = matrix_power(a @ a, n // 2)
-    return even @ a if n % 2 else even
+    even = matrix_power(matmul(a, a), n // 2)
+    return matmul(even, a) if n % 2 else even
 
 
 @implements(np.linalg.norm)
@@ -78,7 +81,9 @@ def norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     elif len(axes) != 1 or isinstance(ord, str):
         raise ShapeError(f"there is no norm of order {ord!r} over {len(axes)} axes")
     elif abs(ord) != math.inf:
-        terms = ops.astype(ops.not_equal(x, 0), x.dtype) if ord == 0 else size if ord == 1 else size**ord
+        terms = ops.astype(ops.not_equal(x, 0), x.dtype) if ord == 0 else size if ord == 1 else size ** float(ord)
         total = ops.sum(terms, axes=axes, keepdims=keepdims)
-        return total if ord in (0, 1) else total ** (1 / ord)
-    return (reductions.max if ord > 0 else reductions.min)(size, axes, keepdims=keepdims)
+        return total if ord in (0, 1) else total ** (1 / float(ord))
+    if ord < 0:
+        return reductions.min(size, axes, keepdims=keepdims)
+    return reductions.max(size, axes, keepdims=keepdims, initial=None if size.size else 0)

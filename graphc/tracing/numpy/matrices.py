@@ -6,7 +6,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import Node
+from graphc.ir import INT64, Node, common_dtype
 
 from . import reductions
 from .registry import Gives, flat, implements
@@ -34,6 +34,15 @@ def diagflat(v: Node, k: int = 0) -> Node:
     size = v.size + abs(k)
     row = ops.pad(flat(v), padding=[(max(k, 0), max(-k, 0))]) if k else flat(v)
     return ops.where(ops.equal(_offsets(size, size), k), row, ops.const(0, v.dtype))
+
+
+@implements(np.vander)
+def vander(x: Node, N: int | None = None, increasing: bool = False) -> Node:
+    if x.ndim != 1:
+        raise ShapeError(f"np.vander takes a vector, not {x.type}")
+    column = ops.expand_dims(ops.astype(x, common_dtype(x.dtype, INT64)), 1)
+    powers = ops.cumprod(ops.where(ops.positions((1, x.size if N is None else N), 1) > 0, column, 1), axis=1)
+    return powers if increasing else ops.flip(powers, 1)
 
 
 @implements(np.trace)

@@ -8,7 +8,7 @@ import numpy as np
 from graphc import ops
 from graphc.ir import Node, is_float
 
-from . import reductions, statistics
+from . import quantiles, reductions
 from .creation import linspace
 from .registry import Gives, Nested, as_node, implements, inexact, unsupported
 from .selection import taken
@@ -18,7 +18,7 @@ _STATISTICS: dict[str, Callable[..., Node]] = {
     "maximum": reductions.max,
     "minimum": reductions.min,
     "mean": reductions.mean,
-    "median": statistics.median,
+    "median": quantiles.median,
 }
 
 
@@ -35,6 +35,9 @@ def pad(
 ) -> Node:
     if mode not in (*_COPYING, *_STATISTICS, "constant", "empty", "linear_ramp"):
         raise unsupported(f"np.pad with mode {mode!r}", "concatenate slices instead")
+    if isinstance(pad_width, dict):
+        given = {ops.axis_in(axis, array.ndim): width for axis, width in pad_width.items()}
+        pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(array.ndim)]
     x, widths = array, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
     values = as_node(end_values if mode == "linear_ramp" else constant_values)
     if mode in ("constant", "empty") and (known := ops.value_of(values)) is not None and known.size == 1:
@@ -58,7 +61,7 @@ def pad(
             return ops.flip(ramp, axis) if side else ramp
         if mode in _STATISTICS:
             value = _STATISTICS[mode](_end(x, axis, side, lengths[axis, side] or size), axis, keepdims=True)
-            value = ops.rint(value) if is_float(value.dtype) and not is_float(x.dtype) else value
+            value = ops.rint(value) if is_float(value.dtype) and x.dtype.kind in "iu" else value
         return ops.broadcast_to(ops.astype(value, x.dtype), (*x.shape[:axis], width, *x.shape[axis + 1 :]))
 
     for axis in range(x.ndim):

@@ -6,24 +6,34 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.ir import Node, is_float
+from graphc.ir import INT64, DType, Node, is_float
 
 from . import reductions
-from .registry import Gives, Operand, as_node, implements, inexact, unsupported
-from .ufuncs import apply_ufunc
+from .registry import Gives, Operand, as_node, flat, implements, inexact, unstacked, unsupported
+from .ufuncs import apply_ufunc, converted
 
 
 @implements(np.clip, keeps_order=True)
 def clip(a: Node, a_min: Operand = None, a_max: Operand = None, *, min: Operand = None, max: Operand = None) -> Node:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    if a.dtype.kind in "iu":  # a Python int beyond the dtype's range bounds nothing
-        low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
-        high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
+    if a.dtype.kind in "iu":
+        low, high = _integer_bound(low, a.dtype, upper=False), _integer_bound(high, a.dtype, upper=True)
     bounds = [(op, bound) for op, bound in ((ops.maximum, low), (ops.minimum, high)) if bound is not None]
     x, *limits = ops.promote(a, *(bound for _, bound in bounds))
     for (op, _), limit in zip(bounds, limits):
         x = op(x, limit)
     return x
+
+
+def _integer_bound(bound: Any, dtype: DType, upper: bool) -> Any:
+    """A Python int that is beyond the dtype's range on its own side bounds nothing."""
+    end = int(np.iinfo(dtype).max if upper else np.iinfo(dtype).min)
+    if type(bound) is int:
+        return None if (bound >= end if upper else bound <= end) else bound
+    if type(bound) is not ops.Weak or bound.node.dtype != INT64:
+        return bound
+    nearest = ops.minimum(bound.node, min(end, 2**63 - 1)) if upper else ops.maximum(bound.node, end)
+    return converted(ops.Weak(nearest), dtype)
 
 
 @implements(np.round, np.around, keeps_order=True)
@@ -32,7 +42,7 @@ def round(a: Node, decimals: int = 0) -> Node:
         return a
     if decimals == 0:
         return apply_ufunc(np.rint, a)
-    x, scale = inexact(a), 10.0 ** abs(decimals)
+    x, scale = inexact(a), float(f"1e{abs(decimals)}")
     return ops.astype(ops.rint(x * scale) / scale if decimals > 0 else ops.rint(x / scale) * scale, a.dtype)
 
 
@@ -78,13 +88,16 @@ def allclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8,
 
 
 @implements(np.array_equal)
-def array_equal(a1: Node, a2: Node) -> Any:
-    return a1.shape == a2.shape and ops.Weak(reductions.all(apply_ufunc(np.equal, a1, a2)))
+def array_equal(a1: Node, a2: Node, equal_nan: bool = False) -> Any:
+    if a1.shape != a2.shape:
+        return False
+    same = apply_ufunc(np.equal, a1, a2)
+    return ops.Weak(reductions.all(same | (ops.isnan(a1) & ops.isnan(a2)) if equal_nan else same))
 
 
 @implements(np.isin, gives=Gives.ARRAY)
 def isin(element: Node, test_elements: Node, *, invert: bool = False) -> Node:
-    pairs = apply_ufunc(np.equal, ops.expand_dims(element, -1), ops.reshape_to(test_elements, (test_elements.size,)))
+    pairs = apply_ufunc(np.equal, ops.expand_dims(element, -1), flat(test_elements))
     return reductions.any(pairs, -1) ^ bool(invert)
 
 
@@ -98,6 +111,6 @@ def sinc(x: Node) -> Node:
 @implements(np.polyval, keeps_order=True)
 def polyval(p: Node, x: Node) -> Node:
     result = ops.zeros_like(x)
-    for coefficient in ops.split(p, [1] * p.shape[0], 0):
-        result = apply_ufunc(np.add, apply_ufunc(np.multiply, result, x), ops.squeeze(coefficient, 0))
+    for coefficient in unstacked(p):
+        result = apply_ufunc(np.add, apply_ufunc(np.multiply, result, x), coefficient)
     return result

@@ -63,20 +63,27 @@ def cross(a: Node, b: Node, axisa: int = -1, axisb: int = -1, axisc: int = -1, a
     a, b = ops.promote(ops.move_axis(a, axisa, -1), ops.move_axis(b, axisb, -1))
     if not {a.shape[-1], b.shape[-1]} <= {2, 3}:
         raise ShapeError(f"a cross product needs vectors of 2 or 3 elements, not {a.type} and {b.type}")
-    u, v = ([*ops.split(x, [1] * x.shape[-1], -1), ops.const(0, x.dtype)] for x in (a, b))
-    parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    u, v = (ops.split(x, [1] * x.shape[-1], -1) for x in (a, b))
+
+    def term(i: int, j: int) -> Node:
+        return u[i] * v[j] if i < len(u) and j < len(v) else ops.const(0, a.dtype)
+
+    parts = [term(i, j) - term(j, i) for i, j in ((1, 2), (2, 0), (0, 1))]
     if a.shape[-1] == b.shape[-1] == 2:
         return ops.squeeze(parts[2], -1)
     return ops.move_axis(ops.concat(*(ops.broadcast_to(part, parts[2].shape) for part in parts), axis=-1), -1, axisc)
 
 
-@implements(np.einsum, gives=Gives.READ_ONLY_VIEW)
+@implements(np.einsum, gives=Gives.VIEW)
 def einsum(subscripts: str, *operands: Node, optimize: Any = False, dtype: Any = None) -> Node:
     if not isinstance(subscripts, str):
         raise unsupported("np.einsum with lists of axes", "give the subscripts as a string")
     nodes = ops.promote(*operands) if dtype is None else [ops.astype(node, dtype) for node in operands]
-    counted = [ops.astype(node, INT64) if node.dtype == BOOL else node for node in nodes]
-    return ops.astype(ops.linalg.einsum(subscripts, *counted), nodes[0].dtype)
+    if nodes[0].dtype != BOOL:
+        return ops.linalg.einsum(subscripts, *nodes)
+    counts = ops.linalg.einsum(subscripts, *(ops.astype(node, INT64) for node in nodes))
+    only_rearranges = len(nodes) == 1 and ops.beneath_views(counts).op is ops.cast
+    return ops.linalg.einsum(subscripts, *nodes) if only_rearranges else ops.astype(counts, BOOL)
 
 
 @implements(np.linalg.multi_dot)

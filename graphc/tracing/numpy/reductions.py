@@ -7,7 +7,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import BOOL, FLOAT64, INT64, Node, Op, Shape, is_float, value_range, working_dtype
+from graphc.ir import BOOL, INT64, Node, Op, Shape, is_float, value_range, working_dtype
 from graphc.ops.checks import require
 
 from .registry import Operand, along, as_node, implements, inexact
@@ -68,7 +68,7 @@ def _over(x: Node, axis: Any, keepdims: bool) -> dict[str, Any]:
 
 def _extreme(op: Op, x: Node, axis: Any, keepdims: bool, initial: Any, where: Node | None) -> Node:
     if initial is None:
-        if where is not None:
+        if where is not None and (where.ndim or not ops.value_of(where)):
             raise ShapeError(f"{op.name} with `where` needs an `initial` value")
         return op(x, **_over(x, axis, keepdims))
     neutral = value_range(x.dtype)[op is ops.min]
@@ -124,10 +124,12 @@ def _count(x: Node, axis: Any, keepdims: bool, where: Node) -> Node:
 @implements(np.mean)
 def mean(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Node | None = None) -> Node:
     x = _averaged(a, dtype)
-    if where is None:
-        return ops.astype(ops.mean(inexact(x), **_over(x, axis, keepdims)), x.dtype)
-    wide = ops.astype(x, working_dtype(x.dtype) if is_float(x.dtype) else FLOAT64)
-    return ops.astype(sum(wide, axis, keepdims=keepdims, where=where) / _count(wide, axis, keepdims, where), x.dtype)
+    if where is None and is_float(x.dtype):
+        return ops.mean(x, **_over(x, axis, keepdims))
+    where = ops.const(True) if where is None else where
+    wide = ops.astype(x, working_dtype(x.dtype)) if is_float(x.dtype) else x
+    total = inexact(sum(wide, axis, wide.dtype, keepdims=keepdims, where=where))
+    return ops.astype(total / _count(inexact(wide), axis, keepdims, where), x.dtype)
 
 
 @implements(np.var)
@@ -198,18 +200,19 @@ def _nan_unless(valid: Node, x: Node) -> Node:
     return ops.where(valid, x, math.nan) if is_float(x.dtype) else x
 
 
+def _nan_extreme(op: Op, x: Node, axis: Any, keepdims: bool) -> Node:
+    found = op(without_nan(x, math.inf if op is ops.min else -math.inf), **_over(x, axis, keepdims))
+    return _nan_unless(any(~ops.isnan(x), axis, keepdims=keepdims), found)
+
+
 @implements(np.nanmax)
 def nanmax(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
-    return _nan_unless(
-        any(~ops.isnan(a), axis, keepdims=keepdims), max(without_nan(a, -math.inf), axis, keepdims=keepdims)
-    )
+    return _nan_extreme(ops.max, a, axis, keepdims)
 
 
 @implements(np.nanmin)
 def nanmin(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
-    return _nan_unless(
-        any(~ops.isnan(a), axis, keepdims=keepdims), min(without_nan(a, math.inf), axis, keepdims=keepdims)
-    )
+    return _nan_extreme(ops.min, a, axis, keepdims)
 
 
 @implements(np.nanargmax)

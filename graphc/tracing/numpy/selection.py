@@ -1,6 +1,8 @@
 """Selection."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +10,8 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import BOOL, INT64, Array, Node
 
-from .registry import Gives, Nested, Operand, along, as_operand, implements
+from .registry import Gives, Operand, along, implements
+from .shapes import as_shape
 
 
 def taken(x: Node, positions: Array, axis: int) -> Node:
@@ -22,7 +25,7 @@ def taken(x: Node, positions: Array, axis: int) -> Node:
     return ops.slice_axis(x, axis, first, stop if stop >= 0 else None, step)
 
 
-def _within(indices: Node, size: int, mode: str) -> Node:
+def positions_within(indices: Node, size: int, mode: str) -> Node:
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     indices = ops.astype(indices, INT64) if indices.dtype.kind in "biu" or not indices.size else indices
@@ -34,7 +37,7 @@ def _within(indices: Node, size: int, mode: str) -> Node:
 @implements(np.take)
 def take(a: Node, indices: Node, axis: int | None = None, *, mode: str = "raise") -> Node:
     x, axis = along(a, axis)
-    return ops.gather(x, _within(indices, x.shape[axis], mode), axis=axis)
+    return ops.gather(x, positions_within(indices, x.shape[axis], mode), axis=axis)
 
 
 @implements(np.take_along_axis)
@@ -43,28 +46,36 @@ def take_along_axis(arr: Node, indices: Node, axis: int | None = -1) -> Node:
     return ops.take_along_axis(x, indices, axis)
 
 
+@implements(np.unravel_index)
+def unravel_index(indices: Node, shape: Any, order: str = "C") -> tuple[Node, ...]:
+    sizes = as_shape(shape)
+    if order == "F":
+        return unravel_index(indices, sizes[::-1])[::-1]
+    failure = f"an index is out of bounds for an array of shape {list(sizes)}"
+    indices = ops.astype(ops.check_index(indices, size=math.prod(sizes), negative=False, failure=failure), INT64)
+    return tuple(indices // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
+
+
 @implements(np.where, gives=Gives.ARRAY, keeps_order=True)
 def where(condition: Node, x: Operand, y: Operand) -> Node:
     return ops.where(ops.astype(condition, BOOL), *ops.promote(x, y))
 
 
 @implements(np.select, gives=Gives.ARRAY)
-def select(condlist: Sequence[Node], choicelist: Nested, default: Operand = 0) -> Node:
+def select(condlist: Sequence[Node], choicelist: Sequence[Operand], default: Operand = 0) -> Node:
     if len(condlist) != len(choicelist):
         raise ShapeError("list of cases must be same length as list of conditions")
-    result, *choices = ops.promote(default, *map(as_operand, choicelist))
+    result, *choices = ops.promote(default, *choicelist)
     for condition, choice in zip(condlist[::-1], choices[::-1]):
         result = ops.where(condition, choice, result)
     return result
 
 
 @implements(np.choose)
-def choose(a: Node, choices: Nested, *, mode: str = "raise") -> Node:
-    if isinstance(choices, Node):
-        choices = [ops.squeeze(row, 0) for row in ops.split(choices, [1] * choices.shape[0], 0)]
-    result, *others = ops.promote(*map(as_operand, choices))
-    index = ops.check_index(_within(a, len(choices), mode), size=len(choices), negative=False)
-    result = ops.where(ops.equal(index, 0), result, result)
+def choose(a: Node, choices: Sequence[Operand], *, mode: str = "raise") -> Node:
+    result, *others = ops.promote(*choices)
+    index = ops.check_index(positions_within(a, len(choices), mode), size=len(choices), negative=False)
+    result = ops.where(ops.equal(index, 0), result, result)  # a lone choice, too, is broadcast and its index checked
     for position, other in enumerate(others, 1):
         result = ops.where(ops.equal(index, position), other, result)
     return result

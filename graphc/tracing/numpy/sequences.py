@@ -1,4 +1,4 @@
-"""Differences, running totals and convolution."""
+"""Differences and running totals."""
 
 import math
 from typing import Any
@@ -12,10 +12,7 @@ from graphc.ir import BOOL, Node, Op, is_float
 from . import reductions
 from .joining import concatenate
 from .registry import Gives, Operand, along, implements, inexact, unsupported
-from .shapes import atleast_1d
-from .ufuncs import apply_ufunc, matmul
-
-_MAX_UNROLLED_TAPS = 32
+from .ufuncs import apply_ufunc
 
 
 def _running(op: Op, a: Node, axis: int | None, dtype: Any) -> Node:
@@ -72,7 +69,7 @@ def gradient(f: Node, *varargs: Operand, axis: Any = None, edge_order: int = 1) 
 def _slope(values: Node, axis: int, spacing: Any, edge_order: int) -> Node:
     if edge_order not in (1, 2) or values.shape[axis] <= edge_order:
         raise ShapeError(f"{values.type} has no gradient with edge_order={edge_order} along axis {axis}")
-    f, h = ops.promote(values, spacing)
+    f, h = ops.promote(values, spacing if ops.is_weak(spacing) else inexact(spacing))
 
     def at(start: int, stop: int | None, of: Node = f) -> Node:
         return ops.slice_axis(of, axis, start, stop)
@@ -84,6 +81,9 @@ def _slope(values: Node, axis: int, spacing: Any, edge_order: int) -> Node:
         slopes, before, after = diff(f, axis=axis) / h, at(0, -1, h), at(1, None, h)
         first, last = at(0, 1, slopes), at(-1, None, slopes)
         middle = (at(0, -1, slopes) * after + at(1, None, slopes) * before) / (before + after)
+        # Between even steps the middle value has no weight, so it may be NaN.
+        even = reductions.all(ops.equal(before, after))
+        middle = ops.where(even, (at(2, None) - at(0, -2)) / (before + after), middle)
     else:
         middle = (at(2, None) - at(0, -2)) / (2 * h)
         if edge_order == 1:
@@ -106,33 +106,8 @@ def unwrap(p: Node, discont: float | None = None, axis: int = -1, *, period: flo
     if not is_float(p.dtype) and isinstance(period, int):
         raise unsupported("np.unwrap of integers", "convert them to floats first")
     x, half = inexact(p), period / 2
-    jump = diff(x, axis=axis)
+    jump = inexact(diff(p, axis=axis))
     wrapped = (jump + half) % period - half
     wrapped = ops.where(ops.equal(wrapped, -half) & (jump > 0), half, wrapped)
     correction = ops.where(ops.abs(jump) < (half if discont is None else discont), 0, wrapped - jump)
     return ops.concat(ops.slice_axis(x, axis, 0, 1), _neighbours(x, axis)[0] + cumsum(correction, axis), axis=axis)
-
-
-@implements(np.convolve)
-def convolve(a: Node, v: Node, mode: str = "full") -> Node:
-    signal, taps = sorted([atleast_1d(a), atleast_1d(v)], key=lambda x: -x.size)
-    return correlate(signal, ops.flip(taps, 0), mode)
-
-
-@implements(np.correlate)
-def correlate(a: Node, v: Node, mode: str = "valid") -> Node:
-    if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size or mode not in ("valid", "same", "full"):
-        raise ShapeError(f"cannot slide {v.type} along {a.type} in mode {mode!r}")
-    if v.size > a.size:
-        return ops.flip(correlate(v, a, mode), 0)
-    a, v = ops.promote(a, v)
-    padding = {"valid": (0, 0), "same": (v.size // 2, (v.size - 1) // 2), "full": (v.size - 1, v.size - 1)}[mode]
-    padded = ops.pad(a, padding=[padding])
-    count = padded.size - v.size + 1
-    if v.size <= _MAX_UNROLLED_TAPS:
-        terms = [ops.slice_axis(padded, 0, k, k + count) * ops.slice_axis(v, 0, k, k + 1) for k in range(v.size)]
-        return sum(terms[1:], terms[0])
-    if is_float(a.dtype):
-        signal, taps = (ops.reshape_to(x, (1, 1, x.size)) for x in (padded, v))
-        return ops.reshape_to(ops.conv(signal, taps), (count,))
-    return matmul(ops.gather(padded, ops.positions((count, 1), 0) + ops.iota(size=v.size), axis=0), v)

@@ -11,7 +11,7 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node, Shape
 
-from .registry import Gives, flat, implements, static, unsupported
+from .registry import Gives, flat, implements, static, unstacked, unsupported
 
 
 def as_shape(shape: Any) -> Shape:
@@ -19,21 +19,22 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]))
 
 
-def _in_c_order(order: str) -> None:
-    if order != "C":
-        raise unsupported(f"reshaping with order={order!r}", "transpose the array instead")
-
-
 @implements(np.reshape, gives=Gives.RESHAPED)
-def reshape(a: Node, shape: Any, order: str = "C") -> Node:
-    _in_c_order(order)
+def reshape(a: Node, shape: Any, order: str | None = "C") -> Node:
+    if _is_fortran(order):
+        return transpose(ops.reshape(transpose(a), shape=as_shape(shape)[::-1]))
     return ops.reshape(a, shape=as_shape(shape))
 
 
 @implements(np.ravel, gives=Gives.CONTIGUOUS)
-def ravel(a: Node, order: str = "C") -> Node:
-    _in_c_order(order)
-    return flat(a)
+def ravel(a: Node, order: str | None = "C") -> Node:
+    return flat(transpose(a) if _is_fortran(order) else a)
+
+
+def _is_fortran(order: str | None) -> bool:
+    if order not in ("C", "F", None):
+        raise unsupported(f"reshaping with order={order!r}, which depends on strides,", "give 'C' or 'F'")
+    return order == "F"
 
 
 @implements(np.transpose, gives=Gives.VIEW)
@@ -98,6 +99,29 @@ def broadcast_to(array: Node, shape: Any) -> Node:
     return ops.broadcast(array, shape=as_shape(shape))
 
 
+@implements(np.lib.stride_tricks.sliding_window_view, gives=Gives.READ_ONLY_VIEW)
+def sliding_window_view(x: Node, window_shape: Any, axis: Any = None) -> Node:
+    widths = as_shape(window_shape)
+    axes = [ops.axis_in(a, x.ndim) for a in (range(x.ndim) if axis is None else as_shape(axis))]
+    if len(axes) != len(widths):
+        raise ShapeError(f"a window of shape {list(widths)} cannot slide along {len(axes)} axes")
+    for along, width in zip(axes, widths):
+        x = _windows(x, along, width)
+    return x
+
+
+def _windows(x: Node, axis: int, width: int) -> Node:
+    """Copies of the axis, laid end to end and cut into rows that are one longer, each start one element later."""
+    line = ops.move_axis(x, axis, -1)
+    *others, size = line.shape
+    if not 0 < width <= size:
+        raise ShapeError(f"a window of {width} does not fit an axis of size {size}")
+    copies = ops.broadcast_to(ops.expand_dims(line, -2), (*others, width + 1, size))
+    run = ops.slice_axis(ops.reshape_to(copies, (*others, (width + 1) * size)), -1, 0, width * (size + 1))
+    shifted = ops.slice_axis(ops.reshape_to(run, (*others, width, size + 1)), -1, 0, size - width + 1)
+    return ops.move_axis(shifted, -1, axis)
+
+
 @implements(np.flip, gives=Gives.VIEW)
 def flip(m: Node, axis: Any = None) -> Node:
     for reversed_axis in ops.axes_in(axis, m.ndim):
@@ -159,4 +183,4 @@ def dsplit(ary: Node, indices_or_sections: Any) -> list[Node]:
 
 @implements(np.unstack, gives=Gives.VIEW)
 def unstack(x: Node, *, axis: int = 0) -> tuple[Node, ...]:
-    return tuple(ops.squeeze(part, axis) for part in ops.split(x, [1] * x.shape[axis], axis))
+    return tuple(unstacked(x, axis))

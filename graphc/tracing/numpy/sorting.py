@@ -1,6 +1,7 @@
 """Sorting, searching and interpolation."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,16 @@ def argsort(a: Node, axis: int | None = -1, kind: str | None = None, *, stable: 
     """Always stable, where NumPy's default leaves the order of ties open."""
     x, axis = along(a, axis)
     return ops.argsort(x, axis=axis)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Sequence[Node], axis: int = -1) -> Node:
+    if not keys or len({key.shape for key in keys}) > 1:
+        raise ShapeError("np.lexsort needs at least one key, and all of one shape")
+    order = argsort(keys[0], axis)
+    for key in keys[1:]:
+        order = ops.take_along_axis(order, argsort(ops.take_along_axis(key, order, axis), axis), axis)
+    return order
 
 
 def _sorts_before(a: Node, b: Node) -> Node:

@@ -1,7 +1,6 @@
 """Methods of ufuncs."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from graphc.ir import BOOL, Graph, Node, TensorType
 
 from .. import indexing
 from . import reductions, sequences
-from .registry import Gives, Nested, Operand, implements, unsupported
+from .registry import Gives, Nested, Operand, implements, merged_in_front, unsupported
 from .ufuncs import UFUNCS, apply_ufunc, converted
 
 _REDUCTIONS: dict[np.ufunc, Any] = {
@@ -61,13 +60,15 @@ def _reduce(
     axes = ops.axes_in(axis if x.ndim else None, x.ndim)
     if ufunc in _REDUCTIONS:
         options = {"dtype": x.dtype} if ufunc in (np.add, np.multiply) else {}
+        total = _REDUCTIONS[ufunc]
+        if initial is not None and ufunc in (np.logical_or, np.logical_and):
+            return apply_ufunc(ufunc, total(x, axes, keepdims=keepdims, where=where), initial)
         options |= {} if initial is None else {"initial": initial}
-        return _REDUCTIONS[ufunc](x, axes, keepdims=keepdims, where=where, **options)
+        return total(x, axes, keepdims=keepdims, where=where, **options)
     if where is not None:
         raise unsupported(f"np.{ufunc.__name__}.reduce with `where`", "use np.where first")
-    kept = [a for a in range(x.ndim) if a not in axes]
-    shape = [x.shape[a] for a in kept]
-    rows = ops.reshape_to(ops.transpose(x, axes=[*axes, *kept]), [math.prod(x.shape[a] for a in axes), *shape])
+    rows = merged_in_front(x, axes)
+    shape = rows.shape[1:]
     initial = ufunc.reduce(np.ones(0, x.dtype)) if initial is None and rows.shape[0] == 0 else initial
     if initial is not None:
         rows = ops.concat(ops.broadcast_to(reductions.start(initial, x), [1, *shape]), rows, axis=0)

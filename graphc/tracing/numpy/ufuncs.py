@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.errors import DTypeError
+from graphc.errors import DTypeError, ShapeError
 from graphc.ir import BOOL, FLOAT64, INT64, DType, Graph, Node, as_dtype, is_float, is_half
 from graphc.ops.checks import require
 
@@ -69,19 +69,9 @@ def _frexp(x: Node) -> tuple[Node, Node]:
     return _ldexp(x, -exponent), ops.astype(exponent, np.intc)
 
 
-def _nextafter(x: Node, towards: Node) -> Node:
-    """The op would take a float32 step, which half precision rounds away."""
-    if not is_half(x.dtype):
-        return ops.nextafter(x, towards)
-    outwards = ops.equal(x, 0) | ops.equal(x < towards, x > 0)
-    bits = ops.bitcast(ops.where(ops.equal(x, 0), ops.copysign(x, towards), x), dtype=np.int16)
-    moved = ops.bitcast(ops.where(outwards, bits + 1, bits - 1), dtype=x.dtype)
-    return ops.where((x < towards) | (x > towards), moved, ops.maximum(x, towards))
-
-
 def _spacing(x: Node) -> Node:
     up = ops.const(math.inf, x.dtype)
-    return _nextafter(x, up if is_half(x.dtype) else ops.where(x < 0, -up, up)) - x
+    return ops.nextafter(x, up if is_half(x.dtype) else ops.where(x < 0, -up, up)) - x
 
 
 def _gcd(a: Node, b: Node) -> Node:
@@ -101,6 +91,22 @@ def matmul(a: Node, b: Node) -> Node:
 
 def _vecdot(a: Node, b: Node) -> Node:
     return ops.squeeze(matmul(ops.expand_dims(a, -2), ops.expand_dims(b, -1)), (-2, -1))
+
+
+def _matvec(a: Node, b: Node) -> Node:
+    if a.ndim < 2:
+        raise ShapeError(f"{a.type} is not a matrix")
+    return ops.squeeze(matmul(a, ops.expand_dims(b, -1)), -1)
+
+
+def _bitwise_count(x: Node) -> Node:
+    """Neighbouring counts are added in fields of 2, 4 and 8 bits, and a product sums the bytes."""
+    unsigned = np.dtype(f"u{x.dtype.itemsize}")
+    bits, ones = ops.astype(ops.abs(x), unsigned), int(np.iinfo(unsigned).max)
+    for width in (1, 2, 4):
+        lower_halves = ones // (2**width + 1)
+        bits = (bits & lower_halves) + ((bits >> width) & lower_halves)
+    return ops.astype((bits * (ones // 255)) >> (8 * unsigned.itemsize - 8), np.uint8)
 
 
 UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
@@ -132,7 +138,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.modf: _modf,
     np.ldexp: _ldexp,
     np.frexp: _frexp,
-    np.nextafter: _nextafter,
+    np.nextafter: ops.nextafter,
     np.spacing: _spacing,
     np.gcd: _gcd,
     np.lcm: lambda a, b: ops.abs(a) // _gcd(a, b) * ops.abs(b),
@@ -152,6 +158,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.bitwise_or: ops.bit_or,
     np.bitwise_xor: ops.bit_xor,
     np.invert: ops.invert,
+    np.bitwise_count: _bitwise_count,
     np.left_shift: ops.shift_left,
     np.right_shift: ops.shift_right,
     np.isnan: ops.isnan,
@@ -167,6 +174,8 @@ UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
         )
     },
 }
+if hasattr(np, "matvec"):  # from NumPy 2.2 on
+    UFUNCS |= {np.matvec: _matvec, np.vecmat: lambda a, b: _matvec(ops.matrix_transpose(b), a)}
 
 _COMPARISONS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
 
@@ -202,8 +211,11 @@ def converted(operand: Any, dtype: Any) -> Node:
         value, limits = operand.node, np.iinfo(dtype)
         if is_float(value.dtype):
             fits = (ops.trunc(value) >= float(limits.min)) & (value < float(limits.max + 1))
+        elif np.can_cast(value.dtype, dtype):
+            return ops.astype(value, dtype)
         else:
-            fits = (value >= limits.min) & (value <= min(limits.max, np.iinfo(INT64).max))
+            own = np.iinfo(value.dtype)
+            fits = (value >= max(limits.min, own.min)) & (value <= min(limits.max, own.max))
         operand = ops.Weak(require(value, fits, "overflow"))
     return ops.weak_as(operand, dtype)
 
