@@ -123,7 +123,7 @@ np.bincount(i % 3, minlength=4), np.bincount([0, 2, 2], w), np.unravel_index(m.a
 np.nanquantile(n[:2], [0.3, 1], 1), np.nanpercentile(n[0], 30), np.quantile(k, [0, 1]), np.lexsort((v, up))
 [np.quantile(v, [0.2, s], method=name) for name in ("lower", "higher", "nearest", "midpoint")]
 np.matvec(t, m[0]), np.vecmat(w, t), t.reshape(-1, 6, order="F"), m.flatten("F"), math.dist(w, v[:3])
-np.lib.stride_tricks.sliding_window_view(m, (2, 3)), m.flat[i], m.T.flat[1:5], sum(q.flat), k.flat > 0
+m.flat[i], m.T.flat[1:5], sum(q.flat), k.flat > 0
 np.eye(3) * s, np.hanning(6) * v, q[np.triu_indices(3)], np.linalg.eigvalsh(np.eye(3)) + w, np.zeros(3, dtype=float)
 """
 
@@ -148,7 +148,7 @@ a = np.zeros((2, 3)); a[0] = w; a[1, j] = s; a.T[0] += 1; e = np.empty(6); e[:] 
 a = m.copy(); c = m[i % 3]; e = m.astype(float); a += 1; c += 1; e += 1; x = v[0]; x += 1
 np.transpose(axes=None, a=m)[0] = 3; q.conj()[0] = 1; g = np.mgrid[:6] * 1.0; g += v; v *= g
 m.T.ravel("F")[1] = 9; m.ravel("F")[2] = 9; v.reshape(2, 3, order="F")[1] = 7; np.einsum("ii->i", q)[:] = w
-q.flat[::4] += 1; m.T.flat[i] = w; k.flat = i; e = np.lib.stride_tricks.sliding_window_view(v, 4); v += 1; m += e
+q.flat[::4] += 1; m.T.flat[i] = w; k.flat = i
 a = m.T + 1; f = a.reshape(-1); v += f[:6]; a += 1; m[...] = a.T
 """
 

@@ -99,29 +99,6 @@ def broadcast_to(array: Node, shape: Any) -> Node:
     return ops.broadcast(array, shape=as_shape(shape))
 
 
-@implements(np.lib.stride_tricks.sliding_window_view, gives=Gives.READ_ONLY_VIEW)
-def sliding_window_view(x: Node, window_shape: Any, axis: Any = None) -> Node:
-    widths = as_shape(window_shape)
-    axes = [ops.axis_in(a, x.ndim) for a in (range(x.ndim) if axis is None else as_shape(axis))]
-    if len(axes) != len(widths):
-        raise ShapeError(f"a window of shape {list(widths)} cannot slide along {len(axes)} axes")
-    for along, width in zip(axes, widths):
-        x = _windows(x, along, width)
-    return x
-
-
-def _windows(x: Node, axis: int, width: int) -> Node:
-    """Copies of the axis, laid end to end and cut into rows that are one longer, each start one element later."""
-    line = ops.move_axis(x, axis, -1)
-    *others, size = line.shape
-    if not 0 < width <= size:
-        raise ShapeError(f"a window of {width} does not fit an axis of size {size}")
-    copies = ops.broadcast_to(ops.expand_dims(line, -2), (*others, width + 1, size))
-    run = ops.slice_axis(ops.reshape_to(copies, (*others, (width + 1) * size)), -1, 0, width * (size + 1))
-    shifted = ops.slice_axis(ops.reshape_to(run, (*others, width, size + 1)), -1, 0, size - width + 1)
-    return ops.move_axis(shifted, -1, axis)
-
-
 @implements(np.flip, gives=Gives.VIEW)
 def flip(m: Node, axis: Any = None) -> Node:
     for reversed_axis in ops.axes_in(axis, m.ndim):
