@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from graphc.distributed.job import DATATYPES, REDUCTIONS, symbol
+from graphc.distributed.keys import EXTREMES, as_keys, from_keys
 from graphc.distributed.ops import all_reduce, from_rank
 from graphc.ir import INT32, INT64, Node
 
@@ -14,8 +15,18 @@ from .workshop import Held, Workshop
 
 
 def _lower_collective(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
-    message = results[1] if results[1].is_dense else Region.of(results[1].type)
-    shop.copy(operands[1], message)
+    (token, x), (next_token, result) = operands, results
+    if node.op is all_reduce and node.attrs.mode in EXTREMES:
+        keys = shop.compute(lambda x: as_keys(x, node.attrs.mode), shop.region(x))
+        keys = _exchanged(shop, node, keys, Region.of(keys.type))
+        shop.copy(shop.compute(lambda keys: from_keys(keys, result.dtype), keys), result)
+    else:
+        shop.copy(_exchanged(shop, node, x, result if result.is_dense else Region.of(result.type)), result)
+    shop.copy(token, next_token)
+
+
+def _exchanged(shop: Workshop, node: Node, x: Held, message: Region) -> Region:
+    shop.copy(x, message)
     kernel = Kernel([message.buffer])
     builder = kernel.builder
     data = builder.offset(kernel.pointer(message.buffer), message.offset, message.dtype)
@@ -35,8 +46,7 @@ def _lower_collective(shop: Workshop, node: Node, operands: Sequence[Held], resu
     launch = kernel.launch()
     launch.cycles = math.inf  # it waits for the other ranks
     shop.run(launch)
-    shop.copy(message, results[1])
-    shop.copy(operands[0], results[0])
+    return message
 
 
 COLLECTIVES = dict.fromkeys([all_reduce, from_rank], _lower_collective)

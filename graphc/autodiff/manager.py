@@ -1,9 +1,13 @@
 """GradManager: records what is done to attached Tensors, and fills in their `.grad`."""
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, Self
+
+import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError, ShapeError
@@ -128,8 +132,13 @@ class GradManager(Stateful):
         finally:
             self.release()
         with without_autocast():
-            for key, gradient in gradients.items():
-                _store(gradient, *session.attached[key])
+            wanted = _wanted_by_callbacks({key: session.attached[key] for key in watched}, gradients)
+            for key in watched:
+                tensor, request, callbacks = session.attached[key]
+                if key in gradients:
+                    _store(gradients[key], tensor, request, callbacks)
+                elif key in wanted:
+                    _store(as_gradient(np.zeros(tensor.shape), tensor), tensor, request, callbacks)
 
     def _session(self, active: Recorder) -> _Session:
         if self not in active.notes:
@@ -145,6 +154,16 @@ def _watch(active: Recorder, session: _Session) -> None:
             # A node of its own, so that uses of the tensor from before the recording do not count.
             session.watched[key] = ops.identity(active.node_of(tensor))
             active.rename(tensor, session.watched[key])
+
+
+def _wanted_by_callbacks(attached: Mapping[int, Attachment], reached: Container[int]) -> set[int]:
+    """A callback's `wanted_gradients(which have one)` may ask for zeros in place of those that are missing."""
+    keys_of: dict[Callable[..., Any], list[int]] = defaultdict(list)
+    for key, (_, _, callbacks) in attached.items():
+        for callback in callbacks:
+            if ask := getattr(callback, "wanted_gradients", None):
+                keys_of[ask].append(key)
+    return {key for ask, keys in keys_of.items() for key in compress(keys, ask([key in reached for key in keys]))}
 
 
 def _output(active: Recorder, y: Any) -> Node:

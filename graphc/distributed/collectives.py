@@ -1,6 +1,6 @@
 """Collectives on Tensors and arrays. Every rank must make the same calls, in one order, on one shape and dtype."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,11 @@ from graphc.tracing.tensor import Tensor, data, wrap
 
 from . import ops as collective
 from .job import REDUCTIONS, world_size
+
+_UNEQUAL_GRADIENTS = (
+    "a parameter has a gradient on some ranks only, which a traced step cannot follow; "
+    "add 0 * parameter.sum() to the loss on the others"
+)
 
 
 def all_reduce(x: Any, mode: str = "sum") -> Any:
@@ -32,14 +37,30 @@ def all_reduce(x: Any, mode: str = "sum") -> Any:
 
 def broadcast(x: Any, root: int = 0) -> Any:
     """The `x` of the rank `root`."""
-    if not isinstance(root, int) or not 0 <= root < world_size():
+    if not isinstance(root, int | np.integer) or not 0 <= root < world_size():
         raise GraphcError(f"root must be a rank from 0 to {world_size() - 1}, not {root!r}")
-    return _applied(lambda active, node: exchanged(active, collective.from_rank, node, root=root), x)
+    return _applied(lambda active, node: exchanged(active, collective.from_rank, node, root=int(root)), x)
 
 
 def average_gradient(tensor: Tensor, gradient: Tensor) -> Tensor:
     """A callback for `GradManager.attach`: each rank gets the mean of all ranks' gradients."""
     return all_reduce(gradient, "mean")
+
+
+def _reached_on_any_rank(reached: Sequence[bool]) -> Sequence[bool]:
+    """Without this, the gradient that only one rank has would be averaged with another rank's next."""
+    if world_size() == 1:
+        return reached
+    active = recorder()
+    with active.step():
+        counts = exchanged(active, collective.all_reduce, ops.const(reached, INT32))
+        if not active.symbolic:
+            return (active.concrete(counts, "") > 0).tolist()
+        collective.stop_unless(active, ops.equal(counts % world_size(), 0), _UNEQUAL_GRADIENTS)
+        return reached
+
+
+average_gradient.wanted_gradients = _reached_on_any_rank  # type: ignore[attr-defined]
 
 
 def exchanged(active: Recorder, op: Op, x: Node, **attrs: Any) -> Node:

@@ -3,17 +3,17 @@
 import ctypes
 import importlib
 import os
-import sys
-import time
 from functools import cache
-from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphc.errors import GraphcError
 
+from .failure import end_job_on_uncaught_exceptions
+
 _JOB_VARIABLES = "PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"
 _LOCAL_SIZE_VARIABLES = "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"
-_SECONDS_TO_FORWARD_OUTPUT = 0.2
+_RANK_VARIABLES = "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"
+_MEMBERSHIP = "GRAPHC_JOB"
 
 DATATYPES = {
     "float32": "FLOAT",
@@ -25,41 +25,46 @@ REDUCTIONS = {"sum": "SUM", "prod": "PROD", "max": "MAX", "min": "MIN"}
 
 def rank() -> int:
     """This process's number, from 0."""
-    return mpi().COMM_WORLD.Get_rank() if _was_launched() else 0
+    return _membership().rank if _was_launched() else 0
 
 
 def world_size() -> int:
     """How many processes `mpiexec` started; 1 without it."""
-    return mpi().COMM_WORLD.Get_size() if _was_launched() else 1
+    return _membership().size if _was_launched() else 1
 
 
 def _was_launched() -> bool:
     return any(name in os.environ for name in _JOB_VARIABLES)
 
 
-@cache
+class _Membership(NamedTuple):
+    process: int
+    rank: int
+    size: int
+
+
+def _membership() -> _Membership:
+    """It is kept in the environment for a rank's child processes, which inherit the launcher's variables too."""
+    if _MEMBERSHIP not in os.environ:
+        world = _started_mpi().COMM_WORLD
+        os.environ[_MEMBERSHIP] = f"{os.getpid()} {world.Get_rank()} {world.Get_size()}"
+    return _Membership(*map(int, os.environ[_MEMBERSHIP].split()))
+
+
 def mpi() -> Any:
-    """`mpi4py.MPI`. From the first call on, an exception that nothing catches ends the whole job."""
+    """`mpi4py.MPI`."""
     if not _was_launched():
         raise GraphcError("this graph holds collectives, so it has to be started by mpiexec")
+    if _membership().process != os.getpid():
+        raise GraphcError("only a rank itself can take part in a collective, not a process that it started")
+    return _started_mpi()
+
+
+def _started_mpi() -> Any:
     try:
-        module = importlib.import_module("mpi4py.MPI")
+        return importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
-        raise GraphcError(f"a job under mpiexec needs mpi4py; install graphc[distributed] ({error})") from None
-    report = sys.excepthook
-
-    def end_job(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        try:
-            report(kind, error, traceback)
-            print(f"graphc: rank {rank()} failed, which ends the job: {kind.__name__}: {error}", file=sys.stderr)
-            sys.stdout.flush()
-            sys.stderr.flush()
-            time.sleep(_SECONDS_TO_FORWARD_OUTPUT)  # the launcher drops what it has not read by the abort
-        finally:
-            module.COMM_WORLD.Abort(1)
-
-    sys.excepthook = end_job
-    return module
+        raise GraphcError(f"a job under mpiexec needs the package mpi4py, and an MPI library for it: {error}") from None
 
 
 def share_of(cores: int) -> int:
@@ -91,3 +96,7 @@ def _handles() -> dict[str, ctypes.c_int64]:
     names = "COMM_WORLD", *DATATYPES.values(), *REDUCTIONS.values()
     values = {"IN_PLACE": int(mpi().IN_PLACE), **{name: getattr(mpi(), name).handle for name in names}}
     return {name: ctypes.c_int64(value) for name, value in values.items()}
+
+
+if _was_launched() and _MEMBERSHIP not in os.environ:  # now, since a rank may fail before its first collective
+    end_job_on_uncaught_exceptions(next(filter(None, map(os.environ.get, _RANK_VARIABLES)), "0"))

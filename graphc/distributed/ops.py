@@ -7,11 +7,13 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError, ShapeError, TraceError, UnsupportedError
-from graphc.ir import INT32, Array, Format, Node, Op, TensorType, TupleType
+from graphc.ir import INT32, Array, Format, Node, Op, TensorType, TupleType, evaluate
+from graphc.ops.checks import require
 from graphc.tracing.recorder import Recorder, new_tensor, recorder
 from graphc.tracing.tensor import Tensor
 
 from .job import DATATYPES, REDUCTIONS, mpi, rank
+from .keys import EXTREMES, as_keys, from_keys
 
 _MAX_COUNT = 2**31 - 1
 _TOKEN_TYPE = TensorType(INT32, ())
@@ -28,6 +30,11 @@ def in_order(active: Recorder, op: Op, x: Node, **attrs: Any) -> Node:
     except TraceError:
         raise TraceError(f"{op.name} cannot be used in the body of a cond, scan or while_loop") from None
     return result
+
+
+def stop_unless(active: Recorder, condition: Node, failure: str) -> None:
+    """Has the call raise `failure`, before its next collective, unless `condition` holds everywhere."""
+    active.assign(_token, require(active.node_of(_token), condition, failure))
 
 
 def _result_type(token: TensorType, x: TensorType) -> TupleType:
@@ -51,8 +58,9 @@ def _message(x: Array) -> list[Any]:
 
 
 def _run_all_reduce(token: Array, x: Array, *, mode: str) -> tuple[Array, Array]:
-    mpi().COMM_WORLD.Allreduce(mpi().IN_PLACE, message := _message(x), getattr(mpi(), REDUCTIONS[mode]))
-    return token, message[0]
+    message = _message(evaluate([as_keys(ops.const(x), mode)])[0] if mode in EXTREMES else x)
+    mpi().COMM_WORLD.Allreduce(mpi().IN_PLACE, message, getattr(mpi(), REDUCTIONS[mode]))
+    return token, evaluate([from_keys(ops.const(message[0]), x.dtype)])[0] if mode in EXTREMES else message[0]
 
 
 def _all_reduce_vjp(gradients: Sequence[Any], node: Node) -> list[Node | None]:

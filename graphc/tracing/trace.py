@@ -267,8 +267,10 @@ class Trace(Recorder):
     def concrete(self, node: Node, purpose: str) -> Array:
         """What follows from captured state alone can be used, under a guard on that state's contents."""
         if node not in self._values:
-            places = [self.inputs.get(n) for n in ancestors([node], stop=self._values) if n.op is ops.input]
-            if any(place is None or place.argument for place in places):
+            sources = ancestors([node], stop=self._values)
+            places = [self.inputs.get(source) for source in sources if source.op is ops.input]
+            # No guard of this process can tell what other ranks will bring to a collective.
+            if any(place is None or place.argument for place in places) or any(n.op.effect for n in sources):
                 raise TraceError(f"a traced value cannot {purpose}")
             for place in filter(None, places):
                 self._pin(place)

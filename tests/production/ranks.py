@@ -1,6 +1,7 @@
-"""What each rank of a test job runs: `mpiexec -n N python ranks.py SCENARIO`."""
+"""What each rank of a test job runs: `mpiexec -n N python ranks.py CORES`."""
 
 import itertools
+import multiprocessing
 import sys
 
 import numpy as np
@@ -35,6 +36,39 @@ def values():
         expected += [everyone[-1], (everyone > 2).any(axis=0), everyone[0, :0]]
         for found, wanted in zip(wrap(exchange)(everyone[RANK]), expected, strict=True):
             np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def extremes():
+    for wrap, dtype in itertools.product(MODES.values(), ["float32", "float64", "uint8", "uint64", "int16"]):
+        everyone = np.random.default_rng(0).choice(graphc.testing.edge_values(np.dtype(dtype)), (WORLD, 200))
+        found = wrap(lambda x: [dist.all_reduce(x, mode) for mode in ("max", "min")])(everyone[RANK])
+        np.testing.assert_array_equal(found, np.stack([everyone.max(axis=0), everyone.min(axis=0)]), strict=True)
+
+
+def gradients_on_some_ranks():
+    def step():
+        with GradManager().attach(heads, dist.average_gradient) as manager:
+            manager.backward(heads[RANK > 0] * (RANK + 1))
+
+    heads = [graphc.Parameter([1.0]) for _ in range(3)]
+    for traced in ("interpreter", "O2"):
+        with pytest.raises(graphc.GraphcError, match="a gradient on some ranks only"):
+            MODES[traced](step)()
+    step()
+    np.testing.assert_allclose([head.grad.item() for head in heads[:2]], [1 / WORLD, sum(range(2, WORLD + 1)) / WORLD])
+    assert heads[2].grad is None
+
+
+def no_branch_on_a_collective():
+    with pytest.raises(graphc.GraphcError, match="a traced value cannot decide a branch"):
+        graphc.trace(lambda x: x if dist.all_reduce(np.array(len(x))) > 1 else -x)(np.ones(RANK + 1))
+
+
+def children():
+    with multiprocessing.get_context("spawn").Pool(1) as workers:
+        assert workers.apply(dist.rank) == RANK
+        with pytest.raises(graphc.GraphcError, match="only a rank itself"):
+            workers.apply(dist.all_reduce, [np.ones(1)])
 
 
 def order():
@@ -121,20 +155,16 @@ def under_autocast():
 
 
 def cores():
-    assert thread_count() == max(int(sys.argv[2]) // WORLD, 1)
+    assert thread_count() == max(int(sys.argv[1]) // WORLD, 1)
 
 
 def everything():
-    for scenario in (cores, values, order, gradients, training, far_from_zero, under_autocast):
+    of_values = values, extremes, order, no_branch_on_a_collective
+    of_training = gradients, gradients_on_some_ranks, training, far_from_zero, under_autocast
+    for scenario in (cores, *of_values, *of_training, *[children] * (WORLD == 2)):
         scenario()
     print(f"rank {RANK} of {WORLD} passed\n", end="")
 
 
-def failure():
-    if RANK == 1:
-        raise ValueError("the data ran out")
-    graphc.trace(dist.all_reduce)(np.ones(3))
-
-
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    everything()

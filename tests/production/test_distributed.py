@@ -15,9 +15,8 @@ from graphc.backends.llvm.cores import thread_count
 def job(monkeypatch, tmp_path):
     monkeypatch.delenv("GRAPHC_NUM_THREADS", raising=False)
 
-    def run(ranks, scenario):
-        script = Path(__file__).with_name("ranks.py")
-        command = ["mpiexec", "-n", str(ranks), sys.executable, script, scenario, str(thread_count())]
+    def run(ranks, *arguments):
+        command = ["mpiexec", "-n", str(ranks), sys.executable, *arguments]
         environment = os.environ | {"MPIEXEC_TIMEOUT": "300", "UCX_TLS": "self,sm"}
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
@@ -26,15 +25,41 @@ def job(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_agree_with_one_process(job, ranks):
-    result = job(ranks, "everything")
+    result = job(ranks, Path(__file__).with_name("ranks.py"), str(thread_count()))
     assert result.returncode == 0, result.stderr
     assert sorted(result.stdout.splitlines()) == [f"rank {rank} of {ranks} passed" for rank in range(ranks)]
 
 
-def test_an_exception_on_one_rank_ends_the_job(job):
-    result = job(2, "failure")
-    assert result.returncode != 0
+FAILING_JOB = """
+import os, sys, threading
+import numpy as np
+from graphc import distributed as dist
+
+def fail():
+    if os.environ["PMI_RANK"] == "1":
+        raise ValueError("the data ran out")
+
+{}
+dist.all_reduce(np.ones(3))
+"""
+FAILURES = {
+    "in a job that has begun": "dist.rank(); fail()",
+    "before MPI has started": "fail()",
+    "behind another library's hook": "dist.rank(); sys.excepthook = print; fail()",
+    "in a thread": "dist.rank(); thread = threading.Thread(target=fail); thread.start(); thread.join()",
+}
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_an_exception_on_one_rank_ends_the_job(job, failure):
+    result = job(2, "-c", FAILING_JOB.format(FAILURES[failure]))
+    assert result.returncode != 0 and "TIMED OUT" not in result.stdout + result.stderr
     assert "rank 1 failed, which ends the job: ValueError: the data ran out" in result.stderr
+
+
+def test_under_mpi4py_s_runner_an_exit_ends_the_job_too(job):
+    result = job(2, "-m", "mpi4py", "-c", FAILING_JOB.format("dist.rank() and sys.exit(3)"))
+    assert result.returncode != 0 and "TIMED OUT" not in result.stdout + result.stderr
 
 
 def test_without_mpiexec_the_world_is_one_process(backend):
@@ -49,7 +74,7 @@ def test_without_mpiexec_the_world_is_one_process(backend):
 def test_a_job_without_mpi4py_is_refused(monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "2")
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(graphc.GraphcError, match=r"install graphc\[distributed\]"):
+    with pytest.raises(graphc.GraphcError, match="needs the package mpi4py"):
         dist.world_size()
 
 
