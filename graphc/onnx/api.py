@@ -9,9 +9,9 @@ from graphc.ir import Graph, Shape
 from graphc.rewrite import Pipeline
 
 from .compiled import CompiledModel, as_argument
-from .importer import specialise
 from .model import Input, Model
 from .reading import Source, read_model
+from .specialisation import specialise
 from .support import check_support
 
 

@@ -1,6 +1,6 @@
 """ONNX's subgraphs read the values around them. graphc's take everything as an operand."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from graphc import ops
 from graphc.ir import Graph, Node, TensorType, ancestors
@@ -34,3 +34,15 @@ class Boundary:
         return captured, {
             name: Graph(*enclose([*parameters, *captured], nodes), name=name) for name, nodes in outputs.items()
         }
+
+
+def scan_leading_axis(
+    body: Callable[..., list[Node]], carried: Sequence[Node], sequences: Sequence[Node], reverse: bool = False
+) -> list[Node]:
+    """`body(*carried, *rows)` gives the next carried values, and then what is stacked. It may read outer nodes."""
+    boundary = Boundary()
+    rows = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
+    parameters = parameters_like([*(x.tensor_type for x in carried), *rows])
+    captured, graphs = boundary.close(parameters, body=body(*parameters))
+    counts = {"length": sequences[0].shape[0], "carries": len(carried), "sequences": len(sequences)}
+    return ops.unpack(ops.scan(*carried, *sequences, *captured, reverse=reverse, **counts, **graphs))

@@ -16,8 +16,8 @@ from graphc.execution.compiled import as_input, bind_inputs
 from graphc.ir import Array, Attrs, Graph, Node, TensorType, same_bits
 from graphc.rewrite import Pipeline, find_backend, rebuild, resolve_pipeline
 
-from .importer import specialise
 from .model import Input, Model
+from .specialisation import specialise
 
 _NATIVE_ENTRIES = 16
 _MAX_VARIANTS = 256

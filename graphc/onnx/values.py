@@ -13,6 +13,8 @@ class TensorSequence(tuple[Node, ...]):
 
 
 Value: TypeAlias = Node | TensorSequence | None
+Integers: TypeAlias = Node | Sequence[int] | None
+"""An input, or in older opsets an attribute."""
 Subgraph: TypeAlias = Callable[..., list[Any]]
 """A graph attribute: calling it on values builds its nodes, and gives its outputs."""
 

@@ -40,7 +40,7 @@ TABLE = [
     *row("MeanVarianceNormalization", IMAGE),
     *row("Cast", CUBE * 9, to=onnx.TensorProto.INT32),
     *row("CastLike", CUBE * 9, PLACES),
-    *row("Celu", np.float32(-1), alpha=2.0),
+    *row("Celu", np.float32(-1), alpha=-0.5),
     *row("Clip", CUBE, max=np.float32(0.5)),
     *row("Dropout", CUBE, ratio=np.float32(0.5)),
     *row("DFT", IMAGE[..., :2]),

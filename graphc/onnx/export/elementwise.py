@@ -1,4 +1,4 @@
-"""Writes elementwise ops and reductions."""
+"""Writes elementwise ops."""
 
 import numpy as np
 
@@ -19,8 +19,6 @@ _NAMES = {op: name for name, op in SAME_MEANING.items()} | {
     ops.minimum: "Min",
 }
 _BIT_NAMES = {op: name for name, op in BIT_OPS.items()}
-_REDUCTIONS = {ops.sum: "Sum", ops.prod: "Prod", ops.max: "Max", ops.min: "Min", ops.mean: "Mean"}
-_OVER_AN_AXIS = {ops.softmax: "Softmax", ops.log_softmax: "LogSoftmax", ops.argmax: "ArgMax", ops.argmin: "ArgMin"}
 
 
 @writes(*_NAMES, when=lambda node, opset: takes(_NAMES[node.op], opset, node.operands[0].dtype))
@@ -111,27 +109,3 @@ def _gelu(writer: Writer, node: Node) -> None:
 @writes(ops.elu, when=lambda node, opset: fits_attribute(node.attrs.alpha, node))
 def _elu(writer: Writer, node: Node) -> None:
     writer.emit("Elu", *node.operands, alpha=float(node.attrs.alpha), to=node)
-
-
-@writes(*_REDUCTIONS)
-def _reduction(writer: Writer, node: Node) -> None:
-    options = {"keepdims": int(node.attrs.keepdims), "noop_with_empty_axes": int(not node.attrs.axes)}
-    writer.emit(f"Reduce{_REDUCTIONS[node.op]}", *node.operands, node.attrs.axes, to=node, **options)
-
-
-@writes(*_OVER_AN_AXIS, when=lambda node, opset: takes(_OVER_AN_AXIS[node.op], opset, node.operands[0].dtype))
-def _over_an_axis(writer: Writer, node: Node) -> None:
-    writer.emit(
-        _OVER_AN_AXIS[node.op], *node.operands, to=node, **{name: int(value) for name, value in node.attrs.items()}
-    )
-
-
-@writes(ops.cumsum)
-def _cumsum(writer: Writer, node: Node) -> None:
-    writer.emit("CumSum", *node.operands, np.array(node.attrs.axis, np.int64), to=node)
-
-
-@writes(ops.argsort)
-def _argsort(writer: Writer, node: Node) -> None:
-    axis, outputs = node.attrs.axis, [writer.temporary(), writer.name(node)]
-    writer.emit("TopK", *node.operands, [node.shape[axis]], axis=axis, largest=0, to=outputs)

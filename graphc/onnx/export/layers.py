@@ -6,9 +6,9 @@ import numpy as np
 
 from graphc import ops
 from graphc.ir import Node, is_float
-from graphc.ops.windows import reach
 from graphc.rewrite import scalar_of
 
+from ..operators.windows import covered_by, unpaired
 from .lowering import pads_within_window
 from .writer import Operand, Writer, fits_attribute, writes
 
@@ -82,16 +82,14 @@ def _matmul(writer: Writer, node: Node) -> None:
 
 
 def _window(node: Node) -> dict[str, Any]:
-    pads = [amount for side in zip(*node.attrs.padding) for amount in side]
-    return {"strides": node.attrs.strides, "pads": pads, "dilations": node.attrs.dilations}
+    return {"strides": node.attrs.strides, "pads": unpaired(node.attrs.padding), "dilations": node.attrs.dilations}
 
 
 @writes(ops.conv, ops.conv_transpose)
 def _convolution(writer: Writer, node: Node, bias: Operand = None, result: Node | None = None) -> None:
     (x, weight), attrs = node.operands, _window(node)
     if node.op is ops.conv_transpose:
-        reached = np.multiply(node.attrs.strides, np.subtract(x.shape[2:], 1))
-        reached += list(map(reach, weight.shape[2:], node.attrs.dilations))
+        reached = covered_by(x.shape[2:], weight.shape[2:], node.attrs.strides, node.attrs.dilations)
         attrs["output_padding"] = (node.shape[2:] + np.sum(node.attrs.padding, 1) - reached).tolist()
     op_type, to = "Conv" if node.op is ops.conv else "ConvTranspose", node if result is None else result
     writer.emit(op_type, x, weight, bias, kernel_shape=weight.shape[2:], group=node.attrs.groups, to=to, **attrs)

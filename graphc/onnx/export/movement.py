@@ -9,6 +9,7 @@ from graphc import ops
 from graphc.ir import FLOAT32, INT32, INT64, Graph, Node
 from graphc.ops.elementwise import broadcast_shapes
 
+from ..operators.windows import unpaired
 from .writer import Operand, Writer, writes
 
 _BEFORE_THE_FIRST = np.iinfo(np.int64).min
@@ -37,9 +38,9 @@ def _picked_axis(node: Node) -> int | None:
     """The axis of a reshape that only drops what a slice has left of it."""
     (x,) = node.operands
     axis = _cut_axis(x)
-    return (
-        axis if axis is not None and x.shape[axis] == 1 and x.shape[:axis] + x.shape[axis + 1 :] == node.shape else None
-    )
+    if axis is None or x.shape[axis] != 1:
+        return None
+    return axis if x.shape[:axis] + x.shape[axis + 1 :] == node.shape else None
 
 
 @writes(ops.reshape)
@@ -68,8 +69,7 @@ def _concat(writer: Writer, node: Node) -> None:
 
 @writes(ops.pad)
 def _pad(writer: Writer, node: Node) -> None:
-    pads = [amount for side in zip(*node.attrs.padding) for amount in side]
-    writer.emit("Pad", *node.operands, pads, np.array(node.attrs.value, node.dtype), to=node)
+    writer.emit("Pad", *node.operands, unpaired(node.attrs.padding), np.array(node.attrs.value, node.dtype), to=node)
 
 
 def _splits(graph: Graph) -> dict[Node, list[Node]]:

@@ -16,7 +16,7 @@ from graphc.files import replacing
 from graphc.ir import Array, Graph, verify
 
 from ..tensors import code_of
-from . import control, elementwise, layers, movement, originals  # noqa: F401  (they register the writers)
+from . import control, elementwise, layers, movement, originals, reductions  # noqa: F401  (they register the writers)
 from .writer import Document
 
 _BASE_OPSET = 20

@@ -36,7 +36,7 @@ def _elu(x: Node, *, alpha: float) -> Node:
 
 @converter("Celu")
 def _celu(x: Node, *, alpha: float) -> Node:
-    return ops.elu(x / alpha, alpha=1.0) * alpha
+    return ops.where(x > 0, x, ops.expm1(x / alpha) * alpha)
 
 
 @converter("Selu")

@@ -8,7 +8,7 @@ from graphc import ops
 from graphc.errors import BoundsError, ParseError, ShapeError, UnsupportedError
 from graphc.ir import BOOL, INT64, Node, TensorType, interchangeable
 
-from ..closures import Boundary, parameters_like
+from ..closures import Boundary, parameters_like, scan_leading_axis
 from ..registry import converter
 from ..values import Subgraph, Value, ValueNeeded, number, scalar
 
@@ -95,15 +95,6 @@ def _unrolled(body: Subgraph, limit: Node | None, going: Node, carried: list[Val
     return [*carried, *(ops.full((0, *y.shape), 0, y.dtype) for y in emitted)]
 
 
-def _scan_leading_axis(body: Subgraph, carried: Sequence[Node], sequences: Sequence[Node]) -> list[Node]:
-    boundary = Boundary()
-    rows = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
-    parameters = parameters_like([*(x.tensor_type for x in carried), *rows])
-    captured, graphs = boundary.close(parameters, body=body(*parameters))
-    counts = {"length": sequences[0].shape[0], "carries": len(carried), "sequences": len(sequences)}
-    return ops.unpack(ops.scan(*carried, *sequences, *captured, **counts, **graphs))
-
-
 def _flipped(x: Node, backward: int) -> Node:
     return ops.flip(x, 0) if backward else x
 
@@ -123,7 +114,7 @@ def _scan(
     carries, zeros = len(inputs) - num_scan_inputs, itertools.repeat(0)
     scanned = zip(inputs[carries:], scan_input_axes or zeros, scan_input_directions or zeros)
     sequences = [_flipped(ops.move_axis(x, axis, 0), backward) for x, axis, backward in scanned]
-    results = _scan_leading_axis(body, inputs[:carries], sequences)
+    results = scan_leading_axis(body, inputs[:carries], sequences)
     stacked = zip(results[carries:], scan_output_axes or zeros, scan_output_directions or zeros)
     return [*results[:carries], *(ops.move_axis(_flipped(y, backward), 0, axis) for y, axis, backward in stacked)]
 
@@ -139,4 +130,4 @@ def _batched_scan(
     def one_sample(*rows: Node) -> list[Node]:
         return _scan(*rows, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
 
-    return _scan_leading_axis(one_sample, [], inputs)
+    return scan_leading_axis(one_sample, [], inputs)

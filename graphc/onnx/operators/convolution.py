@@ -8,11 +8,11 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node
-from graphc.ops.windows import image_padding, output_size, reach
+from graphc.ops.windows import image_padding, output_size
 
 from ..registry import converter
 from ..values import numbers
-from .windows import geometry_of
+from .windows import covered_by, geometry_of
 
 
 def with_bias(y: Node, bias: Node | None) -> Node:
@@ -48,7 +48,7 @@ def _conv_transpose(
     _check_window(weight, kernel_shape)
     geometry, rank = geometry_of(x.shape[2:], weight.shape[2:], **window), x.ndim - 2
     strides, extra = np.array(geometry["strides"]), np.array(output_padding or [0] * rank)
-    reached = strides * (np.array(x.shape[2:]) - 1) + list(map(reach, weight.shape[2:], geometry["dilations"]))
+    reached = covered_by(x.shape[2:], weight.shape[2:], geometry["strides"], geometry["dilations"])
     before, after = np.array(geometry["padding"]).T
     size = reached + extra - before - after
     if output_shape or auto_pad.startswith("SAME"):

@@ -73,13 +73,9 @@ def _dynamic_quantize_linear(x: Node) -> list[Node]:
 
 def _per_row(parameter: Node) -> Node:
     """For the left side of a product, a vector has an element per row."""
-    return (
-        scalar(parameter)
-        if parameter.size == 1
-        else ops.expand_dims(parameter, 1)
-        if parameter.ndim == 1
-        else parameter
-    )
+    if parameter.size == 1:
+        return scalar(parameter)
+    return ops.expand_dims(parameter, 1) if parameter.ndim == 1 else parameter
 
 
 @converter("MatMulInteger")

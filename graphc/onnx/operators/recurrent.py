@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from graphc import ops
 from graphc.ir import INT64, Node
 
-from ..closures import Boundary, parameters_like
+from ..closures import scan_leading_axis
 from ..registry import converter
 from ..values import one_of
 from . import activations
@@ -29,6 +29,19 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Node], dict[str, float]]] = {
     "scaledtanh": (lambda x, alpha, beta: ops.tanh(x * beta) * alpha, {"alpha": 1.0, "beta": 1.0}),
 }
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+class _Inputs(NamedTuple):
+    """In ONNX's order. Only an LSTM has the last two."""
+
+    x: Node
+    weights: Node
+    recurrences: Node
+    biases: Node | None = None
+    lengths: Node | None = None
+    hidden: Node | None = None
+    memory: Node | None = None
+    peepholes: Node | None = None
 
 
 class _Cell(NamedTuple):
@@ -68,9 +81,9 @@ def _activations(names: Sequence[str], **given: Sequence[float]) -> Iterator[_Ac
 
 def _recur(
     step: Callable[..., list[Node]],
+    state_count: int,
     default_activations: list[str],
-    inputs: tuple[Node, Node, Node, Node | None, Node | None],
-    initial: Sequence[Node | None],
+    inputs: _Inputs,
     *,
     direction: str,
     separate_biases: bool = False,
@@ -82,7 +95,8 @@ def _recur(
     layout: int = 0,
 ) -> list[Node]:
     """Every step's hidden state, and then the last of each state. `step(cell, projected input, *states)` is a cell."""
-    x, weights, recurrences, biases, lengths = inputs
+    x, weights, recurrences, biases, lengths = inputs[:5]
+    initial = [inputs.hidden, inputs.memory][:state_count]
     if layout:
         x, initial = ops.move_axis(x, 0, 1), [None if s is None else ops.move_axis(s, 0, 1) for s in initial]
     reversals, each = one_of("direction", direction, _REVERSED), len(default_activations)
@@ -110,48 +124,29 @@ def _scanned(
     if lengths is not None:
         shape = *projected.shape[:2], 1
         sequences.append(ops.positions(shape, 0) < ops.along_axis(ops.astype(lengths, INT64), 1, 3))
-    boundary = Boundary()
-    carried = parameters_like(state.tensor_type for state in states)
-    x, *running = parameters_like(sequence.tensor_type.with_shape(sequence.shape[1:]) for sequence in sequences)
-    updated = step(x, *carried)
-    emitted = updated[0]
-    if running:  # past the end of its sequence, a sample keeps its state and emits zeros
-        emitted = ops.where(running[0], emitted, 0)
-        updated = [ops.where(running[0], new, old) for new, old in zip(updated, carried)]
-    captured, graphs = boundary.close([*carried, x, *running], body=[*updated, emitted])
-    counts = {"length": projected.shape[0], "carries": len(states), "sequences": len(sequences)}
-    *last, y = ops.unpack(ops.scan(*states, *sequences, *captured, reverse=reverse, **counts, **graphs))
+
+    def body(*values: Node) -> list[Node]:
+        carried, (x, *running) = values[: len(states)], values[len(states) :]
+        updated = step(x, *carried)
+        if not running:
+            return [*updated, updated[0]]
+        # Past the end of its sequence, a sample keeps its state and emits zeros.
+        return [ops.where(running[0], new, old) for new, old in (*zip(updated, carried), (updated[0], 0))]
+
+    *last, y = scan_leading_axis(body, states, sequences, reverse)
     return [y, *last]
 
 
 @converter("RNN")
-def _rnn(
-    x: Node,
-    w: Node,
-    r: Node,
-    bias: Node | None = None,
-    lengths: Node | None = None,
-    h: Node | None = None,
-    **attrs: Any,
-) -> list[Node]:
+def _rnn(*inputs: Any, **attrs: Any) -> list[Node]:
     def step(cell: _Cell, projected: Node, hidden: Node) -> list[Node]:
         return [cell.gate(0, hidden @ cell.recurrence + projected)]
 
-    return _recur(step, ["Tanh"], (x, w, r, bias, lengths), [h], **attrs)
+    return _recur(step, 1, ["Tanh"], _Inputs(*inputs), **attrs)
 
 
 @converter("GRU")
-def _gru(
-    x: Node,
-    w: Node,
-    r: Node,
-    bias: Node | None = None,
-    lengths: Node | None = None,
-    h: Node | None = None,
-    *,
-    linear_before_reset: int,
-    **attrs: Any,
-) -> list[Node]:
+def _gru(*inputs: Any, linear_before_reset: int, **attrs: Any) -> list[Node]:
     def step(cell: _Cell, projected: Node, hidden: Node) -> list[Node]:
         x_update, x_reset, x_new = _equal_parts(projected, 3)
         if linear_before_reset:
@@ -165,24 +160,13 @@ def _gru(
         update = cell.gate(0, x_update + h_update)
         return [(1 - update) * cell.gate(1, x_new + recalled) + update * hidden]
 
-    inputs = x, w, r, bias, lengths
-    return _recur(step, ["Sigmoid", "Tanh"], inputs, [h], separate_biases=bool(linear_before_reset), **attrs)
+    return _recur(step, 1, ["Sigmoid", "Tanh"], _Inputs(*inputs), separate_biases=bool(linear_before_reset), **attrs)
 
 
 @converter("LSTM")
-def _lstm(
-    x: Node,
-    w: Node,
-    r: Node,
-    bias: Node | None = None,
-    lengths: Node | None = None,
-    h: Node | None = None,
-    c: Node | None = None,
-    peepholes: Node | None = None,
-    *,
-    input_forget: int,
-    **attrs: Any,
-) -> list[Node]:
+def _lstm(*inputs: Any, input_forget: int, **attrs: Any) -> list[Node]:
+    peepholes = _Inputs(*inputs).peepholes
+
     def step(cell: _Cell, projected: Node, hidden: Node, memory: Node) -> list[Node]:
         parts = _equal_parts(hidden @ cell.recurrence + projected, 4)
 
@@ -197,4 +181,4 @@ def _lstm(
         memory = kept * memory + admitted * cell.gate(1, parts[3])
         return [gate(1, memory) * cell.functions[2](memory), memory]
 
-    return _recur(step, ["Sigmoid", "Tanh", "Tanh"], (x, w, r, bias, lengths), [h, c], **attrs)
+    return _recur(step, 2, ["Sigmoid", "Tanh", "Tanh"], _Inputs(*inputs), **attrs)

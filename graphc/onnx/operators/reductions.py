@@ -8,9 +8,8 @@ from graphc import ops
 from graphc.ir import FLOAT64, Node, Op, Shape, is_float, value_range, working_dtype
 
 from ..registry import converter
-from ..values import number, numbers
+from ..values import Integers, number, numbers
 from .elementwise import divide, wide_integer
-from .shapes import Integers
 
 _Reduction = Callable[[Node, Shape, bool], Node]
 

@@ -134,9 +134,9 @@ def _resize(
         if crops and (outside := (at < 0) | (at > axis.source - 1)).any():
             fill = ops.const(extrapolation_value, y.dtype)
             y = ops.where(ops.along_axis(ops.const(outside), number, y.ndim), fill, y)
-    return ops.astype(
-        y if y.dtype == x.dtype or is_float(x.dtype) else clamp(ops.rint(y), *value_range(x.dtype)), x.dtype
-    )
+    if radius and not is_float(x.dtype):
+        y = clamp(ops.rint(y), *value_range(x.dtype))
+    return ops.astype(y, x.dtype)
 
 
 @converter("Resize", "Upsample")

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
+import numpy as np
+
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import Shape
+from graphc.ir import Array, Shape
 from graphc.ops.slicing import Padding
+from graphc.ops.windows import reach
 
 from ..values import one_of
 
@@ -23,6 +26,15 @@ def paired(pads: Sequence[int] | None, rank: int) -> Padding:
     if len(pads) != 2 * rank:
         raise ShapeError(f"{rank} axes need {2 * rank} pads, not {list(pads)}")
     return tuple(zip(pads[:rank], pads[rank:]))
+
+
+def unpaired(padding: Padding) -> list[int]:
+    return [amount for side in zip(*padding) for amount in side]
+
+
+def covered_by(size: Shape, window: Shape, strides: Shape, dilations: Shape) -> Array:
+    """The extent that `size` windows cover, from the first tap of the first to the last tap of the last."""
+    return np.multiply(strides, np.subtract(size, 1)) + list(map(reach, window, dilations))
 
 
 def geometry_of(

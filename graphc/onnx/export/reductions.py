@@ -1,0 +1,34 @@
+"""Writes the ops that work along axes: reductions, softmax, running sums and sorts."""
+
+import numpy as np
+
+from graphc import ops
+from graphc.ir import Node
+
+from .writer import Writer, takes, writes
+
+_REDUCTIONS = {ops.sum: "Sum", ops.prod: "Prod", ops.max: "Max", ops.min: "Min", ops.mean: "Mean"}
+_OVER_AN_AXIS = {ops.softmax: "Softmax", ops.log_softmax: "LogSoftmax", ops.argmax: "ArgMax", ops.argmin: "ArgMin"}
+
+
+@writes(*_REDUCTIONS)
+def _reduction(writer: Writer, node: Node) -> None:
+    options = {"keepdims": int(node.attrs.keepdims), "noop_with_empty_axes": int(not node.attrs.axes)}
+    writer.emit(f"Reduce{_REDUCTIONS[node.op]}", *node.operands, node.attrs.axes, to=node, **options)
+
+
+@writes(*_OVER_AN_AXIS, when=lambda node, opset: takes(_OVER_AN_AXIS[node.op], opset, node.operands[0].dtype))
+def _over_an_axis(writer: Writer, node: Node) -> None:
+    attrs = {name: int(value) for name, value in node.attrs.items()}
+    writer.emit(_OVER_AN_AXIS[node.op], *node.operands, to=node, **attrs)
+
+
+@writes(ops.cumsum)
+def _cumsum(writer: Writer, node: Node) -> None:
+    writer.emit("CumSum", *node.operands, np.array(node.attrs.axis, np.int64), to=node)
+
+
+@writes(ops.argsort)
+def _argsort(writer: Writer, node: Node) -> None:
+    axis, outputs = node.attrs.axis, [writer.temporary(), writer.name(node)]
+    writer.emit("TopK", *node.operands, [node.shape[axis]], axis=axis, largest=0, to=outputs)
