@@ -29,3 +29,13 @@ def test_the_page_on_levels_lists_every_pass():
     page = (DOCS / "levels.md").read_text("utf-8")
     built_in = [step.name for level in range(4) for step in graphc.rewrite.resolve_pipeline(level)]
     assert [name for name in built_in if f"`{name}`" not in page] == []
+
+
+def test_each_classic_fault_names_a_test_that_exists():
+    defined = {
+        name
+        for path in Path(__file__).parent.rglob("test_*.py")
+        for name in re.findall(r"def (\w+)", path.read_text("utf-8"))
+    }
+    named = set(re.findall(r"`(test_\w+)`", (DOCS / "pitfalls.md").read_text("utf-8")))
+    assert named and named <= defined
