@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from graphc.errors import DTypeError, GraphcError, ParseError, ShapeError
-from graphc.files import replacing
-from graphc.ir import Array, Shape, as_dtype, kind_of
+from graphc.array_files import read_arrays, write_arrays
+from graphc.errors import DTypeError, GraphcError, ShapeError
+from graphc.ir import Array, Shape, kind_of
 from graphc.tracing.tensor import Tensor
 
 __all__ = ["HasState", "load", "read", "save"]
@@ -25,18 +25,12 @@ class HasState(Protocol):
 
 def save(path: str | os.PathLike[str], module: HasState | None = None, /, **parts: HasState | Tensor) -> None:
     """Replaces the file in one step. The keys of `module` are stored as they are, the others' as `name/key`."""
-    from safetensors.numpy import save as serialized  # not loaded until a file is written
-
     state = {
-        _stored_key(name, key): np.array(value, order="C", copy=None)
+        _stored_key(name, key): np.asarray(value)
         for name, part in _parts(module, parts).items()
         for key, value in part.state_dict().items()
     }
-    for key, value in state.items():
-        if value.dtype.kind not in "biufV":
-            raise DTypeError(f"a checkpoint holds only arrays of numbers, but {key!r} is {value.dtype}")
-    with replacing(path) as temporary:
-        temporary.write_bytes(serialized(state))
+    write_arrays(state, path)
 
 
 def load(path: str | os.PathLike[str], module: HasState | None = None, /, **parts: HasState | Tensor) -> None:
@@ -54,17 +48,7 @@ def load(path: str | os.PathLike[str], module: HasState | None = None, /, **part
 
 def read(path: str | os.PathLike[str]) -> dict[str, Array]:
     """Every array of a safetensors file, by name."""
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
-
-    as_dtype("bfloat16")  # teaches NumPy the name
-    try:
-        with open(path, "rb"):
-            return load_file(path)
-    except OSError as error:
-        raise GraphcError(f"cannot read {path}: {error.strerror or error}") from None
-    except (SafetensorError, TypeError, AttributeError) as error:
-        raise ParseError(f"{path} is not a safetensors file that graphc can read: {error}") from None
+    return read_arrays(path)
 
 
 def fitted_state(

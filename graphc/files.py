@@ -12,14 +12,19 @@ from graphc.errors import GraphcError
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Gives a temporary path to write to. If the block ends well, that file takes the place of `path` in one step."""
+    """Gives a temporary path to write to. If the block ends well, that file takes the place of `path` in one step.
+
+    A pipe or a device has no contents to lose, and is written to directly.
+    """
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{secrets.token_hex(8)}{target.suffix}")
+    temporary = hidden_beside(target)
     try:
+        if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+            yield Path(path)
+            return
         temporary.touch(exist_ok=False)
         yield temporary
-        with open(temporary, "rb+") as file:
-            os.fsync(file.fileno())
+        flush_to_disk(temporary)
         if target.is_file():
             shutil.copymode(target, temporary)
         os.replace(temporary, target)
@@ -28,3 +33,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def hidden_beside(path: Path) -> Path:
+    """A fresh name in the same folder, with the same suffix."""
+    return path.with_name(f".{secrets.token_hex(8)}{path.suffix}")
+
+
+def flush_to_disk(path: Path) -> None:
+    if path.is_file():
+        with open(path, "rb+") as file:
+            os.fsync(file.fileno())

@@ -7,7 +7,7 @@ from graphc import ops
 from graphc.api import PathLike, load
 from graphc.errors import GraphcError, UnsupportedError
 from graphc.execution.standalone import WritesObjects
-from graphc.files import replacing
+from graphc.files import flush_to_disk, replacing
 from graphc.ir import Format, Graph
 from graphc.rewrite import Pipeline, find_backend, optimize
 
@@ -43,9 +43,11 @@ def build(
         stem.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise GraphcError(f"cannot make the folder {stem.parent}: {error.strerror}") from None
-    with replacing(paths[0]) as code, replacing(paths[1]) as declarations:
+    with replacing(paths[0]) as code:
         code.write_bytes(built.code)
-        declarations.write_bytes(header(name, graph, built).encode())
+        flush_to_disk(code)  # so that nothing slow, or likely to fail, comes between the two renames
+        with replacing(paths[1]) as declarations:
+            declarations.write_bytes(header(name, graph, built).encode())
     return paths
 
 

@@ -7,11 +7,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  (safetensors needs NumPy to know bfloat16)
-import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError
-
+from graphc.array_files import digest_of, read_arrays, write_arrays
 from graphc.errors import GraphcError, ParseError
 from graphc.files import replacing
 
@@ -36,18 +32,16 @@ def write_gir(graph: Graph, path: Path) -> None:
         return keys.setdefault(literal, f"c{len(keys)}")
 
     text, name, outdated = format_graph(graph, stash=stash), "", _own_weights(target)
-    created = None
-    if keys:
-        data = safetensors.numpy.save({key: np.ascontiguousarray(literal.array) for literal, key in keys.items()})
-        name = f"{_stem(target)}.{hashlib.sha256(data).hexdigest()[:_DIGEST_DIGITS]}.safetensors"
+    weights, created = {key: literal.array for literal, key in keys.items()}, None
+    if weights:
+        name = f"{_stem(target)}.{digest_of(weights)[:_DIGEST_DIGITS]}.safetensors"
         text = format_graph(graph, stash=stash, weights=name)
     try:
         with replacing(path) as new_text:
             new_text.write_bytes(text.encode())
-            if keys:
+            if weights:
                 created = None if os.path.exists(target.with_name(name)) else name
-                with replacing(target.with_name(name)) as new_weights:
-                    new_weights.write_bytes(data)
+                write_arrays(weights, target.with_name(name))
     except GraphcError:
         _remove_beside(target, created)
         raise
@@ -83,10 +77,7 @@ def _read_weights(path: Path, name: str) -> dict[str, Array]:
         raise ParseError(f"the weights must lie beside {path.name}, not at {name}")
     for folder in (path.parent, Path(os.path.realpath(path)).parent):
         if os.path.isfile(folder / name):
-            try:
-                return safetensors.numpy.load_file(folder / name)
-            except (SafetensorError, OSError, TypeError, AttributeError) as error:
-                raise ParseError(f"cannot read the weights in {name}: {error}") from None
+            return read_arrays(folder / name)
     raise ParseError(f"the weights file {name} is missing; it belongs beside {path.name}")
 
 

@@ -91,7 +91,7 @@ def test_damaged_or_misplaced_weights_are_named(tmp_path):
     with pytest.raises(ParseError, match=r"graphc\.load"):
         graphc.parse(text)
     weights.write_bytes(weights.read_bytes()[:-9])
-    with pytest.raises(ParseError, match="cannot read the weights"):
+    with pytest.raises(ParseError, match=f"{weights.name} is not a safetensors file"):
         graphc.load(path)
     weights.unlink()
     with pytest.raises(ParseError, match=r"m\.gir:4:\d+: the weights file .* is missing"):

@@ -1,8 +1,9 @@
 """Whole models and their files."""
 
+import itertools
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+import shutil
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from onnx import helper, numpy_helper
 
 import graphc
 from graphc import ops
-from graphc.errors import UnsupportedError
-from graphc.files import replacing
+from graphc.errors import GraphcError, UnsupportedError
+from graphc.files import hidden_beside, replacing
 from graphc.ir import Array, Graph, verify
 
 from ..tensors import code_of
@@ -36,18 +37,45 @@ def to_model(graph: Graph) -> onnx.ModelProto:
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     """Writes `to_model(graph)`. Weights that do not fit in one file go to a side file, whose name ends in `.data`."""
     model, arrays = _without_tensors(graph)
-    side_path = Path(f"{os.fspath(path)}.data")
-    aside = sum(array.nbytes for array in arrays.values()) > _MAX_EMBEDDED_BYTES
-    with ExitStack() as files:
-        temporary = files.enter_context(replacing(path))
-        side_file = files.enter_context(open(files.enter_context(replacing(side_path)), "wb")) if aside else None
-        for name, array in arrays.items():
-            if side_file and array.nbytes > _ALWAYS_EMBEDDED_BYTES:
-                model.graph.initializer.append(_external_tensor(name, array, side_path.name, side_file.tell()))
-                side_file.write(np.ascontiguousarray(array).view(np.uint8).data)
-            else:
-                model.graph.initializer.append(numpy_helper.from_array(array, name))
-        temporary.write_bytes(model.SerializeToString())
+    large = {name: array for name, array in arrays.items() if array.nbytes > _ALWAYS_EMBEDDED_BYTES}
+    aside = large if sum(array.nbytes for array in arrays.values()) > _MAX_EMBEDDED_BYTES else {}
+    offsets = dict(zip(aside, itertools.accumulate((array.nbytes for array in aside.values()), initial=0)))
+
+    def write_model(side_name: str) -> None:
+        model.graph.ClearField("initializer")
+        model.graph.initializer.extend(
+            _external_tensor(name, array, side_name, offsets[name])
+            if name in aside
+            else numpy_helper.from_array(array, name)
+            for name, array in arrays.items()
+        )
+        with replacing(path) as temporary:
+            temporary.write_bytes(model.SerializeToString())
+
+    if aside:
+        _write_pair(write_model, aside.values(), Path(f"{os.fspath(path)}.data"))
+    else:
+        write_model("")
+
+
+def _write_pair(write_model: Callable[[str], None], arrays: Iterable[Array], side_path: Path) -> None:
+    """Two files cannot be replaced in one step, so the new model first names its weights by a name of their own."""
+    interim = hidden_beside(side_path)
+    try:
+        with replacing(interim) as temporary, temporary.open("wb") as file:
+            file.writelines(np.ascontiguousarray(array).view(np.uint8).data for array in arrays)
+        write_model(interim.name)
+    except GraphcError as error:
+        interim.unlink(missing_ok=True)
+        raise GraphcError(str(error).replace(interim.name, side_path.name)) from None
+    with replacing(side_path) as temporary:
+        temporary.unlink()
+        try:
+            temporary.hardlink_to(interim)
+        except OSError:  # not every file system has links
+            shutil.copyfile(interim, temporary)
+    write_model(side_path.name)
+    interim.unlink()
 
 
 def _external_tensor(name: str, array: Array, location: str, offset: int) -> onnx.TensorProto:

@@ -1,0 +1,72 @@
+"""Named arrays in safetensors files."""
+
+import hashlib
+import json
+import os
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphc.errors import DTypeError, GraphcError, ParseError
+from graphc.files import replacing
+
+Arrays = Mapping[str, NDArray[Any]]
+
+_CODES = {
+    **{f"{kind}{bits}": f"{kind[0].upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    **{"bool": "BOOL", "bfloat16": "BF16", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2"},
+}
+_ALIGNMENT = 8
+
+
+def write_arrays(arrays: Arrays, path: str | os.PathLike[str]) -> None:
+    """Copies no array. The library's writers either build the file in memory, where they abort, or make it private."""
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.writelines(_pieces(arrays))
+
+
+def digest_of(arrays: Arrays) -> str:
+    """The SHA-256 of the file that `write_arrays` writes."""
+    digest = hashlib.sha256()
+    for piece in _pieces(arrays):
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def read_arrays(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
+    import ml_dtypes  # noqa: F401  (it teaches NumPy bfloat16)
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    try:
+        with open(path, "rb"):
+            return load_file(path)
+    except OSError as error:
+        raise GraphcError(f"cannot read {path}: {error.strerror or error}") from None
+    except (SafetensorError, AttributeError, OverflowError, TypeError, ValueError) as error:
+        raise ParseError(f"{path} is not a safetensors file that graphc can read: {error}") from None
+    except BaseException as error:
+        if type(error).__name__ == "PanicException":  # how the library reports an allocation that failed
+            raise MemoryError(f"out of memory while reading {path}") from None
+        raise
+
+
+def _pieces(arrays: Arrays) -> Iterator[bytes | memoryview]:
+    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))  # widest first keeps all aligned
+    header, end = {}, 0
+    for name in names:
+        array = arrays[name]
+        if array.dtype.name not in _CODES:
+            raise DTypeError(f"only arrays of real numbers can be saved, but {name!r} is {array.dtype}")
+        span = end, (end := end + array.nbytes)
+        header[name] = {"dtype": _CODES[array.dtype.name], "shape": array.shape, "data_offsets": span}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % _ALIGNMENT)
+    yield struct.pack("<Q", len(text)) + text
+    for array in map(arrays.__getitem__, names):
+        native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+        yield np.ascontiguousarray(array, native).reshape(-1).view(np.uint8).data
