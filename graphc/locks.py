@@ -1,5 +1,7 @@
 """Locks that a forked child does not inherit held."""
 
+from __future__ import annotations
+
 import functools
 import os
 import threading
@@ -14,7 +16,7 @@ _inner: list[AbstractContextManager[Any]] = []
 _forking = threading.local()
 
 
-def fork_proof_lock() -> AbstractContextManager[bool]:
+def fork_proof_lock() -> threading.RLock:
     """A reentrant lock that `fork` waits for. Code that holds one may take those that were made before it."""
     _outer.append(lock := threading.RLock())
     return lock

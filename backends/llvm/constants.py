@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 
@@ -62,4 +63,5 @@ class HeadStart(ThreadPoolExecutor):
     def begin(self, nodes: Sequence[Node]) -> None:
         frozen = not any(node.attrs.stable for node in self._graph.inputs)
         if frozen and sum(node.tensor_type.nbytes for node in nodes) > _WORTH_A_THREAD:
-            self._table = self.submit(Constants, self._graph, nodes, {})
+            with suppress(RuntimeError):  # no thread could be started
+                self._table = self.submit(Constants, self._graph, nodes, {})

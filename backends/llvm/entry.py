@@ -237,7 +237,7 @@ class _EntryWriter:
         return start.get(), last.get() + _MAX_ITEMSIZE
 
     def _test(self, a: Value, b: Value, detail: Value) -> None:
-        verdict = self._own(self._called(a, b, detail), _MISSED)
+        verdict = self._own(self._called(a, b, detail), _RAISED)
         self._require(self._builder.call("PyObject_IsTrue", verdict, result=INT32).equals(1))
 
     def _feed(self, a: Value, b: Value, detail: Value) -> None:

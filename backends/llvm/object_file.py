@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +21,7 @@ from .jit import compile_object
 from .target import Target, current_target, host_target, named_target
 
 _BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic", "arm64": "generic"}
+_OTHER_CONVENTIONS = re.compile("win32|windows|mingw|cygwin|msys|msvc|uefi|x32|ilp32")
 _TABLE, _WEIGHTS = "constants", "weights"
 _MAX_WEIGHT_BYTES = 2**31 - 2**26  # code reaches its data by 32-bit offsets
 
@@ -42,6 +44,8 @@ def _target(triple: str | None, cpu: str | None) -> Target:
     architecture = triple.partition("-")[0]
     if architecture not in _BASELINE_CPUS or not all(c.isascii() and (c.isalnum() or c in "_.-") for c in triple):
         raise GraphcError(f"cannot build for {triple!r}; name an x86_64 or aarch64 target, as in aarch64-linux-gnu")
+    if _OTHER_CONVENTIONS.search(triple):
+        raise GraphcError(f"cannot build for {triple!r}: Windows and 32-bit pointers are not supported")
     return named_target(cpu or _BASELINE_CPUS[architecture], triple)
 
 

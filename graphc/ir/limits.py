@@ -31,13 +31,17 @@ def check_node_count(count: int) -> None:
         raise LimitError(f"a graph has {MAX_NODES:,} ops at most; graphc.scan keeps a long loop from being unrolled")
 
 
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise LimitError(f"branches, loops and subgraphs nest {MAX_NESTING} deep at most")
+
+
 def check_limits(graph: Graph) -> None:
     """A nested graph counts each time it is used, as it does once it is compiled."""
     pending, count = [(graph, 0)], 0
     while pending:
         current, depth = pending.pop()
-        if depth > MAX_NESTING:
-            raise LimitError(f"branches, loops and subgraphs nest {MAX_NESTING} deep at most")
+        check_nesting(depth)
         check_node_count(count := count + len(current.nodes))
         for node in (*current.inputs, *current.nodes):
             try:

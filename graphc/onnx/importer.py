@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from graphc import ops
 from graphc.errors import BoundsError, GraphcError, ParseError, UnsupportedError
 from graphc.ir import Node, Origin, building_at, evaluate
+from graphc.ir.limits import LimitError, check_node_count, check_type
 
 from . import operators  # noqa: F401  (registers the converters)
 from .definitions import as_one_call, takes_several_nodes
@@ -34,6 +36,8 @@ class Importer:
     depth: int = 0
     origin: Origin | None = None
     """Inside the function that defines a standard op, the node of the model that uses the op."""
+    converted: Iterator[int] = field(default_factory=itertools.count)
+    """Counts the operations of all calls together, since functions may double them at each depth."""
 
     def build(self, block: Block, inputs: Mapping[str, Value], outer: Mapping[str, Value]) -> list[Value]:
         scope: ChainMap[str, Value] = ChainMap({**block.initializers, **inputs}, outer)  # type: ignore[arg-type]
@@ -45,7 +49,12 @@ class Importer:
 
         for operation in block.operations:
             with building_at(self.origin or operation.origin):
-                scope.update(zip(operation.outputs, self._results(operation, list(map(read, operation.inputs)), scope)))
+                check_node_count(next(self.converted))
+                operands = list(map(read, operation.inputs))
+                for operand in operands:
+                    if isinstance(operand, Node):
+                        check_type(operand.type)
+                scope.update(zip(operation.outputs, self._results(operation, operands, scope)))
         return list(map(read, block.outputs))
 
     def _results(self, operation: Operation, inputs: list[Value], scope: Mapping[str, Value]) -> list[Value]:
@@ -62,6 +71,8 @@ class Importer:
             return self._standard_results(operation, inputs, given, scope)
         except GraphcError:
             raise
+        except MemoryError as error:
+            raise LimitError(f"{operation.op_type} needs more memory than there is: {error}") from None
         except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError) as error:
             # A schema does not say which ranks, lengths and attribute values fit together.
             types = ", ".join(str(value.type) for value in inputs if isinstance(value, Node))

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 from graphc.errors import ParseError, UnsupportedError
 from graphc.ir import DTYPE_NAMES, Array, DType, as_dtype
+from graphc.ir.limits import LimitError
 
 _ONNX_SPELLING = {"float32": "FLOAT", "float64": "DOUBLE"}
 _CODES: dict[str, int] = {
@@ -58,6 +59,8 @@ def read_sparse_tensor(tensor: onnx.SparseTensorProto, model_path: Path | None) 
         dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
     except (ValueError, IndexError) as error:
         raise ParseError(f"the sparse tensor {tensor.values.name!r} is damaged: {error}") from None
+    except MemoryError as error:
+        raise LimitError(f"the sparse tensor {tensor.values.name!r} is too large to make dense: {error}") from None
     return dense
 
 

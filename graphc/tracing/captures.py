@@ -23,6 +23,7 @@ import numpy as np
 from graphc.errors import TraceError
 from graphc.execution import Action
 from graphc.ir import DTYPE_NAMES
+from graphc.ir.limits import LimitError
 from graphc.ir.origins import is_library_file
 
 from .arrays import Form, TracedArray
@@ -34,6 +35,7 @@ from .stand_ins import BUILTINS, GENERATORS, Lookalike, stand_in
 
 _REFLECTION = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrgetter", "copy", "deepcopy"}
 _BULK_LENGTH = 32
+_NEVER_DRAW_UNSEEN = {"graphc", "numpy", "ml_dtypes", *sys.stdlib_module_names} - {"random", "statistics"}
 
 
 class Stateful:
@@ -62,6 +64,10 @@ class Captures:
         """Whether the function drew from one cannot be seen."""
         self.names: set[str] = set()
         """Of the globals and attributes that the user's code mentions."""
+        self.assigned: set[str] = set()
+        """Those among them, and the closure variables, that it assigns to."""
+        self.reaches_library = False
+        """Whether it can call code that the walk does not enter, other than NumPy's, graphc's and Python's own."""
         self.borrowed: set[Place] = set()
         """The attributes of a library's objects. That library may keep them as it likes."""
         self.compares_objects = False
@@ -79,6 +85,12 @@ class Captures:
     def capture(self, function: Any, arguments: Iterable[Place]) -> tuple[Any, list[Any]]:
         """The function and its arguments as the trace should use them."""
         self._user_packages.add((getattr(function, "__module__", None) or "").split(".")[0])
+        try:
+            return self._walk(function, arguments)
+        except RecursionError:
+            raise LimitError("the objects that the function can reach are nested too deeply to follow") from None
+
+    def _walk(self, function: Any, arguments: Iterable[Place]) -> tuple[Any, list[Any]]:
         values = [self.visit(place) for place in arguments]
         function = self.visit(literal(function, getattr(function, "__name__", "function")))
         count = -1
@@ -175,6 +187,7 @@ class Captures:
     def _opaque(self, place: Place) -> None:
         value = place.value
         place.guard(Action.IS, value)
+        self._note_library(value if hasattr(value, "__module__") else type(value))
         if isinstance(value, GENERATORS):
             self.generators.append((place, generator_state(value)))
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
@@ -265,6 +278,8 @@ class Captures:
     def _definition(self, place: Place) -> None:
         value = place.value
         place.argument = False
+        if not self.is_users(value):
+            self._note_library(value)
         if isinstance(value, types.FunctionType):
             self._function(place)
         elif isinstance(value, types.ModuleType) and self.is_users(value):
@@ -301,6 +316,8 @@ class Captures:
             self._namespace(place, everything=False)
         found, scope = mentions(function.__code__), function.__globals__
         self.names |= found.names
+        self.assigned |= found.assigned
+        self.reaches_library |= bool(found.imports)
         self.files.add(function.__code__.co_filename)
         self._near_is |= found.near_is
         self.compares_objects |= found.compares_objects
@@ -311,6 +328,10 @@ class Captures:
                 self._builtins[id(scope), name] = scope
         for name in sorted(found.imports):
             self._imported(name, scope.get("__package__"))
+
+    def _note_library(self, value: Any) -> None:
+        module = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
+        self.reaches_library |= str(module).split(".")[0] not in _NEVER_DRAW_UNSEEN
 
     def _imported(self, name: str, package: str | None) -> None:
         """An import inside a function gives the real module, so only the user's own can be followed."""

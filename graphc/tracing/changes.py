@@ -1,5 +1,6 @@
 """What a traced function did to the state around it, found by comparing that state before and after."""
 
+import threading
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,7 @@ from graphc.errors import TraceError
 from graphc.execution import Action
 
 from .arrays import TracedArray
+from .bytecode import ANY_KEY, ANY_NAME
 from .captures import Captures, generator_state
 from .comparing import same_atom, same_contents
 from .places import MISSING, Place
@@ -30,6 +32,7 @@ def take_changes(captures: Captures) -> Changes:
     """Lists the changes, and takes every traced value out of the user's objects."""
     captures.restore_builtins()
     changes = Changes(python=list(captures.iterators))
+    alone = threading.active_count() == 1  # or else a change may be another thread's
     tracked = {(id(place.parent), place.key) for place in captures.mutable}
     places = list(captures.mutable)
     for holder, before in captures.containers:
@@ -50,7 +53,9 @@ def take_changes(captures: Captures) -> Changes:
             continue
         # No guard says what an input held before, so a number put in its place has to be put there by every call.
         replaces_input = type(place.stand_in) is TracedArray and isinstance(now, int | float | np.generic)
-        if replaces_input or holds_traced(now, captures):
+        if replaces_input and not (alone or _may_assign(captures, place)):
+            changes.python.append(place)
+        elif replaces_input or holds_traced(now, captures):
             changes.stores.append((place, now))
             place.put(place.value)
         elif not same_atom(place.value, now):
@@ -58,7 +63,8 @@ def take_changes(captures: Captures) -> Changes:
     for place, state in captures.generators:
         if generator_state(place.value) != state:
             changes.error = TraceError(f"drawing from {place.name} inside a traced function {DRAW_ADVICE}")
-    changes.python += [place for place, state in captures.shared_generators if generator_state(place.value) != state]
+    if alone or captures.reaches_library:
+        changes.python += [p for p, state in captures.shared_generators if generator_state(p.value) != state]
     captures.restore()
     return changes
 
@@ -72,6 +78,12 @@ def first_change(captures: Captures) -> str | None:
         if holder not in captures.borrowed and holder.name != "globals" and not same_contents(before, holder.value):
             return holder.name
     return captures.iterators[0].name if captures.iterators else None
+
+
+def _may_assign(captures: Captures, place: Place) -> bool:
+    holder = place.parent
+    named = place.action is Action.ATTRIBUTE or (holder and (holder.name == "globals" or holder.key == "__dict__"))
+    return not captures.assigned.isdisjoint([ANY_NAME, place.key, place.name] if named else [ANY_KEY])
 
 
 def _is_private_to(holder: Place, key: Any, captures: Captures) -> bool:

@@ -9,6 +9,7 @@ import sys
 import threading
 import types
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,7 +26,8 @@ from .changes import Changes
 from .places import Place
 from .planning import Planner, Recording
 from .recorder import current_recorder
-from .trace import Trace, wait_for_other_traces
+from .trace import Trace
+from .turns import holding, wait_for_other_traces
 
 _NATIVE_VARIANTS = 8
 _MAX_VARIANTS = 256
@@ -76,7 +78,9 @@ class TracedFunction(Forwarder):
         self._retraces = 0
         self._compiling: dict[int, threading.RLock] = {}
         """By process, since a fork would inherit a lock that its owner no longer releases."""
-        self.forward_to(self._call)
+        self._slow_path = functools.partial(TracedFunction._call, weakref.proxy(self))
+        """Weak, so that a dropped function is freed at once, and not by the collector."""
+        self.forward_to(self._slow_path)
 
     @property
     def _traced_function(self) -> Callable[..., Any]:
@@ -109,7 +113,7 @@ class TracedFunction(Forwarder):
         if type(result) is not Miss:
             return result
         # Another thread may be making the very trace that is wanted here.
-        with self._compiling.setdefault(os.getpid(), threading.RLock()):
+        with holding(self._compiling.setdefault(os.getpid(), threading.RLock())):
             wait_for_other_traces()
             result = self._known_call(args, kwargs)
             return self._first_call(args, kwargs, result.step.subject) if type(result) is Miss else result
@@ -192,7 +196,7 @@ class TracedFunction(Forwarder):
     def _prefer(self, variant: _Variant) -> None:
         """Puts the latest variants, this one first, into the native entry."""
         self._variants = [*(other for other in self._variants if other is not variant), variant][-_MAX_VARIANTS:]
-        target: Callable[..., Any] = self._call
+        target: Callable[..., Any] = self._slow_path
         for recent in self._variants[-_NATIVE_VARIANTS:]:
             if "executable" in vars(recent) and not recent.restless_calls:
                 target = recent.executable.entry(recent.recording.plan, target)
@@ -209,6 +213,10 @@ class TracedFunction(Forwarder):
 class _BoundMethod(functools.partial[Any]):
     def __new__(cls, function: TracedFunction, instance: Any) -> Any:
         return super().__new__(cls, types.MethodType(function, instance))
+
+    def __reduce__(self) -> Any:
+        method: Any = self.func
+        return _BoundMethod, (method.__func__, method.__self__)
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         method: Any = self.func

@@ -17,9 +17,9 @@ from graphc.errors import DTypeError, Origin, TraceError, UnsupportedError
 from graphc.execution import Action
 from graphc.execution.overlap import overlapping_pairs
 from graphc.ir import Array, Node, TensorType, ancestors, evaluate, same_bits
-from graphc.ir.limits import check_node_count
+from graphc.ir.limits import check_nesting, check_node_count
 from graphc.ir.origins import current_site
-from graphc.locks import cached_property, fork_proof_lock
+from graphc.locks import cached_property
 
 from .arrays import Form, TracedArray, constant_node
 from .captures import Captures
@@ -27,15 +27,7 @@ from .changes import Changes, take_changes
 from .memory import Buffer, View, ages, uncertain_sharing
 from .places import Place, literal
 from .recorder import Recorder, TensorState, current_recorder
-
-_ONE_AT_A_TIME = fork_proof_lock()
-"""A trace swaps names in the user's modules, which two traces may share."""
-
-
-def wait_for_other_traces() -> None:
-    """While one runs, names are swapped, and guards fail that would otherwise hold."""
-    with _ONE_AT_A_TIME:
-        pass
+from .turns import turn_to_trace
 
 
 class _Body(NamedTuple):
@@ -46,6 +38,7 @@ class _Body(NamedTuple):
     """Buffers from this age on were made inside it."""
     tensors: set[int]
     """The ids of the Tensors that were."""
+    depth: int
 
 
 class Trace(Recorder):
@@ -74,7 +67,7 @@ class Trace(Recorder):
         self._strays: list[tuple[weakref.ref[Array], Array]] = []
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Place], keywords: Sequence[str]) -> None:
-        with _ONE_AT_A_TIME:
+        with turn_to_trace():
             token = current_recorder.set(self)
             try:
                 function, values = self.captures.capture(function, arguments)
@@ -114,7 +107,8 @@ class Trace(Recorder):
     @contextmanager
     def inside(self, name: str) -> Iterator[None]:
         """The context of the body of a loop or a branch, which may write only to what it has made."""
-        outer, self._body = self._body, _Body(name, next(ages), set())
+        check_nesting(depth := self._body.depth + 1 if self._body else 1)
+        outer, self._body = self._body, _Body(name, next(ages), set(), depth)
         try:
             yield
         finally:

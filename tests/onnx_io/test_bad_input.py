@@ -7,6 +7,8 @@ from onnx_checks import model_of, normal
 
 import graphc
 from graphc.errors import BoundsError, DTypeError, ParseError, ShapeError, UnsupportedError
+from graphc.ir import limits
+from graphc.ir.limits import LimitError
 
 ADD = "(float[N, 300] x) => (float[N, 300] y) { y = Add(x, w) }"
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 90387606\n"
@@ -140,6 +142,7 @@ def test_load_names_the_open_inputs(path):
             ParseError,
             "calls itself",
         ),
+        ("(float[1, 1, 9999999, 9999999] x) => (y) { y = AveragePool<kernel_shape = [2, 2]>(x) }", LimitError, "large"),
     ],
 )
 def test_a_malformed_or_unsupported_model(text, error, message):
@@ -152,3 +155,12 @@ def test_an_index_out_of_bounds(backend):
     np.testing.assert_array_equal(run([-1, 0]), normal(5)[[-1, 0]])
     with pytest.raises(BoundsError, match="index 5"):
         run([5, 0])
+
+
+def test_functions_that_double_at_each_depth_are_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_NODES", 500)
+    header = '<domain: "local", opset_import: ["": 20, "local": 1]>'
+    functions = [f"{header} F{i}(a) => (c) {{ b = local.F{i + 1}(a)\n c = local.F{i + 1}(b) }}" for i in range(40)]
+    text = f"(float[2] x) => (y) {{ y = local.F0(x) }} {' '.join(functions)} {header} F40(a) => (b) {{ b = Neg(a) }}"
+    with pytest.raises(LimitError, match="ops at most"):
+        graphc.onnx.load(model_of(text))

@@ -128,6 +128,8 @@ def test_any_names_make_one_valid_program(tmp_path, compiler):
 @pytest.mark.parametrize(
     ("output", "options", "message"),
     [
+        ("net", {"target": "x86_64-w64-mingw32"}, "Windows and 32-bit pointers are not supported"),
+        ("net", {"target": "x86_64-linux-gnux32"}, "Windows and 32-bit pointers are not supported"),
         ("net", {"target": "riscv64-linux-gnu"}, "name an x86_64 or aarch64 target"),
         ("net", {"cpu": "abacus"}, "no 64-bit CPU named 'abacus'"),
         ("net", {"backend": "interpreter"}, "cannot write an object file"),

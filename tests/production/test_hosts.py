@@ -6,8 +6,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import weakref
 
 import numpy as np
 import pytest
@@ -66,32 +65,19 @@ def plain(x):
     return np.sin(x) * 2
 
 
-def test_threads_trace_and_call_at_once(backend, monkeypatch):
-    monkeypatch.setenv("GRAPHC_NUM_THREADS", "3")
-    weight, start = np.random.default_rng(0).integers(-3, 4, (96, 96)).astype("float32"), threading.Barrier(6)
+class Scaled:
+    factor = 3
 
-    def model(x):
-        hidden = np.maximum(x @ weight, np.zeros(96, "float32"))
-        return hidden @ weight - hidden.max(axis=0)
-
-    shared = graphc.trace(model, backend=backend)
-
-    def work(seed):
-        rng, own = np.random.default_rng(seed), graphc.trace(model, backend=backend)
-        start.wait()
-        for call in range(24):
-            x = rng.integers(-3, 4, (60 + seed % 2, 96)).astype("float32")
-            np.testing.assert_array_equal((shared if call % 3 else own)(x), model(x), strict=True)
-
-    with ThreadPoolExecutor(6) as threads:
-        list(threads.map(work, range(6)))
+    @graphc.trace
+    def apply(self, x):
+        return x * self.factor
 
 
 def test_pickling():
     x = np.arange(4.0)
     assert pickle.loads(pickle.dumps(decorated)) is decorated
     traced = graphc.trace(plain, opt_level=1)
-    for function in (traced, graphc.compile(traced.graph(x))):
+    for function in (traced, Scaled().apply, graphc.compile(traced.graph(x))):
         np.testing.assert_array_equal(function(x), pickle.loads(pickle.dumps(function))(x), strict=True)
 
 
@@ -183,6 +169,20 @@ def test_ctrl_c_at_any_point_of_a_compile_leaves_the_function_usable(script):
     """)
 
 
+def test_ctrl_c_during_a_guard_is_not_taken_for_a_miss():
+    def interrupt(frame, event, argument):
+        if event == "call":
+            raise KeyboardInterrupt
+
+    table, x = set(range(3)), np.ones(2)
+    function = graphc.trace(lambda x: x * len(table))
+    assert function(x)[0] == function(x)[0] == 3
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(interrupt)
+        function(x)
+    assert function(x)[0] == 3
+
+
 def test_a_million_calls_leave_memory_flat(script):
     script(
         """
@@ -227,7 +227,9 @@ def test_dropping_a_function_lets_go_of_its_weights():
     references = sys.getrefcount(weight)
     function = graphc.trace(lambda x, weight=weight: x @ weight)
     assert function(np.ones(64))[0] == function(np.ones(64))[0] == 64
+    dropped = weakref.ref(function)
     del function
+    assert dropped() is None
     gc.collect()
     assert sys.getrefcount(weight) == references
 

@@ -32,6 +32,19 @@ def test_nesting_up_to_the_limit_works(backend):
         graphc.compile(nested(2000), backend=backend)
 
 
+def test_python_that_nests_too_deeply_is_refused():
+    def branches(x, depth):
+        return graphc.cond(x > 0, lambda x: branches(x, depth - 1), lambda x: x, x) if depth else x
+
+    with pytest.raises(LimitError, match="nest 48 deep at most"):
+        graphc.trace(branches)(np.float32(1), 400)
+    chain = [np.ones(2)]
+    for _ in range(2000):
+        chain = [chain]
+    with pytest.raises(LimitError, match="nested too deeply"):
+        graphc.trace(lambda chain: 0)(chain)
+
+
 def test_subgraphs_that_double_at_each_depth_are_refused():
     graph = Graph([x := scalar()], [x + 1])
     for _ in range(40):

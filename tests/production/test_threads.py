@@ -1,0 +1,89 @@
+"""Traces and calls beside the host program's own threads."""
+
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import graphc
+from graphc.errors import TraceError, TraceWarning
+from graphc.tracing import turns
+
+gain = np.float32(1)
+
+
+def test_threads_trace_and_call_at_once(backend, monkeypatch):
+    monkeypatch.setenv("GRAPHC_NUM_THREADS", "3")
+    weight, start = np.random.default_rng(0).integers(-3, 4, (96, 96)).astype("float32"), threading.Barrier(6)
+
+    def model(x):
+        hidden = np.maximum(x @ weight, np.zeros(96, "float32"))
+        return hidden @ weight - hidden.max(axis=0)
+
+    shared = graphc.trace(model, backend=backend)
+
+    def work(seed):
+        rng, own = np.random.default_rng(seed), graphc.trace(model, backend=backend)
+        start.wait()
+        for call in range(24):
+            x = rng.integers(-3, 4, (60 + seed % 2, 96)).astype("float32")
+            np.testing.assert_array_equal((shared if call % 3 else own)(x), model(x), strict=True)
+
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(work, range(6)))
+
+
+@pytest.fixture
+def worker():
+    with ThreadPoolExecutor(1) as threads:
+        yield threads
+
+
+def once_during_a_trace(worker, job):
+    """A pause for a traced function to call. The first lets `job` run, in a thread that the trace cannot reach."""
+    started, done = threading.Event(), threading.Event()
+    worker.submit(lambda: (started.wait(30), job(), done.set()))
+    return lambda: (started.set(), done.wait(30))
+
+
+def test_another_thread_s_assignment_is_not_compiled_in(worker):
+    def assign(value):
+        global gain
+        gain = np.float32(value)
+
+    assign(1)
+    pause = once_during_a_trace(worker, lambda: assign(2))
+    function = graphc.trace(lambda x: (x * gain, pause())[0])
+    with pytest.warns(TraceWarning, match="changed gain"):
+        function(np.ones(1))
+    for value in (5, 7):
+        assign(value)
+        assert function(np.ones(1)) == value == gain
+
+
+def test_a_loader_s_random_draws_do_not_stop_a_compile(worker):
+    pause = once_during_a_trace(worker, np.random.random)
+    function = graphc.trace(lambda x: (np.sin(x), pause())[0])
+    with warnings.catch_warnings(action="error"):
+        assert function(np.zeros(1)) == 0
+
+
+def test_a_library_s_random_draws_are_seen_beside_other_threads(worker):
+    from scipy import stats
+
+    worker.submit(int).result()
+    function = graphc.trace(lambda x: x + stats.norm.rvs())
+    with pytest.warns(TraceWarning, match="global random generator"):
+        assert function(np.zeros(1)) != function(np.zeros(1))
+
+
+def test_waiting_for_a_thread_that_must_trace_is_an_error_not_a_deadlock(worker, monkeypatch):
+    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 0.05)
+    inner = graphc.trace(np.exp)
+    outer = graphc.trace(lambda x: x + worker.submit(inner, np.float32(0)).result())
+    with pytest.raises(TraceError, match="is waiting for a thread"):
+        outer(np.ones(1))
+    inner(np.float32(0))
+    assert outer(np.ones(1)) == 2
