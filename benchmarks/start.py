@@ -2,11 +2,13 @@
 """Times first calls: each case with an empty disk cache and with a warm one, and a long unrolled loop."""
 
 import os
+import re
 import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 from run import prepare
@@ -27,7 +29,13 @@ def first_call(name: str) -> float:
     return prepare("graphc", "workloads", name, 0).first_call
 
 
-def unrolled(ops: int) -> float:
+def megabytes(field: str) -> float:
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+
+
+def unrolled(ops: int) -> tuple[float, float]:
+    """The seconds that the first call takes, and the megabytes that it adds at its peak."""
+
     def iterate(x):
         for _ in range(ops // 4):
             x = np.sin(x) * 0.5 + x * x
@@ -35,9 +43,9 @@ def unrolled(ops: int) -> float:
 
     graphc.trace(np.negative)(np.zeros(1))
     warnings.simplefilter("ignore")
-    start = time.perf_counter()
+    resident, start = megabytes("VmRSS"), time.perf_counter()
     graphc.trace(iterate)(np.linspace(0, 0.1, 16))
-    return time.perf_counter() - start
+    return time.perf_counter() - start, megabytes("VmHWM") - resident
 
 
 def main() -> None:
@@ -54,7 +62,8 @@ def main() -> None:
             )
     os.environ["GRAPHC_CACHE_DIR"] = ""
     short, long = (in_new_process(unrolled, ops) for ops in (2_000, 20_000))
-    print(f"unrolled: 2,000 ops in {short:.2f} s, 20,000 in {long:.2f} s, {long / short:.1f} times as long")
+    for unit, few, many in zip(("s", "MB"), short, long):
+        print(f"unrolled: 2,000 ops take {few:.1f} {unit}, and 20,000 take {many:.1f}: {many / few:.1f} times as much")
 
 
 if __name__ == "__main__":
