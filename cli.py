@@ -17,10 +17,11 @@ from graphc.ir import abridged
 __all__ = ["main"]
 
 _CHECK_FAILED, _BAD_INPUT = 1, 2
+_SOURCES = "model.gir, model.onnx or file.py:name"
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-Source = Annotated[str, typer.Argument(metavar="SOURCE", help="model.gir, model.onnx or file.py:name")]
+Source = Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCES)]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
@@ -181,7 +182,12 @@ def check(
 
 
 @app.command()
-def diff(a: str, b: str, inputs: Inputs = None, plugins: Plugins = None) -> None:
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A", help=_SOURCES)],
+    b: Annotated[str, typer.Argument(metavar="B", help=_SOURCES)],
+    inputs: Inputs = None,
+    plugins: Plugins = None,
+) -> None:
     """Print how the graph B differs in structure from the graph A."""
     if text := lab.diff(*(lab.open_source(source, inputs or []).graph() for source in (a, b))):
         print(text, end="")
