@@ -18,7 +18,7 @@ def _lower_collective(shop: Workshop, node: Node, operands: Sequence[Held], resu
     (token, x), (next_token, result) = operands, results
     if node.op is all_reduce and node.attrs.mode in EXTREMES:
         keys = shop.compute(lambda x: as_keys(x, node.attrs.mode), shop.region(x))
-        keys = _exchanged(shop, node, keys, Region.of(keys.type))
+        keys = _exchanged(shop, node, keys, Region.of(shop.region(keys).type))
         shop.copy(shop.compute(lambda keys: from_keys(keys, result.dtype), keys), result)
     else:
         shop.copy(_exchanged(shop, node, x, result if result.is_dense else Region.of(result.type)), result)

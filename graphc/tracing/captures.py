@@ -11,7 +11,6 @@ import functools
 import io
 import operator
 import pickle
-import random
 import sys
 import types
 from collections import deque
@@ -24,18 +23,18 @@ from graphc.errors import TraceError
 from graphc.execution import Action
 from graphc.ir import DTYPE_NAMES
 from graphc.ir.limits import LimitError
-from graphc.ir.origins import is_library_file
 
 from .arrays import Form, TracedArray
 from .bytecode import mentions
 from .comparing import ATOMS, same_contents, same_pickle
+from .generators import GENERATORS, Watched, shared_generators
+from .libraries import is_users, may_draw_unseen, package_of
 from .places import MISSING, Place, literal
 from .recorder import TensorState
-from .stand_ins import BUILTINS, GENERATORS, Lookalike, stand_in
+from .stand_ins import BUILTINS, Lookalike, stand_in
 
 _REFLECTION = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrgetter", "copy", "deepcopy"}
 _BULK_LENGTH = 32
-_NEVER_DRAW_UNSEEN = {"graphc", "numpy", "ml_dtypes", *sys.stdlib_module_names} - {"random", "statistics"}
 
 
 class Stateful:
@@ -55,10 +54,8 @@ class Captures:
         """The places that the function could assign to."""
         self.containers: list[tuple[Place, Any]] = []
         """Each with a shallow copy, to see what was added or removed."""
-        self.generators: list[tuple[Place, bytes]] = []
-        self.shared_generators = (
-            [(place, generator_state(place.value)) for place in _shared_generators()] if lift else []
-        )
+        self.generators: list[Watched] = []
+        self.shared_generators = shared_generators() if lift else []
         """A draw from one may be a library's, on the function's behalf, or just another thread's."""
         self.iterators: list[Place] = []
         """Whether the function drew from one cannot be seen."""
@@ -78,13 +75,13 @@ class Captures:
         self._near_is: set[str] = set()
         self._builtins: dict[tuple[int, str], dict[str, Any]] = {}
         self._runtime_floats = runtime_floats
-        self._user_packages: set[str] = set()
+        self._package = ""
         self._namespaces: list[tuple[Place, dict[str, Any], Callable[[str], Place | None]]] = []
         self._globals: dict[int, tuple[Place, set[str]]] = {}
 
     def capture(self, function: Any, arguments: Iterable[Place]) -> tuple[Any, list[Any]]:
         """The function and its arguments as the trace should use them."""
-        self._user_packages.add((getattr(function, "__module__", None) or "").split(".")[0])
+        self._package = package_of(function)
         try:
             return self._walk(function, arguments)
         except RecursionError:
@@ -187,9 +184,9 @@ class Captures:
     def _opaque(self, place: Place) -> None:
         value = place.value
         place.guard(Action.IS, value)
-        self._note_library(value if hasattr(value, "__module__") else type(value))
+        self.reaches_library |= may_draw_unseen(value)
         if isinstance(value, GENERATORS):
-            self.generators.append((place, generator_state(value)))
+            self.generators.append(Watched(place))
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             self.iterators.append(place)
         elif isinstance(value, bytearray | array.array) or hasattr(type(value), "__array__"):
@@ -278,8 +275,7 @@ class Captures:
     def _definition(self, place: Place) -> None:
         value = place.value
         place.argument = False
-        if not self.is_users(value):
-            self._note_library(value)
+        self.reaches_library |= may_draw_unseen(value) and not self.is_users(value)
         if isinstance(value, types.FunctionType):
             self._function(place)
         elif isinstance(value, types.ModuleType) and self.is_users(value):
@@ -329,10 +325,6 @@ class Captures:
         for name in sorted(found.imports):
             self._imported(name, scope.get("__package__"))
 
-    def _note_library(self, value: Any) -> None:
-        module = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
-        self.reaches_library |= str(module).split(".")[0] not in _NEVER_DRAW_UNSEEN
-
     def _imported(self, name: str, package: str | None) -> None:
         """An import inside a function gives the real module, so only the user's own can be followed."""
         for full_name in (name, f"{package}.{name}".rstrip(".")):
@@ -354,27 +346,7 @@ class Captures:
         return root.child(Action.ENTRY, name, scope[name], name)
 
     def is_users(self, definition: Any) -> bool:
-        """Installed packages are libraries, but for the one that the traced function is in."""
-        module = definition if isinstance(definition, types.ModuleType) else sys.modules.get(definition.__module__)
-        file: str | None
-        if isinstance(definition, types.FunctionType):
-            file = definition.__code__.co_filename
-        elif module is None or module.__name__ == "__main__":
-            return True
-        elif (file := vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), None)) is None:
-            return False
-        package = module.__name__.split(".")[0] if module else ""
-        return not is_library_file(file) and ("-packages" not in file or package in self._user_packages)
-
-
-def _shared_generators() -> list[Place]:
-    draws: list[Any] = [random.random, np.random.random]
-    return [literal(draw.__self__, "a global random generator") for draw in draws]
-
-
-def generator_state(generator: Any) -> bytes:
-    """A generator without a state, such as the system's, counts as one that never has the same twice."""
-    return generator.randbytes(16) if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
+        return is_users(definition, self._package)
 
 
 def _refuse_unusable_numbers(place: Place) -> None:

@@ -12,11 +12,11 @@ from graphc.execution import Action
 
 from .arrays import TracedArray
 from .bytecode import ANY_KEY, ANY_NAME
-from .captures import Captures, generator_state
+from .captures import Captures
 from .comparing import same_atom, same_contents
+from .generators import DRAW_ADVICE
 from .places import MISSING, Place
 from .recorder import TensorState
-from .stand_ins import DRAW_ADVICE
 
 
 @dataclass
@@ -60,11 +60,11 @@ def take_changes(captures: Captures) -> Changes:
             place.put(place.value)
         elif not same_atom(place.value, now):
             changes.python.append(place)
-    for place, state in captures.generators:
-        if generator_state(place.value) != state:
-            changes.error = TraceError(f"drawing from {place.name} inside a traced function {DRAW_ADVICE}")
+    for generator in captures.generators:
+        if generator.drawn_from:
+            changes.error = TraceError(f"drawing from {generator.place.name} inside a traced function {DRAW_ADVICE}")
     if alone or captures.reaches_library:
-        changes.python += [p for p, state in captures.shared_generators if generator_state(p.value) != state]
+        changes.python += [generator.place for generator in captures.shared_generators if generator.drawn_from]
     captures.restore()
     return changes
 

@@ -12,7 +12,7 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from graphc.errors import GraphcError, Origin, TraceError, TraceWarning
 from graphc.execution import Action, Executable, Forwarder, Miss, build
@@ -78,7 +78,7 @@ class TracedFunction(Forwarder):
         self._retraces = 0
         self._compiling: dict[int, threading.RLock] = {}
         """By process, since a fork would inherit a lock that its owner no longer releases."""
-        self._slow_path = functools.partial(TracedFunction._call, weakref.proxy(self))
+        self._slow_path = functools.partial(TracedFunction._call, cast(Any, weakref.proxy(self)))
         """Weak, so that a dropped function is freed at once, and not by the collector."""
         self.forward_to(self._slow_path)
 

@@ -20,11 +20,9 @@ from graphc.ir import DTYPE_NAMES
 from . import scalars
 from .arrays import Form, TracedArray, as_form, in_form, untraced
 from .dispatch import INDEXED, call_numpy
+from .generators import DRAW_ADVICE, GENERATORS
 from .recorder import current_recorder
 from .trees import leaves
-
-GENERATORS = np.random.Generator, np.random.RandomState, random.Random
-DRAW_ADVICE = "would give the same numbers at every call; use graphc.random, or pass the numbers in as an argument"
 
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time"}
 _UFUNC_METHODS = "reduce", "accumulate", "outer"
