@@ -21,6 +21,7 @@ _CODES = {
     **{"bool": "BOOL", "bfloat16": "BF16", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2"},
 }
 _ALIGNMENT = 8
+_RESERVED = "__metadata__"
 
 
 def write_arrays(arrays: Arrays, path: str | os.PathLike[str]) -> None:
@@ -62,6 +63,8 @@ def _pieces(arrays: Arrays) -> Iterator[bytes | memoryview]:
         array = arrays[name]
         if array.dtype.name not in _CODES:
             raise DTypeError(f"only arrays of real numbers can be saved, but {name!r} is {array.dtype}")
+        if name == _RESERVED or name.encode(errors="replace").decode() != name:
+            raise GraphcError(f"a safetensors file cannot hold an array named {name!r}")
         span = end, (end := end + array.nbytes)
         header[name] = {"dtype": _CODES[array.dtype.name], "shape": array.shape, "data_offsets": span}
     text = json.dumps(header, separators=(",", ":")).encode()

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
+from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
@@ -161,7 +162,7 @@ def _wanted_by_callbacks(attached: Mapping[int, Attachment], reached: Container[
     keys_of: dict[Callable[..., Any], list[int]] = defaultdict(list)
     for key, (_, _, callbacks) in attached.items():
         for callback in callbacks:
-            if ask := getattr(callback, "wanted_gradients", None):
+            if isinstance(callback, FunctionType) and (ask := vars(callback).get("wanted_gradients")):
                 keys_of[ask].append(key)
     return {key for ask, keys in keys_of.items() for key in compress(keys, ask([key in reached for key in keys]))}
 

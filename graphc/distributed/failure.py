@@ -11,26 +11,38 @@ from types import TracebackType
 _SECONDS_TO_FORWARD_OUTPUT = 0.2
 
 
-def end_job_on_uncaught_exceptions(rank: str) -> None:
-    report, report_thread, process = sys.excepthook, threading.excepthook, os.getpid()
+def end_job_when_the_script_fails(rank: str) -> None:
+    report, process = sys.excepthook, os.getpid()
 
-    def failed(error: BaseException | None) -> None:
-        if error is not None and not isinstance(error, SystemExit) and os.getpid() == process:
-            _end_job(f"graphc: rank {rank} failed, which ends the job: {type(error).__name__}: {error}")
-
-    def in_main_thread(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         report(kind, error, traceback)
-        failed(error)
+        _end_job(rank, process, error)
 
-    def in_other_thread(arguments: threading.ExceptHookArgs) -> None:
-        report_thread(arguments)
-        failed(arguments.exc_value)
-
-    sys.excepthook, threading.excepthook = in_main_thread, in_other_thread
-    atexit.register(lambda: failed(getattr(sys, "last_value", None)))  # a library may replace the hook
+    sys.excepthook = hook
+    atexit.register(lambda: _end_job(rank, process, _uncaught_error()))  # a library may replace the hook
 
 
-def _end_job(message: str) -> None:
+def end_job_when_a_thread_fails(rank: str) -> None:
+    report, process = threading.excepthook, os.getpid()
+
+    def hook(arguments: threading.ExceptHookArgs) -> None:
+        report(arguments)
+        _end_job(rank, process, arguments.exc_value)
+
+    threading.excepthook = hook
+
+
+def _uncaught_error() -> BaseException | None:
+    """A test runner leaves its last failure in the same place, but that one did not rise to the script."""
+    traceback = getattr(sys, "last_traceback", None)
+    reached_the_top = traceback and traceback.tb_frame.f_globals.get("__name__") in ("__main__", "runpy")
+    return sys.last_value if reached_the_top else None
+
+
+def _end_job(rank: str, process: int, error: BaseException | None) -> None:
+    if error is None or isinstance(error, SystemExit) or os.getpid() != process:
+        return
+    message = f"graphc: rank {rank} failed, which ends the job: {type(error).__name__}: {error}"
     try:
         print(message, file=sys.stderr, flush=True)
         sys.stdout.flush()

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from graphc.errors import GraphcError
 
-from .failure import end_job_on_uncaught_exceptions
+from .failure import end_job_when_a_thread_fails, end_job_when_the_script_fails
 
 _JOB_VARIABLES = "PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"
 _LOCAL_SIZE_VARIABLES = "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"
 _RANK_VARIABLES = "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"
+_CONNECTION_VARIABLES = "PMI_FD", "PMIX_NAMESPACE"
 _MEMBERSHIP = "GRAPHC_JOB"
 
 DATATYPES = {
@@ -45,10 +46,22 @@ class _Membership(NamedTuple):
 
 def _membership() -> _Membership:
     """It is kept in the environment for a rank's child processes, which inherit the launcher's variables too."""
-    if _MEMBERSHIP not in os.environ:
+    if (known := _inherited_membership()) is None:
         world = _started_mpi().COMM_WORLD
-        os.environ[_MEMBERSHIP] = f"{os.getpid()} {world.Get_rank()} {world.Get_size()}"
-    return _Membership(*map(int, os.environ[_MEMBERSHIP].split()))
+        known = _Membership(os.getpid(), world.Get_rank(), world.Get_size())
+        os.environ[_MEMBERSHIP] = f"{known.process} {known.rank} {known.size}/{_launch()}"
+        end_job_when_a_thread_fails(str(known.rank))
+    return known
+
+
+def _inherited_membership() -> _Membership | None:
+    """None in the rank of a new job too, which a rank of another has launched."""
+    numbers, _, launch = os.environ.get(_MEMBERSHIP, "").partition("/")
+    return _Membership(*map(int, numbers.split())) if launch == _launch() else None
+
+
+def _launch() -> str:
+    return ",".join(os.environ.get(name, "") for name in (*_JOB_VARIABLES, *_RANK_VARIABLES, *_CONNECTION_VARIABLES))
 
 
 def mpi() -> Any:
@@ -98,5 +111,5 @@ def _handles() -> dict[str, ctypes.c_int64]:
     return {name: ctypes.c_int64(value) for name, value in values.items()}
 
 
-if _was_launched() and _MEMBERSHIP not in os.environ:  # now, since a rank may fail before its first collective
-    end_job_on_uncaught_exceptions(next(filter(None, map(os.environ.get, _RANK_VARIABLES)), "0"))
+if _was_launched() and _inherited_membership() is None:  # now, since a rank may fail before its first collective
+    end_job_when_the_script_fails(next(filter(None, map(os.environ.get, _RANK_VARIABLES)), "0"))

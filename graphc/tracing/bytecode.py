@@ -15,7 +15,7 @@ _ASSIGNS_BY_NAME = {"STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF"}
 ANY_NAME, ANY_KEY = "<any name>", "<any key>"
 _ASSIGNS_BLINDLY = {
     ANY_NAME: {"setattr", "__setattr__", "vars", "globals", "__dict__"},
-    ANY_KEY: {"STORE_SUBSCR", "STORE_SLICE", "update", "__setitem__"},
+    ANY_KEY: {"STORE_SUBSCR", "STORE_SLICE", "__setitem__", "update", "append", "appendleft", "extend", "insert"},
 }
 
 

@@ -28,7 +28,7 @@ from .arrays import Form, TracedArray
 from .bytecode import mentions
 from .comparing import ATOMS, same_contents, same_pickle
 from .generators import GENERATORS, Watched, shared_generators
-from .libraries import is_users, may_draw_unseen, package_of
+from .libraries import is_users, package_of
 from .places import MISSING, Place, literal
 from .recorder import TensorState
 from .stand_ins import BUILTINS, Lookalike, stand_in
@@ -63,8 +63,6 @@ class Captures:
         """Of the globals and attributes that the user's code mentions."""
         self.assigned: set[str] = set()
         """Those among them, and the closure variables, that it assigns to."""
-        self.reaches_library = False
-        """Whether it can call code that the walk does not enter, other than NumPy's, graphc's and Python's own."""
         self.borrowed: set[Place] = set()
         """The attributes of a library's objects. That library may keep them as it likes."""
         self.compares_objects = False
@@ -184,7 +182,6 @@ class Captures:
     def _opaque(self, place: Place) -> None:
         value = place.value
         place.guard(Action.IS, value)
-        self.reaches_library |= may_draw_unseen(value)
         if isinstance(value, GENERATORS):
             self.generators.append(Watched(place))
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
@@ -275,7 +272,6 @@ class Captures:
     def _definition(self, place: Place) -> None:
         value = place.value
         place.argument = False
-        self.reaches_library |= may_draw_unseen(value) and not self.is_users(value)
         if isinstance(value, types.FunctionType):
             self._function(place)
         elif isinstance(value, types.ModuleType) and self.is_users(value):
@@ -313,7 +309,6 @@ class Captures:
         found, scope = mentions(function.__code__), function.__globals__
         self.names |= found.names
         self.assigned |= found.assigned
-        self.reaches_library |= bool(found.imports)
         self.files.add(function.__code__.co_filename)
         self._near_is |= found.near_is
         self.compares_objects |= found.compares_objects

@@ -32,7 +32,6 @@ def take_changes(captures: Captures) -> Changes:
     """Lists the changes, and takes every traced value out of the user's objects."""
     captures.restore_builtins()
     changes = Changes(python=list(captures.iterators))
-    alone = threading.active_count() == 1  # or else a change may be another thread's
     tracked = {(id(place.parent), place.key) for place in captures.mutable}
     places = list(captures.mutable)
     for holder, before in captures.containers:
@@ -53,7 +52,7 @@ def take_changes(captures: Captures) -> Changes:
             continue
         # No guard says what an input held before, so a number put in its place has to be put there by every call.
         replaces_input = type(place.stand_in) is TracedArray and isinstance(now, int | float | np.generic)
-        if replaces_input and not (alone or _may_assign(captures, place)):
+        if replaces_input and _may_be_another_threads(place, captures):
             changes.python.append(place)
         elif replaces_input or holds_traced(now, captures):
             changes.stores.append((place, now))
@@ -63,8 +62,7 @@ def take_changes(captures: Captures) -> Changes:
     for generator in captures.generators:
         if generator.drawn_from:
             changes.error = TraceError(f"drawing from {generator.place.name} inside a traced function {DRAW_ADVICE}")
-    if alone or captures.reaches_library:
-        changes.python += [generator.place for generator in captures.shared_generators if generator.drawn_from]
+    changes.python += [generator.place for generator in captures.shared_generators if generator.drawn_from]
     captures.restore()
     return changes
 
@@ -80,10 +78,12 @@ def first_change(captures: Captures) -> str | None:
     return captures.iterators[0].name if captures.iterators else None
 
 
-def _may_assign(captures: Captures, place: Place) -> bool:
+def _may_be_another_threads(place: Place, captures: Captures) -> bool:
+    """Of an assignment: whether there is another thread, and nothing in the function's code would explain it."""
     holder = place.parent
     named = place.action is Action.ATTRIBUTE or (holder and (holder.name == "globals" or holder.key == "__dict__"))
-    return not captures.assigned.isdisjoint([ANY_NAME, place.key, place.name] if named else [ANY_KEY])
+    signs = [ANY_NAME, place.key, place.name] if named else [ANY_KEY]
+    return threading.active_count() > 1 and captures.assigned.isdisjoint(signs)
 
 
 def _is_private_to(holder: Place, key: Any, captures: Captures) -> bool:

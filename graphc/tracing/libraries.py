@@ -6,8 +6,6 @@ from typing import Any
 
 from graphc.ir.origins import is_library_file
 
-_NEVER_DRAW_UNSEEN = {"graphc", "numpy", "ml_dtypes", *sys.stdlib_module_names} - {"random", "statistics"}
-
 
 def package_of(value: Any) -> str:
     module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", type(value).__module__)
@@ -26,8 +24,3 @@ def is_users(definition: Any, own_package: str) -> bool:
         return False
     is_own = module is not None and package_of(module) == own_package
     return not is_library_file(file) and ("-packages" not in file or is_own)
-
-
-def may_draw_unseen(value: Any) -> bool:
-    """Whether this function, class or object of a library's may use a global random generator."""
-    return package_of(value) not in _NEVER_DRAW_UNSEEN

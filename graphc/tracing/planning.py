@@ -139,7 +139,8 @@ class Planner:
                 or place.guards[:1] == [(Action.TYPE, type(place.value))]
                 or (place.action is Action.ATTRIBUTE and place.key == "__dict__")
             ):
-                alike[type(place.value), getattr(place.value, "_type", None)].setdefault(id(place.value), place)
+                tensor_type = place.value._type if isinstance(place.value, TensorState) else None
+                alike[type(place.value), tensor_type].setdefault(id(place.value), place)
         for group in alike.values():
             marked, others = ([p for key, p in group.items() if (key in changed) is side] for side in (True, False))
             self._relate(Action.OTHER, marked, others)

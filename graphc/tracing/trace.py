@@ -1,7 +1,6 @@
 """One run of a function on traced values."""
 
 import functools
-import itertools
 import traceback
 import weakref
 from collections import Counter
@@ -59,7 +58,7 @@ class Trace(Recorder):
         self.steps_by_line: Counter[Origin | None] = Counter()
         self._outer_context = copy_context()
         self._error: Exception | None = None
-        self._steps = itertools.count(1)
+        self._steps = 0
         self._body: _Body | None = None
         self._lifted: dict[Place, Buffer] = {}
         self._values: dict[Node, Array] = {}
@@ -67,7 +66,7 @@ class Trace(Recorder):
         self._strays: list[tuple[weakref.ref[Array], Array]] = []
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Place], keywords: Sequence[str]) -> None:
-        with turn_to_trace():
+        with turn_to_trace(lambda: getattr(self, "_steps", 0)):
             token = current_recorder.set(self)
             try:
                 function, values = self.captures.capture(function, arguments)
@@ -126,7 +125,8 @@ class Trace(Recorder):
         """An error that the user's code, or NumPy, swallows is raised again when the function ends."""
         try:
             with super().step():
-                check_node_count(next(self._steps))
+                self._steps += 1
+                check_node_count(self._steps)
                 self.steps_by_line[current_site.get()[0]] += 1
                 yield
         except (TraceError, DTypeError, UnsupportedError) as error:
@@ -263,8 +263,9 @@ class Trace(Recorder):
         if node not in self._values:
             sources = ancestors([node], stop=self._values)
             places = [self.inputs.get(source) for source in sources if source.op is ops.input]
-            # No guard of this process can tell what other ranks will bring to a collective.
-            if any(place is None or place.argument for place in places) or any(n.op.effect for n in sources):
+            if any(source.op.effect for source in sources):  # no guard can tell what other ranks will bring
+                raise TraceError("Python cannot use a collective's result while tracing; make that call outside")
+            if any(place is None or place.argument for place in places):
                 raise TraceError(f"a traced value cannot {purpose}")
             for place in filter(None, places):
                 self._pin(place)

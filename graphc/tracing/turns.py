@@ -2,55 +2,62 @@
 
 from __future__ import annotations
 
-import sys
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from typing import NamedTuple
 
-from graphc.errors import TraceError
+from graphc.errors import TraceError, TraceWarning
 from graphc.locks import fork_proof_lock
 
 _PATIENCE_SECONDS = 10.0
+_STALLED = (
+    "this call needs a trace, but another thread's trace has stalled; "
+    "if that function is waiting for this thread, make this call once beforehand"
+)
 
-_TURN = fork_proof_lock()
-_tracer: int | None = None
+
+class _Turn(NamedTuple):
+    progress: Callable[[], int]
+    older_threads: list[threading.Thread]
+
+
+_LOCK = fork_proof_lock()
+_present: _Turn | None = None
 
 
 @contextmanager
-def turn_to_trace() -> Iterator[None]:
-    global _tracer
-    with holding(_TURN):
-        outer, _tracer = _tracer, threading.get_ident()
+def turn_to_trace(progress: Callable[[], int]) -> Iterator[None]:
+    """`progress()` changes for as long as the trace is at work."""
+    global _present
+    with holding(_LOCK):
+        outer, _present = _present, _Turn(progress, threading.enumerate())
         try:
             yield
         finally:
-            _tracer = outer
+            _present = outer
 
 
 def wait_for_other_traces() -> None:
     """While one runs, names are swapped, and guards fail that would otherwise hold."""
-    with holding(_TURN):
+    with holding(_LOCK):
         pass
 
 
 @contextmanager
 def holding(lock: threading.RLock) -> Iterator[None]:
-    """Gives up if the thread that is tracing stays in one wait for another thread, which may well be this one."""
-    waiting = _tracers_wait()
-    while not lock.acquire(timeout=_PATIENCE_SECONDS):
-        if waiting and waiting is _tracers_wait():
-            raise TraceError(
-                "this call needs a trace, but another thread's traced function is waiting for a thread; "
-                "make the call once beforehand, or make it from that function itself"
-            )
-        waiting = _tracers_wait()
+    """A thread that began during a trace that has stalled is most likely what it waits for, and gives up."""
+    while True:
+        turn = _present
+        before = turn and turn.progress()
+        if lock.acquire(timeout=_PATIENCE_SECONDS):
+            break
+        if turn and turn is _present and turn.progress() == before:
+            if threading.current_thread() not in turn.older_threads:
+                raise TraceError(_STALLED)
+            warnings.warn(_STALLED, TraceWarning, stacklevel=1)
     try:
         yield
     finally:
         lock.release()
-
-
-def _tracers_wait() -> FrameType | None:
-    frame = sys._current_frames().get(_tracer) if _tracer else None
-    return frame if frame and frame.f_code.co_filename == threading.__file__ else None

@@ -57,6 +57,30 @@ def test_an_exception_on_one_rank_ends_the_job(job, failure):
     assert "rank 1 failed, which ends the job: ValueError: the data ran out" in result.stderr
 
 
+HARMLESS = {
+    "a thread's failure with no use of MPI": "import graphc.module, threading; threading.Thread(target=abs).start()",
+    "an error that a test runner has handled": """
+import sys
+from graphc import distributed as dist
+dist.rank()
+exec("try: 1 / 0\\nexcept Exception: sys.last_type, sys.last_value, sys.last_traceback = sys.exc_info()", {"sys": sys})
+""",
+}
+
+
+@pytest.mark.parametrize("program", HARMLESS)
+def test_other_errors_leave_the_job_alone(job, program):
+    result = job(1, "-c", HARMLESS[program])
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_rank_may_launch_a_job_of_its_own(job):
+    inner = "from graphc import distributed as dist; assert dist.all_reduce(dist.rank() + 1).item() == 3"
+    launch = f"subprocess.run(['mpiexec', '-n', '2', sys.executable, '-c', {inner!r}], check=True)"
+    result = job(1, "-c", f"import subprocess, sys, graphc; graphc.distributed.rank(); {launch}")
+    assert result.returncode == 0, result.stderr
+
+
 def test_under_mpi4py_s_runner_an_exit_ends_the_job_too(job):
     result = job(2, "-m", "mpi4py", "-c", FAILING_JOB.format("dist.rank() and sys.exit(3)"))
     assert result.returncode != 0 and "TIMED OUT" not in result.stdout + result.stderr

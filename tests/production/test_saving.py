@@ -36,6 +36,13 @@ def test_a_shape_that_numpy_cannot_hold(shape, size, tmp_path):
         read_arrays(tmp_path / "m")
 
 
+@pytest.mark.parametrize("name", ["__metadata__", "\udc80"])
+def test_a_name_that_could_not_be_read_back_is_refused(name, tmp_path):
+    with pytest.raises(graphc.GraphcError, match="cannot hold an array named"):
+        write_arrays({name: np.ones(1)}, tmp_path / "m")
+    assert not os.listdir(tmp_path)
+
+
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "m.gir")
     graph = graphc.trace(np.exp).graph(np.ones(2))
@@ -59,5 +66,5 @@ def test_a_model_and_its_side_file_match_after_every_rename(tmp_path, monkeypatc
     save(1, 1)
     monkeypatch.setattr(os, "replace", replace)
     save(2, 2)
-    assert set(answers) == {31, 62} and answers[-1] == 62
+    assert answers == [62, 62, 62]
     assert sorted(os.listdir(tmp_path)) == ["m.onnx", "m.onnx.data"]

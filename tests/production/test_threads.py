@@ -1,7 +1,6 @@
 """Traces and calls beside the host program's own threads."""
 
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -63,18 +62,16 @@ def test_another_thread_s_assignment_is_not_compiled_in(worker):
         assert function(np.ones(1)) == value == gain
 
 
-def test_a_loader_s_random_draws_do_not_stop_a_compile(worker):
-    pause = once_during_a_trace(worker, np.random.random)
-    function = graphc.trace(lambda x: (np.sin(x), pause())[0])
-    with warnings.catch_warnings(action="error"):
-        assert function(np.zeros(1)) == 0
-
-
 def test_a_library_s_random_draws_are_seen_beside_other_threads(worker):
     from scipy import stats
 
+    class Flat(stats.rv_continuous):
+        def _ppf(self, q):
+            return q
+
     worker.submit(int).result()
-    function = graphc.trace(lambda x: x + stats.norm.rvs())
+    noise = Flat(a=0, b=1)
+    function = graphc.trace(lambda x: x + noise.rvs())
     with pytest.warns(TraceWarning, match="global random generator"):
         assert function(np.zeros(1)) != function(np.zeros(1))
 
@@ -83,7 +80,16 @@ def test_waiting_for_a_thread_that_must_trace_is_an_error_not_a_deadlock(worker,
     monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 0.05)
     inner = graphc.trace(np.exp)
     outer = graphc.trace(lambda x: x + worker.submit(inner, np.float32(0)).result())
-    with pytest.raises(TraceError, match="is waiting for a thread"):
+    with pytest.raises(TraceError, match="has stalled"):
         outer(np.ones(1))
     inner(np.float32(0))
     assert outer(np.ones(1)) == 2
+
+
+def test_an_older_thread_outwaits_a_stalled_trace(worker, monkeypatch):
+    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(turns.warnings, "warn", lambda *args, **kwargs: warned.set())
+    started, warned = threading.Event(), threading.Event()
+    waiting = worker.submit(lambda: started.wait(30) and graphc.trace(np.exp)(np.zeros(1)))
+    graphc.trace(lambda x: (x, started.set(), warned.wait(30))[0])(np.ones(1))
+    assert warned.is_set() and waiting.result() == 1

@@ -369,3 +369,14 @@ def test_a_long_unrolled_loop_suggests_scan():
     with pytest.warns(TraceWarning, match=r"[23]\d{4} ops.*graphc.scan") as caught:
         assert graphc.trace(run)(np.zeros(2)).tolist() == [0, 0]
     assert caught[0].lineno == run.__code__.co_firstlineno + 2
+
+
+def test_a_dict_whose_keys_are_its_attributes():
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    settings = Settings(scale=np.full(2, 3.0))
+    function = graphc.trace(lambda x: x * settings.scale)
+    assert function(np.ones(2)).tolist() == [3, 3]
+    settings["scale"] = np.full(2, 4.0)
+    assert function(np.ones(2)).tolist() == [4, 4]

@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,8 @@ from onnx import helper, numpy_helper
 
 import graphc
 from graphc import ops
-from graphc.errors import GraphcError, UnsupportedError
-from graphc.files import hidden_beside, replacing
+from graphc.errors import UnsupportedError
+from graphc.files import flush_to_disk, hidden_beside, replacing
 from graphc.ir import Array, Graph, verify
 
 from ..tensors import code_of
@@ -41,7 +42,7 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     aside = large if sum(array.nbytes for array in arrays.values()) > _MAX_EMBEDDED_BYTES else {}
     offsets = dict(zip(aside, itertools.accumulate((array.nbytes for array in aside.values()), initial=0)))
 
-    def write_model(side_name: str) -> None:
+    def serialized(side_name: str) -> bytes:
         model.graph.ClearField("initializer")
         model.graph.initializer.extend(
             _external_tensor(name, array, side_name, offsets[name])
@@ -49,33 +50,46 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
             else numpy_helper.from_array(array, name)
             for name, array in arrays.items()
         )
-        with replacing(path) as temporary:
-            temporary.write_bytes(model.SerializeToString())
+        return model.SerializeToString()
 
     if aside:
-        _write_pair(write_model, aside.values(), Path(f"{os.fspath(path)}.data"))
+        _write_pair(serialized, aside.values(), Path(path))
     else:
-        write_model("")
+        with replacing(path) as temporary:
+            temporary.write_bytes(serialized(""))
 
 
-def _write_pair(write_model: Callable[[str], None], arrays: Iterable[Array], side_path: Path) -> None:
-    """Two files cannot be replaced in one step, so the new model first names its weights by a name of their own."""
-    interim = hidden_beside(side_path)
+def _write_pair(serialized: Callable[[str], bytes], arrays: Iterable[Array], path: Path) -> None:
+    """Two files cannot be replaced in one step, so the new model first names its weights by a name of their own.
+
+    Everything is written before the first of the three renames, which come as the blocks end.
+    """
+    side_path = Path(f"{path}.data")
+    interim, is_named = hidden_beside(side_path), False
     try:
-        with replacing(interim) as temporary, temporary.open("wb") as file:
-            file.writelines(np.ascontiguousarray(array).view(np.uint8).data for array in arrays)
-        write_model(interim.name)
-    except GraphcError as error:
-        interim.unlink(missing_ok=True)
-        raise GraphcError(str(error).replace(interim.name, side_path.name)) from None
-    with replacing(side_path) as temporary:
-        temporary.unlink()
-        try:
-            temporary.hardlink_to(interim)
-        except OSError:  # not every file system has links
-            shutil.copyfile(interim, temporary)
-    write_model(side_path.name)
-    interim.unlink()
+        with replacing(path) as final:
+            final.write_bytes(serialized(side_path.name))
+            flush_to_disk(final)
+            with replacing(side_path) as weights:
+                with weights.open("wb") as file:
+                    file.writelines(np.ascontiguousarray(array).view(np.uint8).data for array in arrays)
+                _link_or_copy(weights, interim)
+                flush_to_disk(interim)
+                with replacing(path) as first:
+                    first.write_bytes(serialized(interim.name))
+                is_named = True
+        is_named = False
+    finally:
+        if not is_named:
+            with suppress(OSError):
+                interim.unlink()
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        target.hardlink_to(source)
+    except OSError:  # not every file system has links
+        shutil.copyfile(source, target)
 
 
 def _external_tensor(name: str, array: Array, location: str, offset: int) -> onnx.TensorProto:
