@@ -11,6 +11,8 @@ from graphc.ir import BOOL, DType, is_half, kind_of
 from ..loops.ir import POINTER, VOID, Value
 from .target import Target
 
+_FEWEST_LANES = 8  # in a register that has masks
+
 # By the kind of the operands: float, signed, and unsigned or bool.
 _BINARY = {
     "add": ("fadd", "add", "add"),
@@ -208,7 +210,8 @@ class InstructionWriter:
         scalar = "i8" if x.dtype == BOOL else scalar_type(x.dtype)
         lanes, count, whole = x.lanes, value.detail, vector_type(scalar, x.lanes)
         data = self.line(f"zext {self.typed(x)} to {whole}") if x.dtype == BOOL else self.name(x)
-        if count < lanes and self._target.has_masks:
+        # If a register's share of the mask is one lane, LLVM 22 forgets a narrowing cast, and stores too many bytes.
+        if count < lanes and self._target.has_masks and count % _FEWEST_LANES != 1:
             arguments = f"{whole} {data}, ptr align 1 {self.name(pointer)}, {self._mask(lanes, count)}"
             return self._statement(f"call void @llvm.masked.store.{_mangled(scalar, lanes)}.p0({arguments})")
         if count < lanes:

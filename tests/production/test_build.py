@@ -51,6 +51,17 @@ def test_c_gives_the_interpreter_s_answers_with_buffers_against_guard_pages(tmp_
     check(tmp_path, graphs + [testing.random_graph(seed) for seed in range(20)], target)
 
 
+@every_target
+def test_a_narrowed_last_element_is_stored_in_its_own_width(tmp_path, target):
+    narrowings = [("float32", "bfloat16"), ("int32", "int16"), ("int32", "int8"), ("int64", "int32"), ("int16", "int8")]
+    graphs = []
+    for wide, narrow in narrowings:
+        inputs = [tensor(wide, length) for length in (9, 17, 33, 65, 129)]
+        graphs.append(Graph(inputs, [ops.astype(x * x, narrow) for x in inputs]))
+    x, weight = tensor("bfloat16", 8, 15), tensor("bfloat16", 15, 33)
+    check(tmp_path, [*graphs, Graph([x, weight], [x @ weight])], target)
+
+
 def conv_norm(inputs, outputs, window, stride=1):
     return M.Sequential(M.Conv2d(inputs, outputs, window, stride, window // 2, bias=False), M.BatchNorm2d(outputs))
 
