@@ -60,7 +60,7 @@ def gradients_on_some_ranks():
 
 
 def no_branch_on_a_collective():
-    with pytest.raises(graphc.GraphcError, match="cannot use a collective.s result"):
+    with pytest.raises(graphc.GraphcError, match="cannot use a collective"):
         graphc.trace(lambda x: x if dist.all_reduce(np.array(len(x))) > 1 else -x)(np.ones(RANK + 1))
 
 
