@@ -1,10 +1,12 @@
 """The `graphc` command."""
 
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stdout
 from json import dumps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -17,9 +19,15 @@ from graphc.ir import abridged
 __all__ = ["main"]
 
 _CHECK_FAILED, _BAD_INPUT = 1, 2
+_UsageError: Any = typer.BadParameter.__base__  # Typer does not export it
 _SOURCES = "model.gir, model.onnx or file.py:name"
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCES)]
 Inputs = Annotated[
@@ -28,12 +36,14 @@ Inputs = Annotated[
         "-i", "--input", metavar="INPUT", help="An input, as float32[8,3], x.npy or a number; in order, or as name=..."
     ),
 ]
-Level = Annotated[int, typer.Option("-O", "--opt-level", help="The optimization level.")]
-Passes = Annotated[str | None, typer.Option(help="A pipeline in place of the level's, as in fold,cse or O2,-fuse.")]
-Backend = Annotated[str, typer.Option(help="llvm or interpreter.")]
-Output = Annotated[Path | None, typer.Option("-o", "--output", help="Write to this file.")]
-Seed = Annotated[int, typer.Option(min=0, help="For the inputs that are filled with random values.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+Level = Annotated[int, typer.Option("-O", "--opt-level", metavar="LEVEL", help="The optimization level, from 0 to 3.")]
+Passes = Annotated[
+    str | None, typer.Option(metavar="PIPELINE", help="A pipeline in place of the level's, as in fold,cse or O2,-fuse.")
+]
+Backend = Annotated[str, typer.Option(metavar="NAME", help="llvm or interpreter.")]
+Output = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write to this file.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For the inputs that are filled with random values.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the same as JSON.")]
 
 
 def _load_plugins(files: list[Path] | None) -> None:
@@ -44,7 +54,9 @@ def _load_plugins(files: list[Path] | None) -> None:
 
 Plugins = Annotated[
     list[Path] | None,
-    typer.Option("--plugin", callback=_load_plugins, help="A Python file of rules, passes, ops or back ends."),
+    typer.Option(
+        "--plugin", metavar="FILE", callback=_load_plugins, help="A Python file of rules, passes, ops or back ends."
+    ),
 ]
 
 
@@ -54,14 +66,30 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(invoke_without_command=True)
 def _graphc(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     """Compiles a small computation graph into one native call."""
+    if context.invoked_subcommand is None:
+        print(context.get_help(), file=sys.stderr)
+        raise typer.Exit(_BAD_INPUT)
 
 
-@app.command()
+def _command(function: Callable[..., Iterator[str] | None]) -> None:
+    """Only what a command yields reaches standard output, whatever a source or a plug-in prints."""
+
+    @functools.wraps(function)
+    def command(**options: Any) -> None:
+        results = sys.stdout
+        with redirect_stdout(sys.stderr):
+            results.writelines(function(**options) or ())
+
+    app.command()(command)
+
+
+@_command
 def dump(
     source: Source,
     inputs: Inputs = None,
@@ -72,7 +100,7 @@ def dump(
     backend: Backend = "llvm",
     output: Output = None,
     plugins: Plugins = None,
-) -> None:
+) -> Iterator[str]:
     """Print one stage of compilation, for reading."""
     if after is not None and stage is not lab.Stage.OPTIMIZED:
         raise GraphcError(f"--after shows a graph between passes, so it cannot go with --stage {stage}")
@@ -84,13 +112,13 @@ def dump(
     else:
         text = abridged(lab.graph_after(graph, after, level, passes))
     if output is None:
-        print(text.rstrip("\n"))
+        yield text.rstrip("\n") + "\n"
     else:
         with replacing(output) as temporary:
             temporary.write_bytes(text.encode())
 
 
-@app.command()
+@_command
 def opt(
     source: Source,
     inputs: Inputs = None,
@@ -102,27 +130,30 @@ def opt(
     json: Json = False,
     output: Output = None,
     plugins: Plugins = None,
-) -> None:
-    """Optimize a graph, and print it or a report, or save it as .gir or .onnx."""
+) -> Iterator[str]:
+    """Optimize a graph, and print or save it.
+
+    -o takes a .gir or an .onnx file. --stats, --diff and --why print a report in the graph's place.
+    """
     if json and (diff or why is not None or not stats):
         raise GraphcError("--json goes with --stats alone")
     before = lab.open_source(source, inputs or []).graph()
     log = rewrite.Log() if stats or diff or why is not None else None
     after = lab.optimize_for(output, before, level, passes, log)
     if log and diff:
-        print(lab.diff_of_passes(log), end="")
+        yield lab.diff_of_passes(log)
     if log and why is not None:
-        print(lab.why(before, log, why), end="")
+        yield lab.why(before, log, why)
     if log and stats:
-        print(dumps(lab.statistics(log), indent=1) if json else lab.describe_statistics(log).rstrip())
+        yield (dumps(lab.statistics(log), indent=1) if json else lab.describe_statistics(log).rstrip()) + "\n"
     if output is not None:
         api.save(after, output)
         print(f"wrote {output}: {len(before.nodes)} nodes became {len(after.nodes)}", file=sys.stderr)
     elif log is None:
-        print(after, end="")
+        yield str(after)
 
 
-@app.command()
+@_command
 def run(
     source: Source,
     inputs: Inputs = None,
@@ -133,15 +164,18 @@ def run(
     json: Annotated[bool, typer.Option("--json", help="Print every value, as JSON.")] = False,
     output: Output = None,
     plugins: Plugins = None,
-) -> None:
-    """Compile a graph, call it once, and print its results or save them as .npz or .npy."""
+) -> Iterator[str]:
+    """Compile a graph, call it once, and print the results.
+
+    -o saves them as .npz or .npy.
+    """
     results = lab.open_source(source, inputs or [], seed).run(level, backend, passes)
     if output is not None:
         lab.save_results(results, output)
-    print(lab.results_as_json(results) if json else lab.describe_results(results, values=output is None), end="")
+    yield lab.results_as_json(results) if json else lab.describe_results(results, values=output is None)
 
 
-@app.command()
+@_command
 def bench(
     source: Source,
     inputs: Inputs = None,
@@ -151,13 +185,13 @@ def bench(
     against: Annotated[lab.Peer | None, typer.Option(help="Time this engine too.")] = None,
     json: Json = False,
     plugins: Plugins = None,
-) -> None:
+) -> Iterator[str]:
     """Time compiling, a call and each kernel."""
     benchmark = lab.bench(lab.open_source(source, inputs or []), level, backend, passes, against)
-    print(benchmark.as_json() if json else benchmark, end="")
+    yield benchmark.as_json() if json else str(benchmark)
 
 
-@app.command()
+@_command
 def check(
     source: Source,
     inputs: Inputs = None,
@@ -165,61 +199,71 @@ def check(
     passes: Passes = None,
     backend: Backend = "llvm",
     seed: Seed = 0,
-    timeout: Annotated[float, typer.Option(help="The seconds that a pass may take.")] = 60,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The time that a pass may take.")] = 60,
     json: Json = False,
-    output: Annotated[Path, typer.Option("-o", "--output", help="The folder for a fault.")] = Path("graphc-fault"),
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER", help="The folder for a fault.")] = Path(
+        "graphc-fault"
+    ),
     plugins: Plugins = None,
-) -> None:
-    """Compare the compiled graph with the original; name the cause of a mismatch, and shrink it."""
+) -> Iterator[str]:
+    """Compare the compiled graph with the original.
+
+    It names the cause of a mismatch, shrinks it to a test, and exits with 1.
+    """
     opened = lab.open_source(source, inputs or [], seed)
     graph = opened.graph()
     arrays = opened.arrays(graph) if opened.has_values else None
     verdict = lab.check(graph, arrays, opt_level=level, passes=passes, backend=backend, seed=seed, timeout=timeout)
-    print(verdict.as_json() if json else verdict)
+    yield f"{verdict.as_json() if json else verdict}\n"
     if verdict.fault:
         print(f"wrote {verdict.fault.save(output)}", file=sys.stderr)
         raise typer.Exit(_CHECK_FAILED)
 
 
-@app.command()
+@_command
 def diff(
     a: Annotated[str, typer.Argument(metavar="A", help=_SOURCES)],
     b: Annotated[str, typer.Argument(metavar="B", help=_SOURCES)],
     inputs: Inputs = None,
     plugins: Plugins = None,
-) -> None:
+) -> Iterator[str]:
     """Print how the graph B differs in structure from the graph A."""
     if text := lab.diff(*(lab.open_source(source, inputs or []).graph() for source in (a, b))):
-        print(text, end="")
+        yield text
         raise typer.Exit(_CHECK_FAILED)
 
 
-@app.command()
+@_command
 def view(
     source: Source,
-    output: Annotated[Path, typer.Option("-o", "--output", help="graph.html or graph.dot")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="graph.html or graph.dot")],
     inputs: Inputs = None,
     level: Level = 2,
     passes: Passes = None,
     backend: Backend = "llvm",
     plugins: Plugins = None,
 ) -> None:
-    """Draw a graph and what each pass makes of it, as one page that works offline."""
+    """Draw a graph, and what each pass makes of it.
+
+    The page works offline.
+    """
     graph = lab.open_source(source, inputs or []).graph()
     lab.view(graph, level, backend, passes=passes, title=Path(source).name).save(output)
     print(f"wrote {output}", file=sys.stderr)
 
 
-@app.command()
-def passes(json: Json = False, plugins: Plugins = None) -> None:
+@_command
+def passes(json: Json = False, plugins: Plugins = None) -> Iterator[str]:
     """List every pass and rule."""
-    print(dumps(lab.catalogue(), indent=1, default=repr) if json else lab.describe_catalogue().rstrip())
+    yield (dumps(lab.catalogue(), indent=1, default=repr) if json else lab.describe_catalogue().rstrip()) + "\n"
 
 
-@app.command()
+@_command
 def build(
     source: Source,
-    output: Annotated[Path, typer.Option("-o", "--output", help="out/net writes out/net.o and out/net.h.")],
+    output: Annotated[
+        str, typer.Option("-o", "--output", metavar="NAME", help="out/net writes out/net.o and out/net.h.")
+    ],
     inputs: Inputs = None,
     level: Level = 2,
     passes: Passes = None,
@@ -235,10 +279,16 @@ def build(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="graphc")
+        sys.exit(app(arguments, prog_name="graphc", standalone_mode=False) or 0)
+    except _UsageError as error:
+        command = error.ctx.command_path if error.ctx else "graphc"
+        _fail(f"{error.format_message().replace('Value error, ', '').rstrip('.')}; see {command} --help")
     except GraphcError as error:
-        print(f"graphc: error: {error}", file=sys.stderr)
-        sys.exit(_BAD_INPUT)
+        _fail(str(error))
     except MemoryError as error:
-        print(f"graphc: error: out of memory. {error}", file=sys.stderr)
-        sys.exit(_BAD_INPUT)
+        _fail(f"out of memory. {error}")
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"graphc: error: {message}", file=sys.stderr)
+    sys.exit(_BAD_INPUT)

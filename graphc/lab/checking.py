@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from graphc import ops
 from graphc.errors import GraphcError, PassError
 from graphc.execution.compiled import as_input, bind_inputs
-from graphc.ir import Array, Graph, Node, TensorType, verify
+from graphc.ir import FLOAT32, Array, Graph, Node, TensorType, verify
 from graphc.rewrite import EXACT, Firing, Log, Numerics, Pipeline, find_backend, resolve_pipeline, scalar_of
 from graphc.testing.reference import SMALL_WORK, Reference, narrowest_float
 from graphc.testing.subject import DEFAULT_TIMEOUT, Subject, judged
@@ -43,8 +45,9 @@ class Verdict:
         if self.fault:
             return str(self.fault)
         tried = ", ".join(name + f" ({share:.0%} judged)" * (share < 0.995) for name, share in self.trials.items())
-        alone = f"\n{self.pieces} firings and kernels were also right by themselves" * bool(self.pieces)
-        return f"ok: {self.firings} firings, held to the class {self.numerics.name}\ninputs: {tried}{alone}"
+        alone = f"\nfirings and kernels that were also right by themselves: {self.pieces}" * bool(self.pieces)
+        firings = f"{self.firings} firing{'s' * (self.firings != 1)}"
+        return f"ok: {firings}, held to the class {self.numerics.name}\ninputs: {tried}{alone}"
 
 
 def check(
@@ -67,6 +70,7 @@ def check(
     if not 0 < timeout < math.inf:
         raise GraphcError(f"the timeout must be a positive number of seconds, not {timeout}")
     subject, log = Subject(tuple(resolve_pipeline(opt_level, passes)), backend, timeout), Log()
+    _refuse_bad_settings(subject)
     given = None if inputs is None else _as_inputs(graph, inputs)
     try:
         optimized = subject.optimize(graph, log)
@@ -92,6 +96,14 @@ def check(
                 return replace(verdict, fault=fault)
             verdict.pieces += 1
     return verdict
+
+
+def _refuse_bad_settings(subject: Subject) -> None:
+    """An option or an environment variable that is refused on a graph with no ops is the user's slip, not a fault."""
+    bare = Graph([x := ops.input(type=TensorType(FLOAT32, ()))], [x])
+    replace(subject, steps=tuple(step for step in subject.steps if step.options)).optimize(bare, Log())
+    if subject.backend == "llvm":
+        subject.runner(bare)([np.zeros((), FLOAT32)])
 
 
 def _as_inputs(graph: Graph, inputs: Sequence[Array]) -> list[Array]:

@@ -88,7 +88,8 @@ def find_nodes(graph: Graph, text: str) -> list[Node]:
     found = found or [node for node in graph.nodes if text and text in meanings(node)]
     if not found:
         raise GraphcError(
-            f"no node is called {text!r}; give a number from dump --stage traced, an op, a model's name or file.py:LINE"
+            f"no node is called {text!r}; give a number from dump --stage traced, an op, "
+            "an ONNX node's name, a module's path or file.py:LINE"
         )
     return found
 

@@ -35,8 +35,10 @@ def results_as_json(results: Mapping[str, Array]) -> str:
 def save_results(results: Mapping[str, Array], path: str | os.PathLike[str]) -> None:
     """Writes a `.npz` file, or a `.npy` file if there is one result."""
     suffix = Path(path).suffix.lower()
-    if suffix != ".npz" and (suffix != ".npy" or len(results) != 1):
-        raise GraphcError(f"cannot write {len(results)} result(s) to {path}: use .npz, or .npy for exactly one")
+    if suffix not in (".npz", ".npy"):
+        raise GraphcError(f"cannot tell what to write to {path}: the name must end in .npz or .npy")
+    if suffix == ".npy" and len(results) != 1:
+        raise GraphcError(f"cannot write {len(results)} results to {path}: use .npz, or .npy for exactly one")
     with replacing(path) as temporary, temporary.open("wb") as file:
         if suffix == ".npy":
             np.save(file, _portable(*results.values()))

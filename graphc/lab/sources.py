@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import re
+import reprlib
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ import graphc
 from graphc import api
 from graphc.errors import GraphcError
 from graphc.execution.compiled import as_input
-from graphc.ir import Array, Graph, TensorType
+from graphc.ir import DTYPE_NAMES, Array, Graph, TensorType, same_bits
 from graphc.rewrite import Pipeline
 from graphc.rewrite.plugins import raised_at
 from graphc.tracing import trace
@@ -159,9 +160,17 @@ class _PythonSource(Source):
 
     def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
         traced = trace(self._function, opt_level, backend, passes=passes)
+        before = [(x, x.copy()) for x in (*self._args, *self._kwargs.values()) if isinstance(x, np.ndarray)]
         with _running_user_code():
-            results = [leaf for leaf in leaves(traced(*self._args, **self._kwargs)) if leaf is not None]
-            return {f"output{position}": np.asarray(leaf) for position, leaf in enumerate(results)}
+            returned = [leaf for leaf in leaves(traced(*self._args, **self._kwargs)) if leaf is not None]
+            results = list(map(np.asarray, returned))
+        for leaf, array in zip(returned, results):
+            if array.dtype.name not in DTYPE_NAMES:
+                raise GraphcError(
+                    f"{self._path} returns {reprlib.repr(leaf)}, but only numbers and arrays can be shown"
+                )
+        results += [x for x, old in before if not same_bits(x, old) and not any(x is leaf for leaf in returned)]
+        return {f"output{position}": array for position, array in enumerate(results)}
 
 
 def _without_tracing(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -176,8 +185,12 @@ def _load_function(path: Path, name: str) -> Callable[..., Any]:
         raise GraphcError(f"cannot read {path}: there is no such Python file")
     sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.absolute().parent))
-    with _running_user_code():
-        spec.loader.exec_module(module)
+    arguments, sys.argv = sys.argv, [str(path)]  # the command's own would confuse a script's parser
+    try:
+        with _running_user_code():
+            spec.loader.exec_module(module)
+    finally:
+        sys.argv = arguments
     function: Any = module
     for part in name.split("."):
         function = getattr(function, part, None)
@@ -195,7 +208,7 @@ def _running_user_code() -> Iterator[None]:
             yield
     except (GraphcError, MemoryError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         wrapped = GraphcError(f"{type(error).__name__}: {error}")
         wrapped.origin = raised_at(error)
         if wrapped.origin is None and isinstance(error, TypeError) and "argument" in str(error):

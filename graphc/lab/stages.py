@@ -8,7 +8,7 @@ from graphc import api
 from graphc.errors import GraphcError, PassError
 from graphc.execution import Compiled
 from graphc.ir import Graph, abridged
-from graphc.rewrite import Log, Pipeline, find_pass, optimize, resolve_pipeline
+from graphc.rewrite import Log, Pipeline, find_backend, find_pass, optimize, resolve_pipeline
 
 
 class Stage(StrEnum):
@@ -24,6 +24,7 @@ def listing(
 ) -> str:
     """The text of one stage. Graphs come without the elements of their large constants."""
     steps = resolve_pipeline(opt_level, passes)
+    find_backend(backend)
     if stage in (Stage.TRACED, Stage.OPTIMIZED):
         return abridged(graph if stage == Stage.TRACED else optimize(graph, passes=steps))
     text = Compiled(graph, backend=backend, passes=steps).executable.listing(str(stage))

@@ -137,7 +137,7 @@ def _applied(step: Pass, graph: Graph) -> Graph:
         return step(graph)
     except (PassError, MemoryError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         failure = PassError(f"the pass {step.name} raised {type(error).__name__}: {error}")
         failure.origin = raised_at(error)
         raise failure from error

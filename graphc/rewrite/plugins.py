@@ -75,7 +75,7 @@ def _loading(name: str) -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         failure = GraphcError(f"cannot load the plug-in {name}: {type(error).__name__}: {error}")
         failure.origin = raised_at(error)
         raise failure from error

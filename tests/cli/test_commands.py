@@ -25,6 +25,15 @@ traced = graphc.trace(forward, backend="interpreter")
 def broken(x):
     return x + missing
 
+def leaves(x):
+    raise SystemExit(0)
+
+def words(x):
+    return x, "a"
+
+def bumps(x):
+    x += 1
+
 if __name__ == "__main__":
     raise SystemExit("this block must not run")
 """
@@ -89,6 +98,21 @@ def test_run_a_python_function(cli, backend, name):
     expected = np.tanh(X @ np.linspace(-1, 1, 900).reshape(3, 300)) * 2
     np.testing.assert_allclose(results["output0"]["values"], expected, atol=1e-6)
     assert results["output1"] == {"dtype": "int64", "shape": [2], "values": [2, 2]}
+
+
+def test_run_shows_an_argument_that_was_written(cli):
+    results = json.loads(cli("run net.py:bumps -i x.npy --json --backend interpreter"))
+    assert results["output0"]["values"] == (X + 1).tolist()
+
+
+def test_a_script_s_parser_and_prints_are_its_own(cli):
+    Path("noisy.py").write_text("import argparse; argparse.ArgumentParser().parse_args()\nf = lambda x: print(1) or x")
+    assert json.loads(cli("run noisy.py:f -i 2.0 --json --backend interpreter"))["output0"]["values"] == 2
+
+
+def test_check_does_not_blame_a_kernel_for_a_bad_setting(cli, monkeypatch):
+    monkeypatch.setenv("GRAPHC_NUM_THREADS", "many")
+    assert "GRAPHC_NUM_THREADS" in cli("check m.gir", status=2)
 
 
 def test_json_is_valid_for_values_that_are_not_finite(cli):
@@ -159,6 +183,14 @@ def test_an_onnx_model_takes_its_open_shapes_from_the_inputs(cli, backend):
         ("opt m.gir -o none/m.gir", "cannot write"),
         ("run m.gir --backend cuda", "unknown back end 'cuda'"),
         ("run m.gir --backend interpreter -o y.npy", "use .npz"),
+        ("run m.gir --backend interpreter -o y.txt", "must end in .npz or .npy"),
+        ("run m.gir --stage asm", "see graphc run --help"),
+        ("dump m.gir --backend cuda", "unknown back end 'cuda'"),
+        ("check m.gir --passes layout{format=x}", "layout takes format=nhwc"),
+        ("check net.py:leaves -i x.npy", "SystemExit: 0\n  net.py:17 in leaves"),
+        ("run net.py:words -i x.npy --json", "returns 'a', but only numbers"),
+        ("build m.gir -o out/", "does not name the model"),
+        ("build m.gir -o m --target aarch64-linux-gnu --cpu haswell", "try generic or neoverse-n1"),
         ("dump net.py", "name the function"),
         ("dump none.py:f", "no such Python file"),
         ("dump net.py:backward", "it defines: forward, traced, broken"),
