@@ -101,7 +101,9 @@ def train(path, epochs, stop_after=None, backend="llvm", half=None, nhwc=False, 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--checkpoint", type=Path, default=Path("digits.safetensors"), help="default: %(default)s")
+    parser.add_argument(
+        "--checkpoint", type=Path, help="default: digits.safetensors, or digits-DTYPE.safetensors with --amp"
+    )
     parser.add_argument("--epochs", type=int, default=6, help="default: %(default)s")
     parser.add_argument("--stop-after", type=int, metavar="EPOCH", help="stop early, as Ctrl-C would")
     parser.add_argument("--backend", choices=["llvm", "interpreter"], default="llvm")
@@ -113,7 +115,7 @@ def main():
     options = parser.parse_args()
     try:
         accuracy = train(
-            options.checkpoint,
+            options.checkpoint or Path(f"digits{f'-{options.amp}' if options.amp else ''}.safetensors"),
             options.epochs,
             options.stop_after,
             options.backend,

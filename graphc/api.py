@@ -26,6 +26,8 @@ def parse(text: str) -> Graph:
 
 def load(path: PathLike, shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
     """Reads a `.gir` or `.onnx` file. `shapes` fixes, by name, the inputs whose shapes an ONNX model leaves open."""
+    if not isinstance(shapes, Mapping | None):
+        raise GraphcError(f"shapes maps each input's name to its shape, as in {{'x': (32, 24)}}, not {shapes!r}")
     if is_onnx(path):
         return graphc.onnx.load(path, shapes=shapes)
     graph = read_gir(_as_path(path))
@@ -70,7 +72,7 @@ def is_onnx(path: PathLike) -> bool:
 
 def _as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
-        advice = "; graphc.trace compiles a function" if callable(path) else ""
+        advice = "; graphc.trace compiles a function, and f.graph(...) gives its Graph" if callable(path) else ""
         raise GraphcError(f"expected the path of a .gir or .onnx file, not {type(path).__name__}{advice}")
     if "\0" in (text := os.fsdecode(path)):
         raise GraphcError(f"{text!r} is not a file name")

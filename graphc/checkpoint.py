@@ -95,9 +95,12 @@ def _parts(module: HasState | None, named: Mapping[str, HasState | Tensor]) -> d
     parts |= {name: _TensorState(name, part) if isinstance(part, Tensor) else part for name, part in named.items()}
     if not parts:
         raise GraphcError("a checkpoint needs a module, or parts given by name")
-    for part in parts.values():
+    for name, part in parts.items():
         if not hasattr(part, "state_dict"):
-            raise DTypeError(f"a checkpoint takes Tensors and objects with a state_dict, not a {type(part).__name__}")
+            raise DTypeError(
+                f"a checkpoint takes Tensors and objects with a state_dict, but {name or 'the module'} is of type "
+                f"{type(part).__name__}; graphc.tensor wraps a number or an array"
+            )
     return parts
 
 

@@ -66,9 +66,8 @@ def named_target(cpu: str, triple: str | None = None) -> Target:
     triple = triple or host_target().triple
     _initialize()
     if not _is_known(triple, cpu):
-        raise GraphcError(
-            f"LLVM knows no 64-bit CPU named {cpu!r} for {triple}; try haswell, skylake-avx512 or generic"
-        )
+        known = "x86-64, haswell or skylake-avx512" if triple.startswith("x86_64") else "generic or neoverse-n1"
+        raise GraphcError(f"LLVM knows no 64-bit CPU named {cpu!r} for {triple}; try {known}")
     return _described(triple, cpu, "")
 
 

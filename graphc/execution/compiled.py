@@ -56,6 +56,14 @@ class Compiled(Forwarder):
         """The graph as optimized."""
         return self.executable.graph
 
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return self.graph.input_names
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.graph.output_names
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self.graph, 0, self._backend)
 
@@ -95,6 +103,8 @@ def _checked_call(executable: Executable, /, *args: Any, **kwargs: Any) -> Any:
 
 def bind_inputs(names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     listed = f"the inputs are: {', '.join(names) or 'none'}"
+    if any(isinstance(argument, dict) for argument in args):
+        raise DTypeError(f"inputs go by position or by name, so write f(**feeds), not f(feeds); {listed}")
     if len(args) > len(names):
         raise GraphcError(f"{len(args)} inputs were given, but {listed}")
     values = dict(zip(names, args))

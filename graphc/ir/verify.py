@@ -20,6 +20,8 @@ _CHECKED_CLASSES = str, tuple, types.NoneType, Graph, Literal, TensorType
 
 def verify(graph: Graph) -> None:
     """Raises VerifyError unless `graph` and every graph inside it is well formed."""
+    if not isinstance(graph, Graph):
+        raise VerifyError(f"expected a Graph, not {type(graph).__name__}; get one from f.graph(...) or graphc.load")
     pending = [graph]
     while pending:
         current = pending.pop()

@@ -42,6 +42,8 @@ class Sequential(Module):
         return layers[key] if isinstance(key, str) else list(layers.values())[key]
 
     def __setitem__(self, key: int | str, module: object) -> None:
+        if isinstance(module, type):
+            raise DTypeError(f"Sequential takes modules, not their classes; write {module.__name__}(...)")
         if not isinstance(module, Module):
             raise DTypeError(f"Sequential takes modules as separate arguments, not a {type(module).__name__}")
         setattr(self, key if isinstance(key, str) else list(self._layers())[key], module)

@@ -36,7 +36,10 @@ def load(
     wanted = [declared for name, declared in model.inputs.items() if name in shapes or name in required]
     if unsized := [declared for declared in wanted if declared.name not in shapes and declared.fixed_shape is None]:
         listed = ", ".join(f"{declared.name!r} ({declared})" for declared in unsized)
-        raise ShapeError(f"a graph has static shapes, so give a shape for each input with open dimensions: {listed}")
+        raise ShapeError(
+            f"a graph has static shapes, so give a shape for each input with open dimensions: {listed}; "
+            "use shapes= in Python, or -i on the command line"
+        )
     types = {x.name: x.type_with(_as_shape(x, shapes.get(x.name, x.fixed_shape))) for x in wanted}
     return specialise(model, types, arrays).graph
 

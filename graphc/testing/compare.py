@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.ir import FLOAT16, Array, DType, Graph, Kind, Node, TensorType, evaluate_graph, is_float
+from graphc.ir import FLOAT16, Array, DType, Graph, Kind, Node, TensorType, evaluate_graph, is_float, verify
 from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics, expand_composites
 
 from .inputs import random_inputs
@@ -62,6 +62,7 @@ def assert_equivalent(
 
     Without `inputs` it is tried on random values, and then on some mixed with edge values.
     """
+    verify(graph)
     trials = [inputs] if inputs is not None else [random_inputs(graph), random_inputs(graph, 1, edges=True)]
     for arrays in trials:
         results = evaluate_graph(candidate, arrays) if isinstance(candidate, Graph) else candidate(*arrays)

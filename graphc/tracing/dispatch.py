@@ -149,7 +149,8 @@ def _recorded(function: Any, implementation: Implementation, args: Any, kwargs: 
 def _computed_now(trace: Recorder, function: Any, args: Any, kwargs: Any) -> Any:
     """NumPy itself computes what follows from constants and captured state. The result is a constant."""
     if function in (*_SHAPED_BY_VALUES, np.where):
-        purpose = f"go through {name_of(function)}, whose shape depends on it; use np.where(mask, x, y) or np.linspace"
+        other = "np.linspace" if function is np.arange else "a mask of fixed shape, as in np.where(mask, x, y)"
+        purpose = f"go through {name_of(function)}, whose shape depends on it; use {other}"
     else:
         purpose = f"go through {name_of(function)}, which graphc does not support; use other calls, or make it outside"
     sources: list[tuple[TracedArray, Any]] = []
