@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from graphc.ir import DType
 
+CACHE_LINE = 64
+
 
 @dataclass(frozen=True)
 class Machine:

@@ -11,6 +11,7 @@ from graphc.ir import Node, Op, Shape, working_dtype
 
 from .formulas import Apply, Formula, Given, Load, Place, cast, load
 from .index import Index, Var, indices, variables
+from .machine import CACHE_LINE
 from .nest import Assignment, Body, LoopNest, new_place
 from .storage import Padding, Space
 from .tiles import tile_kernel
@@ -23,6 +24,8 @@ _UNPACKED_BYTES = 96 * 1024
 _CHUNK_BYTES = 128 * 1024
 _MAX_CHUNKS = 64
 _FEW = 2
+_FIRST_LEVEL_BYTES = 24 * 1024
+_PACKING_CYCLES = 10  # for each vector
 
 
 @dataclass
@@ -104,6 +107,11 @@ def tiled(shop: Workshop, product: Product, finish: Callable[[Formula], Body]) -
     epilogue = finish(total)
     tile = choose_tile(loops, product.left, epilogue, shop.machine)
     packed = _worth_packing(product, tile)
+    if not packed and (split_cycles := _split_cycles(product, tile)):
+        taller = choose_tile(loops, product.left, epilogue, shop.machine, split_cycles)
+        vectors = extent_of([*loops.batch, *loops.depth, loops.column]) / tile.lanes
+        packed = tile.cycles + vectors * _PACKING_CYCLES < taller.cycles
+        tile = tile if packed else taller
     right = _packed(shop, product, tile.width) if packed else load(shop.region(product.right), product.right_axes)
     shop.launch(tile_kernel, loops, tile, product.left, right, packed, total, epilogue)
 
@@ -118,6 +126,18 @@ def _worth_packing(product: Product, tile: Tile) -> bool:
         return True
     large = loops.terms * loops.column.extent * right.dtype.itemsize > _UNPACKED_BYTES
     return large and loops.column.extent > 4 * tile.width and extent_of(loops.rows) > 8 * tile.rows
+
+
+def _split_cycles(product: Product, tile: Tile) -> float:
+    """Where a vector is as wide as a cache line, each that is not aligned lies in two. NumPy's arrays seldom are."""
+    right, loops = product.right, product.loops
+    if isinstance(right, Node) or tile.lanes * right.dtype.itemsize < CACHE_LINE or extent_of(loops.rows) == 1:
+        return 0
+    starts = [right.offset, *(stride for size, stride in zip(right.shape[:-1], right.strides) if size > 1)]
+    if right.buffer.space is Space.ARENA and not any(start % tile.lanes for start in starts):
+        return 0
+    in_first_level = loops.terms * loops.column.extent * right.dtype.itemsize <= _FIRST_LEVEL_BYTES
+    return 0.75 if in_first_level else 2.5
 
 
 def _packed(shop: Workshop, product: Product, width: int) -> Load:

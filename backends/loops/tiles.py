@@ -17,6 +17,7 @@ from .formulas import Given, Load, cost_of, walk
 from .index import Index, Var, combine, unflatten
 from .ir import Value
 from .kernel import Axis, Kernel, Launch, Share, Span
+from .machine import CACHE_LINE
 from .nest import Body
 from .point import Point, index_value
 from .sweeps import assign
@@ -27,7 +28,6 @@ T = TypeVar("T")
 _CACHE_BYTES = 192 * 1024
 _STREAMED_BYTES = 64 * 1024
 _MAX_PREFETCHING_TILES = 64
-_CACHE_LINE = 64
 _INLINE_EPILOGUE = 14
 _HOT_CYCLES = 100_000
 _HOT_UNROLL = 4
@@ -146,7 +146,7 @@ class _TileWriter:
         ahead = (piece + 1) * (steps * width * right.dtype.itemsize) + (
             divmod(tile, sharing)[1] * steps + step
         ) * stride
-        for line in range(0, stride * unrolled, _CACHE_LINE):
+        for line in range(0, stride * unrolled, CACHE_LINE):
             self._builder.effect("prefetch", [point.address(right.buffer, ahead + line, BOOL)])
 
     def _depth_steps(self) -> Iterator[_Step]:

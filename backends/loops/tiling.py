@@ -70,14 +70,17 @@ class _Line(NamedTuple):
     left_is_vector: bool
     left_is_even: bool
     divisions: int
+    split_cycles: float
 
     def tile_cycles(self, rows: int, vectors: int) -> float:
         loads = vectors + (rows * vectors / 2 if self.left_is_vector else rows)
         step = max(rows * vectors / _FMA_PORTS, 1.2 * loads / _LOAD_PORTS, 1.1 * _FMA_LATENCY) + loads / 32
+        step += vectors * self.split_cycles
         return step * self.terms + rows * (vectors + _DIVISION_CYCLES * self.divisions) + _TILE_CYCLES
 
 
-def choose_tile(loops: Loops, left: Load, epilogue: Body, machine: Machine) -> Tile:
+def choose_tile(loops: Loops, left: Load, epilogue: Body, machine: Machine, split_cycles: float = 0) -> Tile:
+    """`split_cycles` is what a vector of right costs more, for lying in two cache lines."""
     lanes = min(machine.lanes(working_dtype(left.dtype)), next_power_of_two(loops.column.extent))
     across, left_is_vector = -(-loops.column.extent // lanes), left.offset.stride(loops.column) != 0
     accesses = [left, *(formula for formula in walk(epilogue.roots) if isinstance(formula, Load))]
@@ -86,7 +89,7 @@ def choose_tile(loops: Loops, left: Load, epilogue: Body, machine: Machine) -> T
         outer, inner = loops.cut_rows(flattened)
         flat = Var(extent_of(inner))
         uneven = [access.offset.replacing(bind(inner, Index.of(flat))).stride(flat) is None for access in accesses]
-        line = _Line(flat.extent, across, loops.terms, left_is_vector, not uneven[0], sum(uneven))
+        line = _Line(flat.extent, across, loops.terms, left_is_vector, not uneven[0], sum(uneven), split_cycles)
         cycles, rows, vectors = _best_shape(line, machine.registers)
         options.append(Tile(cycles * extent_of([*loops.batch, *outer]), rows, vectors, lanes, flattened))
     return min(options)
