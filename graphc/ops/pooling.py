@@ -22,6 +22,8 @@ from .windows import canonical_window, ceil_mode_padding, image_padding, output_
 
 _ONE: Any = 1
 _NONE: Any = 0
+_MAX_COUNTED_AHEAD = 2**24
+"""Pixels. Only building the node must not take the memory of a larger image."""
 
 
 def _pool(name: str, ufunc: np.ufunc, kinds: str, vjp: Callable[[Node, Node], list[Node]]) -> Op:
@@ -138,5 +140,8 @@ def avg_pool(
         inside = tuple((before, min(after, end)) for (before, after), (_, end) in zip(padding, extended))
         counted = pad(counted, padding=image_padding(inside), value=1)
         uncounted = tuple((0, end - after) for (_, after), (_, end) in zip(inside, extended))
-    (counts,) = evaluate([sum_pool(counted, padding=uncounted, **geometry)])
+    divisor = sum_pool(counted, padding=uncounted, **geometry)
+    if math.prod(size + sum(pair) for size, pair in zip(x.shape[2:], extended)) > _MAX_COUNTED_AHEAD:
+        return astype(totals / divisor, x.dtype)
+    (counts,) = evaluate([divisor])
     return astype(totals / (counts.flat[0] if np.ptp(counts) == 0 else constant(value=counts)), x.dtype)

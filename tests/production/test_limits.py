@@ -11,6 +11,7 @@ import graphc
 from graphc import ops
 from graphc.ir import BOOL, FLOAT32, Graph, TensorType, limits
 from graphc.ir.limits import LimitError
+from graphc.ops import pooling
 
 
 def scalar():
@@ -138,3 +139,12 @@ for save in saves(5000):
 def test_exhaustion_loses_nothing(program, tmp_path):
     result = python(program, tmp_path)
     assert result.returncode == 0, result.stderr
+
+
+def test_building_a_pool_takes_no_memory_for_its_image(backend, monkeypatch):
+    huge = ops.input(type=TensorType(FLOAT32, (1, 1, 2**36)))
+    assert ops.avg_pool(huge, window=3, padding=1).shape == huge.shape
+    monkeypatch.setattr(pooling, "_MAX_COUNTED_AHEAD", 0)
+    x = ops.input(type=TensorType(FLOAT32, (1, 1, 5)))
+    pool = graphc.compile(Graph([x], [ops.avg_pool(x, window=3, padding=1)]), backend=backend)
+    assert pool(np.float32([[[2, 4, 6, 8, 10]]])).tolist() == [[[3, 4, 6, 8, 9]]]
