@@ -142,6 +142,8 @@ def test_load_names_the_open_inputs(path):
             ParseError,
             "calls itself",
         ),
+        ("(float[2] x, int64[99999999] i) => (y) { y = GatherND(x, i) }", ShapeError, "more than there are axes"),
+        ("(float[99999999] x) => (y) { s = SplitToSequence(x)\n y = SequenceLength(s) }", LimitError, "ops at most"),
         ("(float[1, 1, 9999999, 9999999] x) => (y) { y = AveragePool<kernel_shape = [2, 2]>(x) }", LimitError, "large"),
     ],
 )

@@ -7,6 +7,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import FLOAT64, INT64, Node, is_float
+from graphc.ir.limits import MAX_RANK
 
 from ..registry import converter
 from ..values import known, number, one_of
@@ -27,6 +28,8 @@ def _gather_elements(x: Node, indices: Node, *, axis: int) -> Node:
 
 def components(tuples: Node) -> list[Node]:
     """Each element of the last axis."""
+    if tuples.shape[-1] > MAX_RANK:
+        raise ShapeError(f"{tuples.type} holds {tuples.shape[-1]} coordinates for each point, more than there are axes")
     return [ops.squeeze(part, -1) for part in ops.split(tuples, [1] * tuples.shape[-1], -1)]
 
 

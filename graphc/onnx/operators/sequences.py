@@ -5,6 +5,7 @@ from typing import Any
 from graphc import ops
 from graphc.errors import BoundsError, ParseError
 from graphc.ir import INT64, Node
+from graphc.ir.limits import check_node_count
 
 from ..registry import converter
 from ..values import TensorSequence, Value, number, numbers
@@ -44,6 +45,7 @@ def _split_to_sequence(x: Node, split: Node | None = None, *, axis: int, keepdim
     if split is not None and split.ndim:
         return TensorSequence(pieces_of(x, numbers(split), axis))
     length, each = x.shape[ops.axis_in(axis, x.ndim)], 1 if split is None else number(split)
+    check_node_count(length // each)
     pieces = pieces_of(x, [min(each, length - start) for start in range(0, length, each)], axis)
     return TensorSequence(pieces if keepdims or split is not None else (ops.squeeze(piece, axis) for piece in pieces))
 

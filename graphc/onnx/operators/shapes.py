@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node
+from graphc.ir.limits import check_node_count
 from graphc.ops.elementwise import broadcast_shapes
 
 from ..registry import converter
@@ -71,6 +72,7 @@ def pieces_of(x: Node, sizes: Sequence[int], axis: int) -> list[Node]:
 def _split(x: Node, split: Integers = None, *, axis: int, outputs: int, num_outputs: int = 0) -> list[Node]:
     length, count = x.shape[ops.axis_in(axis, x.ndim)], num_outputs or outputs
     each = -(-length // count)
+    check_node_count(count)
     return pieces_of(x, numbers(split) or [max(min(each, length - i * each), 0) for i in range(count)], axis)
 
 
