@@ -42,6 +42,7 @@ Passes = Annotated[
 ]
 Backend = Annotated[str, typer.Option(metavar="NAME", help="llvm or interpreter.")]
 Output = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write to this file.")]
+FaultFolder = Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER", help="The folder for a fault.")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For the inputs that are filled with random values.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the same as JSON.")]
 
@@ -201,9 +202,7 @@ def check(
     seed: Seed = 0,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The time that a pass may take.")] = 60,
     json: Json = False,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER", help="The folder for a fault.")] = Path(
-        "graphc-fault"
-    ),
+    output: FaultFolder = Path("graphc-fault"),
     plugins: Plugins = None,
 ) -> Iterator[str]:
     """Compare the compiled graph with the original.

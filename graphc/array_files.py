@@ -25,7 +25,7 @@ _RESERVED = "__metadata__"
 
 
 def write_arrays(arrays: Arrays, path: str | os.PathLike[str]) -> None:
-    """Copies no array. The library's writers either build the file in memory, where they abort, or make it private."""
+    """Streams the arrays. The library's writers build the file in memory, where they may abort, or make it private."""
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.writelines(_pieces(arrays))
 

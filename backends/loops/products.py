@@ -25,6 +25,7 @@ _CHUNK_BYTES = 128 * 1024
 _MAX_CHUNKS = 64
 _FEW = 2
 _FIRST_LEVEL_BYTES = 24 * 1024
+_NEAR_SPLIT_CYCLES, _FAR_SPLIT_CYCLES = 0.75, 2.5  # from the first level of cache, and from beyond; fitted on Ice Lake
 _PACKING_CYCLES = 10  # for each vector
 
 
@@ -137,7 +138,7 @@ def _split_cycles(product: Product, tile: Tile) -> float:
     if right.buffer.space is Space.ARENA and not any(start % tile.lanes for start in starts):
         return 0
     in_first_level = loops.terms * loops.column.extent * right.dtype.itemsize <= _FIRST_LEVEL_BYTES
-    return 0.75 if in_first_level else 2.5
+    return _NEAR_SPLIT_CYCLES if in_first_level else _FAR_SPLIT_CYCLES
 
 
 def _packed(shop: Workshop, product: Product, width: int) -> Load:

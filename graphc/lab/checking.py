@@ -102,8 +102,11 @@ def _refuse_bad_settings(subject: Subject) -> None:
     """An option or an environment variable that is refused on a graph with no ops is the user's slip, not a fault."""
     bare = Graph([x := ops.input(type=TensorType(FLOAT32, ()))], [x])
     replace(subject, steps=tuple(step for step in subject.steps if step.options)).optimize(bare, Log())
-    if subject.backend == "llvm":
+    try:
         subject.runner(bare)([np.zeros((), FLOAT32)])
+    except Exception as error:
+        if type(error) is GraphcError:  # any other is the back end's own, for the trials to find and shrink
+            raise
 
 
 def _as_inputs(graph: Graph, inputs: Sequence[Array]) -> list[Array]:

@@ -66,7 +66,7 @@ class Trace(Recorder):
         self._strays: list[tuple[weakref.ref[Array], Array]] = []
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Place], keywords: Sequence[str]) -> None:
-        with turn_to_trace(lambda: getattr(self, "_steps", 0)):
+        with turn_to_trace(lambda: getattr(self, "_steps", 0)):  # a waiting thread may ask after `release`
             token = current_recorder.set(self)
             try:
                 function, values = self.captures.capture(function, arguments)
