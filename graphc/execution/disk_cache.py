@@ -20,7 +20,7 @@ _WRITES_BETWEEN_TRIMS = 32
 def folder() -> Path | None:
     """None if the cache is switched off, cannot be made, or could be written by someone else."""
     setting = os.environ.get("GRAPHC_CACHE_DIR")
-    if setting == "":
+    if setting == "" or not hasattr(os, "geteuid"):  # on Windows, a file's status does not say who may write it
         return None
     if setting is None:
         import platformdirs
