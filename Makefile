@@ -16,9 +16,10 @@ lint: $(VENV)/.with-lint
 	"$(BIN)/ruff" format --check .
 	PYTHON="$(BIN)/python" .ci/typecheck
 
-$(VENV)/pyvenv.cfg:
+# pip comes last, so an environment that was left half made is made again.
+$(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.with-%: pyproject.toml | $(VENV)/pyvenv.cfg
+$(VENV)/.with-%: pyproject.toml | $(VENV)/bin/pip
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --editable ".$(if $(filter core,$*),,[$*])"
 	touch $@

@@ -17,6 +17,26 @@ settings.load_profile("graphc")
 CPUS = ["host", "haswell"] if platform.machine().lower() in ("x86_64", "amd64") else ["host"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test, or a module of tests, that would be skipped")
+
+
+def _without_skip(report, config):
+    if config.getoption("--no-skips") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"--no-skips forbids this. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return _without_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector):
+    return _without_skip((yield), collector.config)
+
+
 @pytest.fixture(params=["interpreter", "llvm"])
 def backend(request):
     return request.param

@@ -11,6 +11,7 @@ from graphc.errors import GraphcError
 from .failure import end_job_when_a_thread_fails, end_job_when_the_script_fails
 
 _JOB_VARIABLES = "PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"
+_SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
 _LOCAL_SIZE_VARIABLES = "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"
 _RANK_VARIABLES = "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"
 _CONNECTION_VARIABLES = "PMI_FD", "PMIX_NAMESPACE"
@@ -49,9 +50,20 @@ def _membership() -> _Membership:
     if (known := _inherited_membership()) is None:
         world = _started_mpi().COMM_WORLD
         known = _Membership(os.getpid(), world.Get_rank(), world.Get_size())
+        _check_launcher(known.size)
         os.environ[_MEMBERSHIP] = f"{known.process} {known.rank} {known.size}/{_launch()}"
         end_job_when_a_thread_fails(str(known.rank))
     return known
+
+
+def _check_launcher(size: int) -> None:
+    """Under the launcher of another MPI, a library makes each process a world of its own, in silence."""
+    started = [int(os.environ[name]) for name in _SIZE_VARIABLES if os.environ.get(name, "").isdecimal()]
+    if size == 1 and min(started, default=1) > 1:
+        raise GraphcError(
+            f"the launcher started {started[0]} ranks, but the MPI library, {_started_mpi().get_vendor()[0]}, sees"
+            " only this one; start the job with that library's own mpiexec"
+        )
 
 
 def _inherited_membership() -> _Membership | None:
@@ -77,7 +89,10 @@ def _started_mpi() -> Any:
     try:
         return importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
-        raise GraphcError(f"a job under mpiexec needs the package mpi4py, and an MPI library for it: {error}") from None
+        raise GraphcError(
+            "a job under mpiexec needs the package mpi4py, and an MPI library for it;"
+            f" graphc's extra `mpich` installs both: {error}"
+        ) from None
 
 
 def share_of(cores: int) -> int:

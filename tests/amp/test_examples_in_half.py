@@ -2,6 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
+import needs
 import pytest
 
 from graphc import checkpoint
@@ -19,6 +20,7 @@ def test_digits_in_float16_and_nhwc_match_float32_and_survive_overflows(tmp_path
 
 
 def test_resnet18_keeps_its_top_five_with_half_the_weight_bytes(monkeypatch, capsys):
+    needs.model("timm/resnet18.a1_in1k", "model.safetensors")
     monkeypatch.setattr("sys.argv", ["resnet18.py", "--repeats", "0", "-O", "3"])
     runpy.run_path(str(ROOT / "examples" / "resnet18.py"), run_name="__main__")
     report = capsys.readouterr().out

@@ -1,6 +1,6 @@
 import html
-import shutil
 
+import needs
 import numpy as np
 import pygraphviz
 import pytest
@@ -16,8 +16,7 @@ MARKUP = '</script><img src=x onerror="document.title=1">"\\N&amp;$style'
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert chromium, "these tests need Chromium on PATH; .ci/run installs it"
+    chromium = needs.program("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 

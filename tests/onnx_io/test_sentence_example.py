@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import needs
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 PEAK_MEMORY = """
@@ -27,6 +29,7 @@ print((peak() - before) / os.path.getsize(path))
 
 
 def python(*arguments):
+    needs.model("Xenova/all-MiniLM-L6-v2", "tokenizer.json", "onnx/model.onnx")
     finished = subprocess.run([sys.executable, "-B", *arguments], cwd=EXAMPLES, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished.stdout

@@ -40,9 +40,11 @@ def _call(name, graph):
     return f'fputs("{name} ", stderr); {{ {" ".join(lines)} }}'
 
 
-def run_built(folder, graphs, inputs, levels, *, arm=False, cpu=None):
-    """The outputs of each graph, for its list in `inputs`."""
+def run_built(folder, graphs, inputs, levels, *, arm=False, cpu=None, find=str):
+    """The outputs of each graph, for its list in `inputs`. `find` gives the command for a program's name."""
     cross = arm and not IS_ARM
+    compiler = [find("aarch64-linux-gnu-gcc"), "-static"] if cross else [find("cc")]
+    command = [find("qemu-aarch64"), "./main"] if cross else ["./main"]
     names = [f"net{i}" for i in range(len(graphs))]
     for name, graph, level in zip(names, graphs, levels):
         graphc.build(graph, folder / name, level, target="aarch64-linux-gnu" if arm else None, cpu=cpu)
@@ -50,10 +52,9 @@ def run_built(folder, graphs, inputs, levels, *, arm=False, cpu=None):
     calls = "\n".join(_call(c_name(name), graph) for name, graph in zip(names, graphs))
     main = f"int main(int count, char **words) {{ at_end = count > 1;\n{calls}\n}}\n"
     (folder / "main.c").write_text(_PRELUDE + includes + main)
-    compiler = ["aarch64-linux-gnu-gcc", "-static"] if cross else ["cc"]
     subprocess.run([*compiler, "main.c", *(f"{name}.o" for name in names), "-lm", "-o", "main"], cwd=folder, check=True)
 
-    given, command = b"".join(x.tobytes() for arrays in inputs for x in arrays), ["qemu-aarch64"] * cross + ["./main"]
+    given = b"".join(x.tobytes() for arrays in inputs for x in arrays)
     runs = [subprocess.run(command + extra, input=given, cwd=folder, capture_output=True) for extra in ([], ["end"])]
     for run in runs:
         assert run.returncode == 0, f"exit status {run.returncode} in the last of: {run.stderr.decode()}"

@@ -2,6 +2,7 @@ import ctypes
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import needs
 import numpy as np
 import pytest
 from production.c_programs import IS_ARM, run_built
@@ -25,7 +26,7 @@ def check(folder, graphs, target):
     levels = [(2, 0)[i % 3 == 2] for i in range(len(graphs))]
     inputs = [testing.random_inputs(graph, seed, edges=seed % 2 == 1) for seed, graph in enumerate(graphs)]
     for graph, arrays, level, results in zip(
-        graphs, inputs, levels, run_built(folder, graphs, inputs, levels, **target)
+        graphs, inputs, levels, run_built(folder, graphs, inputs, levels, find=needs.program, **target)
     ):
         assert testing.Expected(graph, arrays, ROUNDING if level else EXACT).mismatch(results) is None, str(graph)
 
@@ -82,20 +83,20 @@ def test_resnet18_gives_python_s_bits(tmp_path):
     trunk.eval()
     head, x = M.Linear(512, 1000), np.random.default_rng(0).standard_normal((1, 3, 64, 64)).astype("float32")
     graph = graphc.trace(lambda x: head(trunk(x).mean((2, 3)))).graph(graphc.tensor(x))
-    ((logits,),) = run_built(tmp_path, [graph], [[x]], [2])
+    ((logits,),) = run_built(tmp_path, [graph], [[x]], [2], find=needs.program)
     np.testing.assert_array_equal(logits, graphc.compile(graph)(x), strict=True)
     np.testing.assert_allclose(logits, evaluate_graph(graph, [x])[0], atol=1e-4 * np.abs(logits).max())
 
 
 def test_the_object_is_reentrant_and_imports_only_math(tmp_path):
-    graph = network()
+    nm, cc, graph = needs.program("nm"), needs.program("cc"), network()
     code, header = graphc.build(graph, tmp_path / "new" / "net")
-    symbols = subprocess.run(["nm", code], capture_output=True, text=True, check=True).stdout.splitlines()
+    symbols = subprocess.run([nm, code], capture_output=True, text=True, check=True).stdout.splitlines()
     kinds = {name: kind for kind, name in (line.split()[-2:] for line in symbols)}
     assert [name for name, kind in kinds.items() if kind.isupper() and kind != "U"] == ["net_run"]
     assert {name for name, kind in kinds.items() if kind == "U"} <= {"memcpy", "memset"}
 
-    subprocess.run(["cc", "-shared", code, "-lm", "-o", tmp_path / "net.so"], check=True)
+    subprocess.run([cc, "-shared", code, "-lm", "-o", tmp_path / "net.so"], check=True)
     run = ctypes.CDLL(str(tmp_path / "net.so")).net_run
     size = int(header.read_text().split("NET_WORKSPACE_BYTES")[1].split()[0])
 
@@ -112,6 +113,7 @@ def test_the_object_is_reentrant_and_imports_only_math(tmp_path):
 
 @pytest.mark.parametrize("compiler", [["cc", "-std=c99"], ["c++", "-std=c++11", "-x", "c++"]], ids=["c", "c++"])
 def test_any_names_make_one_valid_program(tmp_path, compiler):
+    compiler = [needs.program(compiler[0]), *compiler[1:]]
     names = ["net", "3d model.v2", "int", "_", "réseau", "run"]
     table, index = tensor("float32", 3, name="class */"), tensor("int64", name="CLASS")
     graph = Graph([table, index], [ops.gather(table, index, axis=0), index > 0], output_names=["a.b", "a-b"])

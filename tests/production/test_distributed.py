@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import needs
 import numpy as np
 import pytest
 
@@ -16,7 +17,7 @@ def job(monkeypatch, tmp_path):
     monkeypatch.delenv("GRAPHC_NUM_THREADS", raising=False)
 
     def run(ranks, *arguments):
-        command = ["mpiexec", "-n", str(ranks), sys.executable, *arguments]
+        command = [needs.program("mpiexec"), "-n", str(ranks), sys.executable, *arguments]
         environment = os.environ | {"MPIEXEC_TIMEOUT": "300", "UCX_TLS": "self,sm"}
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
@@ -75,8 +76,9 @@ def test_other_errors_leave_the_job_alone(job, program):
 
 
 def test_a_rank_may_launch_a_job_of_its_own(job):
+    mpiexec = needs.program("mpiexec")
     inner = "from graphc import distributed as dist; assert dist.all_reduce(dist.rank() + 1).item() == 3"
-    launch = f"subprocess.run(['mpiexec', '-n', '2', sys.executable, '-c', {inner!r}], check=True)"
+    launch = f"subprocess.run([{mpiexec!r}, '-n', '2', sys.executable, '-c', {inner!r}], check=True)"
     result = job(1, "-c", f"import subprocess, sys, graphc; graphc.distributed.rank(); {launch}")
     assert result.returncode == 0, result.stderr
 
@@ -93,6 +95,16 @@ def test_without_mpiexec_the_world_is_one_process(backend):
     np.testing.assert_array_equal(function(x), x, strict=True)
     assert not np.shares_memory(dist.all_reduce(x), x)
     assert "mpi4py" not in sys.modules
+
+
+def test_the_launcher_of_another_mpi_is_refused():
+    """It leaves its variables, which the library does not read. Each rank would train alone."""
+    needs.program("mpiexec")
+    environment = os.environ | {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "1", "UCX_TLS": "self,sm"}
+    command = [sys.executable, "-c", "import graphc; print(graphc.distributed.world_size())"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode != 0 and not result.stdout
+    assert "the launcher started 2 ranks, but the MPI library" in result.stderr
 
 
 def test_a_job_without_mpi4py_is_refused(monkeypatch):

@@ -1,5 +1,6 @@
 import subprocess
 
+import needs
 from test_manual import blocks
 
 import graphc.cli
@@ -9,7 +10,7 @@ def test_the_c_program_of_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile(*blocks("deployment", "python"), "deployment", "exec"), names := {"__name__": "__main__"})
     (tmp_path / "main.c").write_text(*blocks("deployment", "c"))
-    subprocess.run(["cc", "main.c", "out/net.o", "-lm"], check=True)
+    subprocess.run([needs.program("cc"), "main.c", "out/net.o", "-lm"], check=True)
     assert subprocess.check_output(["./a.out"], text=True) == "16 22\n"
 
     graphc.save(names["graph"], "model.gir")

@@ -2,6 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
+import needs
 from numpy.testing import assert_equal
 
 from graphc import checkpoint
@@ -20,6 +21,7 @@ def test_digits_reach_97_percent_and_resume_to_the_same_bits_with_llvm(tmp_path)
 
 
 def test_pretrained_resnet18_matches_pytorch_with_llvm(monkeypatch, capsys):
+    needs.model("timm/resnet18.a1_in1k", "model.safetensors")
     monkeypatch.setattr("sys.argv", ["resnet18.py", "--repeats", "0"])
     runpy.run_path(str(EXAMPLES / "resnet18.py"), run_name="__main__")
     report = {line[:18].strip(): line[18:].split() for line in capsys.readouterr().out.splitlines()}
