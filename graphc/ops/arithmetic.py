@@ -56,6 +56,16 @@ reciprocal = unary(
     expand=lambda x: 1 / x,
     precision=Precision.FLOAT32,
 )
+
+
+def over_length(x: Node, length: Node) -> Node:
+    """`x / length`, but 0 where the length is 0. Nothing is divided by 0, so its own gradient is finite too."""
+    zero = equal(length, 0)
+    return where(zero, 0, x) / where(zero, 1, length)
+
+
+root = unary("root", np.sqrt, vjp=lambda dy, x, y: over_length(dy * 0.5, y), expand=sqrt, cost=8)
+"""The square root of a sum of squares. Unlike that of `sqrt`, its gradient at 0 is 0."""
 rsqrt = unary(
     "rsqrt",
     lambda x: 1 / np.sqrt(x),

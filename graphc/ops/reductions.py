@@ -57,7 +57,7 @@ def _reduction(name: str, ufunc: np.ufunc, kinds: str, vjp: Callable[..., Node],
     )
 
 
-def _shared_among_ties(dy: Node, x: Node, y: Node, axes: Shape) -> Node:
+def shared_among_ties(dy: Node, x: Node, y: Node, axes: Shape) -> Node:
     hit = equal(x, y)
     ties = sum(astype(hit, working_dtype(x.dtype)), axes=axes, keepdims=True)
     return where(hit, dy / astype(ties, x.dtype), 0)
@@ -76,8 +76,8 @@ def _product_of_the_others(dy: Node, x: Node, y: Node, axes: Shape) -> Node:
 
 sum = _reduction("sum", np.add, NUMBERS, lambda dy, x, y, _: broadcast_to(dy, x.shape), precision=Precision.FLOAT32)
 prod = _reduction("prod", np.multiply, NUMBERS, _product_of_the_others, precision=Precision.FLOAT32)
-max = _reduction("max", np.maximum, ANY, _shared_among_ties)
-min = _reduction("min", np.minimum, ANY, _shared_among_ties)
+max = _reduction("max", np.maximum, ANY, shared_among_ties)
+min = _reduction("min", np.minimum, ANY, shared_among_ties)
 
 
 def sum_to(x: Node, shape: Shape) -> Node:

@@ -5,11 +5,12 @@ import math
 from graphc.ir import Node, Precision, Shape, working_dtype
 
 from . import reductions
-from .arithmetic import abs, sqrt
+from .arithmetic import abs, over_length, root, sign
 from .casts import astype
 from .composite import composite
 from .logic import equal, not_equal, where
 from .sources import ALL_AXES, canonical_axes
+from .views import reshape_to
 
 
 def _count(x: Node, axes: Shape) -> int:
@@ -34,10 +35,31 @@ def var(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False, ddof: float 
 
 @composite(prepare=canonical_axes, precision=Precision.FLOAT32)
 def std(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False, ddof: float = 0) -> Node:
-    return astype(sqrt(var(widened(x), axes=axes, keepdims=keepdims, ddof=ddof)), x.dtype)
+    return astype(root(var(widened(x), axes=axes, keepdims=keepdims, ddof=ddof)), x.dtype)
 
 
-@composite(prepare=canonical_axes, precision=Precision.FLOAT32)
+def _norm_vjp(dy: Node, node: Node) -> list[Node | None]:
+    """An element that is 0 gets none, and nor does any if the norm is 0. The chain rule would give them NaN."""
+    axes, order = node.attrs.axes, node.attrs.order
+    if order == 0:
+        return [None]
+    x = widened(node.operands[0])
+    dy = reshape_to(widened(dy), reductions.reduced_shape(x.shape, axes, keepdims=True))
+    # In half precision the result may have overflowed.
+    y = reshape_to(node, dy.shape) if x.dtype == node.dtype else norm(x, axes=axes, keepdims=True, order=order)
+    if order == 1:
+        found = dy * sign(x)
+    elif order == 2:
+        found = over_length(dy, y) * x
+    elif math.isinf(order):
+        found = reductions.shared_among_ties(dy, abs(x), y, axes) * sign(x)
+    else:
+        flat = equal(x, 0) | equal(y, 0)
+        found = where(flat, 0, dy) * sign(x) * (where(flat, 1, abs(x)) / where(flat, 1, y)) ** (order - 1)
+    return [astype(found, node.dtype)]
+
+
+@composite(prepare=canonical_axes, precision=Precision.FLOAT32, vjp=_norm_vjp)
 def norm(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False, order: float = 2) -> Node:
     """The vector norm of that order. Its gradient at the origin is 0."""
     wide = widened(x)
@@ -47,6 +69,4 @@ def norm(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False, order: floa
         terms = abs(wide) if order else astype(not_equal(x, 0), wide.dtype)
         return astype(reductions.sum(terms, axes=axes, keepdims=keepdims), x.dtype)
     total = reductions.sum(wide * wide if order == 2 else abs(wide) ** order, axes=axes, keepdims=keepdims)
-    positive = where(equal(total, 0), 1, total)
-    root = sqrt(positive) if order == 2 else positive ** (1 / order)
-    return astype(where(equal(total, 0), 0, root), x.dtype)
+    return astype(root(total) if order == 2 else total ** (1 / order), x.dtype)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc.ir import Array, Node, Op, Precision, is_float
 
-from .arithmetic import sqrt
+from .arithmetic import over_length, sqrt
 from .elementwise import NUMBERS, binary, unary
 from .logic import equal, where
 
@@ -47,12 +47,18 @@ arctanh = _function("arctanh", np.arctanh, lambda dy, x, y: dy / (1 - x * x))
 
 
 def _arctan2_vjp(dy: Node, a: Node, b: Node, y: Node) -> tuple[Node, Node]:
-    scaled = dy / (a * a + b * b)
+    scaled = over_length(dy, a * a + b * b)
     return scaled * b, -(scaled * a)
 
 
 arctan2 = binary("arctan2", np.arctan2, vjp=_arctan2_vjp, cost=40)
-hypot = binary("hypot", np.hypot, vjp=lambda dy, a, b, y: (dy * a / y, dy * b / y), cost=40, commutative=True)
+hypot = binary(
+    "hypot",
+    np.hypot,
+    vjp=lambda dy, a, b, y: (over_length(dy * a, y), over_length(dy * b, y)),
+    cost=40,
+    commutative=True,
+)
 nextafter = binary(
     "nextafter",
     lambda a, b: np.where(a == b, b, np.nextafter(a, b)),  # NumPy's float16 differs from C on two zeros
