@@ -25,6 +25,8 @@ def get_item(x: TracedArray, key: Any) -> Any:
         if active and any(type(entry) is TracedArray for entry in leaves(key)):
             return fresh(active, active.operand(x))[key]
         return untraced(x)[key]
+    if x._form is not Form.ARRAY:  # a scalar has no memory to share
+        x = as_form(x, Form.ARRAY)
     trace, entries = x._trace, _entries(key)
     with trace.step():
         if part := _part_of_selection(x, entries):
@@ -147,7 +149,7 @@ class Flat:
     """`x.flat`."""
 
     def __init__(self, array: TracedArray) -> None:
-        self._array = array
+        self._array = array if array._form is Form.ARRAY else as_form(array, Form.ARRAY)
         self._rest = (self[position] for position in range(len(self)))
 
     def __len__(self) -> int:

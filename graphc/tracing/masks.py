@@ -18,7 +18,7 @@ from graphc.ops.checks import require
 from . import indexing
 from .arrays import Form, TracedArray, fresh
 from .memory import Buffer, View
-from .numpy.registry import flat, known_value
+from .numpy.registry import IMPLEMENTATIONS, Gives, flat, known_value
 from .recorder import Recorder
 from .trees import leaves
 
@@ -30,7 +30,7 @@ _ELEMENTWISE_IN: dict[Any, int] = {np.digitize: 0, np.interp: 0, np.polyval: 1, 
 _LEAST, _GREATEST = (np.min, np.amin), (np.max, np.amax)
 _TAKING_WHERE = np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, *_LEAST, *_GREATEST
 _IGNORED_VALUE: dict[Any, float] = {
-    **dict.fromkeys([np.count_nonzero, np.linalg.norm], False),
+    **dict.fromkeys([np.count_nonzero, np.linalg.norm, np.linalg.vector_norm], False),
     **dict.fromkeys([np.nansum, np.nanmean, np.nanvar, np.nanstd, np.nanmedian, np.median], math.nan),
 }
 """Reductions that have no `where`, and what stands for an element that is left out."""
@@ -109,9 +109,10 @@ def applied(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwar
     if not any(map(selection_of, args)):
         return None
     if function in _TAKING_WHERE or function in _IGNORED_VALUE:
-        if len(args) > (1 if function is np.linalg.norm else 2):
-            return None
-        return _reduced(call, function, args[0], kwargs | dict(zip(["axis"], args[1:])))
+        entry = IMPLEMENTATIONS[function]
+        return _reduced(call, function, args[0], entry.named((), dict(zip(entry.positional[1:], args[1:])) | kwargs)[1])
+    if function in _ELEMENTWISE and IMPLEMENTATIONS[function].giving(args, kwargs) not in (Gives.NEW, Gives.ARRAY):
+        return None
     if function in _ELEMENTWISE or (isinstance(function, np.ufunc) and not function.signature and function.nout == 1):
         return _elementwise(call, function, args, kwargs)
     if function in (np.dot, np.matmul) and len(args) == 2 and not kwargs:
@@ -135,7 +136,7 @@ def _positions(x: Any, flattened: bool) -> Any:
 
 def _reduced(call: Callable[..., Any], function: Any, x: Any, options: dict[str, Any]) -> Any:
     selection, axis = selection_of(x), options.get("axis")
-    if selection is None or options.keys() - {"axis", "dtype", "ddof", "keepdims"}:
+    if selection is None or options.keys() - {"axis", "dtype", "ddof", "correction", "keepdims"}:
         return None
     if any(type(value) is TracedArray for value in leaves(options)):
         return None

@@ -111,7 +111,8 @@ class View:
             after = _strides_after(step, strides)
             view._followed &= after is not None
             strides = _unknown_strides(step.shape) if after is None else after
-        view.recipe, view.writeable = functools.reduce(_extended, steps, self.recipe), self.writeable and writeable
+        view.recipe = functools.reduce(_extended, steps, self.recipe)
+        view.writeable = self.writeable and writeable and all(step.op is not ops.broadcast for step in steps)
         view._strides, view._cached = strides, (self.buffer.node, result)
         return view
 
@@ -132,6 +133,15 @@ class View:
         if not self._is_sure:
             self.buffer.adopt(copy)
         return View(copy)
+
+    def laid_out(self, order: str) -> "View":
+        """This view if it is contiguous in that order, C or F, and otherwise a copy that is."""
+        turned = self._reversed() if order == "F" else self
+        dense = turned.reshaped(turned.read(), needs_contiguity=True)
+        return self if dense.buffer is self.buffer else dense._reversed() if order == "F" else dense
+
+    def _reversed(self) -> "View":
+        return self.through(ops.transpose(self.read(), axes=range(len(self.shape))[::-1]))
 
     @property
     def strides(self) -> Shape:

@@ -1,16 +1,18 @@
 """The methods and attributes of a traced array. Importing this module adds them to its class, with its operators."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from graphc.errors import DTypeError, TraceError
+from graphc.errors import TraceError
 
 from . import masks, scalars
 from .arrays import Form, TracedArray, as_form, untraced
 from .dispatch import call_numpy
 from .items import Flat, get_item, set_item
+from .numpy.registry import check_cast
 from .operators import operators
 
 __all__ = ["METHODS"]
@@ -57,22 +59,27 @@ def _spread(values: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _copy(x: TracedArray, order: str = "C") -> Any:
-    if masks.selection_of(x) or order != "C":
-        return np.copy(x) if order == "C" else np.copy(x, order)  # type: ignore[call-overload]
-    return as_form(x, x._form)
+def _copy(x: TracedArray, order: Any = "C") -> Any:
+    return np.copy(x, order) if x._form is Form.ARRAY else x
 
 
 def _astype(
     x: TracedArray, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Any:
-    if not np.can_cast(x.dtype, dtype, casting):
-        with x._trace.step():
-            raise DTypeError(f"cannot cast {x.dtype.name} to {np.dtype(dtype).name} by the rule {casting!r}")
-    if order != "K":
-        x = _copy(x, order) if copy else call_numpy(np.asarray, (x,), {"order": order})
-    result = call_numpy(np.astype if copy or x.dtype != dtype else np.asarray, (x, np.dtype(dtype)), {})
-    return result if x._form is Form.ARRAY else as_form(result, Form.NUMPY_SCALAR)
+    with x._trace.step():
+        check_cast(x.dtype, np.dtype(dtype), casting)
+    result = call_numpy(np.astype, (x, np.dtype(dtype)), {"copy": bool(copy) or x.dtype != dtype})
+    return result if order == "K" or x._form is not Form.ARRAY else call_numpy(np.asarray, (result, None, order), {})
+
+
+def _in_place(write: Callable[..., object]) -> Callable[..., None]:
+    """On a scalar, NumPy writes to a copy."""
+
+    @functools.wraps(write)
+    def method(x: TracedArray, *args: Any, **kwargs: Any) -> None:
+        write(x if x._form is Form.ARRAY else as_form(x, Form.ARRAY), *args, **kwargs)
+
+    return method
 
 
 def _item(x: TracedArray, *position: Any) -> Any:
@@ -86,10 +93,10 @@ def _to_list(x: TracedArray) -> Any:
     return [_to_list(row) for row in x] if x.ndim else _item(x)
 
 
-def _view(x: TracedArray, dtype: Any = None) -> Any:
-    if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != x.dtype:
+def _view(x: TracedArray, dtype: Any = None, type: Any = None) -> Any:
+    if any(kind not in (None, np.ndarray) and (kind is type or np.dtype(kind) != x.dtype) for kind in (dtype, type)):
         with x._trace.step():
-            raise TraceError("a view with another dtype cannot be traced; use .astype")
+            raise TraceError("a view with another dtype or type cannot be traced; use .astype")
     return x[...] if x._form is Form.ARRAY else x
 
 
@@ -105,17 +112,19 @@ METHODS: dict[str, Callable[..., Any]] = {
         name: getattr(np, name)
         for name in (
             *("sum", "prod", "max", "min", "any", "all", "mean", "var", "std", "argmax", "argmin", "cumsum", "cumprod"),
-            *("ravel", "squeeze", "swapaxes", "take", "put", "repeat", "diagonal", "trace", "dot", "clip", "round"),
+            *("ravel", "squeeze", "swapaxes", "take", "repeat", "diagonal", "trace", "dot", "round"),
             *("argsort", "searchsorted", "nonzero"),
         )
     },
     "astype": _astype,
     "choose": lambda x, *choices, **options: np.choose(x, _spread(choices), **options),
+    "clip": lambda x, min=None, max=None, out=None, **options: np.clip(x, min, max, out, **options),
     **dict.fromkeys(["conj", "conjugate"], lambda x: x),
     "copy": _copy,
-    "fill": lambda x, value: set_item(x, ..., value),
+    "fill": _in_place(lambda x, value: set_item(x, ..., value)),
     "flatten": lambda x, order="C": np.ravel(as_form(x, Form.ARRAY), order),
     "item": _item,
+    "put": _in_place(lambda x, indices, values, mode="raise": np.put(x, indices, values, mode)),
     "reshape": lambda x, *shape, **options: np.reshape(x, _spread(shape), **options),
     "sort": lambda x, *args, **kwargs: set_item(x, ..., np.sort(x, *args, **kwargs)),
     "tolist": _to_list,

@@ -46,7 +46,7 @@ class _Proxy:
         self._original = original
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == self._original.nin and any(type(arg) in (list, tuple) for arg in args):
+        if any(type(arg) in (list, tuple) for arg in args[: self._original.nin]):
             return call_numpy(self._original, args, kwargs)
         return self._original(*args, **kwargs)
 
@@ -91,6 +91,9 @@ class Lookalike(type):
 
     def __getattr__(cls, name: str) -> Any:
         return getattr(cls.original, name)
+
+    def __getitem__(cls, key: object) -> object:
+        return cls.original[key]
 
     def __repr__(cls) -> str:
         return repr(cls.original)
@@ -145,9 +148,10 @@ BUILTINS: dict[str, Any] = {
     **{builtin.__name__: functools.partial(_asking_about_type, builtin) for builtin in (getattr, hasattr, isinstance)},
     "type": _lookalike(type, _type_of),
 }
-_CLASSES = {
+_CLASSES: dict[type, Lookalike] = {
     **{kind: _lookalike(kind, functools.partial(_numpy_number, kind)) for kind in _SCALAR_TYPES},
     **{kind: _lookalike(kind, _no_draws(kind)) for kind in (*GENERATORS, random.SystemRandom)},
+    np.ndarray: _lookalike(np.ndarray, lambda *args, **kwargs: call_numpy(np.ndarray, args, kwargs)),
 }
 
 

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, ParamSpec, get_args
 import numpy as np
 
 from graphc import ops
+from graphc.dlpack import as_array, to_capsule
 from graphc.errors import DTypeError, ShapeError, UnsupportedError
 from graphc.ir import BOOL, FLOAT32, FLOAT64, Array, DType, Node, Shape, TensorType, as_dtype, is_float, kind_of
 
 from . import indexing
 from .arrays import Form, TracedArray, constant_node, fresh
-from .dispatch import call_numpy, keeps_gradients
+from .dispatch import call_numpy, keeps_gradients, named
 from .numpy import IMPLEMENTATIONS, reductions, shapes
 from .numpy.registry import as_node
 from .recorder import Recorder, State, TensorState, current_recorder, new_tensor, precision_policy, recorder
@@ -195,7 +196,8 @@ class Tensor(TensorState):
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         active = current_recorder.get()
-        if keeps_gradients(active, function, kwargs):
+        args, kwargs = named(function, args, kwargs)
+        if keeps_gradients(active, function, args, kwargs):
             return on_tensors(IMPLEMENTATIONS[function].function)(*args, **kwargs)
         if active and active.symbolic:
             return call_numpy(function, args, kwargs)
@@ -211,7 +213,7 @@ class Tensor(TensorState):
         return array[()] if return_scalar else array
 
     def __dlpack__(self, **options: Any) -> Any:
-        return np.array(self._value("be exported"), order="C").__dlpack__(**options)
+        return to_capsule(np.array(self._value("be exported"), order="C"), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
@@ -363,7 +365,8 @@ def _node_of_data(active: Recorder, data: Any, dtype: Any) -> Node:
     if any(issubclass(type(item), TensorState | TracedArray | np.ndarray) for item in items):
         node = ops.stop_gradient(as_node(map_leaves(active.operand, data)))
     else:
-        typed, array = typed or hasattr(data, "__array__"), np.asarray(data, None if dtype is None else as_dtype(dtype))
+        typed = typed or hasattr(data, "__array__") or hasattr(data, "__dlpack__")
+        array = as_array(data, None if dtype is None else as_dtype(dtype))
         node = constant_node(array.astype(as_dtype(array.dtype), copy=False))
     if dtype is None:
         dtype = FLOAT32 if is_float(node.dtype) and not typed else node.dtype

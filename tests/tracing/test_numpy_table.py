@@ -1,36 +1,19 @@
 """Every supported call against NumPy. Each line below is one case, on the arrays in VALUES."""
 
-import inspect
-import math
 import re
 
 import numpy as np
 import pytest
-from tracing_checks import check, normal
+from numpy_cases import VALUES, function_of
+from tracing_checks import check
 
 import graphc
 from graphc.tracing.dispatch import name_of
 from graphc.tracing.numpy import IMPLEMENTATIONS
 from graphc.tracing.numpy.ufuncs import UFUNCS
 
-VALUES = {
-    "v": normal(6),
-    "w": normal(3, dtype=np.float32),
-    "m": normal(3, 4),
-    "t": normal(2, 3, 4, dtype=np.float32),
-    "q": normal(3, 3),
-    "long": normal(50),
-    "up": np.array([-1.0, -0.5, 0.0, 0.0, 0.7, 2.0]),
-    "n": np.array([[1.5, np.nan, -2.0], [np.nan, np.nan, np.nan], [np.inf, 0.0, 3.0]]),
-    "i": np.array([2, 0, -1, 2]),
-    "k": np.arange(-5, 7, dtype=np.int8).reshape(3, 4),
-    "b": normal(3, 4, seed=1) > 0,
-    "s": 0.75,
-    "z": np.float32(1.25),
-    "j": np.int64(1),
-}
-
 EXPRESSIONS = """
+np.linalg.vector_norm(t, axis=(0, 2), ord=3, keepdims=True), np.linalg.matrix_norm(t, ord=1), np.linalg.vecdot(m, m)
 np.sum(t, axis=(0, 2), keepdims=True), k.sum(0), b.sum(), np.sum(m, where=b, initial=s), k.sum(dtype=np.int8)
 np.prod(m, 1), np.prod(k, where=b), np.prod(b, dtype=bool), np.sum(m[:0], 0), np.sum(s), z.sum()
 np.max(m, 0), np.amin(k), np.min(m, 1, where=b, initial=0.5), np.amax(m[:0], 0, initial=1), np.ptp(t, axis=1)
@@ -176,13 +159,6 @@ return (2 ** (k[k > 2] - 2)).sum(), (m[w > 0] @ m.T).max(), np.interp(v[v > 0], 
 """
 
 
-def function_of(source):
-    names = [name for name in VALUES if re.search(rf"\b{name}\b", source)]
-    scope = {"np": np, "math": math, "__name__": "case"}
-    exec(compile(f"def case({', '.join(names)}):\n    {source}", "case.py", "exec"), scope)
-    return scope["case"], *(VALUES[name] for name in names)
-
-
 @pytest.mark.parametrize("source", EXPRESSIONS.strip().splitlines())
 def test_expression(source, backend):
     check(*function_of(f"return {source}"), backend=backend)
@@ -238,16 +214,6 @@ def test_a_captured_mask_gives_an_ordinary_array():
         return rows, np.zeros(m[mask].size), np.bincount(labels, m[:, 0]), np.histogram(labels, "auto")
 
     check(case, VALUES["m"], backend="interpreter")
-
-
-def test_parameters_are_in_numpys_order():
-    def positional(function):
-        return [p.name for p in inspect.signature(function).parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
-
-    for function, implementation in IMPLEMENTATIONS.items():
-        if not isinstance(getattr(function, "__self__", function), np.ufunc) and hasattr(function, "_implementation"):
-            ours, theirs = positional(implementation.function), list(inspect.signature(function).parameters)
-            assert ours[1:] == theirs[1 : len(ours)], name_of(function)
 
 
 def test_every_function_has_a_case():

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.errors import DTypeError, ShapeError
+from graphc.errors import ShapeError
 from graphc.ir import BOOL, Node
 from graphc.ops.sources import weak_dtype
 
 from ..indexing import fitted, write
 from .creation import asarray
-from .registry import Gives, Nested, Operand, along, flat, implements
+from .registry import Gives, Nested, Operand, along, check_cast, flat, implements
 from .selection import positions_within
 from .ufuncs import converted
 
@@ -25,8 +25,7 @@ def _cycled(values: Node, count: int) -> Node:
 @implements(np.copyto, gives=Gives.NOTHING)
 def copyto(dst: Node, src: Operand, casting: Any = "same_kind", where: Node | None = None) -> Node:
     given = converted(src, weak_dtype(src, dst.dtype)) if ops.is_weak(src) else src
-    if not np.can_cast(given.dtype, dst.dtype, casting):
-        raise DTypeError(f"cannot cast {given.dtype.name} to {dst.dtype.name} by the rule {casting!r}")
+    check_cast(given.dtype, dst.dtype, casting)
     return (
         fitted(given, dst) if where is None else ops.where(ops.broadcast_to(where, dst.shape), fitted(given, dst), dst)
     )
@@ -52,10 +51,13 @@ def put_along_axis(arr: Node, indices: Node, values: Nested, axis: int | None) -
 
 
 @implements(np.fill_diagonal, gives=Gives.NOTHING)
-def fill_diagonal(a: Node, val: Nested) -> Node:
+def fill_diagonal(a: Node, val: Nested, wrap: bool = False) -> Node:
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ShapeError(f"{a.type} has no diagonal to fill")
     count, values = min(a.shape), asarray(val, a.dtype)
+    if wrap and a.ndim == 2:
+        places = np.arange(0, a.size, a.shape[1] + 1)
+        return put(a, ops.const(places), values)
     if a.ndim == 2 and values.size == 1:
         return ops.where(ops.equal(ops.positions(a.shape, 0), ops.positions(a.shape, 1)), flat(values), a)
     return write(a, (ops.iota(size=count),) * a.ndim, _cycled(values, count))

@@ -18,12 +18,13 @@ from .shapes import as_shape, atleast_1d, with_rank
 from .ufuncs import apply_ufunc, converted
 
 
-def _require_c_order(order: str | None) -> None:
-    if order not in ("C", "K", None):
-        raise unsupported(f"order={order!r}", "transpose the array instead")
-
-
-@implements(np.asarray, np.asanyarray, gives=Gives.SAME, keeps_order=True)
+@implements(
+    np.asarray,
+    np.asanyarray,
+    gives=Gives.SAME,
+    keeps_order=True,
+    signature=lambda a, dtype=None, order=None, *, device=None, copy=None, like=None: None,
+)
 def asarray(a: Nested, dtype: Any = None) -> Node:
     if dtype is None:
         return as_node(a)
@@ -32,26 +33,29 @@ def asarray(a: Nested, dtype: Any = None) -> Node:
     return as_node(map_leaves(lambda item: converted(item if ops.is_weak(item) else as_node(item), dtype), a))
 
 
-@implements(np.array, gives=Gives.ARRAY, keeps_order=True)
-def array(object: Nested, dtype: Any = None, *, copy: bool = True, order: str = "K", ndmin: int = 0) -> Node:
-    _require_c_order(order)
-    if not copy:
-        raise unsupported("np.array without a copy", "use np.asarray")
+@implements(
+    np.array,
+    gives=Gives.SAME,
+    keeps_order=True,
+    signature=lambda object, dtype=None, *, copy=True, order="K", subok=False, ndmin=0, ndmax=0, like=None: None,
+)
+def array(object: Nested, dtype: Any = None, *, ndmin: int = 0) -> Node:
     return with_rank(asarray(object, dtype), ndmin)
 
 
-@implements(np.ascontiguousarray, gives=Gives.CONTIGUOUS, keeps_order=True)
+@implements(
+    np.ascontiguousarray, gives=Gives.CONTIGUOUS, keeps_order=True, signature=lambda a, dtype=None, *, like=None: None
+)
 def ascontiguousarray(a: Nested, dtype: Any = None) -> Node:
     return atleast_1d(asarray(a, dtype))
 
 
 @implements(np.copy, gives=Gives.ARRAY, keeps_order=True)
-def copy(a: Node, order: str = "K") -> Node:
-    _require_c_order(order)
+def copy(a: Node) -> Node:
     return a
 
 
-@implements(np.astype, gives=Gives.ARRAY, keeps_order=True)
+@implements(np.astype, gives=Gives.SAME, keeps_order=True)
 def astype(x: Node, dtype: Any) -> Node:
     return ops.astype(x, dtype)
 
@@ -74,20 +78,19 @@ def full(shape: Any, fill_value: Nested, dtype: Any = None) -> Node:
 
 
 @implements(np.full_like, gives=Gives.ARRAY, keeps_order=True)
-def full_like(a: Node, fill_value: Nested, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Node:
-    _require_c_order(order)
+def full_like(a: Node, fill_value: Nested, dtype: Any = None, *, shape: Any = None) -> Node:
     place = ops.full(a.shape if shape is None else as_shape(shape), 0, a.dtype if dtype is None else dtype)
     return fitted(_filling(fill_value, place.dtype), place)
 
 
 @implements(np.zeros_like, np.empty_like, gives=Gives.ARRAY, keeps_order=True)
-def zeros_like(a: Node, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Node:
-    return full_like(a, 0, dtype, order, shape=shape)
+def zeros_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
+    return full_like(a, 0, dtype, shape=shape)
 
 
 @implements(np.ones_like, gives=Gives.ARRAY, keeps_order=True)
-def ones_like(a: Node, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Node:
-    return full_like(a, 1, dtype, order, shape=shape)
+def ones_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
+    return full_like(a, 1, dtype, shape=shape)
 
 
 @implements(np.linspace)
@@ -115,16 +118,26 @@ def linspace(
 
 @implements(np.logspace)
 def logspace(
-    start: Operand, stop: Operand, num: int = 50, endpoint: bool = True, base: Operand = 10.0, dtype: Any = None
+    start: Operand,
+    stop: Operand,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Operand = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> Node:
-    if as_node(base).ndim:
-        raise unsupported("np.logspace with several bases", "write base ** np.linspace(start, stop, num)")
-    points = apply_ufunc(np.power, base, linspace(start, stop, num, endpoint))
+    if not ops.is_weak(base):
+        rank = max(as_node(value).ndim for value in (start, stop, base))
+        start, stop, base = (with_rank(as_node(value), rank) for value in (start, stop, base))
+        base = ops.expand_dims(base, axis)
+    points = apply_ufunc(np.power, base, linspace(start, stop, num, endpoint, axis=axis))
     return points if dtype is None else ops.astype(points, dtype)
 
 
-@implements(np.meshgrid)
-def meshgrid(*xi: Node, sparse: bool = False, indexing: str = "xy") -> tuple[Node, ...]:
+@implements(np.meshgrid, gives=Gives.VIEW_OF_EACH)
+def meshgrid(*xi: Node, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Node, ...]:
+    if not copy and any(x.ndim > 1 for x in xi):
+        raise unsupported("np.meshgrid of matrices with copy=False, which depends on strides,", "flatten them first")
     if indexing not in ("xy", "ij"):
         raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
     axes = [1 - a if a < 2 <= len(xi) and indexing == "xy" else a for a in range(len(xi))]

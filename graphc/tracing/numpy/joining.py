@@ -12,30 +12,33 @@ from graphc.ir import Node
 from .registry import Gives, Nested, Operand, along, as_node, as_operand, flat, implements, unstacked, unsupported
 from .selection import taken
 from .shapes import as_shape, atleast_1d, atleast_2d, atleast_3d, with_rank
+from .ufuncs import in_one_dtype
 
 
-@implements(np.concatenate, keeps_order=True)
-def concatenate(arrays: Sequence[Operand], axis: int | None = 0, *, dtype: Any = None) -> Node:
+@implements(np.concatenate, keeps_order=True, signature=lambda arrays, /, axis=0, out=None: None)
+def concatenate(
+    arrays: Sequence[Operand], axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Node:
     if not arrays:
         raise ShapeError("need at least one array to concatenate")
-    parts = ops.promote(*arrays) if dtype is None else [ops.astype(as_node(part), dtype) for part in arrays]
-    parts = [flat(part) if axis is None else part for part in parts]
+    parts = [flat(part) if axis is None else part for part in in_one_dtype(arrays, dtype, casting)]
     return ops.concat(*parts, axis=axis or 0)
 
 
 @implements(np.stack, keeps_order=True)
-def stack(arrays: Sequence[Node], axis: int = 0, *, dtype: Any = None) -> Node:
-    return concatenate([ops.expand_dims(part, axis) for part in arrays], axis, dtype=dtype)
+def stack(arrays: Sequence[Node], axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Node:
+    return concatenate([ops.expand_dims(part, axis) for part in arrays], axis, dtype=dtype, casting=casting)
 
 
 @implements(np.hstack, keeps_order=True)
-def hstack(tup: Sequence[Node], *, dtype: Any = None) -> Node:
-    return concatenate([atleast_1d(part) for part in tup], int(bool(tup) and tup[0].ndim > 1), dtype=dtype)
+def hstack(tup: Sequence[Node], *, dtype: Any = None, casting: str = "same_kind") -> Node:
+    axis = int(bool(tup) and tup[0].ndim > 1)
+    return concatenate([atleast_1d(part) for part in tup], axis, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack, keeps_order=True)
-def vstack(tup: Sequence[Node], *, dtype: Any = None) -> Node:
-    return concatenate([atleast_2d(part) for part in tup], 0, dtype=dtype)
+def vstack(tup: Sequence[Node], *, dtype: Any = None, casting: str = "same_kind") -> Node:
+    return concatenate([atleast_2d(part) for part in tup], 0, dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)

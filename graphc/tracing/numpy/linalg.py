@@ -10,7 +10,7 @@ from graphc.errors import ShapeError
 from graphc.ir import FLOAT32, FLOAT64, DType, Node
 
 from . import reductions
-from .registry import Gives, implements, inexact, unsupported
+from .registry import Gives, implements, inexact, merged_in_front, unsupported
 from .ufuncs import matmul
 
 _SlogdetResult: Any = type(np.linalg.slogdet(np.eye(0)))
@@ -72,7 +72,7 @@ def matrix_power(a: Node, n: int) -> Node:
 def norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
     x, axes = inexact(x), ops.axes_in(axis, x.ndim)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2), ("f", 2)):
-        return ops.sqrt(ops.sum(x * x, axes=axes, keepdims=keepdims))
+        return ops.root(ops.sum(x * x, axes=axes, keepdims=keepdims))
     size = ops.abs(x)
     if len(axes) == 2:
         if ord not in (1, -1, math.inf, -math.inf):
@@ -81,9 +81,19 @@ def norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     elif len(axes) != 1 or isinstance(ord, str):
         raise ShapeError(f"there is no norm of order {ord!r} over {len(axes)} axes")
     elif abs(ord) != math.inf:
-        terms = ops.astype(ops.not_equal(x, 0), x.dtype) if ord == 0 else size if ord == 1 else size ** float(ord)
-        total = ops.sum(terms, axes=axes, keepdims=keepdims)
-        return total if ord in (0, 1) else total ** (1 / float(ord))
+        return ops.norm(x, axes=axes, keepdims=bool(keepdims), order=float(ord))
     if ord < 0:
         return reductions.min(size, axes, keepdims=keepdims)
     return reductions.max(size, axes, keepdims=keepdims, initial=None if size.size else 0)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Node, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Node:
+    axes = ops.axes_in(axis, x.ndim)
+    length = norm(x, ord, axes) if len(axes) == 1 else norm(merged_in_front(x, axes), ord, 0)
+    return ops.expand_dims(length, axes) if keepdims else length
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Node, *, keepdims: bool = False, ord: Any = "fro") -> Node:
+    return norm(x, ord, (-2, -1), keepdims)

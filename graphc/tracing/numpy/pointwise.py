@@ -9,17 +9,26 @@ from graphc import ops
 from graphc.ir import INT64, DType, Node, is_float
 
 from . import reductions
-from .registry import Gives, Operand, as_node, flat, implements, inexact, unstacked, unsupported
-from .ufuncs import apply_ufunc, converted
+from .registry import Gives, Operand, as_node, flat, implements, inexact, unstacked
+from .ufuncs import apply_ufunc, converted, in_one_dtype
 
 
 @implements(np.clip, keeps_order=True)
-def clip(a: Node, a_min: Operand = None, a_max: Operand = None, *, min: Operand = None, max: Operand = None) -> Node:
+def clip(
+    a: Node,
+    a_min: Operand = None,
+    a_max: Operand = None,
+    *,
+    min: Operand = None,
+    max: Operand = None,
+    dtype: Any = None,
+    casting: str = "same_kind",
+) -> Node:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if a.dtype.kind in "iu":
         low, high = _integer_bound(low, a.dtype, upper=False), _integer_bound(high, a.dtype, upper=True)
     bounds = [(op, bound) for op, bound in ((ops.maximum, low), (ops.minimum, high)) if bound is not None]
-    x, *limits = ops.promote(a, *(bound for _, bound in bounds))
+    x, *limits = in_one_dtype([a, *(bound for _, bound in bounds)], dtype, casting)
     for (op, _), limit in zip(bounds, limits):
         x = op(x, limit)
     return x
@@ -51,10 +60,8 @@ def fix(x: Node) -> Node:
     return apply_ufunc(np.trunc, x)
 
 
-@implements(np.nan_to_num, keeps_order=True)
-def nan_to_num(x: Node, copy: bool = True, nan: Operand = 0.0, posinf: Operand = None, neginf: Operand = None) -> Node:
-    if not copy:
-        raise unsupported("np.nan_to_num with copy=False", "assign its result with x[...] =")
+@implements(np.nan_to_num, gives=Gives.CHANGED, keeps_order=True)
+def nan_to_num(x: Node, *, nan: Operand = 0.0, posinf: Operand = None, neginf: Operand = None) -> Node:
     if not is_float(x.dtype):
         return x
     limits = np.finfo(x.dtype)

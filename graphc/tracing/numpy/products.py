@@ -2,6 +2,7 @@
 
 import functools
 import math
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,9 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import BOOL, INT64, Node
 
-from .registry import Gives, flat, implements, unsupported
+from .registry import Gives, Nested, as_node, flat, implements, static
 from .shapes import as_shape, moveaxis, with_rank
-from .ufuncs import matmul
+from .ufuncs import generalized, in_one_dtype, matmul
 
 
 @implements(np.tensordot, gives=Gives.ARRAY, keeps_order=True)
@@ -28,7 +29,7 @@ def tensordot(a: Node, b: Node, axes: Any = 2) -> Node:
     return ops.reshape_to(matmul(ops.reshape_to(a, (m, k)), ops.reshape_to(b, (k, n))), rows + columns)
 
 
-@implements(np.dot, keeps_order=True)
+@implements(np.dot, keeps_order=True, signature=lambda a, b, out=None: None)
 def dot(a: Node, b: Node) -> Node:
     if not a.ndim or not b.ndim:
         return ops.mul(*ops.promote(a, b))
@@ -43,6 +44,11 @@ def inner(a: Node, b: Node) -> Node:
 @implements(np.vdot)
 def vdot(a: Node, b: Node) -> Node:
     return dot(flat(a), flat(b))
+
+
+@implements(np.linalg.vecdot)
+def vecdot(x1: Node, x2: Node, *, axis: int = -1) -> Node:
+    return generalized(np.vecdot, x1, x2, axis=axis)
 
 
 @implements(np.outer, keeps_order=True)
@@ -74,11 +80,19 @@ def cross(a: Node, b: Node, axisa: int = -1, axisb: int = -1, axisc: int = -1, a
     return ops.move_axis(ops.concat(*(ops.broadcast_to(part, parts[2].shape) for part in parts), axis=-1), -1, axisc)
 
 
+def _letters(axes: Nested) -> str:
+    return "".join(
+        "..." if axis is ... else (string.ascii_uppercase + string.ascii_lowercase)[axis] for axis in static(axes)
+    )
+
+
 @implements(np.einsum, gives=Gives.VIEW)
-def einsum(subscripts: str, *operands: Node, optimize: Any = False, dtype: Any = None) -> Node:
-    if not isinstance(subscripts, str):
-        raise unsupported("np.einsum with lists of axes", "give the subscripts as a string")
-    nodes = ops.promote(*operands) if dtype is None else [ops.astype(node, dtype) for node in operands]
+def einsum(*operands: Nested, optimize: Any = False, dtype: Any = None, casting: str = "safe") -> Node:
+    subscripts, *arrays = operands
+    if not isinstance(subscripts, str):  # each array is followed by a list of its axes, and the result's may come last
+        arrays, subscripts = list(operands[:-1:2]), ",".join(map(_letters, operands[1::2]))
+        subscripts += f"->{_letters(operands[-1])}" if len(operands) % 2 else ""
+    nodes = in_one_dtype([as_node(array) for array in arrays], dtype, casting)
     if nodes[0].dtype != BOOL:
         return ops.linalg.einsum(subscripts, *nodes)
     counts = ops.linalg.einsum(subscripts, *(ops.astype(node, INT64) for node in nodes))

@@ -8,14 +8,30 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import INT64, Node, common_dtype, is_float
+from graphc.ir import FLOAT64, INT64, Node, common_dtype, is_float
 from graphc.ops.checks import require
 
 from . import reductions
-from .registry import Operand, as_node, implements, inexact, merged_in_front, unsupported
+from .registry import Operand, as_node, implements, inexact, merged_in_front
+from .statistics import weights_along
 
-_ROUNDINGS = {"lower": ops.floor, "higher": ops.ceil, "nearest": ops.rint}
-"""The methods that give one of the elements."""
+_ROUNDINGS: dict[str, Callable[[Node, Node], Node]] = {
+    "lower": lambda n, q: ops.floor((n - 1) * q),
+    "higher": lambda n, q: ops.ceil((n - 1) * q),
+    "nearest": lambda n, q: ops.rint((n - 1) * q),
+    "inverted_cdf": lambda n, q: ops.ceil(n * q - 1),
+    "closest_observation": lambda n, q: ops.rint(n * q) - 1,
+}
+"""The methods that give one of the `n` elements, and its position."""
+_PLOTTING_POSITIONS = {
+    "interpolated_inverted_cdf": (0, 1),
+    "averaged_inverted_cdf": (0, 1),
+    "hazen": (1 / 2, 1 / 2),
+    "weibull": (0, 0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
+"""Hyndman and Fan's alpha and beta."""
 
 
 def _of_sorted(a: Node, axis: Any, keepdims: bool, pick: Callable[[Node], Node]) -> Node:
@@ -51,44 +67,96 @@ def nanmedian(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
     return _of_sorted(a, axis, keepdims, middle)
 
 
-def _quantile(rows: Node, last: Node, q: Any, method: str) -> Node:
-    """Of the elements up to position `last` in each sorted column."""
-    if method not in ("linear", "midpoint", *_ROUNDINGS):
-        raise unsupported(f"a quantile with method={method!r}", "use the default method")
+def _level(q: Operand, rank: int) -> Node:
     level = inexact(as_node(q))
     level = require(level, (level >= 0) & (level <= 1), "Quantiles must be in the range [0, 1]")
-    position = ops.reshape_to(level, level.shape + (1,) * (rows.ndim - 1)) * ops.astype(last, level.dtype)
+    return ops.reshape_to(level, level.shape + (1,) * rank)
+
+
+def _element(rows: Node, at: Node, last: Node) -> Node:
     columns = [ops.positions(rows.shape[1:], axis) for axis in range(rows.ndim - 1)]
+    return ops.gather(rows, ops.minimum(ops.maximum(ops.astype(at, INT64), 0), last), *columns, axis=0)
 
-    def element(at: Node) -> Node:
-        return ops.gather(rows, ops.minimum(ops.astype(at, INT64), last), *columns, axis=0)
 
+def _quantile(rows: Node, last: Node, q: Operand, method: str) -> Node:
+    """Of the elements up to position `last` in each sorted column."""
+    if method not in ("linear", "midpoint", *_ROUNDINGS, *_PLOTTING_POSITIONS):
+        raise ShapeError(f"{method!r} is not a method of taking quantiles")
+    level = _level(q, rows.ndim - 1)
+    count = ops.astype(last + 1, level.dtype)
     if method == "linear" and not is_float(as_node(q).dtype):
         method = "lower"
     if method in _ROUNDINGS:
-        return element(_ROUNDINGS[method](position))
+        return _element(rows, _ROUNDINGS[method](count, level), last)
+    position = level * ops.astype(last, level.dtype)
+    if method in _PLOTTING_POSITIONS:
+        alpha, beta = _PLOTTING_POSITIONS[method]
+        position = count * level + (alpha + level * (1 - alpha - beta)) - 1
     dtype = inexact(rows).dtype if ops.is_weak(q) else common_dtype(rows.dtype, level.dtype)
     below = ops.floor(position)
-    t = ops.astype(position - below if method == "linear" else ops.sign(position - below) / 2, dtype)
-    low, high = element(below), element(ops.astype(below, INT64) + 1 if method == "linear" else ops.ceil(position))
-    low, high, gap = (ops.astype(x, dtype) for x in (low, high, high - low))
+    t, above = position - below, ops.astype(below, INT64) + 1
+    if method == "midpoint":
+        t, above = ops.sign(t) / 2, ops.ceil(position)
+    elif method == "averaged_inverted_cdf":
+        t = (ops.sign(t) + 1) / 2
+    low, high = _element(rows, below, last), _element(rows, above, last)
+    t, low, high, gap = (ops.astype(x, dtype) for x in (t, low, high, high - low))
     return ops.where(t >= 0.5, high - gap * (1 - t), low + gap * t)
 
 
-@implements(np.quantile)
-def quantile(a: Node, q: Operand, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Node:
+def _weighted_quantile(rows: Node, last: Node, q: Operand, weights: Node) -> Node:
+    """The first element at which the share of the weights reaches `q`. They are in the order of `rows`."""
+    weights = require(weights, ~(weights < 0), "Weights must be non-negative")
+    shares = ops.cumsum(ops.where(ops.positions(rows.shape, 0) <= last, weights, 0), axis=0)
+    total = ops.slice_axis(shares, 0, -1, None)
+    valid = ((total > 0) & (total < math.inf)) | ops.isnan(ops.slice_axis(rows, 0, 0, 1))
+    level = _level(q, rows.ndim)
+    shares = ops.astype(shares / require(total, valid, "Weights included NaN, inf or were all zero"), level.dtype)
+    return _element(rows, reductions.sum((shares < level) | ops.equal(shares, 0), -rows.ndim), last)
+
+
+def _quantiles(
+    a: Node, q: Operand, axis: Any, method: str, keepdims: bool, weights: Node | None, skips_nan: bool
+) -> Node:
     def pick(rows: Node) -> Node:
-        return _nan_if_any(rows, _quantile(rows, ops.const(rows.shape[0] - 1), q, method))
+        last = ops.maximum(reductions.sum(~ops.isnan(rows), 0) - 1, 0) if skips_nan else ops.const(rows.shape[0] - 1)
+        if weights is None:
+            found = _quantile(rows, last, q, method)
+        elif method != "inverted_cdf":
+            raise ShapeError(f"only the method 'inverted_cdf' takes weights, not {method!r}")
+        else:
+            each = ops.broadcast_to(ops.astype(weights_along(a, weights, axis), FLOAT64), a.shape)
+            each, values = (merged_in_front(x, ops.axes_in(axis, a.ndim)) for x in (each, a))
+            found = _weighted_quantile(rows, last, q, ops.take_along_axis(each, ops.argsort(values, axis=0), 0))
+        return found if skips_nan else _nan_if_any(rows, found)
 
     return _of_sorted(a, axis, keepdims, pick)
+
+
+@implements(np.quantile)
+def quantile(
+    a: Node,
+    q: Operand,
+    axis: Any = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    weights: Node | None = None,
+) -> Node:
+    return _quantiles(a, q, axis, method, keepdims, weights, skips_nan=False)
 
 
 @implements(np.nanquantile)
-def nanquantile(a: Node, q: Operand, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Node:
-    def pick(rows: Node) -> Node:
-        return _quantile(rows, ops.maximum(reductions.sum(~ops.isnan(rows), 0) - 1, 0), q, method)
-
-    return _of_sorted(a, axis, keepdims, pick)
+def nanquantile(
+    a: Node,
+    q: Operand,
+    axis: Any = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    weights: Node | None = None,
+) -> Node:
+    return _quantiles(a, q, axis, method, keepdims, weights, skips_nan=True)
 
 
 def _fraction(percent: Any) -> Any:
@@ -97,10 +165,26 @@ def _fraction(percent: Any) -> Any:
 
 
 @implements(np.percentile)
-def percentile(a: Node, q: Operand, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Node:
-    return quantile(a, _fraction(q), axis, method=method, keepdims=keepdims)
+def percentile(
+    a: Node,
+    q: Operand,
+    axis: Any = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    weights: Node | None = None,
+) -> Node:
+    return _quantiles(a, _fraction(q), axis, method, keepdims, weights, skips_nan=False)
 
 
 @implements(np.nanpercentile)
-def nanpercentile(a: Node, q: Operand, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Node:
-    return nanquantile(a, _fraction(q), axis, method=method, keepdims=keepdims)
+def nanpercentile(
+    a: Node,
+    q: Operand,
+    axis: Any = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    weights: Node | None = None,
+) -> Node:
+    return _quantiles(a, _fraction(q), axis, method, keepdims, weights, skips_nan=True)

@@ -132,6 +132,21 @@ def mean(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
     return ops.astype(total / _count(inexact(wide), axis, keepdims, where), x.dtype)
 
 
+def _lost(ddof: float, correction: float | None) -> float:
+    """The degrees of freedom, which have two names."""
+    if correction is not None and ddof:
+        raise ShapeError("ddof and correction can't be provided simultaneously")
+    return ddof if correction is None else correction
+
+
+def _spread(x: Node, axis: Any, keepdims: bool, ddof: float, where: Node | None, centre: Node | None) -> Node:
+    wide, where = ops.astype(x, working_dtype(x.dtype)), ops.const(True) if where is None else where
+    centre = mean(wide, axis, keepdims=True, where=where) if centre is None else ops.astype(centre, wide.dtype)
+    centred = _masked(wide - centre, where, 0)
+    freedom = ops.maximum(_count(wide, axis, keepdims, where) - ddof, 0)
+    return ops.astype(sum(centred * centred, axis, keepdims=keepdims) / freedom, x.dtype)
+
+
 @implements(np.var)
 def var(
     a: Node,
@@ -141,14 +156,16 @@ def var(
     ddof: float = 0,
     keepdims: bool = False,
     where: Node | None = None,
+    mean: Operand = None,
+    correction: float | None = None,
 ) -> Node:
-    x = _averaged(a, dtype)
-    if where is None:
+    x, ddof = _averaged(a, dtype), _lost(ddof, correction)
+    if where is None and mean is None:
         return ops.var(x, **_over(x, axis, keepdims), ddof=ddof)
-    wide = ops.astype(x, working_dtype(x.dtype))
-    centred = _masked(wide - mean(wide, axis, keepdims=True, where=where), where, 0)
-    freedom = ops.maximum(_count(wide, axis, keepdims, where) - ddof, 0)
-    return ops.astype(sum(centred * centred, axis, keepdims=keepdims) / freedom, x.dtype)
+    if mean is not None:
+        x, mean = ops.promote(x, mean)
+    spread = _spread(x, axis, keepdims, ddof, where, mean)
+    return spread if dtype is None else ops.astype(spread, dtype)
 
 
 @implements(np.std)
@@ -160,10 +177,12 @@ def std(
     ddof: float = 0,
     keepdims: bool = False,
     where: Node | None = None,
+    mean: Operand = None,
+    correction: float | None = None,
 ) -> Node:
-    if where is None:
-        return ops.std(_averaged(a, dtype), **_over(a, axis, keepdims), ddof=ddof)
-    return ops.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
+    if where is None and mean is None:
+        return ops.std(_averaged(a, dtype), **_over(a, axis, keepdims), ddof=_lost(ddof, correction))
+    return ops.root(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, mean=mean, correction=correction))
 
 
 def _position(op: Op, a: Node, axis: int | None, keepdims: bool) -> Node:
@@ -187,32 +206,58 @@ def without_nan(x: Node, replacement: float) -> Node:
 
 
 @implements(np.nansum)
-def nansum(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
-    return sum(without_nan(a, 0), axis, dtype, keepdims=keepdims)
+def nansum(
+    a: Node,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Node | None = None,
+) -> Node:
+    return sum(without_nan(a, 0), axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
 @implements(np.nanprod)
-def nanprod(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
-    return prod(without_nan(a, 1), axis, dtype, keepdims=keepdims)
+def nanprod(
+    a: Node,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Node | None = None,
+) -> Node:
+    return prod(without_nan(a, 1), axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
 def _nan_unless(valid: Node, x: Node) -> Node:
     return ops.where(valid, x, math.nan) if is_float(x.dtype) else x
 
 
-def _nan_extreme(op: Op, x: Node, axis: Any, keepdims: bool) -> Node:
-    found = op(without_nan(x, math.inf if op is ops.min else -math.inf), **_over(x, axis, keepdims))
-    return _nan_unless(any(~ops.isnan(x), axis, keepdims=keepdims), found)
+def _present(x: Node, where: Node | None) -> Node:
+    return _masked(~ops.isnan(x), where, False)
+
+
+def _nan_extreme(op: Op, x: Node, axis: Any, keepdims: bool, initial: Operand, where: Node | None) -> Node:
+    neutral, valid = math.inf if op is ops.min else -math.inf, any(_present(x, where), axis, keepdims=keepdims)
+    if initial is not None:
+        initial, valid = without_nan(start(initial, x), neutral), valid | ~ops.isnan(start(initial, x))
+    return _nan_unless(valid, _extreme(op, without_nan(x, neutral), axis, keepdims, initial, where))
 
 
 @implements(np.nanmax)
-def nanmax(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
-    return _nan_extreme(ops.max, a, axis, keepdims)
+def nanmax(
+    a: Node, axis: Any = None, *, keepdims: bool = False, initial: Operand = None, where: Node | None = None
+) -> Node:
+    return _nan_extreme(ops.max, a, axis, keepdims, initial, where)
 
 
 @implements(np.nanmin)
-def nanmin(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
-    return _nan_extreme(ops.min, a, axis, keepdims)
+def nanmin(
+    a: Node, axis: Any = None, *, keepdims: bool = False, initial: Operand = None, where: Node | None = None
+) -> Node:
+    return _nan_extreme(ops.min, a, axis, keepdims, initial, where)
 
 
 @implements(np.nanargmax)
@@ -226,17 +271,39 @@ def nanargmin(a: Node, axis: int | None = None, *, keepdims: bool = False) -> No
 
 
 @implements(np.nanmean)
-def nanmean(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
-    return mean(a, axis, dtype, keepdims=keepdims, where=~ops.isnan(a))
+def nanmean(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Node | None = None) -> Node:
+    return mean(a, axis, dtype, keepdims=keepdims, where=_present(a, where))
 
 
 @implements(np.nanvar)
-def nanvar(a: Node, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
-    present = ~ops.isnan(a)
-    spread = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
-    return _nan_unless(sum(present, axis, keepdims=keepdims) > int(ddof), spread) if is_float(a.dtype) else spread
+def nanvar(
+    a: Node,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Node | None = None,
+    mean: Operand = None,
+    correction: float | None = None,
+) -> Node:
+    if not is_float(a.dtype):
+        return var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, mean=mean, correction=correction)
+    present, ddof = _present(a, where), _lost(ddof, correction)
+    spread = _spread(_averaged(a, dtype), axis, keepdims, ddof, present, None if mean is None else as_node(mean))
+    return _nan_unless(sum(present, axis, keepdims=keepdims) > math.floor(ddof), spread)
 
 
 @implements(np.nanstd)
-def nanstd(a: Node, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
-    return ops.sqrt(nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+def nanstd(
+    a: Node,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Node | None = None,
+    mean: Operand = None,
+    correction: float | None = None,
+) -> Node:
+    return ops.root(nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, mean=mean, correction=correction))

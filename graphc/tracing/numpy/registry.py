@@ -1,21 +1,22 @@
 """The table of NumPy calls that can be traced.
 
-An implementation has NumPy's parameters, less `out`, and returns nodes. Its annotations say what each argument
-becomes: a `Node`, an `Operand`, a `Sequence` of either, a `Nested`, or else a plain Python value.
+An implementation has those of NumPy's parameters that decide values, and returns nodes. Its annotations say what each
+argument becomes: a `Node`, an `Operand`, a `Sequence` of either, a `Nested`, or else a plain Python value.
+The others are `out` and those in `WITHOUT_EFFECT`. Any that is left must keep its default, or is refused by name.
 """
 
 import functools
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from enum import Enum, auto
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from graphc import ops
-from graphc.errors import TraceError
-from graphc.ir import FLOAT64, Array, Node, is_float
+from graphc.errors import DTypeError, TraceError
+from graphc.ir import FLOAT64, Array, DType, Node, is_float
 
 from ..nodes import as_node as as_node
 from ..nodes import as_operand as as_operand
@@ -26,18 +27,32 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Operand: TypeAlias = Annotated[Any, "a node, or a Python scalar that is still weak"]
 Nested: TypeAlias = Annotated[Any, "as it was given, with nodes for arrays"]
+Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
-_NO_VALUE = np._NoValue
+NO_VALUE = np._NoValue
 """NumPy's mark for an argument that was left out. Code that wraps its functions passes it on."""
+
+_SWITCH = True, False, None
+WITHOUT_EFFECT: dict[str, Container[object]] = {
+    **dict.fromkeys(["assume_unique", "copy", "overwrite_input", "subok"], _SWITCH),
+    "device": (None, "cpu"),
+    "kind": (None, "sort", "table"),
+    "like": (None,),
+    "order": (None, *"CFAKcfak"),
+}
+"""Arguments that change no element of a result. What `copy` and `order` say about memory is left to the dispatch."""
+FORMER_NAMES = {"newshape": "shape", "interpolation": "method"}
 
 
 class Gives(Enum):
-    """How NumPy's result relates to the first argument."""
+    """How NumPy's result relates to the first argument, unless `copy` asks for an array of its own."""
 
     NEW = auto()  # an array of its own, or a NumPy scalar if it has no axes
     ARRAY = auto()  # an array of its own, always
     SAME = auto()  # the argument itself, if that needs no conversion
+    CHANGED = auto()  # the argument itself, with the result written to it
     VIEW = auto()
+    VIEW_OF_EACH = auto()  # one for each argument
     READ_ONLY_VIEW = auto()
     RESHAPED = auto()  # a view if the strides allow one, else a copy
     CONTIGUOUS = auto()  # a view if the argument is contiguous, else a copy
@@ -49,57 +64,78 @@ class Implementation(NamedTuple):
     gives: Gives
     keeps_order: bool
     """Whether NumPy's result is sure to be in C order when the axes of all arguments are."""
+    parameters: dict[str, inspect.Parameter]
+    """Its own."""
+    positional: list[str]
+    """The names of what NumPy takes by position."""
+    defaults: dict[str, object]
+    """NumPy's."""
+
+    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """The same call of NumPy's, with names for what only it takes by position, and no keyword at its default."""
+        names, own = self.positional, self.parameters
+        if len(args) <= len(names):
+            shared = [name in own and value is not NO_VALUE for name, value in zip(names, args)]
+            cut = [*shared, False].index(False)
+            if twice := kwargs.keys() & names[cut : len(args)]:
+                raise TypeError(f"got multiple values for argument {twice.pop()!r}")
+            args, kwargs = args[:cut], dict(zip(names[cut:], args[cut:])) | kwargs
+        return args, {name: value for name, value in kwargs.items() if not self._is_default(name, value)}
+
+    def _is_default(self, name: str, value: object) -> bool:
+        default = self.defaults.get(name, NO_VALUE)
+        return value is NO_VALUE or (type(value) is type(default) and value == default)
+
+    def options(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Every argument of a call, by its name."""
+        return self.defaults | dict(zip(self.positional, args)) | kwargs
+
+    def giving(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Gives:
+        if not self.options(args, kwargs).get("copy"):
+            return self.gives
+        return Gives.NEW if self.gives is Gives.CHANGED else Gives.ARRAY
 
 
 IMPLEMENTATIONS: dict[Any, Implementation] = {}
 
 
-def implements(*functions: Any, gives: Gives = Gives.NEW, keeps_order: bool = False) -> Callable[[F], F]:
+def implements(
+    *functions: Any, gives: Gives = Gives.NEW, keeps_order: bool = False, signature: Callable[..., None] | None = None
+) -> Callable[[F], F]:
+    """`signature` has NumPy's parameters, for a function in C that some versions of NumPy do not describe."""
+
     def register(function: F) -> F:
-        converting = _converting(function, functions[0])
-        IMPLEMENTATIONS.update(dict.fromkeys(functions, Implementation(converting, gives, keeps_order)))
+        own = dict(inspect.signature(function).parameters)
+        try:
+            theirs = inspect.signature(signature or functions[0]).parameters.values()
+        except ValueError:
+            theirs = inspect.signature(function).parameters.values()
+        positional = [p.name for p in theirs if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        defaults = {p.name: p.default for p in theirs if p.default is not p.empty}
+        converting = _converting(function, own)
+        entry = Implementation(converting, gives, keeps_order, own, positional, defaults)
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, entry))
         return cast(F, converting)
 
     return register
 
 
-def _converting(function: Callable[..., Any], original: Any) -> Callable[..., Any]:
-    parameters = inspect.signature(function).parameters.values()
-    named = {p.name: _CONVERSIONS.get(p.annotation, static) for p in parameters}
-    positional = [named[p.name] for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    rest = next((named[p.name] for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+def _converting(function: Callable[..., Any], own: dict[str, inspect.Parameter]) -> Callable[..., Any]:
+    named = {name: _CONVERSIONS.get(p.annotation, static) for name, p in own.items()}
+    positional = [named[name] for name, p in own.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    rest = next((named[name] for name, p in own.items() if p.kind is p.VAR_POSITIONAL), _as_given)
 
     @functools.wraps(function)
     def converted(*args: Any, **kwargs: Any) -> Any:
-        if rest is None and len(args) > len(positional):
-            names = list(_defaults(original))[len(positional) : len(args)]
-            # Naming them would hide an argument that is given twice.
-            if len(positional) + len(names) == len(args) and kwargs.keys().isdisjoint(names):
-                args, kwargs = args[: len(positional)], kwargs | dict(zip(names, args[len(positional) :]))
-        return function(
-            *((positional[i] if i < len(positional) else rest or _as_given)(value) for i, value in enumerate(args)),
-            **{
-                name: named.get(name, _as_given)(value)
-                for name, value in kwargs.items()
-                if value is not _NO_VALUE and (name in named or not _is_default(original, name, value))
-            },
-        )
+        options = {}
+        for given, value in kwargs.items():
+            if (name := FORMER_NAMES.get(given, given)) in named:
+                options[name] = named[name](value)
+            elif name not in WITHOUT_EFFECT or static(value) not in WITHOUT_EFFECT[name]:
+                raise unsupported(f"this value of the argument `{given}`", "leave it out")
+        return function(*((positional[i] if i < len(positional) else rest)(v) for i, v in enumerate(args)), **options)
 
     return converted
-
-
-@functools.cache
-def _defaults(original: Any) -> dict[str, Any]:
-    """Of NumPy's own parameters, in their order."""
-    try:
-        return {name: parameter.default for name, parameter in inspect.signature(original).parameters.items()}
-    except ValueError:  # older versions of NumPy do not describe the functions that are written in C
-        return {}
-
-
-def _is_default(original: Any, name: str, value: Any) -> bool:
-    default = _defaults(original).get(name, _NO_VALUE)
-    return type(value) is type(default) and value == default
 
 
 def _as_given(value: Any) -> Any:
@@ -141,6 +177,11 @@ _CONVERSIONS: dict[Any, Callable[[Any], Any]] = {
 
 def inexact(x: Node) -> Node:
     return x if is_float(x.dtype) else ops.astype(x, FLOAT64)
+
+
+def check_cast(source: DType, target: DType, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise DTypeError(f"cannot cast {source.name} to {target.name} by the rule {casting!r}")
 
 
 def flat(x: Node) -> Node:

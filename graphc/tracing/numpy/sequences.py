@@ -74,24 +74,33 @@ def _slope(values: Node, axis: int, spacing: Any, edge_order: int) -> Node:
     def at(start: int, stop: int | None, of: Node = f) -> Node:
         return ops.slice_axis(of, axis, start, stop)
 
+    def weighted(start: int, stop: int, *weights: Node) -> Node:
+        """Term by term as NumPy does, since infinities cancel otherwise in another form."""
+        a, b, c = (weight * at(start + k, stop + k or None) for k, weight in enumerate(weights))
+        return a + b + c
+
     if h.ndim:
-        if edge_order == 2:
-            raise unsupported("np.gradient with coordinates and edge_order=2", "give the spacing as a number")
-        h = ops.along_axis(diff(h), axis, f.ndim)
-        slopes, before, after = diff(f, axis=axis) / h, at(0, -1, h), at(1, None, h)
-        first, last = at(0, 1, slopes), at(-1, None, slopes)
-        middle = (at(0, -1, slopes) * after + at(1, None, slopes) * before) / (before + after)
+        if h.shape != (f.shape[axis],):
+            raise ShapeError(f"coordinates of {h.type} do not fit axis {axis} of {f.type}")
+        steps = ops.along_axis(ops.astype(diff(inexact(spacing)), f.dtype), axis, f.ndim)
+        h, last_step, p, q = at(0, 1, steps), at(-1, None, steps), at(0, -1, steps), at(1, None, steps)
+        uneven = weighted(0, -2, -q / (p * (p + q)), (q - p) / (p * q), p / (q * (p + q)))
         # Between even steps the middle value has no weight, so it may be NaN.
-        even = reductions.all(ops.equal(before, after))
-        middle = ops.where(even, (at(2, None) - at(0, -2)) / (before + after), middle)
+        middle = ops.where(reductions.all(ops.equal(steps, h)), (at(2, None) - at(0, -2)) / (2 * h), uneven)
     else:
-        middle = (at(2, None) - at(0, -2)) / (2 * h)
-        if edge_order == 1:
-            first, last = (at(1, 2) - at(0, 1)) / h, (at(-1, None) - at(-2, -1)) / h
-        else:
-            first = (2 * at(1, 2) - 1.5 * at(0, 1) - 0.5 * at(2, 3)) / h
-            last = (1.5 * at(-1, None) - 2 * at(-2, -1) + 0.5 * at(-3, -2)) / h
+        middle, last_step = (at(2, None) - at(0, -2)) / (2 * h), h
+    if edge_order == 1:
+        first, last = (at(1, 2) - at(0, 1)) / h, (at(-1, None) - at(-2, -1)) / last_step
+    else:
+        second, before_last = (at(1, 2, steps), at(-2, -1, steps)) if h.ndim else (h, h)
+        first = weighted(0, 1, *_one_sided(h, second))
+        last = weighted(-3, -2, *(-weight for weight in _one_sided(last_step, before_last)[::-1]))
     return ops.astype(ops.concat(first, middle, last, axis=axis), values.dtype)
+
+
+def _one_sided(p: Node, q: Node) -> list[Node]:
+    """The weights of three values, `p` and then `q` apart, in the slope at the first."""
+    return [-(2 + q / p) / (p + q), (1 + q / p) / q, -(p / q) / (p + q)]
 
 
 @implements(np.trapezoid)

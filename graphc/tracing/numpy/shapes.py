@@ -74,19 +74,23 @@ def squeeze(a: Node, axis: Any = None) -> Node:
     return ops.squeeze(a, axis)
 
 
-@implements(np.atleast_1d, gives=Gives.VIEW)
-def atleast_1d(array: Node) -> Node:
-    return with_rank(array, 1)
+def _one_or_all(results: list[Node]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
 
 
-@implements(np.atleast_2d, gives=Gives.VIEW)
-def atleast_2d(array: Node) -> Node:
-    return with_rank(array, 2)
+@implements(np.atleast_1d, gives=Gives.VIEW_OF_EACH)
+def atleast_1d(*arys: Node) -> Any:
+    return _one_or_all([with_rank(x, 1) for x in arys])
 
 
-@implements(np.atleast_3d, gives=Gives.VIEW)
-def atleast_3d(array: Node) -> Node:
-    return array if array.ndim > 2 else ops.expand_dims(with_rank(array, 2), 2)
+@implements(np.atleast_2d, gives=Gives.VIEW_OF_EACH)
+def atleast_2d(*arys: Node) -> Any:
+    return _one_or_all([with_rank(x, 2) for x in arys])
+
+
+@implements(np.atleast_3d, gives=Gives.VIEW_OF_EACH)
+def atleast_3d(*arys: Node) -> Any:
+    return _one_or_all([x if x.ndim > 2 else ops.expand_dims(with_rank(x, 2), 2) for x in arys])
 
 
 def with_rank(x: Node, rank: int) -> Node:

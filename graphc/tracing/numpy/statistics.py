@@ -15,6 +15,16 @@ from .registry import Gives, implements, inexact
 from .shapes import atleast_2d, moveaxis, with_rank
 
 
+def weights_along(a: Node, weights: Node, axis: Any) -> Node:
+    """Weights that have the shape of `a` or of its reduced axes, so that they broadcast."""
+    if weights.shape == a.shape:
+        return weights
+    axes = ops.axes_in(axis, a.ndim)
+    if axis is None or weights.shape != tuple(a.shape[k] for k in axes):
+        raise ShapeError(f"weights of {weights.type} do not fit {a.type} along axis {axis}")
+    return moveaxis(with_rank(weights, a.ndim), range(-len(axes), 0), axes)
+
+
 @implements(np.average)
 def average(
     a: Node, axis: Any = None, weights: Node | None = None, returned: bool = False, *, keepdims: bool = False
@@ -22,12 +32,7 @@ def average(
     if weights is None:
         result = reductions.mean(a, axis, keepdims=keepdims)
         return (result, ops.full(result.shape, a.size / result.size, result.dtype)) if returned else result
-    if weights.shape != a.shape:
-        axes = ops.axes_in(axis, a.ndim)
-        if axis is None or weights.shape != tuple(a.shape[k] for k in axes):
-            raise ShapeError(f"weights of {weights.type} do not fit {a.type} along axis {axis}")
-        weights = moveaxis(with_rank(weights, a.ndim), range(-len(axes), 0), axes)
-    x, weights = ops.promote(inexact(a), weights)
+    x, weights = ops.promote(inexact(a), weights_along(a, weights, axis))
     scale = reductions.sum(weights, axis, keepdims=keepdims)
     scale = require(scale, ops.not_equal(scale, 0), "zero_weights")
     result = reductions.sum(x * weights, axis, keepdims=keepdims) / scale
@@ -35,18 +40,36 @@ def average(
 
 
 @implements(np.cov, gives=Gives.ARRAY)
-def cov(m: Node, y: Node | None = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Node:
-    tables = [ops.astype(atleast_2d(x), FLOAT64) for x in (m, y) if x is not None]
+def cov(
+    m: Node,
+    y: Node | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Node | None = None,
+    aweights: Node | None = None,
+    *,
+    dtype: Any = None,
+) -> Node:
+    tables = [ops.astype(atleast_2d(x), FLOAT64 if dtype is None else dtype) for x in (m, y) if x is not None]
     turned = [not rowvar and m.ndim != 1, not rowvar and tables[-1].shape[0] != 1]
     rows = ops.concat(*(ops.matrix_transpose(x) if turn else x for x, turn in zip(tables, turned)), axis=0)
-    centred = rows - ops.mean(rows, axes=1, keepdims=True)
-    freedom = max(rows.shape[1] - (int(not bias) if ddof is None else ddof), 0)
-    return ops.squeeze(centred @ ops.matrix_transpose(centred) / freedom)
+    ddof = int(not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        centred = rows - ops.mean(rows, axes=1, keepdims=True)
+        return ops.squeeze(centred @ ops.matrix_transpose(centred) / max(rows.shape[1] - ddof, 0))
+    counts, trust = (ops.const(1.0, FLOAT64) if w is None else ops.astype(w, FLOAT64) for w in (fweights, aweights))
+    valid = ops.equal(counts, ops.rint(counts)) & ~(counts < 0) & ~(trust < 0)
+    weights = require(counts * trust, valid, "weights cannot be negative, and fweights must be integers")
+    rows, total = ops.astype(rows, FLOAT64), ops.sum(weights)
+    centred = rows - average(rows, 1, weights, keepdims=True)
+    freedom = ops.maximum(total - ddof * (ops.sum(weights * trust) / total), 0)
+    return ops.squeeze(centred @ ops.matrix_transpose(centred * weights) / freedom)
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Node, y: Node | None = None, rowvar: bool = True) -> Node:
-    c = cov(x, y, rowvar)
+def corrcoef(x: Node, y: Node | None = None, rowvar: bool = True, *, dtype: Any = None) -> Node:
+    c = cov(x, y, rowvar, dtype=dtype)
     if c.ndim == 0:
         return c / c
     spread = ops.sqrt(diagonal(c))

@@ -1,6 +1,7 @@
 """Methods of ufuncs."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from graphc.ir import BOOL, Graph, Node, TensorType
 
 from .. import indexing
 from . import reductions, sequences
-from .registry import Gives, Nested, Operand, implements, merged_in_front, unsupported
+from .registry import NO_VALUE, Gives, Nested, Operand, implements, merged_in_front, unsupported
 from .ufuncs import UFUNCS, apply_ufunc, converted
 
 _REDUCTIONS: dict[np.ufunc, Any] = {
@@ -35,14 +36,17 @@ def _in_result_dtype(ufunc: np.ufunc, x: Node, dtype: Any) -> Node:
     return ops.astype(x, ufunc.reduce(np.ones(1, x.dtype), dtype=dtype).dtype)
 
 
-def _running(ufunc: np.ufunc, x: Node) -> Node:
-    """Each partial result down the first axis."""
+def _running(ufunc: np.ufunc, x: Node, where: Node | None = None) -> Node:
+    """Each partial result down the first axis. `where` says which rows after the first take part."""
     if x.shape[0] < 2:
         return x
     first, rest = ops.split(x, [1, x.shape[0] - 1], 0)
-    inputs = [ops.input(type=TensorType(x.dtype, x.shape[1:])) for _ in range(2)]
-    step = Graph(inputs, [ops.astype(apply_ufunc(ufunc, *inputs), x.dtype)] * 2, name=ufunc.__name__)
-    found = ops.scan(ops.squeeze(first, 0), rest, body=step, length=rest.shape[0], carries=1, sequences=1)
+    sequences = [rest] if where is None else [rest, where]
+    total, row, *taken = inputs = [ops.input(type=TensorType(s.dtype, x.shape[1:])) for s in (first, *sequences)]
+    result = ops.astype(apply_ufunc(ufunc, total, row), x.dtype)
+    step = Graph(inputs, [ops.where(*taken, result, total) if taken else result] * 2, name=ufunc.__name__)
+    start = ops.squeeze(first, 0)
+    found = ops.scan(start, *sequences, body=step, length=rest.shape[0], carries=1, sequences=len(sequences))
     return ops.concat(first, ops.item(found, index=1), axis=0)
 
 
@@ -53,40 +57,49 @@ def _reduce(
     dtype: Any = None,
     *,
     keepdims: bool = False,
-    initial: Operand = None,
+    initial: Operand = NO_VALUE,
     where: Node | None = None,
 ) -> Node:
     x = _in_result_dtype(ufunc, array, dtype)
     axes = ops.axes_in(axis if x.ndim else None, x.ndim)
     if ufunc in _REDUCTIONS:
+        initial = None if initial is NO_VALUE else initial
         options = {"dtype": x.dtype} if ufunc in (np.add, np.multiply) else {}
         total = _REDUCTIONS[ufunc]
         if initial is not None and ufunc in (np.logical_or, np.logical_and):
             return apply_ufunc(ufunc, total(x, axes, keepdims=keepdims, where=where), initial)
         options |= {} if initial is None else {"initial": initial}
         return total(x, axes, keepdims=keepdims, where=where, **options)
-    if where is not None:
-        raise unsupported(f"np.{ufunc.__name__}.reduce with `where`", "use np.where first")
+    if initial is NO_VALUE:  # the identity takes part, and may change a lone element: hypot(0, -3) is 3
+        initial = None if ufunc.identity is None else ufunc.reduce(np.ones(0, x.dtype), dtype=x.dtype)
     rows = merged_in_front(x, axes)
     shape = rows.shape[1:]
-    initial = ufunc.reduce(np.ones(0, x.dtype)) if initial is None and rows.shape[0] == 0 else initial
+    if where is not None:
+        where = (
+            None if where.ndim == 0 and ops.value_of(where) else merged_in_front(ops.broadcast_to(where, x.shape), axes)
+        )
     if initial is not None:
         rows = ops.concat(ops.broadcast_to(reductions.start(initial, x), [1, *shape]), rows, axis=0)
-    last = ops.reshape_to(ops.slice_axis(_running(ufunc, rows), 0, -1, None), shape)
+    elif where is not None or rows.shape[0] == 0:
+        raise ShapeError(f"np.{ufunc.__name__}.reduce needs an `initial` value for `where`, or for an empty axis")
+    last = ops.reshape_to(ops.slice_axis(_running(ufunc, rows, where), 0, -1, None), shape)
     return ops.expand_dims(last, axes) if keepdims else last
 
 
 def _accumulate(ufunc: np.ufunc, array: Node, axis: int = 0, dtype: Any = None) -> Node:
     if array.ndim == 0:
         raise ShapeError("cannot accumulate on a scalar")
-    x = _in_result_dtype(ufunc, array, dtype)
+    x, axis = _in_result_dtype(ufunc, array, dtype), axis or 0
     if ufunc in _ACCUMULATIONS:
         return _ACCUMULATIONS[ufunc](x, axis, x.dtype)
     return ops.move_axis(_running(ufunc, ops.move_axis(x, axis, 0)), 0, axis)
 
 
-def _outer(ufunc: np.ufunc, a: Node, b: Node, *, dtype: Any = None) -> Any:
-    return apply_ufunc(ufunc, ops.reshape_to(a, a.shape + (1,) * b.ndim), b, dtype=dtype)
+def _outer(
+    ufunc: np.ufunc, A: Node, B: Node, *, dtype: Any = None, casting: str = "same_kind", signature: Any = None
+) -> Any:
+    columns = ops.reshape_to(A, A.shape + (1,) * B.ndim)
+    return apply_ufunc(ufunc, columns, B, dtype=dtype, casting=casting, signature=signature)
 
 
 def _at(ufunc: np.ufunc, a: Node, indices: Nested, b: Node) -> Node:
@@ -100,10 +113,15 @@ def _at(ufunc: np.ufunc, a: Node, indices: Nested, b: Node) -> Node:
     return indexing.write(a, indices, b, {"add": "max", "mul": "min"}.get(mode, mode) if a.dtype == BOOL else mode)
 
 
+_METHODS: dict[str, tuple[Callable[..., Node], Callable[..., None]]] = {
+    "reduce": (_reduce, lambda array, axis=0, dtype=None, out=None, keepdims=False, initial=NO_VALUE, where=True: None),
+    "accumulate": (_accumulate, lambda array, axis=0, dtype=None, out=None: None),
+    "outer": (_outer, lambda A, B, /, *, out=None, where=True: None),
+}
+
 for _ufunc in UFUNCS:
     if _ufunc.nin == 2 and _ufunc.nout == 1 and _ufunc.signature is None:
-        implements(_ufunc.reduce)(functools.partial(_reduce, _ufunc))
-        implements(_ufunc.accumulate)(functools.partial(_accumulate, _ufunc))
-        implements(_ufunc.outer)(functools.partial(_outer, _ufunc))
+        for _name, (_method, _signature) in _METHODS.items():
+            implements(getattr(_ufunc, _name), signature=_signature)(functools.partial(_method, _ufunc))
 for _ufunc in (*_SCATTER_MODES, np.subtract):
     implements(_ufunc.at, gives=Gives.NOTHING)(functools.partial(_at, _ufunc))

@@ -3,8 +3,9 @@
 NumPy itself picks the dtypes, and the table says what is computed in them.
 """
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from graphc.errors import DTypeError, ShapeError
 from graphc.ir import BOOL, FLOAT64, INT64, DType, Graph, Node, as_dtype, is_float, is_half
 from graphc.ops.checks import require
 
-from .registry import Operand, as_operand, implements
+from .registry import Operand, as_operand, check_cast, implements
+from .shapes import as_shape, moveaxis
 
 
 def _on_floats(op: Callable[[Node], Node], otherwise: Callable[[Node], Node] = lambda x: x) -> Callable[[Node], Node]:
@@ -187,11 +189,13 @@ def _dtype_or_weak_type(operand: Any) -> Any:
     return BOOL if python_type is bool else python_type
 
 
-def apply_ufunc(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def apply_ufunc(
+    ufunc: np.ufunc, *inputs: Any, dtype: Any = None, casting: Any = "same_kind", signature: Any = None
+) -> Any:
     operands = [as_operand(value) for value in inputs]
     if ufunc in _COMPARISONS and not any(isinstance(v, Node) and is_float(v.dtype) for v in operands):
         operands = [v.node if isinstance(v, ops.Weak) else v for v in operands]  # integers are compared exactly
-    signature = (None,) * ufunc.nin + (None if dtype is None else as_dtype(dtype),) * ufunc.nout
+    signature = signature or (None,) * ufunc.nin + (None if dtype is None else as_dtype(dtype),) * ufunc.nout
     try:
         given = (*map(_dtype_or_weak_type, operands), *[None] * ufunc.nout)
         dtypes = ufunc.resolve_dtypes(given, signature=signature, casting=casting)[: ufunc.nin]
@@ -220,6 +224,16 @@ def converted(operand: Any, dtype: Any) -> Node:
     return ops.weak_as(operand, dtype)
 
 
+def in_one_dtype(operands: Sequence[Operand], dtype: Any, casting: str) -> Sequence[Node]:
+    """In `dtype`, or else in the one that they promote to."""
+    nodes = ops.promote(*operands) if dtype is None else [converted(operand, dtype) for operand in operands]
+    if dtype is not None or casting in ("no", "equiv"):
+        for operand in operands:
+            if isinstance(operand, Node):
+                check_cast(operand.dtype, nodes[0].dtype, casting)
+    return nodes
+
+
 def _mixed_comparison(ufunc: np.ufunc, operands: list[Any], dtypes: tuple[DType, ...]) -> Node | None:
     """NumPy compares integers exactly, even where no one dtype holds both."""
     for position, (operand, other) in enumerate([operands, operands[::-1]]):
@@ -233,11 +247,36 @@ def _mixed_comparison(ufunc: np.ufunc, operands: list[Any], dtypes: tuple[DType,
     return None
 
 
-def _register(ufunc: np.ufunc) -> None:
-    @implements(ufunc, keeps_order=ufunc.signature is None)
-    def call(*inputs: Operand, dtype: Any = None, casting: str = "same_kind") -> Any:
-        return apply_ufunc(ufunc, *inputs, dtype=dtype, casting=casting)
+def _elementwise(
+    ufunc: np.ufunc, *inputs: Operand, dtype: Any = None, casting: str = "same_kind", signature: Any = None
+) -> Any:
+    return apply_ufunc(ufunc, *inputs, dtype=dtype, casting=casting, signature=signature)
+
+
+def generalized(
+    ufunc: np.ufunc,
+    x1: Node,
+    x2: Node,
+    *,
+    axes: Any = None,
+    axis: int | None = None,
+    keepdims: bool = False,
+    dtype: Any = None,
+    casting: str = "same_kind",
+    signature: Any = None,
+) -> Node:
+    """A product over the last axes, to which `axes` are moved first, and from which the result's are moved back."""
+    if (axis is not None or keepdims) and ufunc is not np.vecdot:
+        raise DTypeError(f"np.{ufunc.__name__} takes `axes`, but neither `axis` nor `keepdims`")
+    if axis is not None:
+        axes = [axis] * (2 + bool(keepdims))
+    cores = [as_shape(core) for core in axes or [(), ()]]
+    x1, x2 = (moveaxis(x, core, range(-len(core), 0)) for x, core in zip((x1, x2), cores))
+    result = apply_ufunc(ufunc, x1, x2, dtype=dtype, casting=casting, signature=signature)
+    result = ops.expand_dims(result, -1) if keepdims else result
+    return moveaxis(result, range(-len(cores[2]), 0), cores[2]) if len(cores) > 2 else result
 
 
 for _ufunc in UFUNCS:
-    _register(_ufunc)
+    _call = functools.partial(generalized if _ufunc.signature else _elementwise, _ufunc)
+    implements(_ufunc, keeps_order=not _ufunc.signature, signature=lambda *inputs, out=None, where=True: None)(_call)
