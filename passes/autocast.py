@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from graphc import ops
-from graphc.amp.policy import Casts, holds_floats, own_dtypes, policy_of
+from graphc.amp.policy import Casts, holds_floats, own_dtypes, policy_of, precision_of
 from graphc.errors import DTypeError, PassError
 from graphc.ir import FLOAT32, DType, Graph, Node, Precision, is_half
 from graphc.rewrite import PRECISION, expand_composites, explain, fire, graph_pass
@@ -35,7 +35,7 @@ def autocast(graph: Graph, *, dtype: str = "float16", keep: str | Iterable[str] 
         narrows = _narrows(node, operands, dtypes)
         reason = _kept_by(node, names) or reasons.get(node)
         if reason and (
-            narrows or (not spared.isdisjoint(node.operands) and node.op.precision is not Precision.FLOAT32)
+            narrows or (not spared.isdisjoint(node.operands) and precision_of(node) is not Precision.FLOAT32)
         ):
             explain("autocast", node, reason)
             spared.add(node)

@@ -11,27 +11,29 @@ import ml_dtypes
 import numpy as np
 
 from graphc import ops
-from graphc.amp.policy import BATCH_NORMS, holds_floats, is_number
+from graphc.amp.policy import BATCH_NORMS, holds_floats, is_number, precision_of
 from graphc.ir import BOOL, FLOAT16, FLOAT32, Array, DType, Graph, Node, Precision, is_float
 from graphc.rewrite import scalar_of
 
 from .fold import beneath_layout
 
 _MILD_FACTOR = 16
+_SHORT_CHAIN = 16
+_ADDITIONS = ops.add, ops.sub, ops.fma, ops.bias_add
 _UNBOUNDED = ops.exp, ops.exp2, ops.expm1, ops.sinh, ops.cosh, ops.tan, ops.pow, ops.prod, ops.cumprod, ops.sum_pool
 _PERIODIC = ops.sin, ops.cos, ops.tan, ops.mod, ops.fmod
 
 
 def reasons_to_stay_wide(graph: Graph, low: DType) -> dict[Node, str]:
     """The nodes that must not run in `low`, each with its reason."""
-    reasons = dict(_phases_and_indices(graph))
+    reasons = dict(_phases_and_indices(graph)) | _long_sums(graph)
     if low == FLOAT16:  # bfloat16 has the range of float32
         reasons |= _gradients(graph)
         reasons |= {node: why for node in graph.nodes if (why := _leaves_the_range(node))}
     reasons |= {node: why for node in graph.nodes if (why := _broken_constant(node, low))}
     for node in reversed(graph.nodes):
         # Rounding on the way to a float32 op would undo it: log(1 - sigmoid(x)) is -inf from x = 8 on.
-        if node in reasons or node.op.precision is Precision.FLOAT32:
+        if node in reasons or precision_of(node) is Precision.FLOAT32:
             for operand in node.operands:
                 if not _is_layer(operand) and operand.op is not ops.cast:
                     reasons.setdefault(operand, f"its result goes to {node.op.name}, which runs in float32")
@@ -110,6 +112,16 @@ def _phases_and_indices(graph: Graph) -> Iterator[tuple[Node, str]]:
             user = node.op.name if node.op in _PERIODIC else None
         if user:
             needed_by |= dict.fromkeys(filter(holds_floats, node.operands), user)
+
+
+def _long_sums(graph: Graph) -> dict[Node, str]:
+    """A Python loop, or the gradient of a value with many uses, spells a sum as a chain of additions."""
+    length: dict[Node, int] = defaultdict(int)
+    for node in graph.nodes:
+        if node.op.precision is not Precision.LOW:
+            length[node] = max((length[x] for x in node.operands), default=0) + (node.op in _ADDITIONS)
+    found = [node for node in graph.nodes if node.op in _ADDITIONS and length[node] > _SHORT_CHAIN]
+    return dict.fromkeys(found, f"it ends a chain of more than {_SHORT_CHAIN} additions, which would lose small terms")
 
 
 def _gradients(graph: Graph) -> dict[Node, str]:

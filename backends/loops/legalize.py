@@ -2,7 +2,8 @@
 
 from graphc import ops
 from graphc.ir import Graph, Node, is_half, nested_graphs
-from graphc.ops.indexing import indexed_sizes
+from graphc.ops.casts import on_wide_operands
+from graphc.ops.indexing import indexed_sizes, is_accumulating_scatter
 from graphc.rewrite import expand_composites, rebuild
 
 from .formulas import is_position
@@ -15,6 +16,8 @@ def legalize(graph: Graph) -> Graph:
 def _legalized(node: Node, original: Node) -> Node:
     if node.op is ops.nextafter and is_half(node.dtype):
         return _next_half(*node.operands)
+    if is_accumulating_scatter(node) and is_half(node.dtype):
+        return ops.astype(_legalized(on_wide_operands(node), original), node.dtype)
     bodies = {name: legalize(body) for name, body in nested_graphs(node).items()}
     operands = list(node.operands)
     if node.op.index_operands and node.op is not ops.check_index:

@@ -23,6 +23,7 @@ from graphc.ir import (
     nested_graphs,
     working_dtype,
 )
+from graphc.ops.indexing import is_accumulating_scatter
 
 BATCH_NORMS = ops.batch_norm, ops.batch_norm_training
 _BANNED = {ops.losses.binary_cross_entropy: ops.losses.binary_cross_entropy_with_logits}
@@ -54,7 +55,7 @@ class Policy:
 
     def _running_dtype(self, node: Node, floats: Sequence[Node]) -> DType:
         widest = common_dtype(*(x.dtype for x in [x for x in floats if not is_number(x)] or floats))
-        match node.op.precision:
+        match precision_of(node):
             case Precision.LOW:
                 return widest if widest == FLOAT64 else self.low
             case Precision.FLOAT32:
@@ -96,6 +97,11 @@ def policy_of(low: Any, **options: bool) -> Policy:
 @cache
 def _interned(policy: Policy) -> Policy:
     return policy
+
+
+def precision_of(node: Node) -> Precision:
+    """Its op's class, but that a scatter which accumulates is classed with the sums."""
+    return Precision.FLOAT32 if is_accumulating_scatter(node) else node.op.precision
 
 
 def holds_floats(node: Node) -> bool:

@@ -6,7 +6,21 @@ from typing import Any
 import numpy as np
 
 from graphc.errors import DTypeError
-from graphc.ir import BOOL, INT32, INT64, Array, DType, Kind, Node, Op, TensorType, as_dtype, common_dtype, is_float
+from graphc.ir import (
+    BOOL,
+    INT32,
+    INT64,
+    Array,
+    DType,
+    Kind,
+    Node,
+    Op,
+    TensorType,
+    as_dtype,
+    common_dtype,
+    is_float,
+    working_dtype,
+)
 
 from .elementwise import ANY, follows_broadcast, unary
 from .sources import const, is_weak, weak_as, weak_dtype
@@ -73,6 +87,11 @@ stop_gradient = unary("stop_gradient", np.asarray, ANY, expand=lambda x: x, cost
 def astype(x: Node, dtype: Any) -> Node:
     """`x` itself if it has the dtype, else a cast."""
     return x if x.dtype == as_dtype(dtype) else cast(x, dtype=dtype)
+
+
+def on_wide_operands(node: Node) -> Node:
+    """The same op, with its half-precision operands in float32."""
+    return node.with_operands([astype(x, working_dtype(x.dtype)) for x in node.operands])
 
 
 def promote(*values: Any) -> list[Node]:

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from graphc.errors import ShapeError, UnsupportedError
-from graphc.ir import BOOL, Array, Graph, Node, Op, TensorType, TupleType, evaluate_graph, is_float
+from graphc.ir import BOOL, Array, Graph, Node, Op, TensorType, TupleType, evaluate_graph, is_float, working_dtype
 
-from .gradients import backward_graph
+from .casts import astype
+from .gradients import backward_graph, gradient_totals, or_zeros
 from .nested import among_floats, check_types, float_seeds, result_type, unpack
 from .sources import input
-from .views import zeros_like
+from .statistics import widened
+from .views import full
 
 _PREDICATE = TensorType(BOOL, ())
 
@@ -92,16 +94,19 @@ def _floats(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
-    """Keeps the carry of every step, then scans the other way, computing each step again."""
+    """Keeps the carry of every step, then scans the other way, computing each step again.
+
+    What is summed over the steps is carried in float32 or wider.
+    """
     body, carries, sequences = node.attrs.body, node.attrs.carries, node.attrs.sequences
     _, stacked, constants = _sections(node.operands, carries, sequences)
     keeping = Graph(body.inputs, [*body.outputs[:carries], *body.inputs[:carries]], name=body.name)
     history = unpack(node.with_operands(node.operands, {"body": keeping}))[carries:]
 
     results = unpack(node)
-    carry_seeds = float_seeds(gradients[:carries], results[:carries])
+    carry_seeds = list(map(widened, float_seeds(gradients[:carries], results[:carries])))
     stacked_seeds = float_seeds(gradients[carries:], results[carries:])
-    totals = [zeros_like(constant) for constant in _floats(constants)]
+    totals = [full(constant.shape, 0, working_dtype(constant.dtype)) for constant in _floats(constants)]
     found = unpack(
         scan(
             *(*carry_seeds, *totals),
@@ -115,21 +120,31 @@ def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]
         )
     )
     of_carry, of_constants, of_stacked = _sections(found, len(carry_seeds), len(totals))
-    return among_floats([*of_carry, *of_stacked, *of_constants], node.operands)
+    rounded = [
+        astype(total, x.dtype) for total, x in zip([*of_carry, *of_stacked, *of_constants], _floats(node.operands))
+    ]
+    return among_floats(rounded, node.operands)
 
 
 def _backward_step(body: Graph, carries: int, sequences: int) -> Graph:
     def like(nodes: Sequence[Node]) -> list[Node]:
         return [input(type=node.type) for node in nodes]
 
-    carry, xs, constants = _sections(like(body.inputs), carries, sequences)
-    carry_seeds, y_seeds = like(_floats(body.outputs[:carries])), like(_floats(body.outputs[carries:]))
-    totals = like(_floats(constants))
-    found = backward_graph(body).inline([*carry, *xs, *constants, *carry_seeds, *y_seeds])
-    of_carry, of_xs, of_constants = _sections(found, len(_floats(carry)), len(_floats(xs)))
+    def totals_like(nodes: Sequence[Node]) -> list[Node]:
+        return like([widened(node) for node in _floats(nodes)])
+
+    carry, xs, constants = _sections(inputs := like(body.inputs), carries, sequences)
+    carry_seeds, y_seeds = totals_like(body.outputs[:carries]), like(_floats(body.outputs[carries:]))
+    totals, wrt = totals_like(constants), _floats(inputs)
+    found = gradient_totals(_floats(body.inline(inputs)), [*carry_seeds, *y_seeds], wrt)
+    of_carry, of_xs, of_constants = _sections(list(map(or_zeros, found, wrt)), len(carry_seeds), len(_floats(xs)))
     return Graph(
         [*carry_seeds, *totals, *carry, *xs, *y_seeds, *constants],
-        [*of_carry, *(total + step for total, step in zip(totals, of_constants)), *of_xs],
+        [
+            *map(widened, of_carry),
+            *(total + widened(step) for total, step in zip(totals, of_constants)),
+            *(astype(gradient, x.dtype) for gradient, x in zip(of_xs, _floats(xs))),
+        ],
         name=f"{body.name}_backward",
     )
 

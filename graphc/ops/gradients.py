@@ -4,11 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.errors import UnsupportedError
-from graphc.ir import Graph, Node, TupleType, ancestors, building_at, is_float
+from graphc.ir import Graph, Kind, Node, TupleType, ancestors, building_at, is_float
 
+from .arithmetic import add, sub
+from .casts import astype, identity, on_wide_operands
 from .reductions import sum_to
+from .slicing import update_slice
 from .sources import input
+from .statistics import widened
 from .views import zeros_like
+
+_PASS_TOTALS_ON = add, sub, identity, update_slice
+"""Like views, these hand a gradient on without reading their operands, so a sum may go on through them."""
 
 
 def backpropagate(
@@ -18,6 +25,13 @@ def backpropagate(
 
     The walk does not enter `constants`. Nothing is computed here, so a gradient that goes unused costs nothing.
     """
+    return list(map(_rounded, gradient_totals(outputs, seeds, wrt, constants), wrt))
+
+
+def gradient_totals(
+    outputs: Sequence[Node], seeds: Sequence[Node | None], wrt: Sequence[Node], constants: Sequence[Node] = ()
+) -> list[Node | None]:
+    """As `backpropagate`, but a sum of half-precision gradients is left in float32, and a seed may be such a sum."""
     active = set(wrt)
     nodes = ancestors(outputs, stop=set(constants) - active)
     for node in nodes:
@@ -68,6 +82,9 @@ def _carries_gradient(node: Node) -> bool:
 
 
 def _pull_back(gradient: Any, node: Node) -> Sequence[Any]:
+    if (node.op in _PASS_TOTALS_ON or node.op.kind is Kind.VIEW) and gradient.dtype != node.dtype:
+        node = on_wide_operands(node)
+    gradient = _rounded(gradient, node)
     if node.op.vjp:
         return node.op.vjp(gradient, node)
     if not node.op.expand:
@@ -91,7 +108,14 @@ def _fitted(gradient: Any, node: Node) -> Any:
     return gradient if isinstance(node.type, TupleType) else sum_to(gradient, node.shape)
 
 
+def _rounded(total: Any, node: Node) -> Any:
+    """In the dtype of its node."""
+    if isinstance(total, tuple) and isinstance(node.type, TupleType):
+        return tuple(x if x is None else astype(x, type.dtype) for x, type in zip(total, node.type.items))
+    return total if total is None else astype(total, node.dtype)
+
+
 def _total(old: Any, new: Any) -> Any:
     if old is None or new is None:
         return new if old is None else old
-    return old + new if isinstance(new, Node) else tuple(map(_total, old, new))
+    return widened(old) + widened(new) if isinstance(new, Node) else tuple(map(_total, old, new))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphc.errors import BoundsError, DTypeError, ShapeError, UnsupportedError
-from graphc.ir import Array, AxisMap, Kind, Node, Op, Shape, TensorType
+from graphc.ir import Array, AxisMap, Kind, Node, Op, Shape, TensorType, working_dtype
 
 from .elementwise import broadcast_axes, broadcast_shapes, shared_dtype
 from .failures import failure_error
@@ -16,6 +16,7 @@ from .sources import axis_in, canonical_axis, iota
 from .views import full, positions, reshape_to, zeros_like
 
 SCATTER_MODES = {"set": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_ACCUMULATING = "add", "mul"
 
 
 def bounds_error(index: int, size: int) -> BoundsError:
@@ -89,12 +90,13 @@ def _scatter_type(x: TensorType, updates: TensorType, *indices: TensorType, axis
 
 
 def _scatter(x: Array, updates: Array, *indices: Array, axis: int, mode: str) -> Array:
-    result, key = x.copy(), _key(x, indices, axis)
+    dtype = working_dtype(x.dtype) if mode in _ACCUMULATING else x.dtype
+    result, key = x.astype(dtype, order="C"), _key(x, indices, axis)
     if combine := SCATTER_MODES[mode]:
-        combine.at(result, key, updates)
+        combine.at(result, key, updates.astype(dtype, copy=False))
     else:
         result[key] = updates
-    return result
+    return result.astype(x.dtype, copy=False)
 
 
 def _scatter_vjp(dy: Node, node: Node) -> list[Node | None]:
@@ -118,6 +120,11 @@ scatter = Op(
     index_operands=builtins.slice(2, None),
 )
 """`x` with `updates` written, in order, to the places that `gather` would read."""
+
+
+def is_accumulating_scatter(node: Node) -> bool:
+    """Whether it keeps sums or products. Those of half precision are kept in float32, and rounded once."""
+    return node.op is scatter and node.attrs.mode in _ACCUMULATING
 
 
 def indexed_sizes(node: Node) -> Shape:

@@ -7,7 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir import INT32, Array, Format, Kind, Node, Op, Shape, TensorType, evaluate, is_float, value_range
+from graphc.ir import (
+    INT32,
+    Array,
+    Format,
+    Kind,
+    Node,
+    Op,
+    Shape,
+    TensorType,
+    evaluate,
+    is_float,
+    value_range,
+    working_dtype,
+)
 
 from . import reductions
 from .casts import astype
@@ -69,12 +82,12 @@ def _unpadded(padded: Node, node: Node) -> Node:
 
 def _overlap_add(node: Node, shares: Sequence[Node]) -> Node:
     """Adds each tap's share of the gradient to the places that the tap read."""
-    zeros = full(_padded(node, 0).shape, 0, node.dtype)
+    zeros = full(_padded(node, 0).shape, 0, working_dtype(node.dtype))
     placed = (
-        update_slice(zeros, share, starts=region["starts"], steps=region["steps"])
+        update_slice(zeros, widened(share), starts=region["starts"], steps=region["steps"])
         for share, region in zip(shares, _tap_regions(node, zeros.shape))
     )
-    return _unpadded(functools.reduce(Node.__add__, placed), node)
+    return astype(_unpadded(functools.reduce(Node.__add__, placed), node), node.dtype)
 
 
 def _tiles_the_image(node: Node) -> bool:

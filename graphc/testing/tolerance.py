@@ -194,16 +194,14 @@ def _of_sum(node: Node, apply: Any, data: Sequence[Estimate], result: Estimate) 
     terms = apply(*(np.ones(x.value.shape) for x in data))
     inherited, magnitude = apply(*(x.tolerance for x in data)), apply(*(x.finite_magnitude for x in data))
     if node.op is ops.scatter:
-        return inherited + np.where(
-            magnitude > ml_dtypes.finfo(node.dtype).max, np.inf, _ulps(terms - 1, node.dtype, magnitude)
-        )
+        return inherited + _accumulated(terms - 1, node.dtype, magnitude, result.finite_magnitude + inherited)
     ulps = terms if node.dtype.itemsize == 8 else np.minimum(terms, _SUM_ULPS)
     return inherited + _accumulated(ulps, node.dtype, magnitude + inherited, result.finite_magnitude + inherited)
 
 
 def _of_product(node: Node, apply: Any, data: Sequence[Estimate], result: Estimate) -> Array:
     """The order decides whether a partial product overflows or underflows."""
-    dtype = node.dtype if node.op is ops.scatter else working_dtype(node.dtype)
+    dtype = working_dtype(node.dtype)
     info, sizes = ml_dtypes.finfo(dtype), [x.finite_magnitude for x in data]
     highest = apply(*(np.maximum(size + x.tolerance, 1) for size, x in zip(sizes, data)))
     lowest = apply(*(np.where(size > 0, np.minimum(size, 1), 1) for size in sizes))

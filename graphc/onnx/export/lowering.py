@@ -9,6 +9,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.ir import BOOL, INT32, INT64, Graph, Node, Op, TupleType, is_float, is_half, value_range
+from graphc.ops.casts import on_wide_operands
 from graphc.ops.statistics import widened
 from graphc.ops.windows import image_padding, output_size, taps
 
@@ -16,6 +17,8 @@ _ONLY_FOR_WIDE_INTEGERS = {
     *(ops.sum, ops.prod, ops.max, ops.min, ops.cumsum, ops.argsort, ops.argmax, ops.argmin),
     *(ops.matmul, ops.pow, ops.where, ops.maximum, ops.minimum),
 }
+_SUMS = ops.sum, ops.mean, ops.cumsum, ops.sum_pool, ops.avg_pool
+"""ONNX does not say in which precision these accumulate."""
 
 
 def lowered(graph: Graph) -> list[Node]:
@@ -44,6 +47,8 @@ def _empty_like(node: Node) -> Node:
 def _lowered_node(node: Node) -> Node:
     if node.operands and not isinstance(node.type, TupleType) and not node.size:
         return _empty_like(node)  # runtimes stumble over ops on empty tensors
+    if (node.op in _SUMS or (node.op is ops.scatter and node.attrs.mode != "set")) and is_half(node.dtype):
+        return ops.astype(on_wide_operands(node), node.dtype)  # ONNX Runtime also lacks a half scatter of max or min
     if node.op in _LOWERINGS and (result := _LOWERINGS[node.op](*node.operands, **node.attrs)) is not None:
         return result
     if node.op in _BOOLEAN and node.operands[0].dtype == BOOL:
@@ -110,7 +115,8 @@ def _float_floor_div(a: Node, b: Node) -> Node | None:
     if not is_float(a.dtype):
         return None
     rest = ops.fmod(a, b)
-    return ops.where(ops.equal(b, 0), a / b, ops.rint((a - rest) / b) - ops.astype(_opposes(rest, b), a.dtype))
+    floor = ops.rint((a - rest) / b) - ops.astype(_opposes(rest, b), a.dtype)
+    return ops.where(ops.equal(b, 0), a / b, ops.copysign(floor, a / b))  # a zero has the sign of the quotient
 
 
 def _unsigned(x: Node) -> Node:
@@ -159,8 +165,6 @@ def _gather(x: Node, *indices: Node, axis: int) -> Node | None:
 
 
 def _scatter(x: Node, updates: Node, *indices: Node, axis: int, mode: str) -> Node | None:
-    if is_half(x.dtype) and mode in ("max", "min"):  # ONNX Runtime lacks these
-        return ops.astype(ops.scatter(widened(x), widened(updates), *indices, axis=axis, mode=mode), x.dtype)
     if axis == 0:
         return None
     updates = _indexed_first(updates, axis, max(index.ndim for index in indices))

@@ -41,7 +41,7 @@ for _name, _op in (SAME_MEANING | BIT_OPS).items():
     converter(_name)(_applying(_op))
 for _name, _op in BIT_OPS.items():
     converter(f"Bitwise{_name}")(_applying(_op))
-for _name, _op in {"Sum": ops.add, "Max": ops.maximum, "Min": ops.minimum}.items():
+for _name, _op in {"Max": ops.maximum, "Min": ops.minimum}.items():
     converter(_name)(_chaining(_op))
 
 converter("Expm1", whole=True)(_applying(ops.expm1))
@@ -55,6 +55,12 @@ converter("Identity")(lambda x: [x])
 def wide_integer(dtype: DType) -> DType:
     """Holds a sum that the integer `dtype` would wrap."""
     return as_dtype("uint64" if dtype.kind == "u" else "int64")
+
+
+@converter("Sum")
+def _sum(*operands: Node) -> Node:
+    terms = map(widened, operands) if len(operands) > 2 else operands  # one addition rounds only once as it is
+    return ops.astype(functools.reduce(ops.add, terms), operands[0].dtype)
 
 
 @converter("Mean")
