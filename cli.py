@@ -33,7 +33,10 @@ Source = Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCES)]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
-        "-i", "--input", metavar="INPUT", help="An input, as float32[8,3], x.npy or a number; in order, or as name=..."
+        "-i",
+        "--input",
+        metavar="INPUT",
+        help="An input, as float32[8,3], x.npy or a number; in order, or as name=... Or several, as xs.npz.",
     ),
 ]
 Level = Annotated[int, typer.Option("-O", "--opt-level", metavar="LEVEL", help="The optimization level, from 0 to 3.")]

@@ -20,6 +20,11 @@ _CODES = {
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
     **{"bool": "BOOL", "bfloat16": "BF16", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2"},
 }
+_NAMES = {code: name for name, code in _CODES.items()} | {
+    **{"F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz"},
+    **{"F8_E8M0": "float8_e8m0fnu", "C64": "complex64"},
+}
+"""Older versions of the library do not know the added ones, so they are read but never written."""
 _ALIGNMENT = 8
 _RESERVED = "__metadata__"
 
@@ -39,16 +44,22 @@ def digest_of(arrays: Arrays) -> str:
 
 
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
-    import ml_dtypes  # noqa: F401  (it teaches NumPy bfloat16)
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
+    """Not by the library's NumPy reader, which lacks the 8-bit floats."""
+    import ml_dtypes  # noqa: F401  (it teaches NumPy their names, and bfloat16)
+    from safetensors import SafetensorError, deserialize
 
     try:
-        with open(path, "rb"):
-            return load_file(path)
+        with open(path, "rb") as file:
+            entries = dict(deserialize(file.read()))  # type: ignore[no-untyped-call, unused-ignore]
+        return {
+            name: np.frombuffer(entry["data"], _NAMES[entry["dtype"]]).reshape(entry["shape"])
+            for name, entry in sorted(entries.items())
+        }
+    except KeyError as error:
+        raise ParseError(f"{path} holds an array of the dtype {error}, which graphc cannot read") from None
     except OSError as error:
         raise GraphcError(f"cannot read {path}: {error.strerror or error}") from None
-    except (SafetensorError, AttributeError, OverflowError, TypeError, ValueError) as error:
+    except (SafetensorError, OverflowError, TypeError, ValueError) as error:
         raise ParseError(f"{path} is not a safetensors file that graphc can read: {error}") from None
     except BaseException as error:
         if type(error).__name__ == "PanicException":  # how the library reports an allocation that failed
@@ -62,7 +73,7 @@ def _pieces(arrays: Arrays) -> Iterator[bytes | memoryview]:
     for name in names:
         array = arrays[name]
         if array.dtype.name not in _CODES:
-            raise DTypeError(f"only arrays of real numbers can be saved, but {name!r} is {array.dtype}")
+            raise DTypeError(f"{name!r} is {array.dtype}, but only these can be saved: {', '.join(_CODES)}")
         if name == _RESERVED or name.encode(errors="replace").decode() != name:
             raise GraphcError(f"a safetensors file cannot hold an array named {name!r}")
         span = end, (end := end + array.nbytes)

@@ -4,9 +4,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-import numpy as np
-
 from graphc.array_files import read_arrays, write_arrays
+from graphc.dlpack import as_array
 from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.ir import Array, Shape, kind_of
 from graphc.tracing.tensor import Tensor
@@ -26,7 +25,7 @@ class HasState(Protocol):
 def save(path: str | os.PathLike[str], module: HasState | None = None, /, **parts: HasState | Tensor) -> None:
     """Replaces the file in one step. The keys of `module` are stored as they are, the others' as `name/key`."""
     state = {
-        _stored_key(name, key): np.asarray(value)
+        _stored_key(name, key): as_array(value)
         for name, part in _parts(module, parts).items()
         for key, value in part.state_dict().items()
     }
@@ -64,7 +63,7 @@ def fitted_state(
     if strict and any(faults.values()):
         listed = "; ".join(f"{fault} {_listed(keys)}" for fault, keys in faults.items() if keys)
         raise GraphcError(f"the state does not fit: {listed}")
-    values = {key: np.asarray(state[key]) for key in present if key in state}
+    values = {key: as_array(state[key]) for key in present if key in state}
     for key, value in values.items():
         wanted = present[key]
         if not same_layout(wanted.shape, value.shape):

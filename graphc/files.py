@@ -1,13 +1,16 @@
-"""Writing files so that a failure loses nothing."""
+"""Writing files so that a failure loses nothing, and reading them while they are saved again."""
 
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO, TypeVar
 
 from graphc.errors import GraphcError
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -33,6 +36,49 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+class Snapshot:
+    """One version of a file that names others. A save must replace it before it changes or removes any of those."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file = path.open("rb")  # while it is open, no other file can get its identity
+        self._side: BinaryIO | None = None
+
+    def read(self) -> bytes:
+        return self._file.read()
+
+    def side_file(self, path: Path) -> BinaryIO:
+        """A file that this version names. It stays open until another is asked for, so later saves do not touch it."""
+        if self._side is None or self._side.name != str(path):
+            if self._side:
+                self._side.close()
+            self._side = path.open("rb")
+            if self.is_replaced():
+                raise GraphcError(f"{self.path} was replaced while it was being read")
+        return self._side
+
+    def is_replaced(self) -> bool:
+        with suppress(OSError):
+            return not os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())
+        return False
+
+    def close(self) -> None:
+        self._file.close()
+        if self._side:
+            self._side.close()
+
+
+def read_snapshot(path: Path, read: Callable[[Snapshot], T]) -> T:
+    """What `read` makes of one version of the file. If it fails because a save came between, it gets the new one."""
+    while True:
+        with closing(Snapshot(path)) as snapshot:
+            try:
+                return read(snapshot)
+            except (GraphcError, OSError):
+                if not snapshot.is_replaced():
+                    raise
 
 
 def hidden_beside(path: Path) -> Path:

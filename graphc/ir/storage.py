@@ -9,7 +9,7 @@ from pathlib import Path
 
 from graphc.array_files import digest_of, read_arrays, write_arrays
 from graphc.errors import GraphcError, ParseError
-from graphc.files import replacing
+from graphc.files import Snapshot, read_snapshot, replacing
 
 from .attrs import Literal
 from .dtypes import Array
@@ -51,10 +51,18 @@ def write_gir(graph: Graph, path: Path) -> None:
 
 def read_gir(path: Path) -> Graph:
     try:
-        text = _decode(path.read_bytes())
+        return read_snapshot(path, _read_version)
     except OSError as error:
         raise GraphcError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _read_version(snapshot: Snapshot) -> Graph:
+    path, text = snapshot.path, _decode(snapshot.read())
     arrays: dict[str, Array] = {}
+    # At once, since the next save removes them, and may take less time than parsing. `fetch` reports what fails here.
+    with suppress(GraphcError):
+        if name := weights_file(text[:_HEADER_BYTES]):
+            arrays = _read_weights(path, name)
 
     def fetch(name: str, key: str) -> Array:
         if not arrays:

@@ -18,20 +18,20 @@ import graphc
 from graphc import api
 from graphc.errors import GraphcError
 from graphc.execution.compiled import as_input
-from graphc.ir import DTYPE_NAMES, Array, Graph, TensorType, same_bits
+from graphc.ir import DTYPE_NAMES, Array, DType, Graph, TensorType, same_bits
 from graphc.rewrite import Pipeline
 from graphc.rewrite.plugins import raised_at
 from graphc.tracing import trace
 from graphc.tracing.function import TracedFunction
 from graphc.tracing.trees import leaves
 
-from .inputs import Input, filled, parse_inputs
+from .inputs import Input, filled, parse_inputs, restored
 
 
 class Source(ABC):
     def __init__(self, path: str, inputs: Sequence[str], seed: int) -> None:
         self._path = path
-        self._ordered, self._named = parse_inputs(inputs)
+        self._ordered, self._named, self._archives = parse_inputs(inputs)
         self._rng = np.random.default_rng(seed)
 
     @abstractmethod
@@ -70,15 +70,21 @@ def open_source(source: str, inputs: Sequence[str] = (), seed: int = 0) -> Sourc
 
 
 class _FileSource(Source):
-    def _by_name(self, names: Sequence[str]) -> dict[str, Input]:
+    def _by_name(self, names: Sequence[str], dtypes: Mapping[str, DType]) -> dict[str, Input]:
+        """`names` are the inputs that need a value. `dtypes` also has those with a default."""
         if len(self._ordered) > len(names):
             raise GraphcError(f"{len(self._ordered)} inputs were given, but {self._listed(names)}")
         for name in self._named.keys() & names[: len(self._ordered)]:
             raise GraphcError(f"the input {name!r} was given twice, in order and by name")
-        return dict(zip(names, self._ordered)) | self._named
-
-    def _given_for(self, graph: Graph) -> Mapping[str, Input]:
-        return self._by_name(graph.input_names)
+        given = dict(zip(names, self._ordered)) | self._named
+        held = "".join(f"; {path} holds: {', '.join(keys) or 'none'}" for path, keys in self._archives.items())
+        if unknown := [name for name in given if name not in dtypes]:
+            advice = "; pick from it with -i INPUT=FILE.npz:NAME" if held else ""
+            raise GraphcError(f"the input {unknown[0]!r} is unknown; {self._listed(names)}{held}{advice}")
+        # Random values beside a file that seems to hold all the inputs would go unnoticed.
+        if held and (missing := [name for name in names if name not in given]):
+            raise GraphcError(f"no value was given for {', '.join(map(repr, missing))}; {self._listed(names)}{held}")
+        return {name: restored(value, dtypes[name]) for name, value in given.items()}
 
     def _listed(self, names: Sequence[str]) -> str:
         return f"the inputs of {self._path} are: {', '.join(names) or 'none'}"
@@ -89,27 +95,35 @@ class _FileSource(Source):
 
 
 class _GirSource(_FileSource):
+    def _given_for(self, graph: Graph) -> Mapping[str, Input]:
+        return self._by_name(graph.input_names, {name: type.dtype for name, type in _input_types(graph).items()})
+
     def graph(self) -> Graph:
         graph = api.load(self._path)
         types = _input_types(graph)
-        for name, given in self._by_name(graph.input_names).items():
-            if name not in types:
-                raise GraphcError(f"the input {name!r} is unknown; {self._listed(graph.input_names)}")
+        for name, given in self._given_for(graph).items():
             as_input(name, _stand_in(given), types[name])
         return graph
 
     def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
         graph = self.graph()
         function = api.compile(graph, opt_level, backend, passes=passes)
-        return self._call(function, {**_input_types(graph), **self._by_name(graph.input_names)}, graph.output_names)
+        return self._call(function, {**_input_types(graph), **self._given_for(graph)}, graph.output_names)
 
 
 class _OnnxSource(_FileSource):
+    def _required_and_given(self) -> tuple[Sequence[str], dict[str, Input]]:
+        from graphc.onnx.reading import read_model  # slow to load
+
+        model = read_model(self._path)
+        names = model.main.required_inputs
+        return names, self._by_name(names, {name: declared.dtype for name, declared in model.inputs.items()})
+
     def _given_for(self, graph: Graph) -> Mapping[str, Input]:
-        return self._by_name(graphc.onnx.inputs_of(self._path))
+        return self._required_and_given()[1]
 
     def graph(self) -> Graph:
-        given = self._by_name(graphc.onnx.inputs_of(self._path))
+        _, given = self._required_and_given()
         shapes = {name: value.shape for name, value in given.items() if isinstance(value, TensorType)}
         values = {name: value for name, value in given.items() if name not in shapes}
         graph = graphc.onnx.load(self._path, shapes=shapes, values=values)
@@ -119,8 +133,7 @@ class _OnnxSource(_FileSource):
         return graph
 
     def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
-        names = graphc.onnx.inputs_of(self._path)
-        given = self._by_name(names)
+        names, given = self._required_and_given()
         declared = {} if given.keys() >= set(names) else _input_types(self.graph())
         inputs = {name: declared[name] for name in names if name in declared} | given
         function = api.compile(self._path, opt_level, backend, passes=passes)

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 
 from graphc import ops
 from graphc.errors import ParseError, UnsupportedError
+from graphc.files import Snapshot, read_snapshot
 from graphc.ir import Origin, building_at
 
 from .model import Block, Function, Input, Model, Operation, Opsets, Reference
@@ -19,23 +20,29 @@ Source: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 
 
 def read_model(source: Source) -> Model:
-    proto, path = (source, None) if isinstance(source, onnx.ModelProto) else (_parse(Path(source)), Path(source))
+    if isinstance(source, onnx.ModelProto):
+        return _read_proto(source, None)
+    try:
+        return read_snapshot(Path(source), lambda file: _read_proto(_parse(file), file))
+    except OSError as error:
+        raise ParseError(f"cannot read {source}: {error.strerror}") from None
+
+
+def _read_proto(proto: onnx.ModelProto, file: Snapshot | None) -> Model:
     # Exporters write the opsets last, so a file that was cut between two fields lacks them.
     if not proto.HasField("graph") or not proto.opset_import:
-        raise ParseError(f"{path or 'the model'} is empty, truncated or no ONNX model: it lacks a graph or an opset")
-    main, opsets = _read_graph(proto.graph, path), _read_opsets(proto.opset_import)
+        subject = file.path if file else "the model"
+        raise ParseError(f"{subject} is empty, truncated or no ONNX model: it lacks a graph or an opset")
+    main, opsets = _read_graph(proto.graph, file), _read_opsets(proto.opset_import)
     if main.free_names:
         raise ParseError(f"the model reads {', '.join(map(repr, sorted(main.free_names)))}, which nothing defines")
     declared = sorted(proto.graph.input, key=lambda value: value.name in main.initializers)
-    functions = {(_domain(f.domain), f.name, f.overload): read_function(f, opsets, path) for f in proto.functions}
+    functions = {(_domain(f.domain), f.name, f.overload): read_function(f, opsets, file) for f in proto.functions}
     return Model(main, {value.name: _read_input(value) for value in declared}, opsets, functions)
 
 
-def _parse(path: Path) -> onnx.ModelProto:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise ParseError(f"cannot read {path}: {error.strerror}") from None
+def _parse(file: Snapshot) -> onnx.ModelProto:
+    path, content = file.path, file.read()
     refuse_lfs_pointer(path, content)
     try:
         return onnx.ModelProto.FromString(content)
@@ -43,26 +50,26 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise ParseError(f"{path} is truncated or no ONNX model: its {len(content)} bytes do not parse") from None
 
 
-def read_function(proto: onnx.FunctionProto, outer: Opsets, path: Path | None = None) -> Function:
-    operations = _in_order([_read_node(node, path) for node in proto.node], proto.output)
+def read_function(proto: onnx.FunctionProto, outer: Opsets, file: Snapshot | None = None) -> Function:
+    operations = _in_order([_read_node(node, file) for node in proto.node], proto.output)
     _check_names(proto.name, *proto.input, *proto.output)
     body = Block(proto.name, tuple(proto.input), tuple(proto.output), operations, {})
-    defaults = {attribute.name: read_attribute(attribute, path) for attribute in proto.attribute_proto}
+    defaults = {attribute.name: read_attribute(attribute, file) for attribute in proto.attribute_proto}
     return Function(body, defaults, {**outer, **_read_opsets(proto.opset_import)})
 
 
-def read_attribute(proto: onnx.AttributeProto, path: Path | None = None) -> Any:
+def read_attribute(proto: onnx.AttributeProto, file: Snapshot | None = None) -> Any:
     """A number, a string or a list of them; a constant node for a tensor; a `Block` for a graph."""
     _check_names(proto.name, proto.ref_attr_name)
     if proto.ref_attr_name:
         return Reference(proto.ref_attr_name)
     match proto.type:
         case onnx.AttributeProto.TENSOR:
-            return ops.constant(value=read_tensor(proto.t, path))
+            return ops.constant(value=read_tensor(proto.t, file))
         case onnx.AttributeProto.SPARSE_TENSOR:
-            return ops.constant(value=read_sparse_tensor(proto.sparse_tensor, path))
+            return ops.constant(value=read_sparse_tensor(proto.sparse_tensor, file))
         case onnx.AttributeProto.GRAPH:
-            return _read_graph(proto.g, path)
+            return _read_graph(proto.g, file)
         case onnx.AttributeProto.STRING:
             return proto.s.decode(errors="replace")
         case onnx.AttributeProto.STRINGS:
@@ -100,24 +107,24 @@ def _read_input(value: onnx.ValueInfoProto) -> Input:
     return Input(value.name, dtype, sizes if tensor.HasField("shape") else None)
 
 
-def _read_graph(proto: onnx.GraphProto, path: Path | None) -> Block:
-    arrays = {tensor.name: read_tensor(tensor, path) for tensor in proto.initializer}
-    arrays |= {tensor.values.name: read_sparse_tensor(tensor, path) for tensor in proto.sparse_initializer}
+def _read_graph(proto: onnx.GraphProto, file: Snapshot | None) -> Block:
+    arrays = {tensor.name: read_tensor(tensor, file) for tensor in proto.initializer}
+    arrays |= {tensor.values.name: read_sparse_tensor(tensor, file) for tensor in proto.sparse_initializer}
     initializers = {}
     for name, array in arrays.items():
         with building_at(Origin(name=name)):
             initializers[name] = ops.constant(value=array)
     inputs, outputs = (tuple(value.name for value in values) for values in (proto.input, proto.output))
     _check_names(proto.name, *inputs, *outputs, *arrays)
-    operations = _in_order([_read_node(node, path) for node in proto.node], outputs)
+    operations = _in_order([_read_node(node, file) for node in proto.node], outputs)
     vectors = frozenset(value.name for value in proto.input if len(value.type.tensor_type.shape.dim) == 1)
     return Block(proto.name, inputs, outputs, operations, initializers, vectors)
 
 
-def _read_node(proto: onnx.NodeProto, path: Path | None) -> Operation:
+def _read_node(proto: onnx.NodeProto, file: Snapshot | None) -> Operation:
     _check_names(proto.op_type, proto.name, *proto.input, *proto.output)
     with building_at(Origin(name=proto.name) if proto.name else None):
-        attrs = {attribute.name: read_attribute(attribute, path) for attribute in proto.attribute}
+        attrs = {attribute.name: read_attribute(attribute, file) for attribute in proto.attribute}
     inputs, outputs = tuple(proto.input), tuple(proto.output)
     return Operation(proto.op_type, _domain(proto.domain), proto.overload, proto.name, inputs, outputs, attrs)
 

@@ -1,6 +1,7 @@
 """ONNX's element types and tensors, wherever their bytes are kept."""
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from graphc.errors import ParseError, UnsupportedError
+from graphc.files import Snapshot
 from graphc.ir import DTYPE_NAMES, Array, DType, as_dtype
 from graphc.ir.limits import LimitError
 
@@ -38,13 +40,13 @@ def refuse_lfs_pointer(path: Path, content: bytes) -> None:
         )
 
 
-def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+def read_tensor(tensor: onnx.TensorProto, model: Snapshot | None) -> Array:
     dtype = dtype_of(tensor.data_type, f"the tensor {tensor.name!r}")
     try:
         if min(tensor.dims, default=0) < 0:
             raise ValueError(f"its shape is {list(tensor.dims)}")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            return _read_side_file(tensor, dtype, model_path)
+            return _read_side_file(tensor, dtype, model)
         return numpy_helper.to_array(tensor)
     except ParseError:
         raise
@@ -52,8 +54,8 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
         raise ParseError(f"the tensor {tensor.name!r} is damaged: {error}") from None
 
 
-def read_sparse_tensor(tensor: onnx.SparseTensorProto, model_path: Path | None) -> Array:
-    values, indices = read_tensor(tensor.values, model_path), read_tensor(tensor.indices, model_path)
+def read_sparse_tensor(tensor: onnx.SparseTensorProto, model: Snapshot | None) -> Array:
+    values, indices = read_tensor(tensor.values, model), read_tensor(tensor.indices, model)
     try:
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
@@ -64,15 +66,15 @@ def read_sparse_tensor(tensor: onnx.SparseTensorProto, model_path: Path | None) 
     return dense
 
 
-def _read_side_file(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
+def _read_side_file(tensor: onnx.TensorProto, dtype: DType, model: Snapshot | None) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset, count = entries.get("location", ""), int(entries.get("offset", 0)), math.prod(tensor.dims)
     subject = f"the tensor {tensor.name!r} is kept in the side file {location!r}"
-    if model_path is None:
+    if model is None:
         raise ParseError(f"{subject}, which a model in memory cannot find; give the model's path instead")
-    path = model_path.parent / location
+    path = model.path.parent / location
     # A download cache links the model and its side files into one other folder, so that folder counts too.
-    folders = model_path.parent.resolve(), model_path.resolve().parent
+    folders = model.path.parent.resolve(), model.path.resolve().parent
     if Path(location).is_absolute() or not any(map(path.resolve().is_relative_to, folders)):
         raise ParseError(f"{subject}, which lies outside the model's folder")
     if not path.is_file():
@@ -80,11 +82,12 @@ def _read_side_file(tensor: onnx.TensorProto, dtype: DType, model_path: Path | N
     if int(entries.get("length", 0)) not in (0, count * dtype.itemsize) or offset < 0:
         raise ParseError(f"{subject}, but its offset and length do not fit its shape")
     try:
-        with open(path, "rb") as file:
-            refuse_lfs_pointer(path, file.read(len(_LFS_POINTER)))
-            if path.stat().st_size < (end := offset + count * dtype.itemsize):
-                raise ParseError(f"{subject}, which is truncated: it has {path.stat().st_size} bytes, not {end}")
-            file.seek(offset)
-            return np.fromfile(file, dtype, count).reshape(tuple(tensor.dims))
+        file = model.side_file(path)
+        file.seek(0)
+        refuse_lfs_pointer(path, file.read(len(_LFS_POINTER)))
+        if (size := file.seek(0, os.SEEK_END)) < (end := offset + count * dtype.itemsize):
+            raise ParseError(f"{subject}, which is truncated: it has {size} bytes, not {end}")
+        file.seek(offset)
+        return np.fromfile(file, dtype, count).reshape(tuple(tensor.dims))
     except OSError as error:
         raise ParseError(f"{subject}, which cannot be read: {error.strerror}") from None
