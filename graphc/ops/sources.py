@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphc.dlpack import as_array
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import BOOL, FLOAT64, INT64, OPS, Array, DType, Kind, Literal, Node, Op, TensorType, as_dtype, kind_of
 from graphc.ir.graph import INPUT
@@ -34,7 +35,7 @@ def const(value: Any, dtype: Any = None) -> Node:
     """A constant node holding a copy of `value`."""
     try:
         with np.errstate(all="ignore"):
-            return constant(value=np.array(value, None if dtype is None else as_dtype(dtype)))
+            return constant(value=np.array(as_array(value, None if dtype is None else as_dtype(dtype))))
     except OverflowError as error:
         raise DTypeError(str(error)) from None
 

@@ -107,6 +107,11 @@ def test_dlpack_both_ways(name):
             assert (back.dtype, back.shape, back.tolist()) == (ours.dtype, view.shape, view.tolist())
 
 
+def test_bfloat16_from_pytorch_is_an_operand():
+    total = graphc.tensor([1, 2], "bfloat16") + torch.ones(2, dtype=torch.bfloat16)
+    assert total.dtype.name == "bfloat16" and total.tolist() == [2, 3]
+
+
 def test_an_import_copies_and_lets_go():
     source = np.ones(2, "i2")
     references = sys.getrefcount(source)
