@@ -18,6 +18,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+# These cases ship with onnx, and some of an old release's expect values that a later one has changed.
+NOT_AT_FLOORS = "tests/onnx_io/test_node_suite.py"
 
 Version = tuple[int, ...]
 
@@ -95,7 +97,8 @@ def main() -> None:
         run(python, "-m", "pip", *install)
         run(python, "-V")
         run(python, "-m", "pip", "list", "--format=freeze", "--disable-pip-version-check")
-        run(python, "-m", "pytest", *for_pytest)
+        left_out = ["--ignore", NOT_AT_FLOORS] if options.end == "floors" else []
+        run(python, "-m", "pytest", *left_out, *for_pytest)
 
 
 if __name__ == "__main__":
