@@ -1,6 +1,7 @@
 """The native entry: a CPython function that follows a call plan, with no Python frame and no ctypes in the way.
 
-One copy serves the whole process. Its `self` is a tuple of a table, and the function for calls that fail a guard.
+One copy serves the whole process. Its `self` is a tuple of a ring of tables, and the function for calls that fail
+the guards of them all.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from ..loops.builder import Builder, Variable
 from ..loops.ir import POINTER, Function, Value
 from ..loops.run import INTERRUPTED
 from .spans import Spans
-from .table import Header, Layout, Word
+from .table import NO_WORKSPACE, Header, Layout, Ring, Word
 from .threads import BUSY, field, publish, swap_if
 
 ENTRY = "graphc_entry"
@@ -71,39 +72,52 @@ class _EntryWriter:
     def __init__(self) -> None:
         self._builder = builder = Builder(ENTRY, INT64, exported=True)
         context, self._arguments, positional, keywords = (builder.param(INT64) for _ in range(4))
-        self._table = table = _Words(_member(_member(context, _TUPLE_ITEMS), _DATA))
-
+        ring = _Words(_member(_member(context, _TUPLE_ITEMS), _DATA))
         frame, on_heap = (
             Variable(builder.scratch(8 * _STACK_WORDS).bits_as(INT64)),
-            table[Header.FRAME_WORDS] > _STACK_WORDS,
+            ring[Ring.FRAME_WORDS] > _STACK_WORDS,
         )
         with builder.when(on_heap):
-            frame.set(self._c("malloc", 8 * table[Header.FRAME_WORDS]))
+            frame.set(self._c("malloc", 8 * ring[Ring.FRAME_WORDS]))
             with builder.when(frame.get().equals(0)):
                 builder.finish(self._c("PyErr_NoMemory"))
-        self._registers = _Words(frame.get())
+
+        builder.call("Py_IncRef", context)  # the function that holds it may be replaced while this call runs
+        result, self._status = Variable(builder.const(0)), Variable(builder.const(_MISSED))
+        positions, untried = Variable(ring[Ring.LAST_HIT]), Variable(ring[Ring.TABLES])
+        with builder.forever():
+            position = positions.get()
+            self._try(_Words(ring[position + len(Ring)]), frame.get(), positional, keywords, result)
+            with builder.when(self._status.get().differs(_MISSED)):
+                ring[Ring.LAST_HIT] = position
+                builder.effect("break")
+            builder.call("PyErr_Clear")
+            untried.set(untried.get() - 1)
+            builder.leave_if(untried.get().equals(0))
+            positions.set(builder.where((position + 1).equals(ring[Ring.TABLES]), 0, position + 1))
+        with builder.when(on_heap):
+            builder.call("free", frame.get())
+        with builder.when(self._status.get().equals(_MISSED)):
+            otherwise = _member(context, _TUPLE_ITEMS + 8)
+            result.set(self._c("PyObject_Vectorcall", otherwise, self._arguments, positional, keywords))
+        builder.call("Py_DecRef", context)
+        self.function = builder.finish(result.get())
+
+    def _try(self, table: _Words, frame: Value, positional: Value, keywords: Value, result: Variable) -> None:
+        """Follows one table, and leaves its verdict in the status."""
+        builder = self._builder
+        self._table, self._registers = table, _Words(frame)
         self._buffers = self._registers.after(table[Header.STEPS])
         self._outputs = self._buffers.after(table[Header.INPUTS] + table[Header.OUTPUTS])
         self._fed = self._outputs.after(table[Header.OUTPUTS])
         self._owned = self._fed.after(table[Header.INPUTS])
-        self._owned_count, self._status = Variable(builder.const(0)), Variable(builder.const(_GOING))
-
-        builder.call("Py_IncRef", context)  # the function that holds it may be replaced while this call runs
+        self._owned_count = Variable(builder.const(0))
         self._follow(positional.equals(table[Header.POSITIONAL]) & self._same_keywords(keywords))
-        result = Variable(builder.const(0))
         with builder.when(self._status.get().equals(_GOING)):
             result.set(self._registers[table[Header.RESULT]])
             builder.call("Py_IncRef", result.get())
         with builder.loop(0, self._owned_count.get()) as position:
             builder.call("Py_DecRef", self._owned[position])
-        with builder.when(on_heap):
-            builder.call("free", frame.get())
-        with builder.when(self._status.get().equals(_MISSED)):
-            builder.call("PyErr_Clear")
-            otherwise = _member(context, _TUPLE_ITEMS + 8)
-            result.set(self._c("PyObject_Vectorcall", otherwise, self._arguments, positional, keywords))
-        builder.call("Py_DecRef", context)
-        self.function = builder.finish(result.get())
 
     def _c(self, name: str, *args: Value | int) -> Value:
         return self._builder.call(name, *args, result=INT64)
@@ -281,7 +295,7 @@ class _EntryWriter:
         with builder.when(workspace.get().equals(0), unlikely=True):
             workspace.set(self._c("aligned_alloc", ALIGNMENT, table[Header.WORKSPACE_BYTES]))
             with builder.when(workspace.get().equals(0)):
-                self._own(self._c("PyErr_NoMemory"), _RAISED)
+                self._fail(builder.const(NO_WORKSPACE), table[Header.WORKSPACE_BYTES])
         spare[0] = builder.const(0)
         status = self._run_program(workspace.get())
         index = _word(workspace.get(), 0)
@@ -291,10 +305,12 @@ class _EntryWriter:
             builder.call("free", workspace.get())
         with builder.when(status.differs(0), unlikely=True):
             self._require(status > 0, _RAISED)
-            numbers = [self._own(self._c("PyLong_FromLongLong", number), _RAISED) for number in (status, index)]
-            arguments = _Words(builder.scratch(16))
-            arguments[0], arguments[1] = numbers
-            self._own(self._c("PyObject_Vectorcall", table[Header.ON_FAILURE], arguments.start, 2, 0), _RAISED)
+            self._fail(status, index)
+
+    def _fail(self, status: Value, number: Value) -> None:
+        arguments = _Words(self._builder.scratch(16))
+        arguments[0], arguments[1] = (self._own(self._c("PyLong_FromLongLong", n), _RAISED) for n in (status, number))
+        self._own(self._c("PyObject_Vectorcall", self._table[Header.ON_FAILURE], arguments.start, 2, 0), _RAISED)
 
     def _run_program(self, workspace: Value) -> Value:
         builder, table = self._builder, self._table

@@ -23,8 +23,8 @@ from .memory import SpareWorkspace
 from .object_file import object_file
 from .profiler import profile
 from .runtime import runtime
-from .table import Header, Table
-from .target import Target, current_target, host_target, runs_here
+from .table import NO_WORKSPACE, Header, Table
+from .target import Target, current_target, host_target, runs_here, within_host
 
 _CYCLES_WITH_THE_GIL = 100_000
 
@@ -34,7 +34,7 @@ class NativeExecutable(Executable):
 
     def __init__(self, graph: Graph, target: Target | None = None, artifact: Artifact | None = None) -> None:
         super().__init__(graph)
-        self._target, threads = target or current_target(), thread_count()
+        self._target, threads = target or within_host(current_target()), thread_count()
         self._stable = [position for position, node in enumerate(graph.inputs) if node.attrs.stable]
         with HeadStart(graph) as head_start:
             self._artifact = artifact or build_artifact(graph, self._target, threads, head_start.begin)
@@ -116,6 +116,8 @@ class NativeExecutable(Executable):
 
 
 def _raise_failure(checks: Sequence[Check], status: int, index: int) -> NoReturn:
+    if status == NO_WORKSPACE:
+        raise MemoryError(f"Unable to allocate {index / 2**20:,.1f} MiB ({index} bytes) for the call's workspace")
     check = checks[status - 1]
     error = failure_error(check.failure) if check.failure else bounds_error(index, check.size)
     error.origin = check.origin

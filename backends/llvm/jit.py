@@ -51,7 +51,9 @@ class Library:
             builder.export_symbol(name)
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
-        self._jit = llvm.create_lljit_compiler()  # its own: a shared one keeps memory for all it has linked
+        # A JIT of its own, since a shared one keeps memory for all that it has linked. JITLink maps an object in one
+        # piece; the older linker may put its constants out of the code's reach, and then ends the process.
+        self._jit = llvm.create_lljit_compiler(use_jit_link=True)
         self._tracker = builder.link(self._jit, "graphc")
 
     def __getitem__(self, name: str) -> int:

@@ -4,12 +4,13 @@ import ctypes
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import numpy as np
 
 from graphc.execution import disk_cache
+from graphc.ir import Array
 from graphc.locks import innermost
 
 from ..loops.run import INTERRUPTED, PARALLEL
@@ -27,6 +28,14 @@ _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
 
 class _MethodDef(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+class _Context(NamedTuple):
+    """The `self` of an entry."""
+
+    ring: Array
+    otherwise: Callable[..., object]
+    kept: tuple[object, ...]
 
 
 def _python_function(name: str, result: Any, *parameters: Any) -> Any:
@@ -65,7 +74,11 @@ class Runtime:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers run its code until the process ends
 
     def entry(self, table: Table, otherwise: Callable[..., Any], *kept: Any) -> Callable[..., Any]:
-        return self._new_function(ctypes.addressof(self._method), (table.words, otherwise, table, kept), None)
+        """If `otherwise` is an entry too, its tables join the ring, so that a miss costs no further call."""
+        context = getattr(otherwise, "__self__", None)
+        ring, otherwise, earlier = context if type(context) is _Context else (None, otherwise, ())
+        context = _Context(table.added_to(ring), otherwise, (*earlier, table, *kept))
+        return self._new_function(ctypes.addressof(self._method), context, None)
 
     def pool(self, size: int) -> int:
         """The address of the pool of `size` threads, or 0 for one thread."""

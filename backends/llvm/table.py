@@ -12,6 +12,20 @@ from graphc.ir import Array, Format, Graph, TensorType
 from .memory import address_of
 from .spans import SPAN_WORDS
 
+NO_WORKSPACE = 0
+"""The status that reports a workspace, by its bytes, that could not be allocated."""
+
+
+class Ring(IntEnum):
+    """The words of an entry. The addresses of its tables follow, oldest first.
+
+    A call starts at the table that served the last one and goes round, so a cycle of shapes takes two tries a call.
+    """
+
+    TABLES = 0
+    LAST_HIT = auto()
+    FRAME_WORDS = auto()
+
 
 class Header(IntEnum):
     """The words that a table starts with. The steps follow."""
@@ -20,7 +34,6 @@ class Header(IntEnum):
     KEYWORDS = auto()  # a tuple, or 0 for none
     STEPS = auto()
     RESULT = auto()
-    FRAME_WORDS = auto()
     INPUTS = auto()
     OUTPUTS = auto()
     OUTPUT_LAYOUTS = auto()
@@ -85,7 +98,6 @@ class Table:
             Header.KEYWORDS: id(plan.keywords) if plan.keywords else 0,
             Header.STEPS: len(plan.steps),
             Header.RESULT: plan.result,
-            Header.FRAME_WORDS: _frame_words(plan, graph),
             Header.INPUTS: len(graph.inputs),
             Header.OUTPUTS: len(graph.outputs),
             Header.OUTPUT_LAYOUTS: self._words([self._layout(node.tensor_type) for node in graph.outputs]),
@@ -93,7 +105,13 @@ class Table:
             **program,
         }
         steps = [word for step in plan.steps for word in self._step(step)]
-        self.words = np.array([*(header[name] for name in Header), *steps], np.int64)
+        self.address = self._words([*(header[name] for name in Header), *steps])
+        self.frame_words = _frame_words(plan, graph)
+
+    def added_to(self, ring: Array | None) -> Array:
+        """A new ring, which tries this table first."""
+        count, _, frame_words, *others = [0, 0, 0] if ring is None else ring.tolist()
+        return np.array([count + 1, count, max(frame_words, self.frame_words), *others, self.address], np.int64)
 
     def _words(self, words: Sequence[int]) -> int:
         self._kept.append(array := np.array(words, np.int64))

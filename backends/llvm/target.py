@@ -82,6 +82,17 @@ def runs_here(target: Target) -> bool:
     return target.triple == host.triple and fits and target.has_fma <= host.has_fma
 
 
+@cache
+def within_host(target: Target) -> Target:
+    """A named CPU that can run here, without those of its instructions that this one lacks."""
+    host = host_target()
+    if target is host or not runs_here(target):
+        return target
+    if not host.is_x86:  # LLVM does not list what an Arm CPU lacks, and they all get the same schedules
+        return _described(host.triple, "generic", "")
+    return _described(host.triple, target.cpu, ",".join(f for f in host.features.split(",") if f.startswith("-")))
+
+
 def _described(triple: str, cpu: str, features: str) -> Target:
     """LLVM does not list a named CPU's features, so they are read off the code that it generates."""
     with llvm.create_context() as context, llvm.parse_assembly(_PROBE, context) as module:

@@ -1,6 +1,7 @@
 """Between an optimized graph and its caller: the interface of a back end, and the plan of a call."""
 
-from .compiled import Compiled, Forwarder, build, plain_plan
+from .compiled import Compiled, build, plain_plan
+from .dispatch import Forwarder
 from .executable import Executable
 from .phases import phase_seconds, timed
 from .plan import Action, CallPlan, Miss, Step

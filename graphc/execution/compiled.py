@@ -7,27 +7,19 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
+from graphc.dlpack import as_array
 from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.ir import Array, Graph, TensorType, kind_of
 from graphc.locks import fork_proof_lock
 from graphc.rewrite import Pipeline, find_backend
 
+from .dispatch import Forwarder
 from .executable import Executable
 from .optimizing import optimized
 from .phases import showing_progress
 from .plan import Action, CallPlan
 
 _COMPILING = fork_proof_lock()
-
-
-class Forwarder(partial[Any]):
-    """A callable object with no Python frame between the caller and its target, which can be changed."""
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return super().__new__(cls, print)
-
-    def forward_to(self, target: Callable[..., Any]) -> None:
-        partial.__setstate__(self, (target, (), {}, self.__dict__))  # type: ignore[attr-defined]
 
 
 def build(
@@ -86,10 +78,7 @@ def plain_plan(graph: Graph, bare: bool = True) -> CallPlan:
         argument = plan.add(Action.ARGUMENT, detail=position)
         plan.add(Action.ARRAY, argument, detail=node.type)
         plan.add(Action.FEED, argument, detail=position)
-    plan.add(Action.RUN)
-    outputs = [plan.add(Action.OUTPUT, detail=position) for position in range(len(graph.outputs))]
-    plan.result = outputs[0] if bare and len(outputs) == 1 else plan.add(Action.TUPLE, *outputs)
-    return plan
+    return plan.returning(len(graph.outputs), bare)
 
 
 def _checked_call(executable: Executable, /, *args: Any, **kwargs: Any) -> Any:
@@ -120,7 +109,7 @@ def bind_inputs(names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str,
 def as_input(name: str, value: Any, type: TensorType) -> Array:
     """An array must have the input's dtype. Python numbers, and lists of them, are converted within their kind."""
     try:
-        array = np.asarray(value)
+        array = as_array(value)
         if not hasattr(value, "dtype") and array.dtype.kind in {"f": "iuf", "b": "b"}.get(kind_of(type.dtype), "iu"):
             array = np.asarray(value, type.dtype)
     except (ValueError, OverflowError) as error:

@@ -7,7 +7,7 @@ results. Python can follow a plan (`follow`), and so can a back end's native ent
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -68,6 +68,8 @@ class CallPlan:
         self.steps: list[Step] = []
         self.result = 0
         """The register that the call returns."""
+        self.writes_state = False
+        """Whether it changes anything but its arguments' arrays."""
         self.copied_back: dict[int, int] = {}
         """Outputs that are only copied over the array of an input, which overlaps no other; each with that input."""
 
@@ -75,12 +77,24 @@ class CallPlan:
         self.steps.append(Step(action, registers, detail, subject))
         return len(self.steps) - 1
 
+    def returning(self, count: int, bare: bool = True) -> Self:
+        """Ends the plan: it runs the graph, and gives a tuple of the outputs; or, if `bare`, a lone one by itself."""
+        self.add(Action.RUN)
+        outputs = [self.add(Action.OUTPUT, detail=position) for position in range(count)]
+        self.result = outputs[0] if bare and count == 1 else self.add(Action.TUPLE, *outputs)
+        return self
+
     def follow(
-        self, arguments: Sequence[Any], run: Callable[..., Sequence[Array]], fetched: Mapping[int, Any] | None = None
+        self,
+        arguments: Sequence[object],
+        run: Callable[..., Sequence[Array]],
+        fetched: Mapping[int, object] | None = None,
+        original: Callable[[object], object] = lambda value: value,
     ) -> Any:
         """The call's result, or a Miss. `run` takes the graph's inputs and gives its outputs.
 
-        The call that made the plan passes what it `fetched`, by register, and needs no guards.
+        The call that made the plan passes what it `fetched`, by register, and needs no guards. `original` undoes
+        what a trace in another thread has swapped.
         """
         registers: list[Any] = []
         feeds: dict[int, Array] = {}
@@ -92,8 +106,8 @@ class CallPlan:
                 value = fetched[len(registers)]
             elif action in _FETCHES:
                 try:
-                    value = _FETCHES[action](values[0] if values else arguments, detail)
-                except (LookupError, AttributeError, ValueError):
+                    value = original(_FETCHES[action](values[0] if values else arguments, detail))
+                except (LookupError, AttributeError, TypeError, ValueError):
                     return Miss(step)
             elif action in _GUARDS:
                 if fetched is None and not _GUARDS[action](*values, detail=detail):

@@ -17,6 +17,7 @@ from .captures import Captures
 from .changes import first_change
 from .numpy.registry import as_node
 from .places import literal
+from .pruning import used_places
 from .recorder import TensorState
 from .tensor import wrap
 from .trace import Trace
@@ -102,9 +103,10 @@ def record(trace: Trace, name: str, function: Callable[..., Any], *arguments: An
     inputs = [ops.input(type=leaf.node.type) for leaf in leaves(arguments) if type(leaf) is Value]
     state = Captures(None)
     state.capture(function, [literal(leaf, "an operand") for leaf in leaves(arguments) if type(leaf) is not Value])
-    with trace.inside(name):
+    with trace.inside(name), trace.monitor.telling(state.follow):
         result = function(*wrapped(trace, arguments, inputs))
-    if changed := first_change(state):
+    used = used_places(state.places, trace.monitor) if state.iterators else []
+    if changed := first_change(state, trace.captures) or next((p.name for p in used if p in state.iterators), None):
         raise TraceError(
             f"the body of a {name} changes {changed}, but is traced only once; return the new value instead"
         )

@@ -31,7 +31,7 @@ class Changes:
 def take_changes(captures: Captures) -> Changes:
     """Lists the changes, and takes every traced value out of the user's objects."""
     captures.restore_builtins()
-    changes = Changes(python=list(captures.iterators))
+    changes = Changes()
     tracked = {(id(place.parent), place.key) for place in captures.mutable}
     places = list(captures.mutable)
     for holder, before in captures.containers:
@@ -51,31 +51,40 @@ def take_changes(captures: Captures) -> Changes:
         if now is (place.value if place.stand_in is MISSING else place.stand_in):
             continue
         # No guard says what an input held before, so a number put in its place has to be put there by every call.
-        replaces_input = type(place.stand_in) is TracedArray and isinstance(now, int | float | np.generic)
-        if replaces_input and _may_be_another_threads(place, captures):
+        replayed = type(place.stand_in) is TracedArray and isinstance(now, int | float | np.generic)
+        replayed |= isinstance(now, bool | None) and bool(place.guards)  # a flag has few states, each with its trace
+        if replayed and _may_be_another_threads(place, captures):
             changes.python.append(place)
-        elif replaces_input or holds_traced(now, captures):
+        elif replayed or holds_traced(now, captures):
             changes.stores.append((place, now))
             place.put(place.value)
         elif not same_atom(place.value, now):
             changes.python.append(place)
     for generator in captures.generators:
-        if generator.drawn_from:
+        if generator.drawn_from and (generator.place.pinned or generator.place.in_library):
+            changes.python.append(generator.place)
+        elif generator.drawn_from:
             changes.error = TraceError(f"drawing from {generator.place.name} inside a traced function {DRAW_ADVICE}")
     changes.python += [generator.place for generator in captures.shared_generators if generator.drawn_from]
     captures.restore()
+    changes.python += [place for place, holds in captures.snapshots if not holds(place.value)]
     return changes
 
 
-def first_change(captures: Captures) -> str | None:
-    """The name of something that is no longer as the walk, which swapped nothing, found it."""
+def first_change(captures: Captures, trace: Captures) -> str | None:
+    """The name of something that is no longer as a walk that swapped nothing found it. The trace's own may swap."""
+
+    def same(before: object, now: object) -> bool:
+        return same_atom(before, now) or trace.original(now) is before
+
     for place in captures.mutable:
-        if not same_atom(place.value, place.current()):
+        if not same(place.value, place.current()):
             return place.name
     for holder, before in captures.containers:
-        if holder not in captures.borrowed and holder.name != "globals" and not same_contents(before, holder.value):
+        ignored = holder in captures.borrowed or holder.name == "globals"
+        if not ignored and not same_contents(before, holder.value, same):
             return holder.name
-    return captures.iterators[0].name if captures.iterators else None
+    return next((place.name for place, holds in captures.snapshots if not holds(place.value)), None)
 
 
 def _may_be_another_threads(place: Place, captures: Captures) -> bool:
@@ -87,7 +96,8 @@ def _may_be_another_threads(place: Place, captures: Captures) -> bool:
 
 
 def _is_private_to(holder: Place, key: Any, captures: Captures) -> bool:
-    return _is_dunder(key) or (holder in captures.borrowed and key not in captures.names)
+    unnamed = key not in captures.names and not (holder.in_library and key in captures.library_names)
+    return _is_dunder(key) or (holder in captures.borrowed and unnamed)
 
 
 def _is_dunder(key: Any) -> bool:
@@ -96,7 +106,7 @@ def _is_dunder(key: Any) -> bool:
 
 def _take_resized(holder: Place, before: Any, captures: Captures, changes: Changes) -> None:
     now = holder.value
-    items = [_original(item, captures) for item in now]
+    items = [captures.original(item) for item in now]
     if any(holds_traced(item, captures) for item in items):
         changes.error = TraceError(
             f"a traced value was left in {holder.name}, which later calls would not add to; return it instead"
@@ -105,11 +115,6 @@ def _take_resized(holder: Place, before: Any, captures: Captures, changes: Chang
     changes.python.append(holder)
     now.clear()
     now.update(items) if isinstance(now, set) else now.extend(items)
-
-
-def _original(value: Any, captures: Captures) -> Any:
-    place = captures.by_identity.get(id(value))
-    return value if place is None else place.value
 
 
 def holds_traced(value: Any, captures: Captures) -> bool:

@@ -4,7 +4,7 @@ import enum
 import operator
 import pickle
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,11 @@ def same_atom(a: Any, b: Any) -> bool:
     return same_bits(np.asarray(a), np.asarray(b)) if isinstance(a, float) else bool(a == b)
 
 
-def same_contents(before: Any, now: Any) -> bool:
+def same_contents(before: Any, now: Any, same: Callable[[object, object], bool] = same_atom) -> bool:
     if len(before) != len(now):
         return False
     if isinstance(before, set):
         return before == now
     if isinstance(before, Mapping):
-        return list(before) == list(now) and all(map(same_atom, before.values(), now.values()))
-    return all(map(operator.is_, before, now)) or all(map(same_atom, before, now))
+        return list(before) == list(now) and all(map(same, before.values(), now.values()))
+    return all(map(operator.is_, before, now)) or all(map(same, before, now))

@@ -4,83 +4,74 @@ import contextlib
 import functools
 import inspect
 import operator
-import os
 import sys
-import threading
 import types
 import warnings
-import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from graphc.errors import GraphcError, Origin, TraceError, TraceWarning
-from graphc.execution import Action, Executable, Forwarder, Miss, build
-from graphc.execution.plan import Step
+from graphc.execution import Action, Executable, Miss, build
+from graphc.execution.dispatch import Dispatcher, Variant
 from graphc.ir import Array, Graph
 from graphc.ir.origins import user_origin
 from graphc.locks import cached_property
 from graphc.rewrite import Pipeline, find_backend, resolve_pipeline
 
+from . import trace_lock
 from .changes import Changes
 from .places import Place
 from .planning import Planner, Recording
 from .recorder import current_recorder
 from .trace import Trace
-from .turns import holding, wait_for_other_traces
 
-_NATIVE_VARIANTS = 8
-_MAX_VARIANTS = 256
 _STORM = 8
-_RESTLESS_CALLS = 4
+_VOLATILE_CALLS = 4
 _LONG_GRAPH = 5000
 _BUSY_LINE = 500
-_OTHER_ARGUMENTS = Miss(Step(Action.LENGTH, (), None, "the number or the names of its arguments"))
+_NAMES_IN_A_WARNING, _NAME_LENGTH = 3, 100
 
 
-class _Variant:
-    """One trace, compiled."""
-
+class _CompiledTrace(Variant):
     def __init__(self, recording: Recording, compile: Callable[[Graph], Executable]) -> None:
-        self.recording = recording
-        self._compile = compile
+        self.plan, self._recording, self._compile = recording.plan, recording, compile
         self._stable = recording.weights
         self._last_weights: list[Array] = []
-        self.restless_calls = 0
-        """How many calls in a row have each brought new weights."""
+        self._calls_with_new_weights = 0
+        """In a row."""
 
     @cached_property
     def executable(self) -> Executable:
-        return self._compile(self.recording.with_stable(self._stable))
+        return self._compile(self._recording.with_stable(self._stable))
 
     def run(self, *inputs: Array) -> list[Array]:
         weights = [inputs[position] for position in self._stable]
         same = list(map(operator.is_, weights, self._last_weights))
-        self.restless_calls, self._last_weights = 0 if all(same) else self.restless_calls + 1, weights
-        if self.restless_calls >= _RESTLESS_CALLS:
+        self._calls_with_new_weights, self._last_weights = 0 if all(same) else self._calls_with_new_weights + 1, weights
+        if self._calls_with_new_weights >= _VOLATILE_CALLS:
             # Work on a Tensor that changes at every call is not worth keeping, so it moves into the call.
             self._stable = tuple(position for position, kept in zip(self._stable, same) if kept)
-            self.restless_calls, self._last_weights = 0, []
+            self._calls_with_new_weights, self._last_weights = 0, []
             vars(self).pop("executable", None)
         return self.executable(*inputs)
 
+    def entry(self, otherwise: Callable[..., object]) -> Callable[..., object]:
+        ready = "executable" in vars(self) and not self._calls_with_new_weights
+        return super().entry(otherwise) if ready else otherwise
 
-class TracedFunction(Forwarder):
+
+class TracedFunction(Dispatcher[_CompiledTrace]):
     def __init__(
         self, function: Callable[..., Any], opt_level: int, backend: str, passes: Pipeline | None, symbolic: bool
     ) -> None:
         if not callable(function):
             raise TraceError(f"trace takes a function, not {function!r}; give options by name, as in opt_level=1")
+        super().__init__()
         functools.update_wrapper(self, function, updated=())
         self._options = opt_level, backend, passes, symbolic
-        self._variants: list[_Variant] = []
         self._runtime_floats: set[str] = set()
-        self._retraces = 0
-        self._compiling: dict[int, threading.RLock] = {}
-        """By process, since a fork would inherit a lock that its owner no longer releases."""
-        self._slow_path = functools.partial(TracedFunction._call, cast(Any, weakref.proxy(self)))
-        """Weak, so that a dropped function is freed at once, and not by the collector."""
-        self.forward_to(self._slow_path)
+        self._retraces = self._single_uses = 0
 
     @property
     def _traced_function(self) -> Callable[..., Any]:
@@ -104,45 +95,42 @@ class TracedFunction(Forwarder):
         )
         return name if found is self else (TracedFunction, (self._traced_function, *self._options))
 
-    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Serves the calls that the native entry does not."""
+    def _call(self, /, *args: object, **kwargs: object) -> object:
         if current_recorder.get() is not None:
             # Inside another trace it becomes part of that one; under a gradient manager it is recorded op by op.
             return self._traced_function(*args, **kwargs)
-        result = self._known_call(args, kwargs)
-        if type(result) is not Miss:
+        return super()._call(*args, **kwargs)
+
+    def _follow(self, variant: _CompiledTrace, arguments: Sequence[object]) -> object:
+        """While another thread traces, what this function reads may have been swapped for stand-ins."""
+        follow = functools.partial(variant.plan.follow, arguments, variant.run)
+        if not variant.plan.writes_state:
+            return follow(original=trace_lock.original)
+        if type(result := follow()) is not Miss or not trace_lock.is_tracing():
             return result
-        # Another thread may be making the very trace that is wanted here.
-        with holding(self._compiling.setdefault(os.getpid(), threading.RLock())):
-            wait_for_other_traces()
-            result = self._known_call(args, kwargs)
-            return self._first_call(args, kwargs, result.step.subject) if type(result) is Miss else result
+        trace_lock.wait_for_other_traces()
+        return follow()
 
-    def _known_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The result, or else the latest trace's reason for not serving the call."""
-        arguments, misses = (*args, *kwargs.values()), []
-        for variant in self._variants[::-1]:
-            plan = variant.recording.plan
-            if (plan.positional, plan.keywords) == (len(args), tuple(kwargs)):
-                result = plan.follow(arguments, variant.run)
-                if type(result) is not Miss:
-                    self._prefer(variant)
-                    return result
-                misses.append(result)
-        return misses[0] if misses else _OTHER_ARGUMENTS
+    @contextlib.contextmanager
+    def _compiling(self) -> Iterator[None]:
+        with trace_lock.holding(self._lock):
+            trace_lock.wait_for_other_traces()
+            yield
 
-    def _first_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], cause: str) -> Any:
+    def _first_call(self, args: tuple[object, ...], kwargs: dict[str, object], miss: Miss) -> object:
         opt_level, backend, passes, symbolic = self._options
         with self._traced(args, kwargs) as (trace, planner):
             reusable, steps_by_line = self._note_changes(trace.changes), trace.steps_by_line
         recording = planner.recording
-        variant = _Variant(recording, functools.partial(build, opt_level=opt_level, backend=backend, passes=passes))
+        variant = _CompiledTrace(
+            recording, functools.partial(build, opt_level=opt_level, backend=backend, passes=passes)
+        )
         if reusable:
             self._warn_if_unrolled(recording.graph, steps_by_line)
             self._retraces += bool(self._variants)
             if self._retraces == _STORM:
                 self._warn(
-                    f"has been traced {_STORM + 1} times, this time because {cause} changed; "
+                    f"has been traced {_STORM + 1} times, this time because {miss.step.subject} changed; "
                     "pass what changes often as an array or a float"
                 )
         run = variant.run if symbolic and reusable else build(recording.graph, 0, "interpreter")
@@ -156,10 +144,15 @@ class TracedFunction(Forwarder):
         """Whether the trace can serve later calls. A float that it changed is a run-time value from now on."""
         stored = {place.name for place, value in changes.stores if isinstance(value, float)}
         floats = {place.name for place in changes.python if type(place.parent and place.current()) is float}
-        if names := [place.name for place in changes.python if place.name not in floats]:
+        others = [place for place in changes.python if place.name not in floats]
+        self._single_uses = self._single_uses + 1 if others else 0
+        # A library often fills a cache at its first call, and then settles.
+        if names := list(dict.fromkeys(p.name for p in others if self._single_uses > 1 or not p.in_library)):
+            more = len(names) - _NAMES_IN_A_WARNING
+            listed = ", ".join(name[:_NAME_LENGTH] for name in names[:_NAMES_IN_A_WARNING])
             self._warn(
-                f"changed {', '.join(names)}, which compiled code would not do again, so this trace serves "
-                "one call only; keep state that changes in an array or a Tensor"
+                f"changed {listed}{f' and {more} more' * (more > 0)}, which compiled code would not do again, so this "
+                "trace serves one call only; keep state that changes in an array or a Tensor"
             )
         frozen = any(type(p.value) is float and p.name in stored - self._runtime_floats for p, _ in changes.stores)
         self._runtime_floats |= floats | stored
@@ -192,15 +185,6 @@ class TracedFunction(Forwarder):
             raise
         finally:
             trace.release()
-
-    def _prefer(self, variant: _Variant) -> None:
-        """Puts the latest variants, this one first, into the native entry."""
-        self._variants = [*(other for other in self._variants if other is not variant), variant][-_MAX_VARIANTS:]
-        target: Callable[..., Any] = self._slow_path
-        for recent in self._variants[-_NATIVE_VARIANTS:]:
-            if "executable" in vars(recent) and not recent.restless_calls:
-                target = recent.executable.entry(recent.recording.plan, target)
-        self.forward_to(target)
 
     def _warn(self, message: str, origin: Origin | None = None) -> None:
         origin = origin or user_origin() or Origin()

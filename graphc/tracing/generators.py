@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import sys
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,22 @@ class Watched:
         return _state_of(self.place.value) != self._state
 
 
+def is_generator(value: object) -> bool:
+    return isinstance(value, (*GENERATORS, np.random.BitGenerator)) or hasattr(type(value), "manual_seed")
+
+
 def shared_generators() -> list[Watched]:
     draws: list[Any] = [random.random, np.random.random]
-    return [Watched(literal(draw.__self__, "a global random generator")) for draw in draws]
+    generators = filter(None, [*(draw.__self__ for draw in draws), _torch_generator()])
+    return [Watched(literal(generator, "a global random generator")) for generator in generators]
+
+
+def _torch_generator() -> object:
+    return getattr(sys.modules.get("torch"), "default_generator", None)
 
 
 def _state_of(generator: Any) -> bytes:
     """A generator without a state, such as the system's, counts as one that never has the same twice."""
-    return generator.randbytes(16) if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
+    if isinstance(generator, random.SystemRandom):
+        return generator.randbytes(16)
+    return generator.get_state().numpy().tobytes() if hasattr(generator, "manual_seed") else pickle.dumps(generator)

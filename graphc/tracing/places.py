@@ -3,12 +3,22 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from graphc.execution import Action
 from graphc.ir import Node
 
 MISSING: Any = object()
+
+
+class Reach(Enum):
+    """What it takes for code to get from a place's parent to the place."""
+
+    ALWAYS = auto()
+    ATTRIBUTE = auto()  # its name, or reflection
+    VARIABLE = auto()  # its name
+    LINK = auto()  # a place that links to it
 
 
 @dataclass(eq=False)
@@ -21,16 +31,28 @@ class Place:
     name: str
     argument: bool = False
     """Whether it is part of an argument's plain data, rather than state of an object."""
+    in_library: bool = False
+    """Whether the way here leads through an installed package."""
+    pinned: bool = False
+    """Whether what is here stays real, for code that cannot take stand-ins. An array's contents are then guarded."""
+    reach: Reach = Reach.ALWAYS
     stand_in: Any = MISSING
     """What is here while tracing."""
     guards: list[tuple[Action, Any]] = field(default_factory=list)
     same_as: "Place | None" = None
+    links: list["Place"] = field(default_factory=list)
+    """What is reached from here with no step of a plan: a class, a base, a closure's cell, a property's getter."""
     input: Node | None = None
 
     def child(self, action: Action, key: Any, value: Any, name: str | None = None) -> "Place":
         if name is None:
             name = f"{self.name}.{key}" if action is Action.ATTRIBUTE else f"{self.name}[{key!r}]"
-        return Place(self, action, key, value, name, self.argument)
+        return Place(self, action, key, value, name, self.argument, self.in_library, self.pinned)
+
+    @property
+    def spelling(self) -> object:
+        """How code names it."""
+        return self.name if self.key == "cell_contents" else self.key
 
     def guard(self, action: Action, detail: Any) -> None:
         self.guards.append((action, detail))

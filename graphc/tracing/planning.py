@@ -4,9 +4,9 @@ import copy
 import operator
 import re
 from collections import defaultdict, deque
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Container, Coroutine, Iterator, Sequence
 from functools import partial
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from graphc.ir import DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, ancest
 from .arrays import TEXT_MARK, Form, TracedArray, constant_node, untraced
 from .changes import attributes_of, holds_traced
 from .comparing import ATOMS
+from .libraries import is_foreign_tensor, package_of
 from .places import Place
 from .recorder import TensorState, current_recorder, shared_type
 from .stand_ins import original_of
@@ -65,6 +66,8 @@ class Planner:
         for position, place in enumerate(self._places):
             self._feed(place, position)
         self._plan.add(Action.RUN)
+        written = any(buffer.written and not place.argument for place, buffer in trace.arrays.items())
+        self._plan.writes_state = bool(written or trace.assigned or trace.gradients or trace.changes.stores)
         self._deliver()
         weights = [i for i, p in enumerate(self._places) if isinstance(p.value, TensorState) and self._is_frozen(p)]
         inputs = _named([place.input for place in self._places if place.input is not None])
@@ -122,7 +125,7 @@ class Planner:
             if (twin := written.get(id(place.value), place)) is not place:
                 self._relate(Action.SAME, [twin], [place])
         self._relate(Action.APART, list(written.values()), [p for p in trace.arrays if id(p.value) not in written])
-        if trace.captures.compares_objects:
+        if trace.compares_objects:
             self._relate(Action.OTHER, list(trace.arrays), [])
         for place, buffer in trace.arrays.items():
             for flag in ["writeable"] * buffer.written + ["c_contiguous"] * trace.needs_c_order:
@@ -246,10 +249,20 @@ class Planner:
             for key, item in value.items():
                 self._call(operator.setitem, register, self._literal(key), build(item))
             return register
-        plain = not issubclass(kind, (*ATOMS, type, BaseException)) and self._trace.captures.is_users(kind)
-        if not (plain or holds_traced(value, self._trace.captures)):
-            return self._literal(value)
-        register = self._call(kind.__new__, self._literal(kind))
+        captures = self._trace.captures
+        if is_foreign_tensor(value) and not issubclass(kind, TensorState):
+            raise TraceError(
+                f"a traced function cannot give or keep a {_full_name(kind)}; use NumPy's arrays inside it"
+            )
+        plain = not issubclass(kind, (*ATOMS, type, BaseException)) and captures.is_transparent(kind)
+        if not holds_traced(value, captures) and not (plain and _is_only_attributes(kind)):
+            is_mutable = plain or (kind.__hash__ is None and not callable(value))
+            return self._call(copy.deepcopy, self._literal(value)) if is_mutable else self._literal(value)
+        if not _is_only_attributes(kind):
+            raise TraceError(f"a traced value was left in a {_full_name(kind)}, which later calls cannot make again")
+        register = self._call(
+            SimpleNamespace.__new__ if issubclass(kind, SimpleNamespace) else object.__new__, self._literal(kind)
+        )
         for name, item in attributes_of(value).items():
             self._call(object.__setattr__, register, self._literal(name), build(item))
         return register
@@ -283,12 +296,26 @@ def _viewed(op: Op, attrs: Attrs, array: Array, *indices: Array) -> Array:
     return op.evaluate(array, **attrs)
 
 
+def _full_name(kind: type) -> str:
+    return f"{package_of(kind)}.{kind.__name__}"
+
+
+def _is_only_attributes(kind: type) -> bool:
+    """Whether no base that is written in C keeps state of its own."""
+    bases = (base for base in kind.__mro__ if base not in (object, SimpleNamespace))
+    return not any(isinstance(vars(base).get("__new__"), BuiltinFunctionType) for base in bases)
+
+
 def _refuse_unfinished(value: Any) -> None:
     """Raises for a result that later calls could not make afresh."""
     if isinstance(value, str) and TEXT_MARK in value:
         raise TraceError(
             "a traced value cannot be put into text that is kept; return the number, and format it outside"
         )
+    if isinstance(value, Awaitable | AsyncIterator):
+        if isinstance(value, Coroutine):
+            value.close()
+        raise TraceError("an `async def` cannot be traced; trace a plain function for the arithmetic, and call that")
     if isinstance(value, Iterator):
         raise TraceError("a traced function cannot give an iterator, which would run after the trace; return a list")
     cells = value.__closure__ or () if isinstance(value, FunctionType) else ()

@@ -5,28 +5,32 @@ import traceback
 import weakref
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphc import ops
-from graphc.errors import DTypeError, Origin, TraceError, UnsupportedError
+from graphc.errors import DTypeError, GraphcError, Origin, TraceError, UnsupportedError
 from graphc.execution import Action
 from graphc.execution.overlap import overlapping_pairs
-from graphc.ir import Array, Node, TensorType, ancestors, evaluate, same_bits
+from graphc.ir import Array, Node, TensorType, ancestors, building_at, evaluate, same_bits
 from graphc.ir.limits import check_nesting, check_node_count
-from graphc.ir.origins import current_site
+from graphc.ir.origins import current_site, user_origin
 from graphc.locks import cached_property
 
-from .arrays import Form, TracedArray, constant_node
+from .arrays import Form, TracedArray, constant_node, untraced
 from .captures import Captures
 from .changes import Changes, take_changes
+from .libraries import package_of
 from .memory import Buffer, View, ages, uncertain_sharing
+from .monitor import Monitor
 from .places import Place, literal
+from .pruning import used_places
 from .recorder import Recorder, TensorState, current_recorder
-from .turns import turn_to_trace
+from .trace_lock import tracing
 
 
 class _Body(NamedTuple):
@@ -53,6 +57,8 @@ class Trace(Recorder):
         self.gradients: dict[int, tuple[TensorState, Any]] = {}
         """Tensors from outside that have a new `.grad`."""
         self.needs_c_order = False
+        self.compares_objects: Origin | None = None
+        """The first line to run an `is` that may have arrays on both sides."""
         self.result: Any = None
         self.changes = Changes()
         self.steps_by_line: Counter[Origin | None] = Counter()
@@ -66,42 +72,78 @@ class Trace(Recorder):
         self._strays: list[tuple[weakref.ref[Array], Array]] = []
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Place], keywords: Sequence[str]) -> None:
-        with turn_to_trace(lambda: getattr(self, "_steps", 0)):  # a waiting thread may ask after `release`
+        self.monitor = Monitor(package_of(function), self._note_identity_test)
+        captures = self.captures
+        with tracing(lambda: getattr(self, "_steps", 0), self._original):  # a thread may ask after `release`
             token = current_recorder.set(self)
             try:
-                function, values = self.captures.capture(function, arguments)
-                self._check_identities()
+                function, values = captures.capture(function, arguments)
                 positional = len(values) - len(keywords)
-                self.result = function(*values[:positional], **dict(zip(keywords, values[positional:])))
+                with self.monitor.telling(self._follow), self.monitor.running(captures.open_questions()):
+                    self.result = function(*values[:positional], **dict(zip(keywords, values[positional:])))
             except Exception as error:
+                if isinstance(error, TypeError) and TracedArray.__name__ in str(error):
+                    self._error = self._error or _refused_by_library(error, captures.files)
                 if self._error is None or self._error is error:
                     raise
             finally:
                 current_recorder.reset(token)
                 try:
-                    self.changes = take_changes(self.captures)
+                    self.changes = take_changes(captures)
                 finally:  # Ctrl-C may cut that short, and the user's modules must not keep stand-ins
-                    self.captures.restore_builtins()
-                    self.captures.restore()
+                    captures.restore_builtins()
+                    captures.restore()
+        if captures.compares_objects and not self.monitor.saw_everything:
+            self._note_identity_test()
+        if self.compares_objects:
+            self._check_identities()
         if error_found := self._error or self.changes.error:
             raise error_found
         self._guard_strays()
         for place, buffer in self._lifted.items():
             if buffer.seen_elsewhere:  # perhaps by a worker of this very function, whose result is now a constant
                 self._pin(place)
+        self._prune()
+
+    def _follow(self, code: CodeType, scope: dict[str, Any]) -> None:
+        """An error cannot pass through Python's hook without ending it, so it waits for the function to end."""
+        try:
+            with building_at(None):
+                self.captures.follow(code, scope)
+        except GraphcError as error:
+            self._error = self._error or error
+
+    def _original(self, value: object) -> object:
+        with suppress(AttributeError):  # the trace has just been released
+            return untraced(value) if type(value) is TracedArray else self.captures.original(value)
+        return value
+
+    def _prune(self) -> None:
+        stored = [place.parent for place, _ in self.changes.stores if place.parent]
+        touched = [p for p, buffer in self._lifted.items() if buffer.written or p in self._pinned]
+        self.captures.places = list(used_places(self.captures.places, self.monitor, [*stored, *touched]))
+        used = set(self.captures.places)
+        self.arrays = {place: buffer for place, buffer in self.arrays.items() if place in used}
+        self.changes.python += [place for place in self.captures.iterators if place in used]
 
     def release(self) -> None:
         """Lets go of all that the call brought, without waiting for the collector to find the cycles."""
         vars(self.captures).clear()
         vars(self).clear()
 
+    def _note_identity_test(self) -> None:
+        if not self.compares_objects:
+            self.compares_objects = user_origin() or Origin()
+
     def _check_identities(self) -> None:
         first: dict[int, Place] = {}
-        for b in self.arrays if self.captures.compares_objects else ():
-            if (a := first.setdefault(id(b.value), b)) is not b:
-                raise TraceError(
-                    f"{a.name} and {b.name} are one array, which `is` cannot tell while tracing; pass a copy"
+        for b in used_places(self.captures.places, self.monitor):
+            if b in self.arrays and (a := first.setdefault(id(b.value), b)) is not b:
+                error = TraceError(
+                    f"{a.name} and {b.name} are one array, which `is` cannot tell while tracing; copy one"
                 )
+                error.origin = self.compares_objects
+                raise error
 
     @contextmanager
     def inside(self, name: str) -> Iterator[None]:
@@ -157,7 +199,7 @@ class Trace(Recorder):
             self.rename(value, self._new_input(place, value._type))
             return value
         node = self._new_input(place, TensorType.of(np.asarray(value)))
-        buffer = self._lifted[place] = Buffer(node)
+        buffer = self._lifted[place] = Buffer(node, age=-1)  # older than any loop that it is first met in
         if form is Form.ARRAY:
             if not value.dtype.isnative:
                 raise TraceError(f"{place.name} is not in this machine's byte order; convert it with .astype()")
@@ -282,6 +324,13 @@ class Trace(Recorder):
             place.guard(Action.TEST, functools.partial(_still_holds, contents))
             if not place.argument:
                 self._values[place.input] = contents
+
+
+def _refused_by_library(cause: TypeError, files: Container[str]) -> TraceError:
+    error = TraceError(f"a library other than NumPy cannot take a traced value ({cause}); make that call outside")
+    lines = [line for line in traceback.extract_tb(cause.__traceback__) if line.filename in files]
+    error.origin = Origin(lines[-1].filename, lines[-1].lineno or 0, lines[-1].name) if lines else None
+    return error
 
 
 def _still_holds(contents: Array, value: Any) -> bool:

@@ -177,3 +177,11 @@ def test_pools_and_convolutions(half):
         ops.conv_transpose(x, x, size=(1, 1), padding=((47, 47), (63, 63))),
     ]
     assert [y.item() for y in graphc.compile(Graph([x], sums))(np.ones(x.shape, half))] == [N] * 4
+
+
+def test_other_running_totals_and_short_filters(backend):
+    def function(ones, taps):
+        return np.subtract.reduce(ones), np.hypot.reduce(ones), np.correlate(ones[:3], taps)[0]
+
+    found = graphc.trace(function, backend=backend)(np.ones(4098, np.float16), np.float16([2048, 1, 1]))
+    assert found == (-4096, 64, 2050)

@@ -1,6 +1,7 @@
 """What surrounds the kernels: the disk cache, threads, the arena, and the accuracy of long sums."""
 
 import os
+import platform
 import subprocess
 import sys
 
@@ -173,3 +174,52 @@ def test_an_argument_written_in_place_is_untouched_by_a_failing_call(step):
 def test_few_channels_are_interleaved(channels):
     image = np.arange(channels * 75, dtype=np.float32).reshape(channels, 3, 25)
     np.testing.assert_array_equal(graphc.trace(lambda x: x.transpose(1, 2, 0) + 0)(image), image.transpose(1, 2, 0))
+
+
+FAR_APART = """
+import mmap, numpy as np, graphc
+def check(n): np.testing.assert_allclose(graphc.trace(lambda x: np.tanh(x) * n)(np.ones(n)), np.tanh(1) * n)
+check(8)
+gaps, dataset = [mmap.mmap(-1, 4096) for _ in range(3000)], mmap.mmap(-1, 5 << 30, prot=mmap.PROT_READ)
+for n in range(9, 21):
+    gaps.pop(0).close()
+    check(n)
+"""
+
+
+def test_code_is_linked_where_free_pages_lie_gigabytes_apart():
+    done = subprocess.run([sys.executable, "-c", FAR_APART], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+ANY_CPU = """
+import os, sys, numpy as np, graphc
+x = np.linspace(1, 2, 64).astype("f2")
+def function(x): return np.tanh(x.astype("f4")) * x + 1, x * x, x.astype("i4") * 3 >> 1, ~x.astype("u1") & 5
+for os.environ["GRAPHC_CPU"] in sys.argv[1:]:
+    try:
+        for found, expected in zip(graphc.trace(function)(x), function(x)):
+            np.testing.assert_allclose(found, expected, rtol=1e-3)
+    except graphc.GraphcError as error:
+        assert "cannot run on this" in str(error)
+"""
+
+
+def test_a_named_cpu_runs_without_what_the_host_lacks_or_is_refused():
+    cpus = ["bdver2", "znver4", "sapphirerapids"] if platform.machine() == "x86_64" else ["neoverse-v2", "a64fx"]
+    done = subprocess.run([sys.executable, "-c", ANY_CPU, *cpus], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_long_cycle_of_shapes_runs_no_python():
+    function, arrays = graphc.trace(lambda x, *, by: x * by), [np.arange(float(n)) for n in range(1, 21)]
+    with pytest.warns(graphc.errors.TraceWarning):
+        for x in arrays:
+            function(x, by=2.0)
+    calls, found = [], []
+    sys.setprofile(lambda frame, event, argument: calls.append(frame) if event == "call" else None)
+    for x in (*arrays, *arrays[::-3]):
+        found.append(function(x, by=2.0))
+    sys.setprofile(None)
+    assert calls == []
+    assert [y.tolist() for y in found] == [(x * 2).tolist() for x in (*arrays, *arrays[::-3])]

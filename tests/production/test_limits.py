@@ -99,7 +99,7 @@ resource.setrlimit(resource.RLIMIT_AS, (2**35, 2**35))
 for body in (lambda x: x[:, None] * x, lambda x: np.cumsum(x[:, None] * x, axis=0)[-1]):
     function = graphc.trace(body)
     for _ in range(2):
-        with pytest.raises(MemoryError):
+        with pytest.raises(MemoryError, match=r"Unable to allocate [0-9.,]+ [MG]iB"):
             function(np.ones(100_000))
     assert function(np.ones(2)).sum() == 4
 """

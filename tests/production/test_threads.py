@@ -8,7 +8,7 @@ import pytest
 
 import graphc
 from graphc.errors import TraceError, TraceWarning
-from graphc.tracing import turns
+from graphc.tracing import trace_lock
 
 gain = np.float32(1)
 
@@ -77,7 +77,7 @@ def test_a_library_s_random_draws_are_seen_beside_other_threads(worker):
 
 
 def test_waiting_for_a_thread_that_must_trace_is_an_error_not_a_deadlock(worker, monkeypatch):
-    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(trace_lock, "_PATIENCE_SECONDS", 0.05)
     inner = graphc.trace(np.exp)
     outer = graphc.trace(lambda x: x + worker.submit(inner, np.float32(0)).result())
     with pytest.raises(TraceError, match="has stalled"):
@@ -86,9 +86,35 @@ def test_waiting_for_a_thread_that_must_trace_is_an_error_not_a_deadlock(worker,
     assert outer(np.ones(1)) == 2
 
 
+@pytest.mark.parametrize("stage", ["trace", "compile"])
+def test_known_calls_go_on_while_another_thread_makes_a_new_variant(worker, stage, backend):
+    table, paused, resumed = np.arange(3.0), threading.Event(), threading.Event()
+
+    def pause(when, size):
+        if when == stage and size == 5:
+            paused.set()
+            assert resumed.wait(30)
+
+    def slow_pass(graph):
+        pause("compile", graph.inputs[0].size)
+        return graph
+
+    function = graphc.trace(
+        lambda x: (np.sum(x) + table, pause("trace", x.size))[0], backend=backend, passes=[slow_pass]
+    )
+    for size in (1, 2):
+        function(np.ones(size))
+    new = worker.submit(function, np.ones(5))
+    assert paused.wait(30)
+    assert [function(np.ones(size)).tolist() for size in (1, 2, 1)] == [[1, 2, 3], [2, 3, 4], [1, 2, 3]]
+    assert not new.done()
+    resumed.set()
+    assert new.result().tolist() == [5, 6, 7]
+
+
 def test_an_older_thread_outwaits_a_stalled_trace(worker, monkeypatch):
-    monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 0.05)
-    monkeypatch.setattr(turns.warnings, "warn", lambda *args, **kwargs: warned.set())
+    monkeypatch.setattr(trace_lock, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(trace_lock.warnings, "warn", lambda *args, **kwargs: warned.set())
     started, warned = threading.Event(), threading.Event()
     waiting = worker.submit(lambda: started.wait(30) and graphc.trace(np.exp)(np.zeros(1)))
     graphc.trace(lambda x: (x, started.set(), warned.wait(30))[0])(np.ones(1))

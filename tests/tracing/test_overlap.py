@@ -66,6 +66,6 @@ def test_a_deep_model_has_guards_in_step_with_its_depth_and_is_not_taken_for_a_l
 
         with warnings.catch_warnings(action="error"):
             step(graphc.tensor([[1.0]]))
-        return sum(len(each.registers) for each in step._variants[0].recording.plan.steps)
+        return sum(len(each.registers) for each in next(iter(step._variants)).plan.steps)
 
     assert guards(80) < 8 * guards(10)

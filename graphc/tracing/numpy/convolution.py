@@ -4,7 +4,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import Node, is_float
+from graphc.ir import FLOAT32, Node, is_float, is_half
 
 from .registry import implements
 from .shapes import atleast_1d
@@ -26,6 +26,8 @@ def correlate(a: Node, v: Node, mode: str = "valid") -> Node:
     if v.size > a.size:
         return ops.flip(correlate(v, a, mode), 0)
     a, v = ops.promote(a, v)
+    if is_half(a.dtype):
+        return ops.astype(correlate(ops.astype(a, FLOAT32), ops.astype(v, FLOAT32), mode), a.dtype)
     padding = {"valid": (0, 0), "same": (v.size // 2, (v.size - 1) // 2), "full": (v.size - 1, v.size - 1)}[mode]
     padded = ops.pad(a, padding=[padding])
     count = padded.size - v.size + 1

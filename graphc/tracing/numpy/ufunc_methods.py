@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import BOOL, Graph, Node, TensorType
+from graphc.ir import BOOL, FLOAT32, Graph, Node, TensorType, is_half
 
 from .. import indexing
 from . import reductions, sequences
@@ -40,6 +40,8 @@ def _running(ufunc: np.ufunc, x: Node, where: Node | None = None) -> Node:
     """Each partial result down the first axis. `where` says which rows after the first take part."""
     if x.shape[0] < 2:
         return x
+    if is_half(x.dtype) and ufunc is not np.nextafter:  # a total in half precision would saturate
+        return ops.astype(_running(ufunc, ops.astype(x, FLOAT32), where), x.dtype)
     first, rest = ops.split(x, [1, x.shape[0] - 1], 0)
     sequences = [rest] if where is None else [rest, where]
     total, row, *taken = inputs = [ops.input(type=TensorType(s.dtype, x.shape[1:])) for s in (first, *sequences)]

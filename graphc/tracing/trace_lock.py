@@ -1,4 +1,4 @@
-"""A trace swaps names in the user's modules, which two traces may share. So threads take turns to trace."""
+"""A trace swaps names in the user's modules, which two traces may share. So one thread traces at a time."""
 
 from __future__ import annotations
 
@@ -18,29 +18,38 @@ _STALLED = (
 )
 
 
-class _Turn(NamedTuple):
+class _Holder(NamedTuple):
     progress: Callable[[], int]
+    original: Callable[[object], object]
     older_threads: list[threading.Thread]
 
 
 _LOCK = fork_proof_lock()
-_present: _Turn | None = None
+_holder: _Holder | None = None
 
 
 @contextmanager
-def turn_to_trace(progress: Callable[[], int]) -> Iterator[None]:
-    """`progress()` changes for as long as the trace is at work."""
-    global _present
+def tracing(progress: Callable[[], int], original: Callable[[object], object]) -> Iterator[None]:
+    """`progress()` changes for as long as the trace is at work, and `original` undoes its swaps."""
+    global _holder
     with holding(_LOCK):
-        outer, _present = _present, _Turn(progress, threading.enumerate())
+        outer, _holder = _holder, _Holder(progress, original, threading.enumerate())
         try:
             yield
         finally:
-            _present = outer
+            _holder = outer
+
+
+def is_tracing() -> bool:
+    return _holder is not None
+
+
+def original(value: object) -> object:
+    """What `value` stands in for in the trace that is running, or else itself."""
+    return holder.original(value) if (holder := _holder) else value
 
 
 def wait_for_other_traces() -> None:
-    """While one runs, names are swapped, and guards fail that would otherwise hold."""
     with holding(_LOCK):
         pass
 
@@ -49,12 +58,12 @@ def wait_for_other_traces() -> None:
 def holding(lock: threading.RLock) -> Iterator[None]:
     """A thread that began during a trace that has stalled is most likely what it waits for, and gives up."""
     while True:
-        turn = _present
-        before = turn and turn.progress()
+        holder = _holder
+        before = holder and holder.progress()
         if lock.acquire(timeout=_PATIENCE_SECONDS):
             break
-        if turn and turn is _present and turn.progress() == before:
-            if threading.current_thread() not in turn.older_threads:
+        if holder and holder is _holder and holder.progress() == before:
+            if threading.current_thread() not in holder.older_threads:
                 raise TraceError(_STALLED)
             warnings.warn(_STALLED, TraceWarning, stacklevel=1)
     try:
