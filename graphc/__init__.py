@@ -8,18 +8,18 @@ import typing as _typing
 if not _os.path.isdir(_os.path.join(__path__[0], "passes")):
     __path__.append(_os.path.dirname(__path__[0]))
 
-from . import ir, ops, rewrite
-from .errors import GraphcError
-from .ir import Graph
-from .rewrite import optimize
-from .tracing import Parameter, Tensor, tensor, trace
+from graphc import ir, ops, rewrite
+from graphc.errors import GraphcError
+from graphc.ir import Graph
+from graphc.rewrite import optimize
+from graphc.tracing import Parameter, Tensor, tensor, trace
 
 if _typing.TYPE_CHECKING:
-    from . import amp, autodiff, checkpoint, distributed, functional, lab, module, onnx, optimizer, random, testing
-    from .api import compile, load, parse, save
-    from .autodiff import grad, subgraph_fn, value_and_grad
-    from .deployment import build
-    from .tracing.control import cond, scan, while_loop
+    from graphc import amp, autodiff, checkpoint, distributed, functional, lab, module, onnx, optimizer, random, testing
+    from graphc.api import compile, load, parse, save
+    from graphc.autodiff import grad, subgraph_fn, value_and_grad
+    from graphc.deployment import build
+    from graphc.tracing.control.primitives import cond, scan, while_loop
 
 __version__ = "0.1.0"
 

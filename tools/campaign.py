@@ -20,7 +20,7 @@ from graphc.ir import Array, Graph
 from graphc.rewrite import EXACT, PRECISION, ROUNDING
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from production.c_programs import run_built
+from deployment.c_programs import run_built
 
 PROMISES = {0: EXACT, 1: EXACT, 2: ROUNDING, 3: PRECISION}
 BATCH = 200

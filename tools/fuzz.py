@@ -13,7 +13,7 @@ import atheris
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 with atheris.instrument_imports(include=["graphc"]):
-    from production import readers
+    import readers
 
     name = sys.argv[1] if len(sys.argv) > 1 else ""
     if name not in readers.NAMES:

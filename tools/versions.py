@@ -19,7 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 # These cases ship with onnx, and some of an old release's expect values that a later one has changed.
-NOT_AT_FLOORS = "tests/onnx_io/test_node_suite.py"
+NOT_AT_FLOORS = "tests/onnx/test_node_suite.py"
 
 Version = tuple[int, ...]
 

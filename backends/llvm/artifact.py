@@ -16,11 +16,11 @@ from graphc.execution import disk_cache, timed
 from graphc.execution.optimizing import describe, digest
 from graphc.ir import OPS, Attrs, Graph, Literal, Node, ancestors, is_float
 
-from ..loops.legalize import legalize
-from ..loops.lowering import lower
-from ..loops.program import Program
-from ..loops.sharing import overwritable_inputs
-from ..loops.steps import cycles_of
+from ..cpu.lowering import lower
+from ..cpu.program import Program
+from ..kernels.legalize import legalize
+from ..memory.in_place import overwritable_inputs
+from ..memory.steps import cycles_of
 from .emit import emit_module
 from .jit import compile_object
 from .target import Target

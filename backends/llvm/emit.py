@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from ..loops.ir import VOID, Block, Forever, Function, If, Loop, Switch, Value
+from ..loops.library import library_function, library_name
 from .instructions import InstructionWriter, scalar_type, type_of
-from .library import library_function, library_name
 from .target import Target
 
 

@@ -13,17 +13,17 @@ from graphc.locks import cached_property
 from graphc.ops.failures import failure_error
 from graphc.ops.indexing import bounds_error
 
-from ..loops.lowering import lower
+from ..cpu.lowering import lower
+from ..cpu.runtime.constants import Constants, HeadStart
+from ..cpu.runtime.cores import thread_count
+from ..cpu.runtime.memory import SpareWorkspace
+from ..cpu.runtime.table import NO_WORKSPACE, Header, Table
 from .artifact import Artifact, Check, build_artifact, compile_program
-from .constants import Constants, HeadStart
-from .cores import thread_count
 from .emit import emit_module
 from .jit import Library, compile_assembly
-from .memory import SpareWorkspace
 from .object_file import object_file
 from .profiler import profile
 from .runtime import runtime
-from .table import NO_WORKSPACE, Header, Table
 from .target import Target, current_target, host_target, runs_here, within_host
 
 _CYCLES_WITH_THE_GIL = 100_000

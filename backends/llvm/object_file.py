@@ -11,11 +11,11 @@ from graphc.errors import GraphcError, UnsupportedError
 from graphc.execution.standalone import ObjectFile
 from graphc.ir import INT32, INT64, Graph, Node, evaluate
 
-from ..loops.arena import ALIGNMENT
+from ..cpu.lowering import lower
+from ..cpu.run import INTERRUPTED, PARALLEL
 from ..loops.builder import Builder
 from ..loops.ir import POINTER, Function
-from ..loops.lowering import lower
-from ..loops.run import INTERRUPTED, PARALLEL
+from ..memory.arena import ALIGNMENT
 from .emit import emit_module
 from .jit import compile_object
 from .target import Target, current_target, host_target, named_target

@@ -12,13 +12,13 @@ from graphc import ops
 from graphc.execution import Executable, KernelProfile, Limits, Profile
 from graphc.ir import FLOAT32, INT64, Array, Graph, TensorType
 
+from ..cpu.kernel import Kernel, Launch
+from ..cpu.lowering import lower
+from ..cpu.program import Program
+from ..cpu.runtime.cores import thread_count
 from ..loops.builder import Variable
-from ..loops.kernel import Kernel, Launch
-from ..loops.lowering import lower
-from ..loops.program import Program
-from ..loops.steps import launches
-from ..loops.storage import Buffer, Space
-from .cores import thread_count
+from ..memory.regions import Buffer, Space
+from ..memory.steps import launches
 from .target import Target
 
 Load: TypeAlias = Callable[[Graph, Program], Executable]

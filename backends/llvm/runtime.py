@@ -13,14 +13,14 @@ from graphc.execution import disk_cache
 from graphc.ir import Array
 from graphc.locks import innermost
 
-from ..loops.run import INTERRUPTED, PARALLEL
+from ..cpu.run import INTERRUPTED, PARALLEL
+from ..cpu.runtime.entry import ARRAY_TYPE, ENTRY, NEW_ARRAY, entry_function, interrupted_function
+from ..cpu.runtime.pool import Pool
+from ..cpu.runtime.table import Table
+from ..cpu.runtime.threads import WORKER, parallel_function, worker_function
 from .emit import emit_module
-from .entry import ARRAY_TYPE, ENTRY, NEW_ARRAY, entry_function, interrupted_function
 from .jit import Library, compile_object
-from .pool import Pool
-from .table import Table
 from .target import host_target
-from .threads import WORKER, parallel_function, worker_function
 
 _NEW_FROM_DESCR = 94  # its place in NumPy's C API table
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02

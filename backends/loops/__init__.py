@@ -1,1 +1,1 @@
-"""From a graph to loops: kernels, their schedules, a small loop IR and the memory plan. It knows no LLVM."""
+"""The loop IR: its builder, printer, verifier and interpreter, and math functions written in it. It knows no LLVM."""

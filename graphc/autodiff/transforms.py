@@ -12,10 +12,10 @@ from graphc.errors import DTypeError, GraphcError, ShapeError, UnsupportedError
 from graphc.ir import Node, is_float
 from graphc.ops.gradients import or_zeros
 from graphc.tracing import trace
-from graphc.tracing.arrays import Form, fresh
+from graphc.tracing.arrays.array import Form, fresh
+from graphc.tracing.capture.stand_ins import stand_in
 from graphc.tracing.numpy.registry import as_node
 from graphc.tracing.recorder import Recorder, current_recorder
-from graphc.tracing.stand_ins import stand_in
 from graphc.tracing.tensor import Tensor, wrap
 from graphc.tracing.trees import leaves, with_leaves
 

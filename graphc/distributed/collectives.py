@@ -8,7 +8,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError
 from graphc.ir import BOOL, INT32, Node, Op, is_float, working_dtype
-from graphc.tracing.arrays import fresh
+from graphc.tracing.arrays.array import fresh
 from graphc.tracing.recorder import Recorder, recorder
 from graphc.tracing.tensor import Tensor, data, wrap
 

@@ -66,6 +66,8 @@ class Op:
     """An axis map per operand. The loop axes are the result's axes, and then a reduction's `window`."""
     window: Callable[[Node], Shape] | None = None
     """The extents that a reduction combines for each element of its result."""
+    combiner: Op | None = None
+    """The elementwise op with which a reduction, or a running total, takes in each element."""
     index_operands: slice | None = None
     """The operands that hold indices, and so can fail a bounds check."""
     precision: Precision = Precision.AS_INPUT

@@ -8,6 +8,7 @@ from graphc.errors import ShapeError
 from graphc.ir import INT32, INT64, Array, Node, Op, Precision, TensorType, is_float, working_dtype
 
 from . import reductions
+from .arithmetic import add, maximum, minimum, mul
 from .casts import astype
 from .composite import composite
 from .elementwise import ANY, NUMBERS, shared_dtype
@@ -18,15 +19,19 @@ from .sources import canonical_axis
 from .views import positions
 
 
-def _cumulative(name: str, ufunc: np.ufunc, kinds: str, **properties: Any) -> Op:
+def _cumulative(name: str, combiner: Op, kinds: str, **properties: Any) -> Op:
     def infer(x: TensorType, *, axis: int) -> TensorType:
         shared_dtype(name, [x], kinds)
         return x
 
     def evaluate(x: Array, *, axis: int) -> Array:
-        return ufunc.accumulate(x, axis, np.float64 if is_float(x.dtype) else x.dtype).astype(x.dtype)
+        return (
+            reductions.UFUNCS[combiner]
+            .accumulate(x, axis, np.float64 if is_float(x.dtype) else x.dtype)
+            .astype(x.dtype)
+        )
 
-    return Op(name, infer, evaluate, prepare=canonical_axis, **properties)
+    return Op(name, infer, evaluate, prepare=canonical_axis, combiner=combiner, **properties)
 
 
 def _sum_from_the_end(x: Node, axis: int) -> Node:
@@ -45,14 +50,14 @@ def _cumprod_vjp(dy: Node, node: Node) -> list[Node]:
 
 cumsum: Op = _cumulative(
     "cumsum",
-    np.add,
+    add,
     NUMBERS,
     vjp=lambda dy, node: [_sum_from_the_end(dy, node.attrs.axis)],
     precision=Precision.FLOAT32,
 )
-cumprod: Op = _cumulative("cumprod", np.multiply, NUMBERS, vjp=_cumprod_vjp, precision=Precision.FLOAT32)
-cummax = _cumulative("cummax", np.maximum, ANY)
-cummin = _cumulative("cummin", np.minimum, ANY)
+cumprod: Op = _cumulative("cumprod", mul, NUMBERS, vjp=_cumprod_vjp, precision=Precision.FLOAT32)
+cummax = _cumulative("cummax", maximum, ANY)
+cummin = _cumulative("cummin", minimum, ANY)
 
 
 def _argsort_type(x: TensorType, *, axis: int) -> TensorType:

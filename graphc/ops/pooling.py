@@ -23,6 +23,7 @@ from graphc.ir import (
 )
 
 from . import reductions
+from .arithmetic import add, maximum
 from .casts import astype
 from .composite import composite
 from .elementwise import ANY, NUMBERS, shared_dtype
@@ -39,7 +40,9 @@ _MAX_COUNTED_AHEAD = 2**24
 """Pixels. Only building the node must not take the memory of a larger image."""
 
 
-def _pool(name: str, ufunc: np.ufunc, kinds: str, vjp: Callable[[Node, Node], list[Node]]) -> Op:
+def _pool(name: str, combiner: Op, kinds: str, vjp: Callable[[Node, Node], list[Node]]) -> Op:
+    ufunc = reductions.UFUNCS[combiner]
+
     def infer(
         x: TensorType, *, window: Shape, strides: Shape = _ONE, padding: Padding = _NONE, dilations: Shape = _ONE
     ) -> TensorType:
@@ -62,6 +65,7 @@ def _pool(name: str, ufunc: np.ufunc, kinds: str, vjp: Callable[[Node, Node], li
         vjp=vjp,
         follows=lambda node: [(0, 1, *[None] * (node.ndim - 2))],
         window=lambda node: node.attrs.window,
+        combiner=combiner,
         prefers=(Format.NHWC,),
     )
 
@@ -128,8 +132,8 @@ def _max_pool_vjp(dy: Node, node: Node) -> list[Node]:
     return [_unpadded(reshape_to(spread, padded.shape), node)]
 
 
-max_pool = _pool("max_pool", np.maximum, ANY, _max_pool_vjp)
-sum_pool = _pool("sum_pool", np.add, NUMBERS, _sum_pool_vjp)
+max_pool = _pool("max_pool", maximum, ANY, _max_pool_vjp)
+sum_pool = _pool("sum_pool", add, NUMBERS, _sum_pool_vjp)
 
 
 @composite(prepare=canonical_window)

@@ -9,11 +9,15 @@ import numpy as np
 from graphc.errors import ShapeError
 from graphc.ir import Array, AxisMap, Kind, Node, Op, Precision, Shape, TensorType, is_float, working_dtype
 
+from .arithmetic import add, maximum, minimum, mul
 from .casts import astype
 from .elementwise import ANY, NUMBERS, shared_dtype
 from .logic import equal, where
 from .sources import ALL_AXES, canonical_axes
 from .views import broadcast_to, reshape_to
+
+UFUNCS: dict[Op, np.ufunc] = {add: np.add, mul: np.multiply, maximum: np.maximum, minimum: np.minimum}
+"""NumPy's counterpart of each combiner."""
 
 
 def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
@@ -26,8 +30,9 @@ def _follows(node: Node) -> list[AxisMap]:
     return [tuple(node.ndim + axes.index(axis) if axis in axes else kept.index(axis) for axis in range(rank))]
 
 
-def _reduction(name: str, ufunc: np.ufunc, kinds: str, vjp: Callable[..., Node], **properties: Any) -> Op:
+def _reduction(name: str, combiner: Op, kinds: str, vjp: Callable[..., Node], **properties: Any) -> Op:
     """`vjp(dy, x, y, axes)` sees dy and y with their reduced axes kept."""
+    ufunc = UFUNCS[combiner]
 
     def infer(x: TensorType, *, axes: Shape = ALL_AXES, keepdims: bool = False) -> TensorType:
         shared_dtype(name, [x], kinds)
@@ -52,6 +57,7 @@ def _reduction(name: str, ufunc: np.ufunc, kinds: str, vjp: Callable[..., Node],
         prepare=canonical_axes,
         vjp=gradient,
         follows=_follows,
+        combiner=combiner,
         window=lambda node: tuple(node.operands[0].shape[axis] for axis in node.attrs.axes),
         **properties,
     )
@@ -74,10 +80,10 @@ def _product_of_the_others(dy: Node, x: Node, y: Node, axes: Shape) -> Node:
     return dy * prod(nonzero, axes=axes, keepdims=True) / nonzero * where(equal(other_zeros, 0), 1, factor)
 
 
-sum = _reduction("sum", np.add, NUMBERS, lambda dy, x, y, _: broadcast_to(dy, x.shape), precision=Precision.FLOAT32)
-prod = _reduction("prod", np.multiply, NUMBERS, _product_of_the_others, precision=Precision.FLOAT32)
-max = _reduction("max", np.maximum, ANY, shared_among_ties)
-min = _reduction("min", np.minimum, ANY, shared_among_ties)
+sum = _reduction("sum", add, NUMBERS, lambda dy, x, y, _: broadcast_to(dy, x.shape), precision=Precision.FLOAT32)
+prod = _reduction("prod", mul, NUMBERS, _product_of_the_others, precision=Precision.FLOAT32)
+max = _reduction("max", maximum, ANY, shared_among_ties)
+min = _reduction("min", minimum, ANY, shared_among_ties)
 
 
 def sum_to(x: Node, shape: Shape) -> Node:

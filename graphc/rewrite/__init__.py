@@ -1,7 +1,9 @@
 """For people who write passes: rules and their driver, the log, the registries, and the analysis behind fusion."""
 
+from graphc.analysis.nests import Nest, Sweep, find_nests
+from graphc.analysis.stages import Stage, prologue_nodes
+
 from .log import EXACT, FINITE, PRECISION, ROUNDING, Firing, Log, Numerics, PassRun, Refused, explain, fire
-from .nests import Nest, Sweep, find_nests
 from .pipeline import Pipeline, optimize, resolve_pipeline
 from .rebuild import expand_composites, rebuild, within_control_flow
 from .registry import (
@@ -18,7 +20,6 @@ from .registry import (
     rule_pass,
 )
 from .rules import Outcome, Refusal, Rule, RuleError, apply_rules, is_weight, rule, scalar_of, uses
-from .stages import Stage, prologue_nodes
 
 __all__ = [
     "EXACT",

@@ -1,6 +1,6 @@
 """Tracing of NumPy code and of Tensors."""
 
-from . import methods as methods
+from .arrays import methods as methods
 from .function import TracedFunction, trace
 from .tensor import Parameter, Tensor, tensor
 

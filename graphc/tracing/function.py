@@ -20,8 +20,8 @@ from graphc.locks import cached_property
 from graphc.rewrite import Pipeline, find_backend, resolve_pipeline
 
 from . import trace_lock
-from .changes import Changes
-from .places import Place
+from .capture.changes import Changes
+from .capture.places import Place
 from .planning import Planner, Recording
 from .recorder import current_recorder
 from .trace import Trace

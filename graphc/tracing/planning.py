@@ -16,13 +16,13 @@ from graphc.errors import TraceError
 from graphc.execution import Action, CallPlan
 from graphc.ir import DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, ancestors
 
-from .arrays import TEXT_MARK, Form, TracedArray, constant_node, untraced
-from .changes import attributes_of, holds_traced
-from .comparing import ATOMS
-from .libraries import is_foreign_tensor, package_of
-from .places import Place
+from .arrays.array import TEXT_MARK, Form, TracedArray, constant_node, untraced
+from .capture.changes import attributes_of, holds_traced
+from .capture.comparing import ATOMS
+from .capture.libraries import is_foreign_tensor, package_of
+from .capture.places import Place
+from .capture.stand_ins import original_of
 from .recorder import TensorState, current_recorder, shared_type
-from .stand_ins import original_of
 from .trace import Trace
 
 

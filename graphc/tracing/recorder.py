@@ -15,7 +15,7 @@ from graphc.execution import Executable, build
 from graphc.ir import Array, DType, Graph, Node, TensorType, ancestors, building_at, evaluate_node
 from graphc.ir.origins import user_origin
 
-from .memory import Buffer
+from .arrays.views import Buffer
 
 
 class TensorState:

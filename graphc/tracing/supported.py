@@ -7,12 +7,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .dispatch import name_of
-from .methods import METHODS
+from .arrays.dispatch import name_of
+from .arrays.methods import METHODS
+from .arrays.scalars import MATH, MATH_BY_OPERATORS
 from .numpy import IMPLEMENTATIONS
 from .numpy.registry import WITHOUT_EFFECT, Implementation
 from .numpy.ufuncs import UFUNCS
-from .scalars import MATH, MATH_BY_OPERATORS
 
 _INTRODUCTION = """# Supported NumPy calls
 

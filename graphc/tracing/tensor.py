@@ -14,10 +14,9 @@ from graphc.dlpack import as_array, to_capsule
 from graphc.errors import DTypeError, ShapeError, UnsupportedError
 from graphc.ir import BOOL, FLOAT32, FLOAT64, Array, DType, Node, Shape, TensorType, as_dtype, is_float, kind_of
 
-from . import indexing
-from .arrays import Form, TracedArray, constant_node, fresh
-from .dispatch import call_numpy, keeps_gradients, named
-from .numpy import IMPLEMENTATIONS, reductions, shapes
+from .arrays.array import Form, TracedArray, constant_node, fresh
+from .arrays.dispatch import call_numpy, keeps_gradients, named
+from .numpy import IMPLEMENTATIONS, indexing, reductions, shapes
 from .numpy.registry import as_node
 from .recorder import Recorder, State, TensorState, current_recorder, new_tensor, precision_policy, recorder
 from .trees import leaves, map_leaves, with_leaves

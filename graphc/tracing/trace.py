@@ -21,14 +21,14 @@ from graphc.ir.limits import check_nesting, check_node_count
 from graphc.ir.origins import current_site, user_origin
 from graphc.locks import cached_property
 
-from .arrays import Form, TracedArray, constant_node, untraced
-from .captures import Captures
-from .changes import Changes, take_changes
-from .libraries import package_of
-from .memory import Buffer, View, ages, uncertain_sharing
-from .monitor import Monitor
-from .places import Place, literal
-from .pruning import used_places
+from .arrays.array import Form, TracedArray, constant_node, untraced
+from .arrays.views import Buffer, View, ages, uncertain_sharing
+from .capture.changes import Changes, take_changes
+from .capture.libraries import package_of
+from .capture.monitor import Monitor
+from .capture.places import Place, literal
+from .capture.pruning import used_places
+from .capture.walk import Captures
 from .recorder import Recorder, TensorState, current_recorder
 from .trace_lock import tracing
 

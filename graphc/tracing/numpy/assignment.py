@@ -9,8 +9,8 @@ from graphc.errors import ShapeError
 from graphc.ir import BOOL, Node
 from graphc.ops.sources import weak_dtype
 
-from ..indexing import fitted, write
 from .creation import asarray
+from .indexing import fitted, write
 from .registry import Gives, Nested, Operand, along, check_cast, flat, implements
 from .selection import positions_within
 from .ufuncs import converted

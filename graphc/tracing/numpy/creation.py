@@ -10,9 +10,9 @@ import numpy as np
 from graphc import ops
 from graphc.ir import Node
 
-from ..indexing import fitted
-from ..nodes import holds_nodes
 from ..trees import map_leaves
+from .indexing import fitted
+from .nodes import holds_nodes
 from .registry import Gives, Nested, Operand, as_node, implements, unsupported
 from .shapes import as_shape, atleast_1d, with_rank
 from .ufuncs import apply_ufunc, converted

@@ -18,10 +18,10 @@ from graphc import ops
 from graphc.errors import DTypeError, TraceError
 from graphc.ir import FLOAT64, Array, DType, Node, is_float
 
-from ..nodes import as_node as as_node
-from ..nodes import as_operand as as_operand
 from ..recorder import recorder
 from ..trees import map_leaves
+from .nodes import as_node as as_node
+from .nodes import as_operand as as_operand
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -10,8 +10,7 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import BOOL, FLOAT32, Graph, Node, TensorType, is_half
 
-from .. import indexing
-from . import reductions, sequences
+from . import indexing, reductions, sequences
 from .registry import NO_VALUE, Gives, Nested, Operand, implements, merged_in_front, unsupported
 from .ufuncs import UFUNCS, apply_ufunc, converted
 

@@ -1,0 +1,65 @@
+"""Running totals of reductions. The error of a sum does not grow with its length."""
+
+import math
+
+from graphc.ir import FLOAT32, FLOAT64, DType, is_float, working_dtype
+
+from ..kernels.arithmetic import apply, convert
+from ..kernels.formulas import identity_of
+from ..loops.builder import Builder, Variable
+from ..loops.ir import Value
+from .kernel import next_power_of_two
+
+TERMS_BETWEEN_FLUSHES = 8
+_COMPENSATED_TERMS = 16
+
+
+class Accumulator:
+    """A long sum is flushed now and then to a better total: a float64 one, or for float64 a compensated one."""
+
+    def __init__(self, builder: Builder, combiner: str, dtype: DType, lanes: int, terms: int, running: bool) -> None:
+        """`terms` is the number that each lane receives."""
+        self._builder, self._combiner = builder, combiner
+        wide = is_float(dtype) and (running or combiner == "mul") and combiner in ("add", "mul")
+        self._dtype = FLOAT64 if wide else working_dtype(dtype)
+        self._identity = builder.const(identity_of(combiner, self._dtype), self._dtype, lanes)
+        self._partial = Variable(self._identity)
+        longest = TERMS_BETWEEN_FLUSHES if self._dtype == FLOAT32 else _COMPENSATED_TERMS
+        self.flushes = combiner == "add" and is_float(dtype) and not running and terms > longest
+        self._total, self._lost = (
+            Variable(builder.const(0, FLOAT64, lanes)) if self.flushes else None for _ in range(2)
+        )
+
+    def add(self, term: Value, count: int) -> Value:
+        """Takes in the first `count` lanes of `term`."""
+        builder, lanes = self._builder, self._identity.lanes
+        term = convert(term, self._dtype)
+        if count < lanes:
+            width = max(next_power_of_two(count), 2)
+            padding = builder.const(self._identity.detail, self._dtype, width)
+            picks = [lane if lane < count else width for lane in range(lanes)]
+            term = builder.shuffle(builder.splat(term, width), padding, picks)
+        self._partial.set(result := self._combined(term, self._partial.get()))
+        return result
+
+    def flush(self) -> None:
+        if self._total is None or self._lost is None:
+            return
+        partial, before = self._partial.get().to(FLOAT64), self._total.get()
+        self._total.set(total := before + partial)
+        self._partial.set(self._identity)
+        if self._dtype == FLOAT64:
+            taken = total - before
+            self._lost.set(self._lost.get() + ((before - (total - taken)) + (partial - taken)))
+
+    def result(self, across_lanes: bool) -> Value:
+        builder, value = self._builder, (self._total or self._partial).get()
+        if self._lost is not None and self._dtype == FLOAT64:
+            value = builder.where(abs(value) < math.inf, value + self._lost.get(), value)
+        while across_lanes and value.lanes > 1:
+            half = value.lanes // 2
+            value = self._combined(*(builder.shuffle(value, value, range(start, start + half)) for start in (0, half)))
+        return value
+
+    def _combined(self, a: Value, b: Value) -> Value:
+        return apply(self._combiner, b.dtype, a, b)

@@ -1,0 +1,225 @@
+"""A point in a kernel's loops, where formulas become instructions: scalar if no lane differs, vector otherwise."""
+
+import copy
+import functools
+import itertools
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+
+from graphc.ir import INT32, DType
+
+from ..kernels import arithmetic
+from ..kernels.formulas import Apply, Choice, Formula, Load, Number, Position, holds
+from ..loops.builder import Builder, Variable
+from ..loops.index import Atom, Division, Index, Lookup, Var
+from ..loops.ir import Value
+from ..memory.regions import Buffer, Space
+from .kernel import Kernel, Span
+
+_MAX_SHUFFLED_STRIDE = 3
+
+
+def index_value(builder: Builder, index: Index) -> Value:
+    """The outermost terms are added first, so that their sum can leave the inner loops."""
+    terms = _terms(builder, index)
+    if not terms:
+        return builder.const(index.constant)
+    total = functools.reduce(Value.__add__, terms)
+    return total + index.constant if index.constant else total
+
+
+def _terms(builder: Builder, index: Index) -> list[Value]:
+    values = (
+        _atom_value(builder, atom) * factor if factor != 1 else _atom_value(builder, atom)
+        for atom, factor in index.terms.items()
+    )
+    return sorted(values, key=lambda value: (value.lanes, value.block.depth))
+
+
+def _atom_value(builder: Builder, atom: Atom) -> Value:
+    if isinstance(atom, Division):
+        dividend = index_value(builder, atom.dividend)
+        return dividend % atom.divisor if atom.remainder else dividend // atom.divisor
+    assert isinstance(atom, Var) and atom.value is not None, "an index refers to a loop that it is not in"
+    return atom.value
+
+
+def _varies(index: Index) -> bool:
+    return any(type(atom) is Var and atom.value is not None and atom.value.lanes > 1 for atom in index.atoms())
+
+
+class Point:
+    def __init__(self, kernel: Kernel, rewritten: Mapping[Index, Index] | None = None) -> None:
+        """`rewritten` gives the indices of formulas in terms of the loops, where a schedule has changed those."""
+        self.kernel, self.builder = kernel, kernel.builder
+        self.lanes = self.count = 1
+        self.row = 0
+        """Which of the rows in flight this is. It picks a copy of the local buffers."""
+        self.row_lanes = 1
+        self.known: ChainMap[Formula, Value] = ChainMap()
+        self._rewritten = rewritten or {}
+        self._bound: dict[Var, Index] = {}
+        self._lane = Var(1)
+        self._ragged = False
+
+    def at(self, var: Var, span: Span) -> "Point":
+        """The point one loop further in."""
+        inner = self.given({var: span.start})
+        if span.lanes > 1:
+            inner.lanes, inner.count = span.lanes, span.count
+            inner._lane = Var(span.count, self.builder.const([min(lane, span.count - 1) for lane in range(span.lanes)]))
+            inner._bound[var] += Index.of(inner._lane)
+        return inner
+
+    def given(self, values: Mapping[Var, Index]) -> "Point":
+        inner = copy.copy(self)
+        inner._bound, inner.known = {**self._bound, **values}, ChainMap()
+        return inner
+
+    def _branch(self) -> "Point":
+        inner = copy.copy(self)
+        inner.known = self.known.new_child()
+        return inner
+
+    def resolve(self, index: Index) -> Index:
+        return self._rewritten.get(index, index).substitute(self._resolved)
+
+    def _resolved(self, atom: Var | Lookup) -> Index:
+        if isinstance(atom, Lookup):
+            return Index.of(Var(atom.extent, arithmetic.wrapped_index(self.value(atom.formula), atom.extent)))
+        return self._bound.get(atom) or Index.of(atom)
+
+    def value(self, formula: Formula) -> Value:
+        if (value := self.known.get(formula)) is None:
+            value = self.known[formula] = self._computed(formula)
+        return value
+
+    def _computed(self, formula: Formula) -> Value:
+        match formula:
+            case Apply(dtype, op, args):
+                return arithmetic.apply(op, dtype, *map(self.value, args))
+            case Load():
+                return self._load(formula)
+            case Number(dtype, number):
+                return self.builder.const(number, dtype)
+            case Position(dtype, index):
+                return arithmetic.convert(self._narrow_index(self.resolve(index)), dtype)
+            case Choice():
+                return self._choose(formula)
+        raise AssertionError(f"{formula} was never given")
+
+    def _narrow_index(self, index: Index) -> Value:
+        """Twice as many lanes fit a register as int32."""
+        stride = index.stride(self._lane)
+        if not stride or max(index.high, -index.low) >= 2**31:
+            return index_value(self.builder, index)
+        first = index_value(self.builder, index - Index.of(self._lane) * stride).to(INT32)
+        return first + self.builder.const([lane * stride for lane in range(self.lanes)], INT32)
+
+    def _choose(self, choice: Choice) -> Value:
+        builder = self.builder
+        conditions = [(self.resolve(index), size) for index, size in choice.conditions]
+        if any(holds(*condition) is False for condition in conditions):
+            return self.value(choice.otherwise)
+        tests = [
+            index_value(builder, index).bits_as("u8") < size for index, size in conditions if not holds(index, size)
+        ]
+        if not tests:
+            return self.value(choice.then)
+        inside = functools.reduce(Value.__and__, tests)
+        if inside.lanes > 1:
+            both = self._branch()
+            both._ragged = True
+            return builder.where(inside, both.value(choice.then), both.value(choice.otherwise))
+        result = Variable(builder.const(0, choice.dtype, self.lanes))
+        with builder.when(inside):
+            result.set(self._branch().value(choice.then))
+        with builder.otherwise():
+            result.set(self._branch().value(choice.otherwise))
+        return result.get()
+
+    def _offset(self, place: Load) -> Index:
+        offset = self.resolve(place.offset)
+        if place.buffer.space is not Space.LOCAL:
+            return offset
+        offset = (offset + self.row * (place.buffer.nbytes // place.dtype.itemsize)) * self.row_lanes
+        return offset + Index.of(self._lane) if self.row_lanes > 1 else offset
+
+    def address(self, buffer: Buffer, offset: Index, dtype: DType) -> Value:
+        pointer = self.kernel.pointer(buffer)
+        for _, terms in itertools.groupby(_terms(self.builder, offset), key=lambda term: term.block.depth):
+            pointer = self.builder.offset(pointer, functools.reduce(Value.__add__, terms), dtype)
+        return self.builder.offset(pointer, offset.constant, dtype)
+
+    def _address(self, place: Load, offset: Index) -> Value:
+        return self.address(place.buffer, offset, place.dtype)
+
+    def _first_lane(self, offset: Index) -> tuple[Index, int] | None:
+        """The offset of lane 0 and the step to the next, if the lanes are evenly spaced."""
+        stride = offset.stride(self._lane)
+        first = offset - Index.of(self._lane) * stride if stride else offset
+        return None if stride is None or _varies(first) else (first, stride)
+
+    def _addresses(self, place: Load, offset: Index, clamp_to: int | None = None) -> list[Value]:
+        if clamp_to is None and (spacing := self._first_lane(offset)):
+            return [self._address(place, spacing[0] + lane * spacing[1]) for lane in range(self.count)]
+        builder, offsets = self.builder, index_value(self.builder, offset)
+        if clamp_to is not None:
+            offsets = builder.least(builder.greatest(offsets, 0), clamp_to - 1)
+        lanes = range(self.count if offsets.lanes > 1 else 1)
+        return [
+            builder.offset(self.kernel.pointer(place.buffer), builder.extract(offsets, i), place.dtype) for i in lanes
+        ]
+
+    def _load(self, place: Load) -> Value:
+        builder, offset = self.builder, self._offset(place)
+        read = functools.partial(builder.load, dtype=place.dtype, constant=self.kernel.only_reads(place.buffer))
+        size = self._elements(place)
+        # Lanes that a choice will discard must still read inside the buffer.
+        clamp_to = size if self._ragged and not holds(offset, size) else None
+        if clamp_to is None and (spacing := self._first_lane(offset)):
+            first, stride = spacing
+            if stride in (0, 1):
+                return read(
+                    self._address(place, first), lanes=self.lanes if stride else 1, count=self.count if stride else 1
+                )
+            if abs(stride) <= _MAX_SHUFFLED_STRIDE and self.count > 2:
+                reach = (self.count - 1) * abs(stride)
+                lowest = reach if stride < 0 else 0
+                span = read(self._address(place, first - lowest), lanes=reach + 1)
+                return builder.shuffle(
+                    span, span, [lowest + min(i, self.count - 1) * stride for i in range(self.lanes)]
+                )
+        scalars = [read(address) for address in self._addresses(place, offset, clamp_to)]
+        return scalars[0] if len(scalars) == 1 else builder.pack(scalars, self.lanes)
+
+    def _elements(self, place: Load) -> int:
+        copies = self.kernel.local_copies if place.buffer.space is Space.LOCAL else 1
+        return place.buffer.nbytes // place.dtype.itemsize * copies
+
+    def store(self, place: Load, value: Value) -> None:
+        builder, offset = self.builder, self._offset(place)
+        value = builder.splat(arithmetic.convert(value, place.dtype), self.lanes)
+        spacing = self._first_lane(offset)
+        if spacing and (spacing[1] == 1 or self.count == 1):
+            builder.store(self._address(place, spacing[0]), value, self.count)
+        else:
+            for lane, address in enumerate(self._addresses(place, offset)):
+                builder.store(address, builder.extract(value, lane))
+
+
+def store_all(points: Sequence[Point], place: Load, values: Sequence[Value]) -> None:
+    """Copies of a short unrolled loop whose lanes interleave in memory are shuffled together, and stored as one."""
+    first, builder = points[0], points[0].builder
+    spacings = (
+        [point._first_lane(point._offset(place)) for point in points] if first.count > 1 and len(points) > 1 else [None]
+    )
+    if spacings[0] is None or spacings != [(spacings[0][0] + number, len(points)) for number in range(len(points))]:
+        for point, value in zip(points, values):
+            point.store(place, value)
+        return
+    parts = [builder.splat(arithmetic.convert(value, place.dtype), first.lanes) for value in values]
+    while len(parts) > 2:
+        parts = [builder.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(parts[::2], [*parts[1::2], parts[-1]])]
+    picks = [copy * first.lanes + lane for lane in range(first.count) for copy in range(len(points))]
+    builder.store(first._address(place, spacings[0][0]), builder.shuffle(parts[0], parts[1], picks))

@@ -1,0 +1,64 @@
+"""Writes a kernel once for all the places, such as the layers of a network, that differ only in their buffers."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..kernels.formulas import Formula, walk
+from ..kernels.nest import Body
+from ..loops.index import Index
+from ..memory.regions import Buffer, Space
+from .kernel import Launch
+
+_NUMBERS = float, np.generic, np.ndarray
+
+
+class KernelMemo:
+    def __init__(self) -> None:
+        self._written: dict[Hashable, tuple[list[Buffer], list[Launch]]] = {}
+
+    def launches(self, write: Callable[..., list[Launch]], *description: Any) -> list[Launch]:
+        """The result of `write(*description)`, or of an earlier call like it, moved to these buffers."""
+        shape = _Shape()
+        key = write, shape.of(description)
+        if key not in self._written:
+            self._written[key] = shape.buffers, write(*description)
+        buffers, launches = self._written[key]
+        moved = dict(zip(buffers, shape.buffers))
+        for launch in launches:
+            moved |= {own: Buffer(Space.ARENA, own.nbytes) for own in launch.buffers if own not in moved}
+        return [dataclasses.replace(launch, buffers=[moved[own] for own in launch.buffers]) for launch in launches]
+
+
+@cache
+def _field_names(kind: Any) -> list[str] | None:
+    return [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else None
+
+
+class _Shape:
+    """Describes an object, with whatever has an identity numbered in order of appearance."""
+
+    def __init__(self) -> None:
+        self.buffers: list[Buffer] = []
+        self._numbers: dict[int, int] = {}
+
+    def of(self, value: Any) -> Hashable:
+        if isinstance(value, (list, tuple)):
+            return tuple(map(self.of, value))
+        if isinstance(value, Index):
+            return value.constant, self.of(list(value.terms.items()))
+        if (names := _field_names(value.__class__)) is None:
+            return np.asarray(value).tobytes() if isinstance(value, _NUMBERS) else value
+        if id(value) in self._numbers:
+            return "again", self._numbers[id(value)]
+        self._numbers[id(value)] = len(self._numbers)
+        if isinstance(value, Buffer):
+            self.buffers.append(value)
+            return value.space is Space.LOCAL, value.nbytes, value.parent and self.of(value.root)
+        # Listing a body's formulas parts first keeps this recursion shallow.
+        parts: list[Formula] = list(walk(value.roots)) if isinstance(value, Body) else []
+        fields = [getattr(value, name) for name in names]
+        return type(value).__name__, self.of(parts), self.of(fields)

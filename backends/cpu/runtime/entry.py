@@ -1,0 +1,346 @@
+"""The native entry: a CPython function that follows a call plan, with no Python frame and no ctypes in the way.
+
+One copy serves the whole process. Its `self` is a tuple of a ring of tables, and the function for calls that fail
+the guards of them all.
+"""
+
+from collections.abc import Callable
+
+from graphc.execution import Action
+from graphc.ir import BOOL, INT32, INT64, DType
+
+from ...loops.builder import Builder, Variable
+from ...loops.ir import POINTER, Function, Value
+from ...memory.arena import ALIGNMENT
+from ..run import INTERRUPTED
+from .spans import Spans
+from .table import NO_WORKSPACE, Header, Layout, Ring, Word
+from .threads import BUSY, field, publish, swap_if
+
+ENTRY = "graphc_entry"
+NEW_ARRAY, ARRAY_TYPE = "PyArray_NewFromDescr", "PyArray_Type"
+
+# Byte offsets into CPython's and NumPy's objects, which their ABIs fix.
+_BODY = object.__basicsize__
+_TYPE, _TUPLE_ITEMS = _BODY - 8, tuple.__basicsize__
+_DATA, _RANK, _SIZES, _STRIDES, _DTYPE = (_BODY + offset for offset in (0, 8, 16, 24, 40))
+_MAX_ITEMSIZE = 8
+_EQUAL = 2
+
+_STACK_WORDS = 512
+_GOING, _MISSED, _RAISED = range(3)
+
+
+def entry_function() -> Function:
+    return _EntryWriter().function
+
+
+def interrupted_function() -> Function:
+    """Runs Python's signal handlers. If one raises, its exception stays set for the entry to pass on."""
+    builder = Builder(INTERRUPTED, INT64, exported=True)
+    state = builder.call("PyGILState_Ensure", result=INT32)
+    raised = builder.call("PyErr_CheckSignals", result=INT32)
+    builder.call("PyGILState_Release", state)
+    return builder.finish(raised.to(INT64))
+
+
+def _word(record: Value, position: int | Value, dtype: DType = INT64) -> Value:
+    """Objects are handled as integers, which is how C functions receive them too."""
+    builder = record.builder
+    return builder.load(builder.offset(record.bits_as(POINTER), position, INT64), dtype)
+
+
+def _member(record: Value, offset: int, dtype: DType = INT64) -> Value:
+    return record.builder.load(field(record.bits_as(POINTER), offset), dtype)
+
+
+class _Words:
+    def __init__(self, start: Value) -> None:
+        self.start = start.bits_as(POINTER)
+
+    def __getitem__(self, position: int | Value) -> Value:
+        return _word(self.start, position)
+
+    def __setitem__(self, position: int | Value, value: Value) -> None:
+        self.start.builder.store(self.start.builder.offset(self.start, position, INT64), value)
+
+    def after(self, count: int | Value) -> "_Words":
+        return _Words(self.start.builder.offset(self.start, count, INT64))
+
+
+class _EntryWriter:
+    def __init__(self) -> None:
+        self._builder = builder = Builder(ENTRY, INT64, exported=True)
+        context, self._arguments, positional, keywords = (builder.param(INT64) for _ in range(4))
+        ring = _Words(_member(_member(context, _TUPLE_ITEMS), _DATA))
+        frame, on_heap = (
+            Variable(builder.scratch(8 * _STACK_WORDS).bits_as(INT64)),
+            ring[Ring.FRAME_WORDS] > _STACK_WORDS,
+        )
+        with builder.when(on_heap):
+            frame.set(self._c("malloc", 8 * ring[Ring.FRAME_WORDS]))
+            with builder.when(frame.get().equals(0)):
+                builder.finish(self._c("PyErr_NoMemory"))
+
+        builder.call("Py_IncRef", context)  # the function that holds it may be replaced while this call runs
+        result, self._status = Variable(builder.const(0)), Variable(builder.const(_MISSED))
+        positions, untried = Variable(ring[Ring.LAST_HIT]), Variable(ring[Ring.TABLES])
+        with builder.forever():
+            position = positions.get()
+            self._try(_Words(ring[position + len(Ring)]), frame.get(), positional, keywords, result)
+            with builder.when(self._status.get().differs(_MISSED)):
+                ring[Ring.LAST_HIT] = position
+                builder.effect("break")
+            builder.call("PyErr_Clear")
+            untried.set(untried.get() - 1)
+            builder.leave_if(untried.get().equals(0))
+            positions.set(builder.where((position + 1).equals(ring[Ring.TABLES]), 0, position + 1))
+        with builder.when(on_heap):
+            builder.call("free", frame.get())
+        with builder.when(self._status.get().equals(_MISSED)):
+            otherwise = _member(context, _TUPLE_ITEMS + 8)
+            result.set(self._c("PyObject_Vectorcall", otherwise, self._arguments, positional, keywords))
+        builder.call("Py_DecRef", context)
+        self.function = builder.finish(result.get())
+
+    def _try(self, table: _Words, frame: Value, positional: Value, keywords: Value, result: Variable) -> None:
+        """Follows one table, and leaves its verdict in the status."""
+        builder = self._builder
+        self._table, self._registers = table, _Words(frame)
+        self._buffers = self._registers.after(table[Header.STEPS])
+        self._outputs = self._buffers.after(table[Header.INPUTS] + table[Header.OUTPUTS])
+        self._fed = self._outputs.after(table[Header.OUTPUTS])
+        self._owned = self._fed.after(table[Header.INPUTS])
+        self._owned_count = Variable(builder.const(0))
+        self._follow(positional.equals(table[Header.POSITIONAL]) & self._same_keywords(keywords))
+        with builder.when(self._status.get().equals(_GOING)):
+            result.set(self._registers[table[Header.RESULT]])
+            builder.call("Py_IncRef", result.get())
+        with builder.loop(0, self._owned_count.get()) as position:
+            builder.call("Py_DecRef", self._owned[position])
+
+    def _c(self, name: str, *args: Value | int) -> Value:
+        return self._builder.call(name, *args, result=INT64)
+
+    def _object(self, name: str) -> Value:
+        return self._builder.symbol(name).bits_as(INT64)
+
+    def _equal(self, a: Value, b: Value) -> Value:
+        return self._builder.call("PyObject_RichCompareBool", a, b, self._builder.int32(_EQUAL), result=INT32).equals(1)
+
+    def _same_keywords(self, given: Value) -> Value:
+        expected = self._table[Header.KEYWORDS]
+        same = Variable(given.equals(expected))
+        with self._builder.when(given.differs(0) & expected.differs(0)):
+            same.set(self._equal(given, expected))
+        return same.get()
+
+    def _follow(self, fits: Value) -> None:
+        builder, number = self._builder, Variable(self._builder.const(0))
+        self._status.set(builder.where(fits, _GOING, _MISSED))
+        count = builder.where(fits, self._table[Header.STEPS], 0)
+        with builder.forever():
+            self._number = number.get()
+            builder.leave_if(self._number >= count)
+            step = self._table.after(self._number * len(Word) + len(Header))
+            operands = step[Word.A], step[Word.B], step[Word.DETAIL]
+            switch = builder.switch(step[Word.ACTION])
+            for action in Action:
+                with builder.case(switch, action.value):
+                    getattr(self, f"_{action.name.lower()}")(*operands)
+            number.set(self._number + 1)
+
+    def _require(self, condition: Value, otherwise: int = _MISSED) -> None:
+        with self._builder.when(~condition, unlikely=True):
+            self._status.set(otherwise)
+            self._builder.effect("break")
+
+    def _own(self, reference: Value, otherwise: int) -> Value:
+        """Takes a new reference, or null, and gives it up when the call ends."""
+        self._require(reference.differs(0), otherwise)
+        self._owned[self._owned_count.get()] = reference
+        self._owned_count.set(self._owned_count.get() + 1)
+        return reference
+
+    def _fill(self, reference: Value, otherwise: int = _MISSED) -> None:
+        self._registers[self._number] = self._own(reference, otherwise)
+
+    def _scratch(self) -> _Words:
+        """The rest of the frame, until the next reference is taken."""
+        return self._owned.after(self._owned_count.get())
+
+    # One method for each action, taking the words A, B and DETAIL.
+
+    def _argument(self, a: Value, b: Value, detail: Value) -> None:
+        self._registers[self._number] = _word(self._arguments, detail)
+
+    def _literal(self, a: Value, b: Value, detail: Value) -> None:
+        self._registers[self._number] = detail
+
+    def _context(self, a: Value, b: Value, detail: Value) -> None:
+        found = self._builder.scratch(8)
+        self._require(self._builder.call("PyContextVar_Get", detail, 0, found, result=INT32).equals(0))
+        self._fill(_word(found, 0))
+
+    def _entry(self, a: Value, b: Value, detail: Value) -> None:
+        borrowed = self._c("PyDict_GetItemWithError", self._registers[a], detail)
+        self._builder.call("Py_IncRef", borrowed)
+        self._fill(borrowed)
+
+    def _element(self, a: Value, b: Value, detail: Value) -> None:
+        self._fill(self._c("PySequence_GetItem", self._registers[a], detail))
+
+    def _attribute(self, a: Value, b: Value, detail: Value) -> None:
+        self._fill(self._c("PyObject_GenericGetAttr", self._registers[a], detail))
+
+    def _is(self, a: Value, b: Value, detail: Value) -> None:
+        self._require(self._registers[a].equals(detail))
+
+    def _equals(self, a: Value, b: Value, detail: Value) -> None:
+        builder, value = self._builder, self._registers[a]
+        with builder.when(value.differs(detail)):
+            self._require(_member(value, _TYPE).equals(_member(detail, _TYPE)))
+            with builder.when(_member(value, _TYPE).equals(self._object("PyFloat_Type"))):
+                self._require(_member(value, _BODY).equals(_member(detail, _BODY)))
+            with builder.otherwise():
+                self._require(self._equal(value, detail))
+
+    def _type(self, a: Value, b: Value, detail: Value) -> None:
+        self._require(_member(self._registers[a], _TYPE).equals(detail))
+
+    def _length(self, a: Value, b: Value, detail: Value) -> None:
+        self._require(self._c("PyObject_Size", self._registers[a]).equals(detail))
+
+    def _keys(self, a: Value, b: Value, detail: Value) -> None:
+        self._require(self._equal(self._own(self._c("PySequence_Tuple", self._registers[a]), _MISSED), detail))
+
+    def _same(self, a: Value, b: Value, detail: Value) -> None:
+        self._require(self._registers[a].equals(self._registers[b]))
+
+    def _other(self, a: Value, b: Value, detail: Value) -> None:
+        self._require_apart(a, b, detail, lambda value: (value, value + 1))
+
+    def _array(self, a: Value, b: Value, detail: Value) -> None:
+        builder, array, layout = self._builder, self._registers[a], _Words(detail)
+        self._require(_member(array, _TYPE).equals(self._object(ARRAY_TYPE)))
+        self._require(_member(array, _RANK, INT32).to(INT64).equals(layout[Layout.RANK]))
+        with builder.when(_member(array, _DTYPE).differs(layout[Layout.DTYPE]), unlikely=True):
+            self._require(self._equal(_member(array, _DTYPE), layout[Layout.DTYPE]))
+        with builder.loop(0, layout[Layout.RANK]) as axis:
+            self._require(_word(_member(array, _SIZES), axis).equals(layout[axis + len(Layout)]))
+
+    def _apart(self, a: Value, b: Value, detail: Value) -> None:
+        """Arrays that merely interleave fail here too, and Python then looks closer."""
+        self._require_apart(a, b, detail, self._bounds)
+
+    def _require_apart(
+        self, registers: Value, count: Value, marked: Value, span_of: Callable[[Value], tuple[Value, Value]]
+    ) -> None:
+        spans = Spans(self._scratch().start, count)
+        with self._builder.loop(0, count) as position:
+            spans.put(position, *span_of(self._registers[_word(registers, position)]), position < marked)
+        self._require(~spans.meet())
+
+    def _bounds(self, array: Value) -> tuple[Value, Value]:
+        builder = self._builder
+        start, last = Variable(_member(array, _DATA)), Variable(_member(array, _DATA))
+        with builder.loop(0, _member(array, _RANK, INT32).to(INT64)) as axis:
+            reach = (_word(_member(array, _SIZES), axis) - 1) * _word(_member(array, _STRIDES), axis)
+            start.set(start.get() + builder.least(reach, 0))
+            last.set(last.get() + builder.greatest(reach, 0))
+        return start.get(), last.get() + _MAX_ITEMSIZE
+
+    def _test(self, a: Value, b: Value, detail: Value) -> None:
+        verdict = self._own(self._called(a, b, detail), _RAISED)
+        self._require(self._builder.call("PyObject_IsTrue", verdict, result=INT32).equals(1))
+
+    def _feed(self, a: Value, b: Value, detail: Value) -> None:
+        """An array with other strides is copied first."""
+        builder, layout = self._builder, _Words(detail)
+        array, fits, rank = Variable(self._registers[a]), Variable(builder.const(True, BOOL)), layout[Layout.RANK]
+        with builder.loop(0, rank) as axis:
+            same = _word(_member(array.get(), _STRIDES), axis).equals(layout[axis + rank + len(Layout)])
+            fits.set(fits.get() & (same | (layout[axis + len(Layout)] < 2)))
+        with builder.when(~fits.get(), unlikely=True):
+            copy = self._new_array(layout)
+            copied = builder.call(
+                "PyObject_SetItem", copy, self._object("_Py_EllipsisObject"), array.get(), result=INT32
+            )
+            self._require(copied.equals(0), _RAISED)
+            array.set(copy)
+        self._fed[b], self._buffers[b] = array.get(), _member(array.get(), _DATA)
+
+    def _feed_scalar(self, a: Value, b: Value, detail: Value) -> None:
+        self._buffers[detail] = self._registers[a] + _BODY
+
+    def _new_array(self, layout: _Words) -> Value:
+        builder, rank, sizes = self._builder, layout[Layout.RANK], layout.after(len(Layout))
+        strides = builder.where(layout[Layout.C_ORDER].equals(0), sizes.after(rank).start.bits_as(INT64), 0)
+        builder.call("Py_IncRef", layout[Layout.DTYPE])
+        arguments = self._object(ARRAY_TYPE), layout[Layout.DTYPE], rank.to(INT32), sizes.start, strides
+        return self._own(self._c(NEW_ARRAY, *arguments, 0, builder.int32(0), 0), _RAISED)
+
+    def _run(self, a: Value, b: Value, detail: Value) -> None:
+        builder, table = self._builder, self._table
+        with builder.loop(0, table[Header.OUTPUTS]) as position:
+            home = _word(table[Header.OUTPUT_HOMES], position)
+            with builder.when(home < 0):
+                self._outputs[position] = self._new_array(_Words(_word(table[Header.OUTPUT_LAYOUTS], position)))
+            with builder.otherwise():
+                self._outputs[position] = self._fed[home]  # NumPy skips the copy of an array onto itself
+            self._buffers[table[Header.INPUTS] + position] = _member(self._outputs[position], _DATA)
+
+        spare = _Words(table[Header.SPARE_WORKSPACE])  # the GIL guards it
+        workspace = Variable(spare[0])
+        with builder.when(workspace.get().equals(0), unlikely=True):
+            workspace.set(self._c("aligned_alloc", ALIGNMENT, table[Header.WORKSPACE_BYTES]))
+            with builder.when(workspace.get().equals(0)):
+                self._fail(builder.const(NO_WORKSPACE), table[Header.WORKSPACE_BYTES])
+        spare[0] = builder.const(0)
+        status = self._run_program(workspace.get())
+        index = _word(workspace.get(), 0)
+        with builder.when(spare[0].equals(0)):
+            spare[0] = workspace.get()
+        with builder.otherwise():
+            builder.call("free", workspace.get())
+        with builder.when(status.differs(0), unlikely=True):
+            self._require(status > 0, _RAISED)
+            self._fail(status, index)
+
+    def _fail(self, status: Value, number: Value) -> None:
+        arguments = _Words(self._builder.scratch(16))
+        arguments[0], arguments[1] = (self._own(self._c("PyLong_FromLongLong", n), _RAISED) for n in (status, number))
+        self._own(self._c("PyObject_Vectorcall", self._table[Header.ON_FAILURE], arguments.start, 2, 0), _RAISED)
+
+    def _run_program(self, workspace: Value) -> Value:
+        builder, table = self._builder, self._table
+        pool, thread = Variable(table[Header.POOL]), Variable(builder.const(0))
+        with builder.when(pool.get().differs(0)):
+            pool.set(builder.where(swap_if(field(pool.get().bits_as(POINTER), BUSY), 0, 1), pool.get(), 0))
+        with builder.when(table[Header.RELEASES_GIL].differs(0)):
+            thread.set(self._c("PyEval_SaveThread"))
+        arguments = self._buffers.start, table[Header.CONSTANTS], workspace, pool.get()
+        status = builder.call(table[Header.RUN].bits_as(POINTER), *arguments, result=INT64)
+        with builder.when(pool.get().differs(0)):
+            publish(field(pool.get().bits_as(POINTER), BUSY), 0, "release")
+        with builder.when(thread.get().differs(0)):
+            builder.call("PyEval_RestoreThread", thread.get())
+        return status
+
+    def _output(self, a: Value, b: Value, detail: Value) -> None:
+        self._registers[self._number] = self._outputs[detail]
+
+    def _tuple(self, a: Value, b: Value, detail: Value) -> None:
+        self._fill(result := self._c("PyTuple_New", b), _RAISED)
+        with self._builder.loop(0, b) as position:
+            _Words(result + _TUPLE_ITEMS)[position] = item = self._registers[_word(a, position)]
+            self._builder.call("Py_IncRef", item)
+
+    def _call(self, a: Value, b: Value, detail: Value) -> None:
+        self._fill(self._called(a, b, detail), _RAISED)
+
+    def _called(self, registers: Value, count: Value, function: Value) -> Value:
+        arguments = self._scratch()
+        with self._builder.loop(0, count) as position:
+            arguments[position] = self._registers[_word(registers, position)]
+        return self._c("PyObject_Vectorcall", function, arguments.start, count, 0)

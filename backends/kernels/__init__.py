@@ -1,0 +1,1 @@
+"""What is computed: formulas, loop nests and products, and the table from op to lowering."""

@@ -1,0 +1,83 @@
+"""Lowers branches and loops. Their memory is planned like any other, so an iteration allocates nothing."""
+
+from collections.abc import Sequence
+
+from graphc.ir import Node, TensorType
+
+from ..cpu.run import REGISTER_BYTES
+from ..loops.index import Index, Var
+from ..memory.regions import Buffer, Region, Space
+from ..memory.steps import Branch, Repeat, While
+from .context import Held, Workshop
+
+
+def lower_cond(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
+    arms = []
+    for graph in (node.attrs.then, node.attrs.otherwise):
+        with shop.collecting() as steps:
+            shop.graph(graph, operands[1:], results)
+        arms.append(steps)
+    shop.run(Branch(shop.region(operands[0]), *arms))
+
+
+def lower_while(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
+    """The carry lives in the results."""
+    for initial, carry in zip(operands, results):
+        shop.copy(initial, carry)
+    arguments = [*results, *operands[len(results) :]]
+    with shop.collecting() as condition:
+        (flag,) = shop.graph(node.attrs.condition, arguments, [None])
+    with shop.collecting() as body:
+        following = [Region.of(output.tensor_type) for output in node.attrs.body.outputs]
+        shop.graph(node.attrs.body, arguments, following)
+        for new, carry in zip(following, results):
+            shop.copy(new, carry)
+    shop.run(While(condition, shop.region(flag), body))
+
+
+def lower_scan(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
+    attrs, counter = node.attrs, Var(node.attrs.length)
+    carries, step = attrs.carries, Index.of(counter)
+    position = step * -1 + (attrs.length - 1) if attrs.reverse else step
+    states = [_Carry(output.tensor_type) for output in attrs.body.outputs[:carries]]
+    for initial, state in zip(operands, states):
+        shop.copy(initial, state.before(Index(0)))
+    if attrs.length:
+        sequences = [_row(shop.region(x), position) for x in operands[carries : carries + attrs.sequences]]
+        now, following = [state.before(step) for state in states], [state.after(step) for state in states]
+        with shop.collecting() as body:
+            arguments = [*now, *sequences, *operands[carries + attrs.sequences :]]
+            shop.graph(attrs.body, arguments, [*following, *(_row(ys, position) for ys in results[carries:])])
+            for state, new, old in zip(states, following, now):
+                if state.is_small:
+                    shop.copy(new, old)
+        shop.run(Repeat(counter, body))
+    for state, result in zip(states, results):
+        shop.copy(state.before(Index(attrs.length)), result)
+
+
+class _Carry:
+    """Two places that swap roles at each step. A small carry is copied back instead, so that it can be a register."""
+
+    def __init__(self, type: TensorType) -> None:
+        self.is_small = type.nbytes <= REGISTER_BYTES
+        self._places = [Region.of(type) for _ in range(2)]
+        self._pair = Region(
+            Buffer(Space.ARENA, 2 * type.nbytes), type.dtype, (2, *type.shape), (type.size, *type.strides)
+        )
+
+    def before(self, step: Index) -> Region:
+        return self._places[0] if self.is_small else _row(self._pair, divmod(step, 2)[1])
+
+    def after(self, step: Index) -> Region:
+        return self._places[1] if self.is_small else self.before(step + 1)
+
+
+def _row(stacked: Region, position: Index) -> Region:
+    """One index of the first axis, in a buffer that starts at its lowest element."""
+    shape, strides, itemsize = stacked.shape[1:], stacked.strides[1:], stacked.dtype.itemsize
+    reaches = [max(size - 1, 0) * stride for size, stride in zip(shape, strides)]
+    lowest = sum(reach for reach in reaches if reach < 0)
+    start = (position * stacked.strides[0] + (stacked.offset + lowest)) * itemsize
+    buffer = Buffer(Space.SLIDING, (sum(map(abs, reaches)) + 1) * itemsize, parent=stacked.buffer, start=start)
+    return Region(buffer, stacked.dtype, shape, strides, -lowest)

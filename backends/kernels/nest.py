@@ -1,0 +1,128 @@
+"""A loop nest before it is scheduled: which variables there are, and what is assigned for each of their values."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from graphc.ir import DType, Node, TensorType, dense_strides
+from graphc.rewrite import Nest, Stage, Sweep
+
+from ..loops.index import Index, Var, indices, variables
+from ..memory.regions import Buffer, Region, Space
+from .formulas import COMBINERS, Formula, Formulas, Load, Place, load
+
+_LOCAL_BYTES = 128 * 1024
+
+
+@dataclass
+class Assignment:
+    target: Load
+    value: Formula
+    combiner: str | None = None
+    """Set for a reduction over the body's reduced variables."""
+    running: bool = False
+    """Whether each partial result is stored, and not only the last."""
+
+
+@dataclass
+class Body:
+    """One sweep: loops over `kept`, and inside them over `reduced`."""
+
+    assignments: list[Assignment] = field(default_factory=list)
+    kept: list[Var] = field(default_factory=list)
+    reduced: list[Var] = field(default_factory=list)
+    steps: list[Formula] = field(default_factory=list)
+    """Values along the way, in order. Computing them first keeps recursion shallow."""
+
+    @property
+    def roots(self) -> list[Formula]:
+        return [*self.steps, *(part for a in self.assignments for part in (a.value, a.target))]
+
+
+@dataclass
+class LoopNest:
+    rows: list[Var]
+    bodies: list[Body]
+    in_order: bool = False
+    """Whether the rows must run one after the other, as listed."""
+    chunks: Var | None = None
+    """Numbers the parts that the reduction is cut into, each with a result of its own."""
+
+
+def copy_nest(source: Callable[[Place], Formula], target: Region) -> LoopNest:
+    rows = variables(target.shape)
+    return LoopNest(rows, [Body([Assignment(load(target, indices(rows)), source(indices(rows)))])])
+
+
+class NestTranslator:
+    """Turns the sweeps of a fusion nest into bodies."""
+
+    def __init__(
+        self, nest: Nest, results: Mapping[Node, Region], outside: Callable[[Node, Place], Formula | None]
+    ) -> None:
+        """`results` has the stages that are needed afterwards, and `outside` reads what the nest does not compute."""
+        self._nest = nest
+        self._outside = outside
+        self._regions = dict(results)
+        self._local_bytes = 0
+        sweep_of = {stage.node: sweep for sweep in nest.sweeps for stage in sweep.stages}
+        for node, stage in nest.stages.items():
+            for source in (read.source for read in stage.reads):
+                if sweep_of.get(source, sweep_of[node]) is not sweep_of[node] and source not in self._regions:
+                    self._regions[source] = self._temporary(nest.stages[source])
+
+    def _temporary(self, stage: Stage) -> Region:
+        """Room for one row of the stage, if that fits the stack."""
+        type, labels = stage.node.tensor_type, self._nest.labels[stage]
+        shape = [1 if labels.get(axis) in self._nest.rows else size for axis, size in enumerate(type.shape)]
+        nbytes = math.prod(shape) * type.dtype.itemsize
+        if self._local_bytes + nbytes > _LOCAL_BYTES:
+            return Region.of(type)
+        self._local_bytes += nbytes
+        strides = tuple(stride if size > 1 else 0 for size, stride in zip(shape, dense_strides(shape, type.order)))
+        return Region(Buffer(Space.LOCAL, nbytes), type.dtype, type.shape, strides)
+
+    def loop_nest(self) -> LoopNest:
+        extents = self._nest.extents
+        rows = {label: Var(extents[label]) for label in sorted(self._nest.rows)}
+        bodies = []
+        for sweep in self._nest.sweeps:
+            inner = {label: Var(extents[label]) for label in sorted(sweep.labels - self._nest.rows)}
+            body = self._body(sweep, {label: Index.of(var) for label, var in (rows | inner).items()}, {})
+            body.kept = [var for label, var in inner.items() if label not in sweep.reduced]
+            body.reduced = [var for label, var in inner.items() if label in sweep.reduced]
+            bodies.append(body)
+        return LoopNest(list(rows.values()), bodies)
+
+    def epilogue(self, place: Place, product: Formula) -> Body:
+        """What follows one element of the nest's contraction."""
+        (sweep,) = self._nest.sweeps
+        head = sweep.stages[0]
+        return self._body(
+            sweep, {label: place[axis] for axis, label in self._nest.labels[head].items()}, {head.node: product}
+        )
+
+    def _body(self, sweep: Sweep, loops: Mapping[int, Index], given: Mapping[Node, Formula]) -> Body:
+        own = {stage.node for stage in sweep.stages}
+
+        def stored(node: Node, place: Place) -> Formula | None:
+            if node in own:
+                return given.get(node)
+            return load(self._regions[node], place) if node in self._regions else self._outside(node, place)
+
+        formulas, body = Formulas(stored), Body()
+        for stage in sweep.stages:
+            node, labels = stage.node, self._nest.labels[stage]
+            everywhere = [loops[labels[axis]] if axis in labels else Index() for axis in range(len(stage.extents))]
+            place, window = everywhere[: node.ndim], everywhere[node.ndim :]
+            value = formulas.term(node, place, window) if stage.reduces else formulas.at(node, place)
+            body.steps.append(value)
+            if node in self._regions:
+                combiner = COMBINERS[node.op] if stage.reduces else None
+                body.assignments.append(Assignment(load(self._regions[node], place), value, combiner))
+        return body
+
+
+def new_place(dtype: DType, loops: Sequence[Var], space: Space = Space.ARENA) -> Load:
+    """The element for `loops` in a new buffer that has one for each of their values, in C order."""
+    return load(Region.of(TensorType(dtype, tuple(var.extent for var in loops)), space), indices(loops))

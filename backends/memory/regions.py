@@ -1,0 +1,70 @@
+"""Where values are kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
+
+from graphc.ir import DType, Shape, TensorType, dense_strides
+
+from ..loops.index import Index, combine
+
+Padding: TypeAlias = tuple[tuple[int, int], ...]
+
+
+class Space(Enum):
+    ARGUMENT = auto()  # an input or an output, by `number`
+    CONSTANT = auto()  # an entry of the table of constants, by `number`
+    ARENA = auto()
+    LOCAL = auto()  # on a kernel's stack, for the row that it is working on
+    SLIDING = auto()  # a part of another buffer that moves with a loop
+
+
+@dataclass(eq=False)
+class Buffer:
+    space: Space
+    nbytes: int
+    number: int = 0
+    parent: "Buffer | None" = None
+    start: Index | None = None
+    """Of a sliding buffer: its place in the parent, in bytes."""
+
+    @property
+    def root(self) -> "Buffer":
+        return self.parent.root if self.parent else self
+
+
+class Region(NamedTuple):
+    """A strided tensor in a buffer. Strides and offset count elements."""
+
+    buffer: Buffer
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+    halo: Padding = ()
+    """Of an image: how many zeros lie before and after it in the buffer, on each spatial axis."""
+
+    @staticmethod
+    def of(type: TensorType, space: Space = Space.ARENA, number: int = 0) -> "Region":
+        return Region(Buffer(space, type.nbytes, number), type.dtype, type.shape, type.strides)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense_strides(self.shape)))
+
+    def has_halo(self, padding: Padding) -> bool:
+        return bool(self.halo) and all(a <= b for wanted, own in zip(padding, self.halo) for a, b in zip(wanted, own))
+
+    def padded(self, padding: Padding) -> "Region":
+        """The image together with that much of its halo."""
+        shape = (*self.shape[:2], *(size + sum(pair) for size, pair in zip(self.shape[2:], padding)))
+        offset = self.offset - sum(before * stride for (before, _), stride in zip(padding, self.strides[2:]))
+        return Region(self.buffer, self.dtype, shape, self.strides, offset)
+
+    def locate(self, position: Sequence[Index]) -> Index:
+        return combine(position, self.strides, self.offset)

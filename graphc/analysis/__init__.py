@@ -1,0 +1,1 @@
+"""Facts about a whole graph, for passes and back ends: what is known before a call, and what fuses."""

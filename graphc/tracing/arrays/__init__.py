@@ -1,0 +1,1 @@
+"""Traced arrays: what a function's NumPy arrays and numbers are while it is traced."""

@@ -1,0 +1,176 @@
+"""The stand-in for a NumPy array, a NumPy scalar or a Python number while a function is traced.
+
+Its operators, methods and indexing are added by `methods`, since they need all of NumPy's table.
+"""
+
+import operator
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.ir import Array, DType, Node, Shape, ancestors, evaluate
+
+from ..recorder import Recorder, current_recorder, escaped
+from .views import Buffer, View
+
+TEXT_MARK = "<traced "
+"""How the text of a traced value begins."""
+
+
+class Form(Enum):
+    """What the value would be, were the function not traced."""
+
+    ARRAY = auto()
+    NUMPY_SCALAR = auto()
+    PYTHON_SCALAR = auto()
+
+
+class TracedArray:
+    __slots__ = ("_form", "_original", "_trace", "_view")
+
+    def __init__(self, trace: Recorder, view: View, form: Form = Form.ARRAY, original: Any = None) -> None:
+        self._trace = trace
+        self._view = view
+        self._form = form
+        self._original = original
+        """The captured value that this replaces. Other threads go on using it."""
+
+    @property
+    def _foreign(self) -> bool:
+        return current_recorder.get() is not self._trace
+
+    def _operand(self) -> Node | ops.Weak:
+        node = self._view.read()
+        return ops.Weak(node) if self._form is Form.PYTHON_SCALAR else node
+
+    def _value(self, purpose: str) -> Any:
+        """The real value, which is only there if it follows from captured state alone."""
+        if self._foreign:
+            return untraced(self)
+        with self._trace.step():
+            array = self._trace.concrete(self._view.read(), purpose)
+        return in_form(array, self._form)
+
+    def _write(self, value: Node) -> None:
+        if self._form is not Form.ARRAY:
+            raise TypeError("a scalar does not support item assignment")
+        self._trace.note_write(self._view.buffer)
+        self._view.write(value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes `isinstance` answer as it would untraced."""
+        return np.ndarray if self._form is Form.ARRAY else type(in_form(np.zeros((), self.dtype), self._form))
+
+    @property
+    def dtype(self) -> DType:
+        return self._view.buffer.node.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._view.shape
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        purpose = (
+            "become a real array, as a library other than NumPy needs it to; "
+            "use NumPy's functions, or make that call outside the traced function"
+        )
+        return np.array(self._value(purpose), dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self._value("decide a branch; use np.where(condition, a, b), graphc.cond or graphc.while_loop"))
+
+    def __index__(self) -> int:
+        purpose = "be a size, a slice bound or a list index; pass a Python int, or index with x[i + np.arange(n)]"
+        return operator.index(self._value(purpose))
+
+    def __int__(self) -> int:
+        return int(self._value("become a real int here; use .astype(int)"))
+
+    def __float__(self) -> float:
+        return float(self._value("become a real float here; use NumPy's functions, or .astype(float)"))
+
+    def __hash__(self) -> int:
+        if self._form is Form.ARRAY:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return hash(self._value("be a key of a dict, a set or a cache; use np.select, or index an array"))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+    def __repr__(self) -> str:
+        if self._foreign and self._original is not None:
+            return repr(self._original)
+        return f"{TEXT_MARK}{(self._view.recipe or [self._view.buffer.node])[-1].type}>"
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __format__(self, spec: str) -> str:
+        value = self._original if self._foreign else known(self)
+        return repr(self) if value is None else format(value, spec)
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self, key: Any) -> Any: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def in_form(array: Array, form: Form) -> Any:
+    return array if form is Form.ARRAY else array[()] if form is Form.NUMPY_SCALAR else array.item()
+
+
+def as_form(value: Any, form: Form) -> Any:
+    """A copy of a result, traced or real, in another form."""
+    return (
+        fresh(value._trace, value._view.read(), form) if type(value) is TracedArray else in_form(np.array(value), form)
+    )
+
+
+def is_python_scalar(value: Any) -> bool:
+    return ops.is_weak(value) or (type(value) is TracedArray and value._form is Form.PYTHON_SCALAR)
+
+
+def untraced(value: Any) -> Any:
+    """The real value behind one that belongs to another thread's trace, or to one that has ended."""
+    if type(value) is not TracedArray or not value._foreign:
+        return value
+    if value._original is None:
+        # A cache may have kept a table that was made while tracing.
+        if any(node.op is ops.input for node in ancestors([value._view.read()])):
+            raise escaped()
+        value._original = in_form(np.array(evaluate([value._view.read()])[0]), value._form)
+    value._view.buffer.seen_elsewhere = True
+    return value._original
+
+
+def fresh(trace: Recorder, node: Node, form: Form = Form.ARRAY, ordered: bool = True) -> TracedArray:
+    return TracedArray(trace, View(Buffer.new(node, ordered)), form)
+
+
+def is_constant(value: TracedArray) -> bool:
+    source = ops.beneath_views(value._view.buffer.node)
+    return source.op is ops.constant and all(step.op is not ops.gather for step in value._view.recipe)
+
+
+def known(value: TracedArray) -> Any:
+    """The value of a constant, or of a view of one; else None."""
+    return in_form(evaluate([value._view.read()])[0], value._form) if is_constant(value) else None
+
+
+def constant_node(array: Array) -> Node:
+    """An array of one repeated value, such as np.zeros gives, is kept as that value."""
+    if array.size > 1 and array.dtype.kind in "biuf" and array.itemsize <= 8:
+        bits = array.view(f"u{array.itemsize}")
+        if (bits == bits.flat[0]).all():
+            return ops.full(array.shape, array.flat[0], array.dtype)
+    return ops.const(array)

@@ -1,0 +1,245 @@
+"""Applies one of NumPy's functions to arguments that may be traced."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import DTypeError, ShapeError, TraceError
+from graphc.ir import DTYPE_NAMES, Node
+
+from ..numpy import IMPLEMENTATIONS
+from ..numpy.registry import Call, Gives, Implementation
+from ..recorder import Recorder, TensorState, current_recorder
+from ..trees import leaves, map_leaves
+from . import masks
+from .array import Form, TracedArray, constant_node, fresh, in_form, is_constant, untraced
+from .views import Buffer, View
+
+_ONLY_ASKS = np.shape, np.ndim, np.size, np.result_type, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj
+_ABOUT_MEMORY = np.shares_memory, np.may_share_memory, np.lib.stride_tricks.as_strided
+_SHAPED_BY_VALUES = np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract, np.bincount, np.arange
+INDEXED = {name: getattr(np, name) for name in ("r_", "c_", "mgrid", "ogrid")}
+"""NumPy's objects that are indexed where others are called."""
+_OWN_MEMORY = Gives.NEW, Gives.ARRAY
+_WRITING = Gives.NOTHING, Gives.CHANGED
+_NEVER_COPYING = np.array, np.asarray, np.asanyarray, np.reshape
+"""Where `copy=False` forbids a copy. Elsewhere it only avoids one."""
+
+
+def name_of(function: Any) -> str:
+    owner, name = getattr(function, "__self__", None), function.__name__
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)}.{name}"
+    if name == "__getitem__":
+        return next(f"np.{known}" for known, value in INDEXED.items() if value is owner)
+    if getattr(np, name, None) is function:
+        return f"np.{name}"
+    module = getattr(function, "__module__", None)
+    return f"{module.replace('numpy', 'np')}.{name}" if module else name
+
+
+def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    trace = current_recorder.get()
+    args, kwargs = map_leaves(untraced, (args, kwargs))
+    if trace is None or not (trace.symbolic or any(type(value) is TracedArray for value in leaves((args, kwargs)))):
+        return function(*args, **kwargs)
+    if function in _ONLY_ASKS:
+        args, kwargs = map_leaves(_placeholder, (args, kwargs))
+        return function(*args, **kwargs)
+    args, kwargs = named(function, args, kwargs)
+    tensors = [value for value in leaves((args, kwargs)) if issubclass(type(value), TensorState)]
+    if tensors and keeps_gradients(trace, function, args, kwargs):
+        return tensors[0].__array_function__(function, (), args, kwargs)
+    with trace.step():
+        if function in _ABOUT_MEMORY:
+            raise TraceError(f"{name_of(function)} cannot be traced, since it looks at memory; use slices")
+        if (result := masks.applied(call_numpy, function, args, kwargs)) is not None:
+            return result
+        out = kwargs.pop("out", None)
+        # Without `out`, what `where` leaves out may hold anything.
+        elementwise = isinstance(function, np.ufunc) or function is np.clip or _method(function) == "outer"
+        where = kwargs.pop("where", True) if elementwise else True
+        if out is None:
+            return _result(trace, function, args, kwargs)
+        result = _result(trace, function, *_accumulating_in(leaves(out)[0], function, args, kwargs))
+        return _written_to(out, result, where, kwargs.get("casting", "same_kind"))
+
+
+def _method(function: Any) -> str | None:
+    return function.__name__ if isinstance(getattr(function, "__self__", None), np.ufunc) else None
+
+
+def named(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    """The same call, spelled in one way: `out`, for one, is there by name or not at all."""
+    if isinstance(function, np.ufunc) and (outs := args[function.nin :]):
+        args, kwargs = args[: function.nin], kwargs | {"out": outs + (None,) * (function.nout - len(outs))}
+    if isinstance(kwargs.get("like"), np.ndarray):
+        kwargs = kwargs | {"like": None}
+    return IMPLEMENTATIONS[function].named(args, kwargs) if function in IMPLEMENTATIONS else (args, kwargs)
+
+
+def _accumulating_in(out: object, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    """A sum or a product is taken in the dtype of `out`, if that is a wider float."""
+    entry = IMPLEMENTATIONS.get(function)
+    if not entry or "casting" in entry.parameters or entry.options(args, kwargs).get("dtype", ...) is not None:
+        return args, kwargs
+    if not (args and isinstance(args[0], np.ndarray) and isinstance(out, np.ndarray) and out.dtype.kind == "f"):
+        return args, kwargs
+    if _method(function) and "dd->d" not in function.__self__.types:
+        return args, kwargs
+    wide = np.promote_types(args[0].dtype, out.dtype)
+    return args[:1], dict(zip(entry.positional[1:], args[1:])) | kwargs | {"dtype": wide}
+
+
+def keeps_gradients(active: Recorder | None, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """While gradients are recorded, NumPy's functions give Tensors for Tensors. Otherwise they see plain arrays."""
+    implementation = None if isinstance(function, np.ufunc) or "out" in kwargs else IMPLEMENTATIONS.get(function)
+    if not (active and active.differentiators and implementation):
+        return False
+    return implementation.giving(args, kwargs) not in _WRITING
+
+
+def _operand(trace: Recorder, value: Any) -> Any:
+    """Untraced, NumPy reads a Tensor as a plain array, through which no gradient flows."""
+    node = trace.operand(value)
+    return ops.stop_gradient(node) if issubclass(type(value), TensorState) else node
+
+
+def _result(trace: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    given = leaves((args, kwargs))
+    traced = [value for value in given if type(value) is TracedArray]
+    implementation = None if function is np.where and len(args) == 1 else IMPLEMENTATIONS.get(function)
+    if implementation is None:
+        return _computed_now(trace, function, args, kwargs)
+    gives, options = implementation.giving(args, kwargs), implementation.options(args, kwargs)
+    operands = [*args, *map(kwargs.get, implementation.parameters)]
+    operands = operands[function is np.einsum and type(operands[0]) is str :]
+    first = operands[0] if operands and type(operands[0]) is TracedArray else None
+    shares = gives not in _OWN_MEMORY and (first is not None or (gives is Gives.VIEW_OF_EACH and bool(traced)))
+    if function is np.real and first is not None:
+        return first
+    if not shares and all(map(is_constant, traced)) and not any(issubclass(type(v), TensorState) for v in given):
+        return _computed_now(trace, function, args, kwargs)
+
+    nodes = _recorded(function, implementation, *map_leaves(partial(_operand, trace), (args, kwargs)))
+    if gives in _WRITING:
+        written = _followed(first)
+        written._write(nodes)
+        return None if gives is Gives.NOTHING else written if written.shape else written[()]
+    layout = "K" if "order" in implementation.parameters else (options.get("order") or "K").upper()
+    ordered = layout == "C" or (layout != "F" and implementation.keeps_order and all(map(_is_ordered, given)))
+    by_method = implementation.gives in (Gives.VIEW, Gives.RESHAPED) or function is np.astype
+    scalars = gives is Gives.NEW or (by_method and first is not None and first._form is Form.NUMPY_SCALAR)
+
+    def wrap(source: Any, node: Any) -> Any:
+        if isinstance(node, ops.Weak):
+            return fresh(trace, node.node, Form.PYTHON_SCALAR)
+        if not isinstance(node, Node):
+            return node
+        if not shares or type(source) is not TracedArray or source._form is not Form.ARRAY:
+            return fresh(trace, node, Form.NUMPY_SCALAR if scalars and not node.shape else Form.ARRAY, ordered)
+        view = _sharing(source._view, node, gives, ordered, layout)
+        if function in _NEVER_COPYING and options.get("copy") is False and view.buffer is not source._view.buffer:
+            raise ShapeError(f"{name_of(function)} may need a copy here, which copy=False forbids")
+        return source if view is source._view else TracedArray(trace, view)
+
+    if gives is Gives.VIEW_OF_EACH and type(nodes) is tuple:
+        return tuple(map(wrap, args, nodes))
+    result = map_leaves(partial(wrap, first), nodes)
+    return result[()] if function in (np.einsum, np.flip) and not result.shape else result
+
+
+def _is_ordered(value: Any) -> bool:
+    if type(value) is TracedArray:
+        return value._view.ordered
+    return value.flags.c_contiguous if type(value) is np.ndarray else not issubclass(type(value), TensorState)
+
+
+def _sharing(view: View, node: Node, gives: Gives, ordered: bool, layout: str) -> View:
+    if gives in (Gives.RESHAPED, Gives.CONTIGUOUS):
+        return view.reshaped(node, needs_contiguity=gives is Gives.CONTIGUOUS)
+    if gives is not Gives.SAME:
+        return view.through(node, writeable=gives is not Gives.READ_ONLY_VIEW)
+    if node is not view.read():  # converted, or given more axes by `ndmin`
+        if node.op is not ops.reshape or node.operands[0] is not view.read():
+            return View(Buffer.new(node, ordered))
+        view = view.through(node)
+    return view.laid_out(layout) if layout in ("C", "F") else view
+
+
+def _placeholder(value: Any) -> Any:
+    """A real value of the same type, which takes no memory."""
+    if type(value) is not TracedArray:
+        return value
+    return in_form(np.broadcast_to(np.zeros((), value.dtype), value.shape), value._form)
+
+
+def _recorded(function: Any, implementation: Implementation, args: Any, kwargs: Any) -> Any:
+    try:
+        return implementation.function(*args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(implementation.function).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TraceError(f"{name_of(function)} cannot be traced with these arguments: {error}") from None
+        raise
+
+
+def _computed_now(trace: Recorder, function: Any, args: Any, kwargs: Any) -> Any:
+    """NumPy itself computes what follows from constants and captured state. The result is a constant."""
+    if function in (*_SHAPED_BY_VALUES, np.where):
+        other = "np.linspace" if function is np.arange else "a mask of fixed shape, as in np.where(mask, x, y)"
+        purpose = f"go through {name_of(function)}, whose shape depends on it; use {other}"
+    else:
+        purpose = f"go through {name_of(function)}, which graphc does not support; use other calls, or make it outside"
+    sources: list[tuple[TracedArray, Any]] = []
+
+    def real(value: Any) -> Any:
+        if type(value) is TracedArray:
+            sources.append((value, value._value(purpose)))
+            return sources[-1][1]
+        if issubclass(type(value), TensorState) or (type(value) is np.ndarray and value.dtype.name in DTYPE_NAMES):
+            return trace.concrete(trace.operand(value), purpose)
+        return value
+
+    def constant(value: Any) -> Any:
+        if type(value) is not np.ndarray or value.dtype.name not in DTYPE_NAMES:
+            return value
+        contents = np.zeros_like(value) if function in (np.empty, np.ndarray) and value.base is None else value
+        result = TracedArray(trace, View(Buffer(constant_node(contents), ordered=value.flags.c_contiguous)))
+        for source, array in sources:
+            if np.may_share_memory(value, array):
+                source._view.buffer.adopt(result._view.buffer)
+        return result
+
+    args, kwargs = map_leaves(real, (args, kwargs))
+    try:
+        return map_leaves(constant, function(*args, **kwargs))
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+        raise TraceError(
+            f"{name_of(function)} writes to an array in a way that cannot be traced; use x[...] ="
+        ) from None
+
+
+def _followed(array: Any) -> TracedArray:
+    if type(array) is not TracedArray:
+        raise TraceError(
+            "a traced value cannot be written into an array that the trace does not follow; write a = a + b"
+        )
+    return array
+
+
+def _written_to(out: Any, result: Any, where: Any, casting: Any) -> Any:
+    if type(out) is tuple and len(out) > 1:
+        return tuple(_written_to(o, r, where, casting) for o, r in zip(out, result))
+    if (out := leaves(out)[0]) is None:
+        return result
+    if not np.can_cast(result.dtype, _followed(out).dtype, casting):
+        raise DTypeError(f"cannot write {result.dtype.name} results into a {out.dtype.name} array in place")
+    out[...] = result if where is True else np.where(where, result.astype(out.dtype), out)
+    return out

@@ -1,0 +1,186 @@
+"""`x[key]` and `x[key] = value` on a traced array: which results are views, and what a traced mask allows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import TraceError
+from graphc.ir import BOOL, INT64, Node
+
+from ..numpy import indexing
+from ..numpy.creation import asarray
+from ..numpy.nodes import as_node
+from ..recorder import current_recorder
+from ..trees import leaves, map_leaves
+from . import masks
+from .array import Form, TracedArray, as_form, fresh, is_constant, untraced
+from .dispatch import call_numpy
+from .masks import Selection
+
+
+def get_item(x: TracedArray, key: Any) -> Any:
+    if x._foreign:
+        key, active = map_leaves(untraced, key), current_recorder.get()
+        if active and any(type(entry) is TracedArray for entry in leaves(key)):
+            return fresh(active, active.operand(x))[key]
+        return untraced(x)[key]
+    if x._form is not Form.ARRAY:  # a scalar has no memory to share
+        x = as_form(x, Form.ARRAY)
+    trace, entries = x._trace, _entries(key)
+    with trace.step():
+        if part := _part_of_selection(x, entries):
+            return TracedArray(trace, part)
+        if positions := _leading_selections(entries):
+            whole = indexing.read(x._view.read(), _with_positions(x, positions, entries))
+            return masks.select(trace, whole, positions[0].mask, 0)
+        key = _on_nodes(x, entries)
+        if masked := indexing.masked_index(x.shape, key):
+            return masks.select(trace, masked.read(x._view.read()), masked.mask, masked.axis)
+        result = indexing.read(x._view.read(), _with_known_masks(x, key))
+        if result.ndim == 0 and not any(entry is ... for entry in entries):
+            return fresh(trace, result, Form.NUMPY_SCALAR)
+        return TracedArray(trace, x._view.through(result, gathers=_gives_a_view(entries, result)))
+
+
+def set_item(x: TracedArray, key: Any, value: Any) -> None:
+    if x._foreign:
+        untraced(x)[map_leaves(untraced, key)] = untraced(value)
+        return
+    entries = _entries(key)
+    with x._trace.step():
+        part = _part_of_selection(x, entries)
+        if part and (node := _along(x, value, part.mask, part.from_end)) is not None:
+            x._trace.note_write(part.buffer)
+            part.whole.write(indexing.fitted(node, part.whole.read()))
+        else:
+            x._write(_assigned(x, entries, value))
+
+
+def _assigned(x: TracedArray, entries: tuple[Any, ...], value: Any) -> Node:
+    old = x._view.read()
+    if positions := _leading_selections(entries):
+        key, mask = _with_positions(x, positions, entries), positions[0].mask
+        if (node := _along(x, value, mask, -indexing.read(old, key).ndim)) is not None:
+            # What the mask leaves out goes to a spare row.
+            size = old.shape[0]
+            rows = ops.astype(ops.check_index(key[0], size=size), INT64) % size
+            rows = ops.where(ops.reshape_to(mask, rows.shape), rows, size)
+            longer = ops.pad(old, padding=[(0, 1), *[(0, 0)] * (old.ndim - 1)])
+            return ops.slice_axis(indexing.write(longer, (rows, *key[1:]), node), 0, 0, size)
+    key = _on_nodes(x, entries)
+    masked = indexing.masked_index(old.shape, key)
+    if masked and (node := _along(x, value, masked.mask, masked.axis - masked.rank)) is not None:
+        return masked.write(old, node)
+    return indexing.write(old, _with_known_masks(x, key), _value_for(x, value))
+
+
+def _entries(key: Any) -> tuple[Any, ...]:
+    return map_leaves(untraced, key if isinstance(key, tuple) else (key,))
+
+
+def _on_nodes(x: TracedArray, entries: tuple[Any, ...]) -> tuple[Any, ...]:
+    def entry(value: Any) -> Any:
+        return value._value("") if type(value) is TracedArray and is_constant(value) else x._trace.operand(value)
+
+    return map_leaves(entry, entries)
+
+
+def _with_known_masks(x: TracedArray, key: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Puts in the values of traced masks, for where they decide a shape."""
+
+    def entry(value: Any) -> Any:
+        is_mask = isinstance(value, Node | ops.Weak) and as_node(value).dtype == BOOL
+        return x._trace.concrete(as_node(value), masks.MASK_PURPOSE) if is_mask else value
+
+    return map_leaves(entry, key)
+
+
+def _value_for(x: TracedArray, value: Any) -> Node:
+    return asarray(map_leaves(x._trace.operand, value), x.dtype)
+
+
+def _is_basic(entries: tuple[Any, ...]) -> bool:
+    return not any(isinstance(entry, np.ndarray | list | tuple | range | bool | np.bool_) for entry in entries)
+
+
+def _gives_a_view(entries: tuple[Any, ...], result: Node) -> bool:
+    """Whether a gather comes from traced integers alone, which are basic indices to NumPy."""
+    return _is_basic(entries) and result.op is ops.gather and all(index.ndim == 0 for index in result.operands[1:])
+
+
+def _along(x: TracedArray, value: Any, mask: Node, from_end: int) -> Node | None:
+    """What to assign along the axis that `mask` selects from; None if that needs its length."""
+    if (selection := masks.selection_of(value)) and selection.lines_up(mask, from_end):
+        return selection.whole.read()
+    node = _value_for(x, value)
+    return node if indexing.broadcasts_along(node.shape, from_end) else None
+
+
+def _part_of_selection(x: TracedArray, entries: tuple[Any, ...]) -> Selection | None:
+    """The view that an index gives if it leaves the selected axis alone, as in `points[inside][:, 0]`."""
+    if (selection := masks.of_unknown_length(x)) is None or not _is_basic(entries):
+        return None
+    whole, key = selection.whole, _on_nodes(x, entries)
+    if (axis := indexing.axis_after(whole.shape, key, selection.axis)) is None:
+        return None
+    result = indexing.read(whole.read(), key)
+    view = whole.through(result, gathers=_gives_a_view(entries, result))
+    return Selection(x._trace, view, selection.mask, axis)
+
+
+def _leading_selections(entries: tuple[Any, ...]) -> list[Selection]:
+    """The positions, selected by one mask, with which an index begins if the rest of it is basic."""
+    found: list[Selection] = []
+    for entry in entries:
+        if (selection := masks.of_unknown_length(entry)) is None:
+            break
+        found.append(selection)
+        if entry.dtype.kind not in "iu" or selection.axis or not selection.lines_up(found[0].mask, -1):
+            return []
+    return found if _is_basic(entries[len(found) :]) else []
+
+
+def _with_positions(x: TracedArray, positions: list[Selection], entries: tuple[Any, ...]) -> tuple[Any, ...]:
+    return *(selection.filled(0) for selection in positions), *_on_nodes(x, entries[len(positions) :])
+
+
+class Flat:
+    """`x.flat`."""
+
+    def __init__(self, array: TracedArray) -> None:
+        self._array = array if array._form is Form.ARRAY else as_form(array, Form.ARRAY)
+        self._rest = (self[position] for position in range(len(self)))
+
+    def __len__(self) -> int:
+        return self._array.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._rest)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.copy()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        positions = call_numpy(np.arange, (len(self),), {})[key]
+        call_numpy(np.put, (self._array, positions, value.copy() if type(value) is Flat else value), {})
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.copy()._value("be used as an array through .flat; use .ravel()"), dtype, copy=copy)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("base", "coords", "index"):
+            raise AttributeError(f"'numpy.flatiter' object has no attribute {name!r}")
+        with self._array._trace.step():
+            raise TraceError(f".flat.{name} cannot be traced; count with enumerate")
+
+    def copy(self) -> TracedArray:
+        return as_form(self._array, Form.ARRAY).ravel()
+
+
+for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
+    setattr(Flat, _name, lambda self, other, name=_name: getattr(self.copy(), name)(other))

@@ -1,0 +1,213 @@
+"""`x[mask]` with a traced mask. Its length is unknown, so it is kept as all of `x` together with the mask.
+
+That is enough for elementwise work, for reductions, for assigning through the same mask, as `x[mask] += c` does,
+and for indexing with what `np.nonzero` gives.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.ir import BOOL, INT64, Node, Shape, building_at, is_float, value_range
+from graphc.ir.origins import current_site
+from graphc.ops.checks import require
+
+from ..numpy import indexing
+from ..numpy.registry import IMPLEMENTATIONS, Gives, flat, known_value
+from ..recorder import Recorder
+from ..trees import leaves
+from .array import Form, TracedArray, fresh
+from .views import Buffer, View
+
+MASK_PURPOSE = "select elements, since the shape would depend on it; use np.where(mask, x, 0)"
+
+_ELEMENTWISE = np.astype, np.clip, np.copy, np.isclose, np.nan_to_num, np.round, np.sinc, np.where
+_ELEMENTWISE_IN: dict[Any, int] = {np.digitize: 0, np.interp: 0, np.polyval: 1, np.searchsorted: 1}
+"""Functions that are elementwise in one of their arguments, and its position."""
+_LEAST, _GREATEST = (np.min, np.amin), (np.max, np.amax)
+_TAKING_WHERE = np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, *_LEAST, *_GREATEST
+_IGNORED_VALUE: dict[Any, float] = {
+    **dict.fromkeys([np.count_nonzero, np.linalg.norm, np.linalg.vector_norm], False),
+    **dict.fromkeys([np.nansum, np.nanmean, np.nanvar, np.nanstd, np.nanmedian, np.median], math.nan),
+}
+"""Reductions that have no `where`, and what stands for an element that is left out."""
+_MAX_DEPTH = 6
+
+
+class Selection(View):
+    """It becomes an ordinary array when it is read, which needs the values of the mask."""
+
+    def __init__(self, trace: Recorder, whole: View, mask: Node, axis: int) -> None:
+        super().__init__(whole.buffer)
+        self.whole = whole
+        """What it would be if the mask selected everything."""
+        self.mask, self.axis = mask, axis
+        self.pending = True
+        self._trace = trace
+        self._origin = current_site.get()[0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.read().shape
+
+    def read(self) -> Node:
+        if self.pending:
+            with self._trace.step(), building_at(self._origin):
+                chosen = self._trace.concrete(self.mask, MASK_PURPOSE).ravel()
+                self.buffer.node = indexing.read(self.whole.read(), (*[slice(None)] * self.axis, chosen))
+            self.pending = False
+        return super().read()
+
+    @property
+    def from_end(self) -> int:
+        """The selected axis, counted as broadcasting does."""
+        return self.axis - len(self.whole.shape)
+
+    def filled(self, value: Any) -> Node:
+        """The whole, with `value` for what is left out."""
+        return _filled(self.whole.read(), self.mask, self.axis, value)
+
+    def lines_up(self, mask: Node, from_end: int) -> bool:
+        return self.from_end == from_end and _same(self.mask, mask)
+
+
+def selection_of(value: Any) -> Selection | None:
+    view = value._view if type(value) is TracedArray else None
+    return view if type(view) is Selection and view.pending else None
+
+
+def of_unknown_length(value: Any) -> Selection | None:
+    """A selection that can never become an ordinary array, since its mask depends on an argument."""
+    selection = selection_of(value)
+    return selection if selection and known_value(selection.mask) is None else None
+
+
+def select(trace: Recorder, whole: Node, mask: Node, axis: int) -> TracedArray:
+    # What is left out becomes 1, so that it fails no check, and its NaN and infinities do not reach a gradient.
+    return TracedArray(trace, Selection(trace, View(Buffer(_filled(whole, mask, axis, 1), ordered=False)), mask, axis))
+
+
+def _filled(whole: Node, mask: Node, axis: int, value: Any) -> Node:
+    return ops.where(ops.along_axis(mask, axis, whole.ndim), whole, ops.const(value, whole.dtype))
+
+
+def size_of(x: TracedArray) -> Any:
+    if (selection := of_unknown_length(x)) is None:
+        return math.prod(x.shape)
+    others = math.prod(size for axis, size in enumerate(selection.whole.shape) if axis != selection.axis)
+    with x._trace.step():
+        return fresh(x._trace, ops.sum(ops.astype(selection.mask, INT64)) * others, Form.PYTHON_SCALAR)
+
+
+def applied(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`call(function, args, kwargs)` where that makes or takes selections; None if it needs their length."""
+    if function in (np.nonzero, np.flatnonzero, np.where) and len(args) == 1 and not kwargs:
+        return _positions(args[0], flattened=function is np.flatnonzero)
+    if not any(map(selection_of, args)):
+        return None
+    if function in _TAKING_WHERE or function in _IGNORED_VALUE:
+        entry = IMPLEMENTATIONS[function]
+        return _reduced(call, function, args[0], entry.named((), dict(zip(entry.positional[1:], args[1:])) | kwargs)[1])
+    if function in _ELEMENTWISE and IMPLEMENTATIONS[function].giving(args, kwargs) not in (Gives.NEW, Gives.ARRAY):
+        return None
+    if function in _ELEMENTWISE or (isinstance(function, np.ufunc) and not function.signature and function.nout == 1):
+        return _elementwise(call, function, args, kwargs)
+    if function in (np.dot, np.matmul) and len(args) == 2 and not kwargs:
+        return _product(call, function, *args)
+    at = _ELEMENTWISE_IN.get(function)
+    if at is None or at >= len(args) or "out" in kwargs or (selection := selection_of(args[at])) is None:
+        return None
+    trace = args[at]._trace
+    result = call(function, (*args[:at], fresh(trace, selection.whole.read()), *args[at + 1 :]), kwargs)._view.read()
+    return select(trace, result, selection.mask, result.ndim + selection.from_end)
+
+
+def _positions(x: Any, flattened: bool) -> Any:
+    if type(x) is not TracedArray or not x.ndim or known_value(mask := ops.astype(x._view.read(), BOOL)) is not None:
+        return None
+    shape = (mask.size,) if flattened else mask.shape
+    grids = [flat(ops.broadcast_to(ops.positions(shape, axis), shape)) for axis in range(len(shape))]
+    found = tuple(select(x._trace, grid, mask, 0) for grid in grids)
+    return found[0] if flattened else found
+
+
+def _reduced(call: Callable[..., Any], function: Any, x: Any, options: dict[str, Any]) -> Any:
+    selection, axis = selection_of(x), options.get("axis")
+    if selection is None or options.keys() - {"axis", "dtype", "ddof", "correction", "keepdims"}:
+        return None
+    if any(type(value) is TracedArray for value in leaves(options)):
+        return None
+    trace, whole, mask = x._trace, selection.whole.read(), selection.mask
+    axes = ops.axes_in(axis, whole.ndim)
+
+    def on(node: Node, function: Any = function, **more: Any) -> TracedArray:
+        return call(function, (fresh(trace, node),), options | more)
+
+    if selection.axis not in axes:
+        gone = 0 if options.get("keepdims") else sum(other < selection.axis for other in axes)
+        return select(trace, on(whole)._view.read(), mask, selection.axis - gone)
+    if function is np.median:
+        numbers = whole if is_float(whole.dtype) else ops.astype(whole, float)
+        found = on(_filled(numbers, mask, selection.axis, math.nan), np.nanmedian)
+        spoilt = on(ops.isnan(selection.filled(0)), np.any)._view.read()
+        return fresh(trace, ops.where(spoilt, math.nan, found._view.read()), found._form)
+    if function in _IGNORED_VALUE:
+        possible = is_float(whole.dtype) or not _IGNORED_VALUE[function]
+        return on(selection.filled(_IGNORED_VALUE[function])) if possible else None
+    chosen = fresh(trace, ops.along_axis(mask, selection.axis, whole.ndim))
+    if function not in (*_LEAST, *_GREATEST):
+        return on(whole, where=chosen)
+    found = on(whole, where=chosen, initial=value_range(whole.dtype)[function in _LEAST])
+    return fresh(trace, require(found._view.read(), ops.max(mask), "empty"), found._form)
+
+
+def _product(call: Callable[..., Any], function: Any, a: Any, b: Any) -> Any:
+    """Of selected rows with anything, or of two selections along their selected axes."""
+    left, right = selection_of(a), selection_of(b)
+    if left is None or a.ndim > 2 or (b.ndim if right else np.ndim(b)) > 2:
+        return None
+    if right is None:
+        if left.from_end != -2:
+            return None
+        return select(a._trace, call(function, (fresh(a._trace, left.whole.read()), b), {})._view.read(), left.mask, 0)
+    if right.axis or not left.lines_up(right.mask, -1):
+        return None
+    return call(function, (fresh(a._trace, left.filled(0)), fresh(a._trace, right.filled(0))), {})
+
+
+def _elementwise(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    x = next(filter(selection_of, args))
+    trace, first = x._trace, x._view
+    options = {name: value for name, value in kwargs.items() if name != "out"}
+    in_place = "out" in kwargs
+
+    def fits(value: Any) -> bool:
+        if selection := selection_of(value):
+            return selection.lines_up(first.mask, first.from_end)
+        return not any(map(selection_of, leaves(value))) and indexing.broadcasts_along(np.shape(value), first.from_end)
+
+    def whole_of(value: Any) -> Any:
+        return fresh(trace, selection.whole.read()) if (selection := selection_of(value)) else value
+
+    if "where" in options or (in_place and leaves(kwargs["out"])[0] is not x):
+        return None
+    if not all(map(fits, [*args, *options.values()])):
+        return None
+    options = {name: whole_of(value) for name, value in options.items()} | ({"out": whole_of(x)} if in_place else {})
+    result = call(function, tuple(map(whole_of, args)), options)._view.read()
+    if not in_place:
+        return select(trace, result, first.mask, result.ndim + first.from_end)
+    trace.note_write(first.buffer)
+    first.whole.write(_filled(result, first.mask, first.axis, 1))
+    return x
+
+
+def _same(a: Node, b: Node, depth: int = _MAX_DEPTH) -> bool:
+    """Whether two nodes are surely equal, as the masks in `x[x < 0] = -x[x < 0]` are."""
+    if a is b or depth == 0 or a.op is ops.input:
+        return a is b
+    alike = a.op is b.op and a.attrs == b.attrs and len(a.operands) == len(b.operands)
+    return alike and all(_same(x, y, depth - 1) for x, y in zip(a.operands, b.operands))

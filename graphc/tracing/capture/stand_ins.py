@@ -1,0 +1,185 @@
+"""What the names `np`, `math`, `random`, `time` and a few builtins mean inside a traced function.
+
+NumPy's dispatch shows a tracer only the calls that have a traced argument. These stand-ins see the rest.
+Outside a trace, as in another thread, each does what its original does.
+"""
+
+import functools
+import math
+import random
+import time
+from collections.abc import Callable, Container
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from graphc.errors import TraceError
+from graphc.ir import DTYPE_NAMES
+
+from ..arrays import scalars
+from ..arrays.array import Form, TracedArray, as_form, in_form, untraced
+from ..arrays.dispatch import INDEXED, call_numpy
+from ..recorder import current_recorder
+from ..trees import leaves
+from .generators import DRAW_ADVICE, GENERATORS
+
+_CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time"}
+_UFUNC_METHODS = "reduce", "accumulate", "outer"
+_SCALAR_TYPES = {np.dtype(name).type for name in DTYPE_NAMES if name != "bfloat16"}
+
+
+class _Module(ModuleType):
+    def __init__(self, module: ModuleType, kept: Container[str]) -> None:
+        super().__init__(module.__name__)
+        self.__wrapped__, self._kept = module, kept
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self.__wrapped__, name)
+        return value if isinstance(value, type | np.ufunc) and name in self._kept else stand_in(value, self._kept)
+
+
+class _Proxy:
+    """A ufunc, which would not see into a list of traced values, or one of the objects that NumPy indexes."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if any(type(arg) in (list, tuple) for arg in args[: self._original.nin]):
+            return call_numpy(self._original, args, kwargs)
+        return self._original(*args, **kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        return call_numpy(self._original.__getitem__, (key,), {})
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._original, name)
+        return (lambda *args, **kwargs: call_numpy(value, args, kwargs)) if name in _UFUNC_METHODS else value
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._original)
+
+    def __eq__(self, other: object) -> Any:
+        return other is self or self._original == other
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+
+class Lookalike(type):
+    """A stand-in for a class. Only `is` can tell them apart, so it is not used where code may ask that."""
+
+    original: Any
+    construct: Callable[..., Any]
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls.construct(*args, **kwargs)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.original)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(other, cls.original)
+
+    def __eq__(cls, other: object) -> Any:
+        return other is cls or cls.original == other
+
+    def __hash__(cls) -> int:
+        return hash(cls.original)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.original, name)
+
+    def __getitem__(cls, key: object) -> object:
+        return cls.original[key]
+
+    def __repr__(cls) -> str:
+        return repr(cls.original)
+
+
+def _lookalike(original: type, construct: Callable[..., Any]) -> Lookalike:
+    members = {"original": original, "construct": construct, "dtype": np.dtype(original)}
+    return Lookalike(original.__name__, (), members | {"__module__": original.__module__})
+
+
+def _python_number(kind: type, *args: Any, **kwargs: Any) -> Any:
+    return scalars.to_python(args[0], kind) if len(args) == 1 and not kwargs else kind(*args, **kwargs)
+
+
+def _numpy_number(kind: type, *args: Any) -> Any:
+    if not any(type(value) is TracedArray for value in leaves(args)):
+        return kind(*args)
+    array = call_numpy(np.asarray, (*args, kind), {})
+    return array if array.ndim else as_form(array, Form.NUMPY_SCALAR)
+
+
+def _type_of(*args: Any, **kwargs: Any) -> Any:
+    return args[0].__class__ if len(args) == 1 and type(args[0]) is TracedArray else type(*args, **kwargs)
+
+
+def _asking_about_type(builtin: Callable[..., Any], value: Any, *args: Any) -> Any:
+    """A traced value has more attributes than the number or the array that it stands for."""
+    if type(value) is not TracedArray:
+        return builtin(value, *args)
+    example = in_form(np.zeros((), value.dtype), value._form)
+    return builtin(value if builtin is getattr and hasattr(example, args[0]) else example, *args)
+
+
+def _refused(function: Callable[..., Any], message: str) -> Callable[..., Any]:
+    @functools.wraps(function, updated=())
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        if (active := current_recorder.get()) and active.symbolic:
+            with active.step():
+                raise TraceError(message)
+        return function(*map(untraced, args), **kwargs)
+
+    return refuse
+
+
+def _no_draws(function: Any) -> Callable[..., Any]:
+    return _refused(function, f"{function.__name__}() inside a traced function {DRAW_ADVICE}")
+
+
+BUILTINS: dict[str, Any] = {
+    **{kind.__name__: _lookalike(kind, functools.partial(_python_number, kind)) for kind in (bool, int, float)},
+    **{builtin.__name__: functools.partial(scalars.extreme, builtin) for builtin in (min, max)},
+    **{builtin.__name__: functools.partial(_asking_about_type, builtin) for builtin in (getattr, hasattr, isinstance)},
+    "type": _lookalike(type, _type_of),
+}
+_CLASSES: dict[type, Lookalike] = {
+    **{kind: _lookalike(kind, functools.partial(_numpy_number, kind)) for kind in _SCALAR_TYPES},
+    **{kind: _lookalike(kind, _no_draws(kind)) for kind in (*GENERATORS, random.SystemRandom)},
+    np.ndarray: _lookalike(np.ndarray, lambda *args, **kwargs: call_numpy(np.ndarray, args, kwargs)),
+}
+
+
+def original_of(value: Any) -> Any:
+    return value.original if type(value) is Lookalike else value._original if type(value) is _Proxy else value
+
+
+def stand_in(value: Any, kept: Container[str] = ()) -> Any:
+    """The replacement for one of those modules or of their functions; any other value as it is.
+
+    A module's classes and ufuncs whose names are in `kept` stay themselves.
+    """
+    if isinstance(value, ModuleType):
+        replaced = value in (math, random, time) or value.__name__.split(".")[0] == "numpy"
+        return _Module(value, kept) if replaced else value
+    if isinstance(value, type):
+        return _CLASSES.get(value, value)
+    if type(value) is np.ufunc or any(value is indexed for indexed in INDEXED.values()):
+        return _Proxy(value)
+    if not callable(value) or isinstance(value, np.ufunc) or not hasattr(value, "__name__"):
+        return value
+    module = getattr(value, "__module__", None) or ""
+    if isinstance(getattr(value, "__self__", None), GENERATORS) or module.startswith("numpy.random"):
+        return _no_draws(value)
+    if module == "time" and value.__name__.removesuffix("_ns") in _CLOCKS:
+        return _refused(value, f"time.{value.__name__}() would be read only once; pass the time in as an argument")
+    if module == "math":
+        return functools.wraps(value)(functools.partial(scalars.call_math, value))
+    if module.split(".")[0] == "numpy" and not isinstance(value, np.vectorize):
+        return functools.wraps(value)(lambda *args, **kwargs: call_numpy(value, args, kwargs))
+    return value

@@ -1,0 +1,234 @@
+"""Records the body of a loop or a branch as a graph of its own."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import TraceError
+from graphc.ir import Graph, Node, TensorType, ancestors
+
+from ..arrays.array import Form, TracedArray, fresh, untraced
+from ..capture.changes import first_change
+from ..capture.places import literal
+from ..capture.pruning import used_places
+from ..capture.walk import Captures
+from ..numpy.registry import as_node
+from ..recorder import TensorState
+from ..tensor import wrap
+from ..trace import Trace
+from ..trees import leaves, map_leaves, with_leaves
+
+_MAX_COPIED_CONSTANT = 64
+
+
+@dataclass(frozen=True)
+class Value:
+    """A number or an array on its way into or out of a body."""
+
+    node: Node
+    form: Form | None
+    """None for a Tensor."""
+
+    def row(self) -> "Value":
+        node = ops.input(type=TensorType(self.node.dtype, self.node.shape[1:]))
+        return Value(node, Form.NUMPY_SCALAR if self.form and not node.shape else self.form)
+
+    def stacked(self) -> "Value":
+        return Value(self.node, self.form and Form.ARRAY)
+
+    def joined(self, other: "Value") -> "Value":
+        """This value in the type that it shares with `other`. Only a Python scalar adapts."""
+        if self.form is not Form.PYTHON_SCALAR:
+            return self
+        weak = other.form is Form.PYTHON_SCALAR
+        node, _ = ops.promote(ops.Weak(self.node), ops.Weak(other.node) if weak else other.node)
+        return Value(node, other.form)
+
+
+def value_of(trace: Trace, leaf: Any) -> Any:
+    """A `Value` for a number, an array or a Tensor. Anything else passes through."""
+    kind = type(leaf := untraced(leaf))
+    if kind is TracedArray or issubclass(kind, TensorState):
+        return Value(as_node(trace.operand(leaf)), leaf._form if kind is TracedArray else None)
+    if ops.is_weak(leaf):
+        return Value(ops.const(leaf), Form.PYTHON_SCALAR)
+    if issubclass(kind, np.ndarray | np.generic):
+        return Value(as_node(trace.operand(leaf)), Form.ARRAY if kind is np.ndarray else Form.NUMPY_SCALAR)
+    return leaf
+
+
+def wrapped(trace: Trace, tree: Any, nodes: Iterable[Node]) -> Any:
+    """The tree as user code sees it, with `nodes` in the places of its values."""
+    remaining = iter(nodes)
+
+    def leaf(value: Any) -> Any:
+        if type(value) is not Value:
+            return value
+        return wrap(trace, next(remaining)) if value.form is None else fresh(trace, next(remaining), value.form)
+
+    return map_leaves(leaf, tree)
+
+
+@dataclass
+class Body:
+    name: str
+    inputs: list[Node]
+    result: Any
+    """A tree of values."""
+    outputs: list[Node]
+    first_serial: int
+    """Nodes from this number on were made by the body."""
+
+    def give(self, result: Any) -> None:
+        self.result, self.outputs = result, [leaf.node for leaf in leaves(result) if type(leaf) is Value]
+
+    def agree(self, other: "Body", what: str) -> Any:
+        """Gives both bodies the same type of result, and returns it."""
+        ours = _joined(self.result, other.result, what)
+        theirs = _joined(self.result, other.result, what, lambda first, second: second.joined(first))
+        _check_types(ours, theirs, what)
+        self.give(ours)
+        other.give(theirs)
+        return ours
+
+
+def record(trace: Trace, name: str, function: Callable[..., Any], *arguments: Any) -> Body:
+    """Calls `function` on stand-ins for the values among `arguments`."""
+    first_serial = ops.const(0).order[1]
+    inputs = [ops.input(type=leaf.node.type) for leaf in leaves(arguments) if type(leaf) is Value]
+    state = Captures(None)
+    state.capture(function, [literal(leaf, "an operand") for leaf in leaves(arguments) if type(leaf) is not Value])
+    with trace.inside(name), trace.monitor.telling(state.follow):
+        result = function(*wrapped(trace, arguments, inputs))
+    used = used_places(state.places, trace.monitor) if state.iterators else []
+    if changed := first_change(state, trace.captures) or next((p.name for p in used if p in state.iterators), None):
+        raise TraceError(
+            f"the body of a {name} changes {changed}, but is traced only once; return the new value instead"
+        )
+    body = Body(name, inputs, None, [], first_serial)
+    body.give(map_leaves(functools.partial(value_of, trace), result))
+    return body
+
+
+def settled(
+    trace: Trace, name: str, function: Callable[..., Any], init: Any, carry_of: Callable[[Any], Any], *more: Any
+) -> tuple[Any, Body]:
+    """The first carry and the body of a loop, which is recorded again for as long as a Python scalar changes type."""
+    what = f"the body of a {name} must take and return a carry"
+    carry = map_leaves(functools.partial(value_of, trace), init)
+    while True:
+        body = record(trace, name, function, carry, *more)
+        widened = _joined(carry, carry_of(body.result), what)
+        if _types(widened) == _types(carry):
+            break
+        carry = widened
+    returned = _joined(carry, carry_of(body.result), what, lambda first, last: last.joined(first))
+    _check_types(carry, returned, what)
+    body.give((returned, body.result[1]) if more else returned)
+    return carry, body
+
+
+def _joined(a: Any, b: Any, what: str, join: Callable[[Value, Value], Value] = Value.joined) -> Any:
+    """The tree `a`, with `join` applied to each of its values and the one in that place of `b`."""
+    if type(a) is Value and type(b) is Value:
+        return join(a, b)
+    ours, theirs = _children(a), _children(b)
+    if type(a) is not type(b) or set(ours) != set(theirs) or (not ours and a != b):
+        raise TraceError(f"{what} of one structure, not {_described(a)} and {_described(b)}")
+    parts = [leaf for key in ours for leaf in leaves(_joined(ours[key], theirs[key], what, join))]
+    return with_leaves(a, parts) if ours else a
+
+
+def _children(tree: Any) -> dict[Any, Any]:
+    if dataclasses.is_dataclass(tree) and type(tree) is not Value:
+        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    return tree if isinstance(tree, dict) else dict(enumerate(tree)) if isinstance(tree, tuple | list) else {}
+
+
+def _types(tree: Any) -> list[Any]:
+    return [(leaf.node.dtype, leaf.node.shape, leaf.form) for leaf in leaves(tree) if type(leaf) is Value]
+
+
+def _check_types(a: Any, b: Any, what: str) -> None:
+    def compare(ours: Value, theirs: Value) -> Value:
+        if (ours.node.dtype, ours.node.shape, not ours.form) != (theirs.node.dtype, theirs.node.shape, not theirs.form):
+            raise TraceError(f"{what} of one type, not {_described(ours)} and {_described(theirs)}")
+        return ours
+
+    _joined(a, b, what, compare)
+
+
+def _described(tree: Any) -> str:
+    def leaf(value: Any) -> Any:
+        return f"{'' if value.form else 'Tensor '}{value.node.type}" if type(value) is Value else value
+
+    return str(map_leaves(leaf, tree)).replace("'", "")
+
+
+def closed(bodies: Sequence[Body], hoist: bool) -> tuple[list[Graph], list[Node]]:
+    """Graphs that each take their own inputs and then all that any of them closes over, and those outer nodes.
+
+    With `hoist`, work that is the same at every step is done once, outside.
+    """
+    for body in bodies if hoist else ():
+        body.outputs = _without_repeats(body)
+    insides = [_inside(body, hoist) for body in bodies]
+    outer: dict[Node, None] = {}
+    for body, inside in zip(bodies, insides):
+        own = {*body.inputs, *inside}
+        read = [*(operand for node in inside for operand in node.operands), *body.outputs]
+        outer |= dict.fromkeys(node for node in read if node not in own)
+    graphs = []
+    for body, inside in zip(bodies, insides):
+        built = {node: ops.input(type=node.type) for node in (*body.inputs, *outer)}
+        inputs = list(built.values())
+        for node in inside:
+            built[node] = node.copy_onto([built[operand] for operand in node.operands])
+        graphs.append(Graph(inputs, [built[node] for node in body.outputs], name=body.name))
+    return graphs, list(outer)
+
+
+class _MadeBefore:
+    """The nodes at which the walk up from a body's results stops. Those that cost nothing to repeat are not."""
+
+    def __init__(self, serial: int) -> None:
+        self._serial = serial
+
+    def __contains__(self, node: Any) -> bool:
+        return node.op is ops.input or (node.order[1] < self._serial and not _is_free(node))
+
+
+def _is_free(node: Node) -> bool:
+    return node.op in (ops.broadcast, ops.iota) or (node.op is ops.constant and node.size <= _MAX_COPIED_CONSTANT)
+
+
+def _without_repeats(body: Body) -> list[Node]:
+    """The outputs with equal nodes merged. Each that is moved out becomes an operand, with a gradient to carry."""
+    merged: dict[Node, Node] = {}
+    first: dict[Any, Node] = {}
+    for node in ancestors(body.outputs, stop=_MadeBefore(body.first_serial)):
+        new = node.with_operands([merged.get(operand, operand) for operand in node.operands])
+        merged[node] = new if node.op.effect else first.setdefault((new.op, new.operands, new.attrs), new)
+    return [merged.get(node, node) for node in body.outputs]
+
+
+def _inside(body: Body, hoist: bool) -> list[Node]:
+    nodes = ancestors(body.outputs, stop=_MadeBefore(body.first_serial))
+    if not hoist:
+        return nodes
+    varying = set(body.inputs)
+    for node in nodes:
+        if node.op.effect or not varying.isdisjoint(node.operands):
+            varying.add(node)
+    needed = set(body.outputs)
+    inside = []
+    for node in reversed(nodes):
+        if node in needed and (node in varying or _is_free(node)):
+            inside.append(node)
+            needed.update(node.operands)
+    return inside[::-1]

@@ -1,0 +1,149 @@
+"""`scan`, `cond` and `while_loop`: native loops and branches in a trace, and plain Python outside one.
+
+Either way a body works on copies of what it is given, so it may write to those, and to nothing else.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc import ops
+from graphc.errors import ShapeError, TraceError
+from graphc.ir import BOOL, Node, Shape
+
+from ..arrays.array import untraced
+from ..recorder import current_recorder
+from ..tensor import Tensor, on_tensors
+from ..trace import Trace
+from ..trees import leaves, map_leaves, with_leaves
+from .bodies import Value, closed, record, settled, value_of, wrapped
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """Runs `carry, y = f(carry, x)` for each x along the first axis of `xs`. Gives the last carry, and the ys stacked.
+
+    `init`, `xs` and y may be nested, or None. `unroll` is accepted as in JAX, and changes nothing.
+    """
+    trace = current_recorder.get()
+    if not isinstance(trace, Trace):
+        return _scan_in_python(f, init, xs, _length(xs, length), reverse)
+    with trace.step():
+        count, stacked = _length(xs, length), map_leaves(functools.partial(value_of, trace), xs)
+        x = map_leaves(lambda leaf: leaf.row() if type(leaf) is Value else leaf, stacked)
+        carry, body = settled(trace, "scan", f, init, lambda result: _pair(result)[0], x)
+        # A loop that never runs must not fail, so nothing is moved out of it.
+        (graph,), constants = closed([body], hoist=count > 0)
+        sections = {"carries": len(_nodes(carry)), "sequences": len(_nodes(stacked))}
+        node = ops.scan(
+            *_nodes((carry, stacked)), *constants, body=graph, length=count, reverse=bool(reverse), **sections
+        )
+        ys = map_leaves(lambda leaf: leaf.stacked() if type(leaf) is Value else leaf, body.result[1])
+        return wrapped(trace, (body.result[0], ys), ops.unpack(node))
+
+
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """Runs `value = body_fun(value)` for as long as `cond_fun(value)` holds. It has no gradient when it is traced."""
+    trace = current_recorder.get()
+    if not isinstance(trace, Trace):
+        value = init_val
+        while cond_fun(_copied(value)):
+            value = body_fun(_copied(value))
+        return _copied(value)
+    with trace.step():
+        carry, body = settled(trace, "while_loop", body_fun, init_val, lambda result: result)
+        test = record(trace, "while_loop", cond_fun, carry)
+        test.outputs = [_predicate(test.result)]
+        (condition, step), constants = closed([test, body], hoist=False)
+        node = ops.while_loop(*_nodes(carry), *constants, condition=condition, body=step)
+        return wrapped(trace, body.result, ops.unpack(node))
+
+
+def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+    """`true_fun(*operands)` if `pred` holds, and otherwise `false_fun(*operands)`. Only that one runs."""
+    trace = current_recorder.get()
+    if not isinstance(trace, Trace):
+        return _copied((true_fun if pred else false_fun)(*_copied(operands)))
+    with trace.step():
+        predicate = _predicate(value_of(trace, pred))
+        given = map_leaves(lambda leaf: leaf if ops.is_weak(leaf) else value_of(trace, leaf), operands)
+        first, second = (record(trace, "cond", branch, *given) for branch in (true_fun, false_fun))
+        result = first.agree(second, "the two branches of cond must give results")
+        (then, otherwise), constants = closed([first, second], hoist=False)
+        node = ops.cond(predicate, *_nodes(given), *constants, then=then, otherwise=otherwise)
+        return wrapped(trace, result, ops.unpack(node))
+
+
+def _nodes(tree: Any) -> list[Node]:
+    return [leaf.node for leaf in leaves(tree) if type(leaf) is Value]
+
+
+def _predicate(value: Any) -> Node:
+    if type(value) is not Value or value.node.size != 1:
+        found = value.node.type if type(value) is Value else type(value).__name__
+        raise TraceError(f"a condition must be one number, not {found}; use .any(), .all() or np.where")
+    return ops.astype(ops.reshape_to(value.node, ()), BOOL)
+
+
+def _pair(result: Any) -> Sequence[Any]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TraceError("the body of a scan must return a pair: (carry, y), where y may be None")
+    return result
+
+
+def _length(xs: Any, length: int | None) -> int:
+    shapes: list[Shape] = [getattr(leaf, "shape", ()) for leaf in leaves(xs) if leaf is not None]
+    if () in shapes:
+        raise ShapeError("scan runs over arrays that have a first axis; convert a list of numbers with np.array")
+    lengths = {shape[0] for shape in shapes} | (set() if length is None else {operator.index(length)})
+    if len(lengths) != 1 or min(lengths) < 0:
+        raise ShapeError(f"scan needs one length, from xs or from `length`, but has {sorted(lengths) or 'none'}")
+    return lengths.pop()
+
+
+def _copied(tree: Any) -> Any:
+    def copy(leaf: Any) -> Any:
+        if isinstance(leaf := untraced(leaf), Tensor):
+            return on_tensors(ops.identity)(leaf)
+        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+    return map_leaves(copy, tree)
+
+
+def _scan_in_python(f: Callable[..., Any], carry: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
+    def step(carry: Any, x: Any) -> tuple[Any, Any]:
+        carry, y = _pair(f(*_copied((carry, x))))
+        return carry, _copied(y)
+
+    def row(leaf: Any, position: int) -> Any:
+        if length == 0 and leaf is not None:
+            zeros = np.zeros(leaf.shape[1:], leaf.dtype)
+            return Tensor(zeros) if isinstance(leaf, Tensor) else zeros[()]
+        return None if leaf is None else leaf[position]
+
+    ys = []
+    for position in range(length)[:: -1 if reverse else 1]:
+        carry, y = step(carry, map_leaves(functools.partial(row, position=position), xs))
+        ys.append(y)
+    if length == 0:  # one trial step shows what there is none of
+        with np.errstate(all="ignore"):
+            ys.append(step(carry, map_leaves(functools.partial(row, position=0), xs))[1])
+    columns = zip(*map(leaves, ys[:: -1 if reverse else 1]), strict=True)
+    return _copied(carry), with_leaves(ys[0], (_stacked(column, length) for column in columns))
+
+
+def _stacked(column: Sequence[Any], length: int) -> Any:
+    if any(isinstance(item, Tensor) for item in column):
+        return on_tensors(lambda *parts: ops.stack(ops.promote(*parts)))(*column)[:length]
+    if not isinstance(column[0], np.ndarray | np.generic | int | float):
+        return column[0]
+    return np.array(column, np.result_type(*column[:2], column[-1]))[:length]
