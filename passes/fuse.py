@@ -1,14 +1,16 @@
 """Fusion: wraps the ops that will share loops in one `fused` node."""
 
 from graphc import ops
+from graphc.analysis import Nest, find_nests
 from graphc.ir import Graph, Node, ancestors, building_at
-from graphc.rewrite import EXACT, Nest, explain, find_nests, fire, graph_pass
+from graphc.rewrite import EXACT, explain, fire, graph_pass
+from graphc.target import current_target
 
 
 @graph_pass(numerics=EXACT)
 def fuse(graph: Graph) -> Graph:
     """Groups ops into kernels, so that values between them stay in registers or in cache."""
-    nests = find_nests(graph, lambda node, reason: explain("fuse", node, reason))
+    nests = find_nests(graph, lambda node, reason: explain("fuse", node, reason), current_target())
     home = {node: nest for nest in nests for node in nest.stages}
     needed = _needed_outside(graph, nests, home)
     built = {node: node for node in graph.inputs}

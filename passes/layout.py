@@ -5,9 +5,10 @@ where an image enters a region that wants one. The graph's outputs get their for
 """
 
 from graphc import ops
+from graphc.analysis import prologue_nodes
 from graphc.errors import PassError
 from graphc.ir import Format, Graph, Kind, Node, TensorType
-from graphc.rewrite import EXACT, explain, fire, graph_pass, prologue_nodes, rebuild
+from graphc.rewrite import EXACT, explain, fire, graph_pass, rebuild
 
 _IMAGE_RANKS = 3, 4
 
@@ -62,7 +63,7 @@ def _wanted(graph: Graph) -> set[Node]:
 
 
 def _reformat_sources(graph: Graph, wanted: set[Node]) -> Graph:
-    settled = prologue_nodes(graph)
+    prologue = prologue_nodes(graph)
     converted: dict[Node, Node] = {}
 
     def channels_last(node: Node) -> Node:
@@ -77,7 +78,7 @@ def _reformat_sources(graph: Graph, wanted: set[Node]) -> Graph:
         source = original.operands[position]
         in_step = original in wanted and _hands_on_format(original, source)
         # A copy that exists already costs nothing, and neither does one that is made before the first call.
-        return channels_last(operand) if in_step and (operand in converted or source in settled) else operand
+        return channels_last(operand) if in_step and (operand in converted or source in prologue) else operand
 
     def visit(node: Node, original: Node) -> Node:
         node = node.with_operands([read(original, position, operand) for position, operand in enumerate(node.operands)])

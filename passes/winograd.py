@@ -6,26 +6,20 @@ from graphc import ops
 from graphc.ir import FLOAT32, FLOAT64, Node
 from graphc.ops.winograd import TILES
 from graphc.rewrite import ROUNDING, Outcome, Refusal, is_weight, rule, rule_pass
-
-# A model in which one multiply-add of a register tile is the unit of time.
-_TRANSFORM = 18  # one value through the transform of the inputs or of the results
-_STREAMED_BYTE = (
-    2.5  # a weight from beyond the cache; set high, since transformed weights also cost memory and start-up
-)
-_CACHED_BYTES = 1 << 20
-_EXTRA_KERNELS = 60_000
+from graphc.target import Target, current_target
 
 
-def _time(multiply_adds: int, weight_bytes: int) -> float:
-    return multiply_adds + _STREAMED_BYTE * max(weight_bytes - _CACHED_BYTES, 0)
+def _time(multiply_adds: int, weight_bytes: int, target: Target) -> float:
+    """One multiply-add of a register tile is the unit."""
+    return multiply_adds + target.costs.streamed_byte * max(weight_bytes - target.caches.last, 0)
 
 
-def _winograd_time(node: Node, tile: int) -> float:
+def _winograd_time(node: Node, tile: int, target: Target) -> float:
     batch, outputs, *size = node.shape
-    inputs, points = node.operands[0].shape[1], (tile + 2) ** 2
+    inputs, points, costs = node.operands[0].shape[1], (tile + 2) ** 2, target.costs
     values = batch * math.prod(-(-n // tile) for n in size) * points
-    products = _time(values * inputs * outputs, points * inputs * outputs * node.dtype.itemsize)
-    return 1.1 * products + values * (inputs + outputs) * _TRANSFORM + _EXTRA_KERNELS
+    products = _time(values * inputs * outputs, points * inputs * outputs * node.dtype.itemsize, target)
+    return 1.1 * products + values * (inputs + outputs) * costs.winograd_transform + costs.winograd_kernels
 
 
 @rule(ops.conv, numerics=ROUNDING)
@@ -39,8 +33,9 @@ def use_winograd(node: Node) -> Outcome:
         return Refusal(f"the transforms need more precision than {node.dtype.name} has")
     if not is_weight(weight):
         return Refusal("the weight would have to be transformed at every call")
-    tile = min(TILES, key=lambda tile: _winograd_time(node, tile))
-    if _winograd_time(node, tile) > 0.9 * _time(node.size * 9 * x.shape[1], weight.tensor_type.nbytes):
+    target = current_target()
+    time, tile = min((_winograd_time(node, tile, target), tile) for tile in TILES)
+    if time > 0.9 * _time(node.size * 9 * x.shape[1], weight.tensor_type.nbytes, target):
         return Refusal("the transforms, or the larger weights, would cost more than is saved")
     return ops.conv_winograd(x, weight, padding=node.attrs.padding, tile=tile)
 

@@ -3,31 +3,32 @@
 import math
 from collections.abc import Sequence
 
-from graphc.distributed.job import DATATYPES, REDUCTIONS, symbol
+from graphc.distributed.job import DATATYPES, REDUCTIONS, native_symbols, symbol
 from graphc.distributed.keys import EXTREMES, as_keys, from_keys
 from graphc.distributed.ops import all_reduce, from_rank
 from graphc.ir import INT32, INT64, Node
 
-from ..kernels.context import Held, Workshop
+from ..kernels.lowering import Lowering, Operand
+from ..kernels.registry import LOWERINGS, Standalone
 from ..loops.ir import Value
 from ..memory.regions import Region
-from .kernel import Kernel
+from .emitters.kernel import KernelBuilder
 
 
-def _lower_collective(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
+def _lower_collective(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
     (token, x), (next_token, result) = operands, results
     if node.op is all_reduce and node.attrs.mode in EXTREMES:
-        keys = shop.compute(lambda x: as_keys(x, node.attrs.mode), shop.region(x))
-        keys = _exchanged(shop, node, keys, Region.of(shop.region(keys).type))
-        shop.copy(shop.compute(lambda keys: from_keys(keys, result.dtype), keys), result)
+        keys = lowering.compute(lambda x: as_keys(x, node.attrs.mode), lowering.region(x))
+        keys = _exchanged(lowering, node, keys, Region.of(lowering.region(keys).type))
+        lowering.copy(lowering.compute(lambda keys: from_keys(keys, result.dtype), keys), result)
     else:
-        shop.copy(_exchanged(shop, node, x, result if result.is_dense else Region.of(result.type)), result)
-    shop.copy(token, next_token)
+        lowering.copy(_exchanged(lowering, node, x, result if result.is_dense else Region.of(result.type)), result)
+    lowering.copy(token, next_token)
 
 
-def _exchanged(shop: Workshop, node: Node, x: Held, message: Region) -> Region:
-    shop.copy(x, message)
-    kernel = Kernel([message.buffer])
+def _exchanged(lowering: Lowering, node: Node, x: Operand, message: Region) -> Region:
+    lowering.copy(x, message)
+    kernel = KernelBuilder([message.buffer])
     builder = kernel.builder
     data = builder.offset(kernel.pointer(message.buffer), message.offset, message.dtype)
 
@@ -43,10 +44,8 @@ def _exchanged(shop: Workshop, node: Node, x: Held, message: Region) -> Region:
     with builder.when(status.differs(0), unlikely=True):
         builder.call(symbol("Abort"), world, builder.int32(1), result=INT32)
     builder.finish()
-    launch = kernel.launch()
-    launch.cycles = math.inf  # it waits for the other ranks
-    shop.run(launch)
+    lowering.run(kernel.launch(cycles=math.inf))  # it waits for the other ranks
     return message
 
 
-COLLECTIVES = dict.fromkeys([all_reduce, from_rank], _lower_collective)
+LOWERINGS.update(dict.fromkeys([all_reduce, from_rank], Standalone(_lower_collective, native_symbols)))

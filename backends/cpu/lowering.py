@@ -1,126 +1,118 @@
-"""Lowers a graph to a program, and keeps what all its nested graphs share: the steps, constants and kernels."""
+"""Lowers a graph for a CPU: each kernel gets a schedule, and is emitted by it."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
 
 from graphc import ops
-from graphc.ir import INT64, Format, Graph, Node, TensorType, working_dtype
+from graphc.ir import INT64, Graph, Node, TensorType
+from graphc.target import Target, current_target
 
-from ..kernels.context import Held, Workshop
-from ..kernels.formulas import Formula, Number, Place, load
-from ..kernels.halos import halo_kernel, with_halo
+from ..kernels.formulas import Load, load
 from ..kernels.legalize import legalize
-from ..kernels.nest import LoopNest, copy_nest
-from ..kernels.scope import Scope
-from ..loops.machine import Machine
+from ..kernels.lowering import Kernel, Lowering, Operand
+from ..kernels.nest import LoopNest, split_reduction
+from ..kernels.products import Product
+from ..kernels.serial import Argsort, BoundsCheck
+from ..loops.index import Index
 from ..memory.arena import plan_arena
 from ..memory.regions import Buffer, Padding, Region, Space
-from ..memory.steps import Step
-from .kernel import Launch
+from ..memory.steps import Launch, Step
+from . import collectives as collectives
+from .emitters.handwritten import argsort_kernel, check_kernel, halo_kernel
+from .emitters.sweeps import sweep_kernel
+from .emitters.tiles import tile_kernel
 from .program import Program
 from .reuse import KernelMemo
-from .sweeps import sweep_kernels
+from .schedules import CanonicalNest, DotProducts, Schedule, SplitDepth, SplitReduction, SweepSchedule, TileSchedule
+from .schedules.choose_sweeps import propose_for_nest
+from .schedules.choose_tiles import propose_for_product
+from .schedules.legality import check_schedule
+
+Scheduler: TypeAlias = Callable[[CanonicalNest | Product, Schedule], Schedule]
+"""Is given a kernel and the cost model's proposal, and returns the schedule to use."""
 
 
-def lower(graph: Graph, machine: Machine) -> Program:
-    graph, shop = legalize(graph), _Lowering(machine)
+def lower(graph: Graph, target: Target | None = None, scheduler: Scheduler | None = None) -> Program:
+    graph, lowering = legalize(graph), _CpuLowering(target or current_target(), scheduler)
     regions = [Region.of(n.tensor_type, Space.ARGUMENT, i) for i, n in enumerate((*graph.inputs, *graph.outputs))]
-    arguments: list[Held] = [node if node.attrs.stable else region for node, region in zip(graph.inputs, regions)]
-    shop.graph(graph, arguments, regions[len(arguments) :])
-    return Program(shop.steps, list(shop.constants), *plan_arena(shop.steps, shop.report.buffer))
+    arguments: list[Operand] = [node if node.attrs.stable else region for node, region in zip(graph.inputs, regions)]
+    lowering.graph(graph, arguments, regions[len(arguments) :])
+    offsets, arena_bytes = plan_arena(lowering.steps, lowering.failed_index.buffer)
+    return Program(lowering.steps, list(lowering.constants), offsets, arena_bytes, lowering.target)
 
 
-class _Lowering(Workshop):
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-        self.steps: list[Step] = []
-        self.constants: dict[Node, Region] = {}
-        self.report = Region.of(TensorType(INT64, ()))
-        self.subject = None
-        self._settled: dict[Hashable, Node] = {}
-        self._memo = KernelMemo()
+class _CpuLowering(Lowering):
+    def __init__(self, target: Target, scheduler: Scheduler | None) -> None:
+        super().__init__(target)
+        self.failed_index = Region.of(TensorType(INT64, ()))
+        self._scheduler, self._memo = scheduler, KernelMemo()
         self._unzeroed: dict[Buffer, Region] = {}
 
     def haloed(self, image: Node, halo: Padding) -> Region:
-        region = with_halo(image, halo)
+        """The border is zeroed along with the first kernel that touches the image."""
+        region = Region.with_halo(image.tensor_type, halo)
         self._unzeroed[region.buffer] = region
         return region
 
-    def region(self, value: Held) -> Region:
-        if isinstance(value, Region):
-            return value
-        if value not in self.constants:
-            self.constants[value] = Region.of(value.tensor_type, Space.CONSTANT, len(self.constants))
-        return self.constants[value]
+    def run(self, work: Kernel | Step) -> None:
+        match work:
+            case LoopNest():
+                for launch in self._memo.launches(self._nest, work):
+                    self.run(launch)
+            case Product():
+                if work.loops.results:
+                    self._product(work)
+            case Argsort():
+                self.run(argsort_kernel(work, self.target))
+            case BoundsCheck():
+                self.run(check_kernel(work, self.failed_index))
+            case Launch():
+                halos = [halo_kernel(self._unzeroed.pop(b)) for b in work.buffers if b in self._unzeroed]
+                self.steps.append(replace(work, node=self.subject, fused=halos))
+            case _:
+                self.steps.append(work)
 
-    def element(self, value: Held, place: Place) -> Formula:
-        array = ops.value_of(ops.beneath_views(value)) if isinstance(value, Node) else None
-        if array is not None and array.size == 1:
-            return Number(value.dtype, array.flat[0])
-        return load(self.region(value), place)
+    def _scheduled(self, kernel: CanonicalNest | Product, proposal: Schedule) -> Schedule:
+        if self._scheduler is None:
+            return proposal
+        check_schedule(kernel, schedule := self._scheduler(kernel, proposal), self.target)
+        return schedule
 
-    def settle(self, node: Node, operands: Sequence[Node]) -> Node:
-        key = node.op, tuple(operands), node.attrs
-        if key not in self._settled:
-            self._settled[key] = node.with_operands(operands)
-        return self._settled[key]
+    def _nest(self, nest: LoopNest) -> list[Launch]:
+        canonical = CanonicalNest(nest)
+        schedule = self._scheduled(canonical, propose_for_nest(canonical, self.target))
+        if isinstance(schedule, SplitReduction):
+            return [launch for part in split_reduction(nest, schedule.chunks) for launch in self._nest(part)]
+        assert isinstance(schedule, SweepSchedule)
+        return [sweep_kernel(canonical, schedule)]
 
-    def view(self, function: Callable[[Node], Node], value: Held) -> Held:
-        return self.graph(_graph_of(function, value), [value], [None])[0]
+    def _product(self, product: Product) -> None:
+        match self._scheduled(product, propose_for_product(product, self.target)):
+            case DotProducts():
+                self.run(product.as_nest(self.region(product.right)))
+            case SplitDepth(parts):
+                partials, total = product.split_depth(parts)
+                self.run(partials)
+                self.run(total())
+            case TileSchedule() as schedule:
+                epilogue = product.finished
+                if schedule.packed:
+                    right = self._packed(product, schedule.width)
+                else:
+                    right = load(self.region(product.right), product.right_axes)
+                description = product.loops, product.left, right, product.total, epilogue, schedule, self.target
+                self.run(*self._memo.launches(tile_kernel, *description))
 
-    def compute(self, function: Callable[[Node], Node], value: Held, format: Format = Format.DEFAULT) -> Held:
-        graph = _graph_of(lambda x: ops.in_format(function(x), format), value)
-        if isinstance(value, Region):
-            return Scope(self, graph, [value], [None]).lower_fused()[0]
-        built = {graph.inputs[0]: value}
-        for node in graph.nodes:
-            built[node] = self.settle(node, [built[operand] for operand in node.operands])
-        return built[graph.outputs[0]]
+    def _packed(self, product: Product, width: int) -> Load:
+        """Right in panels of `width` columns, each stored in the order in which a tile reads it."""
+        depth, leading = set(product.loops.depth), product.right_axes[:-1]
+        first = next((axis for axis, index in enumerate(leading) if not depth.isdisjoint(index.terms)), len(leading))
 
-    def padded(self, value: Held, padding: Padding) -> Region:
-        dtype, needs_padding = working_dtype(value.dtype), any(map(any, padding))
-        if dtype == value.dtype and not needs_padding:
-            return self.region(value)
-        if isinstance(value, Region) and value.has_halo(padding):
-            return value.padded(padding)
+        def pack(x: Node) -> Node:
+            if spare := -x.shape[-1] % width:
+                x = ops.pad(x, padding=[(0, 0)] * (x.ndim - 1) + [(0, spare)])
+            return ops.move_axis(ops.reshape(x, shape=(*x.shape[:-1], x.shape[-1] // width, width)), -2, first)
 
-        def prepare(x: Node) -> Node:
-            return (
-                ops.pad(ops.astype(x, dtype), padding=((0, 0), (0, 0), *padding))
-                if needs_padding
-                else ops.astype(x, dtype)
-            )
-
-        return self.region(self.compute(prepare, value, Format.NHWC if len(padding) in (1, 2) else Format.DEFAULT))
-
-    def copy(self, source: Held, target: Region) -> None:
-        if source != target and target.type.size:
-            self.run(copy_nest(lambda place: self.element(source, place), target))
-
-    def graph(self, graph: Graph, arguments: Sequence[Held], targets: Sequence[Region | None]) -> list[Held]:
-        return Scope(self, graph, arguments, targets).lower_each()
-
-    def run(self, work: LoopNest | Step) -> None:
-        if isinstance(work, LoopNest):
-            self.launch(sweep_kernels, work, self.machine)
-            return
-        if isinstance(work, Launch):
-            work.node = self.subject
-            work.companions = [halo_kernel(self._unzeroed.pop(b)) for b in work.buffers if b in self._unzeroed]
-        self.steps.append(work)
-
-    def launch(self, write: Callable[..., list[Launch]], *description: Any) -> None:
-        for launch in self._memo.launches(write, *description):
-            self.run(launch)
-
-    @contextmanager
-    def collecting(self) -> Iterator[list[Step]]:
-        outer, self.steps = self.steps, []
-        yield self.steps
-        self.steps = outer
-
-
-def _graph_of(function: Callable[[Node], Node], value: Held) -> Graph:
-    x = ops.input(type=value.type)
-    return Graph([x], [function(x)])
+        panel, within = divmod(Index.of(product.loops.column), width)
+        return load(self.region(self.compute(pack, product.right)), [*leading[:first], panel, *leading[first:], within])

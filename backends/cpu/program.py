@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from graphc.ir import Node
+from graphc.target import Target
 
-from ..memory.in_place import choose_parallel
+from ..loops.printer import format_function
 from ..memory.regions import Buffer
 from ..memory.steps import Step, launches
 from .run import RunWriter
@@ -22,17 +23,29 @@ class Program:
     """Nodes of the prologue, to be stored in their formats."""
     offsets: dict[Buffer, int]
     arena_bytes: int
+    target: Target
     clocks: Buffer | None = None
     """For profiling: where each launch adds up its nanoseconds and its calls."""
 
     def __post_init__(self) -> None:
-        choose_parallel(self.steps)
-        written = RunWriter(self.steps, self.offsets, self.clocks)
+        self._choose_parallel()
+        written = RunWriter(self.steps, self.offsets, self.target, self.clocks)
         self.functions, self.checks = written.functions, written.checks
+        self._schedules = written.schedules
+
+    def _choose_parallel(self) -> None:
+        """A small kernel uses threads too if they wrote what it reads: moving that costs more than a barrier."""
+        costs, spread = self.target.costs, set[Buffer]()
+        for launch in launches(self.steps):
+            follows = sum(buffer.nbytes for buffer in launch.reads if buffer.root in spread) >= costs.migration_bytes
+            launch.parallel = launch.tasks > 1 and (launch.cycles >= costs.parallel_kernel or follows)
+            written = {buffer.root for buffer in launch.writes}
+            spread.update(written) if launch.parallel else spread.difference_update(written)
 
     @property
     def is_parallel(self) -> bool:
         return any(launch.parallel for launch in launches(self.steps))
 
     def __str__(self) -> str:
-        return "\n\n".join(map(str, self.functions)) + "\n"
+        headings = {function: f"# schedule: {schedule}\n" for function, schedule in self._schedules.items() if schedule}
+        return "\n\n".join(headings.get(function, "") + format_function(function) for function in self.functions) + "\n"

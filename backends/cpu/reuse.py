@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable
-from functools import cache
-from typing import Any
 
 import numpy as np
 
+from graphc.ir import Op
+from graphc.target import Target
+
 from ..kernels.formulas import Formula, walk
-from ..kernels.nest import Body
+from ..kernels.nest import LoopBody
 from ..loops.index import Index
 from ..memory.regions import Buffer, Space
-from .kernel import Launch
+from ..memory.steps import Launch
+from .schedules import TileSchedule
 
 _NUMBERS = float, np.generic, np.ndarray
 
@@ -20,7 +22,7 @@ class KernelMemo:
     def __init__(self) -> None:
         self._written: dict[Hashable, tuple[list[Buffer], list[Launch]]] = {}
 
-    def launches(self, write: Callable[..., list[Launch]], *description: Any) -> list[Launch]:
+    def launches(self, write: Callable[..., list[Launch]], *description: object) -> list[Launch]:
         """The result of `write(*description)`, or of an earlier call like it, moved to these buffers."""
         shape = _Shape()
         key = write, shape.of(description)
@@ -33,11 +35,6 @@ class KernelMemo:
         return [dataclasses.replace(launch, buffers=[moved[own] for own in launch.buffers]) for launch in launches]
 
 
-@cache
-def _field_names(kind: Any) -> list[str] | None:
-    return [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else None
-
-
 class _Shape:
     """Describes an object, with whatever has an identity numbered in order of appearance."""
 
@@ -45,12 +42,14 @@ class _Shape:
         self.buffers: list[Buffer] = []
         self._numbers: dict[int, int] = {}
 
-    def of(self, value: Any) -> Hashable:
+    def of(self, value: object) -> Hashable:
         if isinstance(value, (list, tuple)):
             return tuple(map(self.of, value))
+        if isinstance(value, Op | Target | TileSchedule):
+            return value
         if isinstance(value, Index):
             return value.constant, self.of(list(value.terms.items()))
-        if (names := _field_names(value.__class__)) is None:
+        if (names := getattr(value, "__dataclass_fields__", None)) is None:
             return np.asarray(value).tobytes() if isinstance(value, _NUMBERS) else value
         if id(value) in self._numbers:
             return "again", self._numbers[id(value)]
@@ -59,6 +58,6 @@ class _Shape:
             self.buffers.append(value)
             return value.space is Space.LOCAL, value.nbytes, value.parent and self.of(value.root)
         # Listing a body's formulas parts first keeps this recursion shallow.
-        parts: list[Formula] = list(walk(value.roots)) if isinstance(value, Body) else []
+        parts: list[Formula] = list(walk(value.roots)) if isinstance(value, LoopBody) else []
         fields = [getattr(value, name) for name in names]
         return type(value).__name__, self.of(parts), self.of(fields)

@@ -8,16 +8,14 @@ from contextlib import contextmanager
 import numpy as np
 
 from graphc.ir import BOOL, INT32, INT64, Node
+from graphc.target import Target
 
 from ..loops.builder import Builder, Variable
 from ..loops.ir import POINTER, Function, Value
-from ..memory.regions import Buffer, Region, Space
-from ..memory.steps import Branch, Repeat, Step, While, cycles_of, inner_steps, launches
-from .kernel import Launch
-from .point import index_value
-
-REGISTER_BYTES = 128
-"""Inside a loop, a temporary up to this size is a local variable of `run`."""
+from ..loops.printer import format_function
+from ..memory.regions import REGISTER_BYTES, Buffer, Region, Space
+from ..memory.steps import Branch, Launch, Repeat, Step, While, cycles_of, inner_steps, launches
+from .emitters.point import index_value
 
 PARALLEL = "graphc_parallel"
 """`(pool, task, context, count, pieces)` calls `task(context, begin, end)` for ranges that cover `range(count)`.
@@ -31,7 +29,6 @@ INTERRUPTED = "graphc_interrupted"
 _CYCLES_BETWEEN_POLLS = 200_000_000
 _CYCLES_IN_A_TURN = 20
 _INLINED_CYCLES = 200
-_PIECE_CYCLES = 6000
 _BYTE = np.dtype(np.uint8)
 
 
@@ -44,10 +41,13 @@ def nanoseconds(builder: Builder) -> Value:
 class RunWriter:
     """Leaves in `functions` the kernels and then `run`, and in `checks` the node behind each of its statuses."""
 
-    def __init__(self, steps: Sequence[Step], offsets: Mapping[Buffer, int], clocks: Buffer | None) -> None:
+    def __init__(
+        self, steps: Sequence[Step], offsets: Mapping[Buffer, int], target: Target, clocks: Buffer | None
+    ) -> None:
         self.functions: list[Function] = []
         self.checks: list[Node] = []
-        self._offsets, self._clocks = offsets, clocks
+        self.schedules = {launch.function: launch.schedule for launch in launches(steps)}
+        self._offsets, self._costs, self._clocks = offsets, target.costs, clocks
         self._names: dict[str, str] = {}
         self._name_of: dict[Function, str] = {}
         self._builder = builder = Builder("run", INT64, exported=True)
@@ -124,7 +124,9 @@ class RunWriter:
             return
         builder, start = self._builder, nanoseconds(self._builder)
         yield
-        for position, amount in enumerate((nanoseconds(builder) - start, 1), 2 * self._numbers[id(launch)]):
+        for position, amount in enumerate(
+            (nanoseconds(builder) - start, builder.const(1)), 2 * self._numbers[id(launch)]
+        ):
             address = builder.offset(self._pointer(self._clocks), position, INT64)
             builder.store(address, builder.load(address, INT64) + amount)
 
@@ -136,7 +138,7 @@ class RunWriter:
             for position, pointer in enumerate(itertools.chain(*pointers)):
                 builder.store(builder.offset(self._context, position, POINTER), pointer)
             task = builder.symbol(self._defined(_task(launch, names)))
-            pieces = int(min(launch.cycles / _PIECE_CYCLES, launch.tasks)) or 1
+            pieces = int(min(launch.cycles / self._costs.stolen_piece, launch.tasks)) or 1
             builder.call(PARALLEL, self._pool, task, self._context, launch.tasks, pieces)
             return
         for each, name, own in zip(launch.together, names, pointers):
@@ -150,7 +152,7 @@ class RunWriter:
     def _defined(self, function: Function) -> str:
         """Equal functions are compiled once."""
         if function not in self._name_of:
-            if (text := str(function)) not in self._names:
+            if (text := format_function(function)) not in self._names:
                 function.name = self._names[text] = f"{function.name}{len(self._names)}"
                 self.functions.append(function)
             self._name_of[function] = self._names[text]

@@ -1,59 +1,63 @@
 """Lowers branches and loops. Their memory is planned like any other, so an iteration allocates nothing."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from graphc.ir import Node, TensorType
 
-from ..cpu.run import REGISTER_BYTES
 from ..loops.index import Index, Var
-from ..memory.regions import Buffer, Region, Space
+from ..memory.regions import REGISTER_BYTES, Buffer, Region, Space
 from ..memory.steps import Branch, Repeat, While
-from .context import Held, Workshop
+
+if TYPE_CHECKING:
+    from .lowering import Lowering, Operand
 
 
-def lower_cond(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
+def cond(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
     arms = []
     for graph in (node.attrs.then, node.attrs.otherwise):
-        with shop.collecting() as steps:
-            shop.graph(graph, operands[1:], results)
+        with lowering.collecting() as steps:
+            lowering.graph(graph, operands[1:], results)
         arms.append(steps)
-    shop.run(Branch(shop.region(operands[0]), *arms))
+    lowering.run(Branch(lowering.region(operands[0]), *arms))
 
 
-def lower_while(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
+def while_loop(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
     """The carry lives in the results."""
     for initial, carry in zip(operands, results):
-        shop.copy(initial, carry)
+        lowering.copy(initial, carry)
     arguments = [*results, *operands[len(results) :]]
-    with shop.collecting() as condition:
-        (flag,) = shop.graph(node.attrs.condition, arguments, [None])
-    with shop.collecting() as body:
+    with lowering.collecting() as condition:
+        (flag,) = lowering.graph(node.attrs.condition, arguments, [None])
+    with lowering.collecting() as body:
         following = [Region.of(output.tensor_type) for output in node.attrs.body.outputs]
-        shop.graph(node.attrs.body, arguments, following)
+        lowering.graph(node.attrs.body, arguments, following)
         for new, carry in zip(following, results):
-            shop.copy(new, carry)
-    shop.run(While(condition, shop.region(flag), body))
+            lowering.copy(new, carry)
+    lowering.run(While(condition, lowering.region(flag), body))
 
 
-def lower_scan(shop: Workshop, node: Node, operands: Sequence[Held], results: Sequence[Region]) -> None:
+def scan(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
     attrs, counter = node.attrs, Var(node.attrs.length)
     carries, step = attrs.carries, Index.of(counter)
     position = step * -1 + (attrs.length - 1) if attrs.reverse else step
     states = [_Carry(output.tensor_type) for output in attrs.body.outputs[:carries]]
     for initial, state in zip(operands, states):
-        shop.copy(initial, state.before(Index(0)))
+        lowering.copy(initial, state.before(Index(0)))
     if attrs.length:
-        sequences = [_row(shop.region(x), position) for x in operands[carries : carries + attrs.sequences]]
+        sequences = [_row(lowering.region(x), position) for x in operands[carries : carries + attrs.sequences]]
         now, following = [state.before(step) for state in states], [state.after(step) for state in states]
-        with shop.collecting() as body:
+        with lowering.collecting() as body:
             arguments = [*now, *sequences, *operands[carries + attrs.sequences :]]
-            shop.graph(attrs.body, arguments, [*following, *(_row(ys, position) for ys in results[carries:])])
+            lowering.graph(attrs.body, arguments, [*following, *(_row(ys, position) for ys in results[carries:])])
             for state, new, old in zip(states, following, now):
                 if state.is_small:
-                    shop.copy(new, old)
-        shop.run(Repeat(counter, body))
+                    lowering.copy(new, old)
+        lowering.run(Repeat(counter, body))
     for state, result in zip(states, results):
-        shop.copy(state.before(Index(attrs.length)), result)
+        lowering.copy(state.before(Index(attrs.length)), result)
 
 
 class _Carry:

@@ -6,11 +6,14 @@ from graphc.ops.casts import on_wide_operands
 from graphc.ops.indexing import indexed_sizes, is_accumulating_scatter
 from graphc.rewrite import expand_composites, rebuild
 
-from .formulas import is_position
+from .elements import is_position
+from .registry import LOWERINGS, Contraction
 
 
 def legalize(graph: Graph) -> Graph:
-    return rebuild(expand_composites(graph, lambda node, _: node.op is not ops.conv_winograd), _legalized)
+    return rebuild(
+        expand_composites(graph, lambda node, _: not isinstance(LOWERINGS.get(node.op), Contraction)), _legalized
+    )
 
 
 def _legalized(node: Node, original: Node) -> Node:

@@ -2,30 +2,29 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from graphc.ir import DType, Node, TensorType, dense_strides
-from graphc.rewrite import Nest, Stage, Sweep
+from graphc.analysis import Nest, Stage, Sweep
+from graphc.ir import FLOAT64, DType, Node, Op, TensorType, dense_strides, is_float
+from graphc.target import Target
 
 from ..loops.index import Index, Var, indices, variables
 from ..memory.regions import Buffer, Region, Space
-from .formulas import COMBINERS, Formula, Formulas, Load, Place, load
-
-_LOCAL_BYTES = 128 * 1024
+from .formulas import Formula, Formulas, Load, Place, load
 
 
 @dataclass
 class Assignment:
-    target: Load
+    destination: Load
     value: Formula
-    combiner: str | None = None
+    combiner: Op | None = None
     """Set for a reduction over the body's reduced variables."""
     running: bool = False
     """Whether each partial result is stored, and not only the last."""
 
 
 @dataclass
-class Body:
+class LoopBody:
     """One sweep: loops over `kept`, and inside them over `reduced`."""
 
     assignments: list[Assignment] = field(default_factory=list)
@@ -36,35 +35,58 @@ class Body:
 
     @property
     def roots(self) -> list[Formula]:
-        return [*self.steps, *(part for a in self.assignments for part in (a.value, a.target))]
+        return [*self.steps, *(part for a in self.assignments for part in (a.value, a.destination))]
 
 
 @dataclass
 class LoopNest:
     rows: list[Var]
-    bodies: list[Body]
+    bodies: list[LoopBody]
     in_order: bool = False
     """Whether the rows must run one after the other, as listed."""
+    is_split: bool = False
+    """Whether it is either half of a split reduction."""
     chunks: Var | None = None
-    """Numbers the parts that the reduction is cut into, each with a result of its own."""
+    """In the first half, it numbers the parts of the reduction, each with a result of its own."""
 
 
-def copy_nest(source: Callable[[Place], Formula], target: Region) -> LoopNest:
-    rows = variables(target.shape)
-    return LoopNest(rows, [Body([Assignment(load(target, indices(rows)), source(indices(rows)))])])
+def copy_nest(source: Callable[[Place], Formula], destination: Region) -> LoopNest:
+    rows = variables(destination.shape)
+    return LoopNest(rows, [LoopBody([Assignment(load(destination, indices(rows)), source(indices(rows)))])])
+
+
+def split_reduction(nest: LoopNest, count: int) -> tuple[LoopNest, LoopNest]:
+    """A nest that gives `count` partial results of the first body's reductions, and one that goes on from those."""
+    first, chunk = nest.bodies[0], Var(count)
+    parts, totals = [], []
+    for assignment in first.assignments:
+        if assignment.combiner:
+            dtype = assignment.value.dtype
+            partial = new_place(FLOAT64 if is_float(dtype) else dtype, [chunk, *nest.rows])
+            totals.append(replace(assignment, value=partial))
+            assignment = replace(assignment, destination=partial)
+        parts.append(assignment)
+    return (
+        LoopNest(nest.rows, [replace(first, assignments=parts)], is_split=True, chunks=chunk),
+        LoopNest(nest.rows, [LoopBody(totals, reduced=[chunk]), *nest.bodies[1:]], is_split=True),
+    )
 
 
 class NestTranslator:
     """Turns the sweeps of a fusion nest into bodies."""
 
     def __init__(
-        self, nest: Nest, results: Mapping[Node, Region], outside: Callable[[Node, Place], Formula | None]
+        self,
+        nest: Nest,
+        results: Mapping[Node, Region],
+        outside: Callable[[Node, Place], Formula | None],
+        target: Target,
     ) -> None:
         """`results` has the stages that are needed afterwards, and `outside` reads what the nest does not compute."""
         self._nest = nest
         self._outside = outside
         self._regions = dict(results)
-        self._local_bytes = 0
+        self._stack_left = target.caches.stack // 2
         sweep_of = {stage.node: sweep for sweep in nest.sweeps for stage in sweep.stages}
         for node, stage in nest.stages.items():
             for source in (read.source for read in stage.reads):
@@ -76,9 +98,9 @@ class NestTranslator:
         type, labels = stage.node.tensor_type, self._nest.labels[stage]
         shape = [1 if labels.get(axis) in self._nest.rows else size for axis, size in enumerate(type.shape)]
         nbytes = math.prod(shape) * type.dtype.itemsize
-        if self._local_bytes + nbytes > _LOCAL_BYTES:
+        if nbytes > self._stack_left:
             return Region.of(type)
-        self._local_bytes += nbytes
+        self._stack_left -= nbytes
         strides = tuple(stride if size > 1 else 0 for size, stride in zip(shape, dense_strides(shape, type.order)))
         return Region(Buffer(Space.LOCAL, nbytes), type.dtype, type.shape, strides)
 
@@ -94,7 +116,7 @@ class NestTranslator:
             bodies.append(body)
         return LoopNest(list(rows.values()), bodies)
 
-    def epilogue(self, place: Place, product: Formula) -> Body:
+    def epilogue(self, place: Place, product: Formula) -> LoopBody:
         """What follows one element of the nest's contraction."""
         (sweep,) = self._nest.sweeps
         head = sweep.stages[0]
@@ -102,7 +124,7 @@ class NestTranslator:
             sweep, {label: place[axis] for axis, label in self._nest.labels[head].items()}, {head.node: product}
         )
 
-    def _body(self, sweep: Sweep, loops: Mapping[int, Index], given: Mapping[Node, Formula]) -> Body:
+    def _body(self, sweep: Sweep, loops: Mapping[int, Index], given: Mapping[Node, Formula]) -> LoopBody:
         own = {stage.node for stage in sweep.stages}
 
         def stored(node: Node, place: Place) -> Formula | None:
@@ -110,7 +132,7 @@ class NestTranslator:
                 return given.get(node)
             return load(self._regions[node], place) if node in self._regions else self._outside(node, place)
 
-        formulas, body = Formulas(stored), Body()
+        formulas, body = Formulas(stored), LoopBody()
         for stage in sweep.stages:
             node, labels = stage.node, self._nest.labels[stage]
             everywhere = [loops[labels[axis]] if axis in labels else Index() for axis in range(len(stage.extents))]
@@ -118,7 +140,7 @@ class NestTranslator:
             value = formulas.term(node, place, window) if stage.reduces else formulas.at(node, place)
             body.steps.append(value)
             if node in self._regions:
-                combiner = COMBINERS[node.op] if stage.reduces else None
+                combiner = node.op.combiner if stage.reduces else None
                 body.assignments.append(Assignment(load(self._regions[node], place), value, combiner))
         return body
 

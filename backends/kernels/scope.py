@@ -1,34 +1,31 @@
 """The lowering of one graph, nested or not: where each value lives, and a kernel for each fused group or lone op."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphc import ops
-from graphc.errors import UnsupportedError
+from graphc.analysis import Nest, find_nests, prologue_nodes
 from graphc.ir import Format, Graph, Kind, Node, TupleType, ancestors, dense_strides
-from graphc.rewrite import Nest, find_nests, prologue_nodes
 
-from ..cpu.collectives import COLLECTIVES
-from ..cpu.serial import argsort_kernel, check_kernel, running_nest, scatter_nest
 from ..loops.index import Var, indices, variables
 from ..memory.regions import Region
-from .context import Held, Workshop
-from .control import lower_cond, lower_scan, lower_while
-from .formulas import COMBINERS, Formulas, Load, load
+from .formulas import Formulas, Load, load
 from .halos import wanted_halos
 from .nest import NestTranslator
-from .products import lower_contraction
-from .winograd import lower_winograd
+from .registry import Contraction, Standalone, lowering_of
 
-_TUPLE_OPS = {ops.cond: lower_cond, ops.scan: lower_scan, ops.while_loop: lower_while, **COLLECTIVES}
+if TYPE_CHECKING:
+    from .lowering import Lowering, Operand
 
 
 class Scope:
     def __init__(
-        self, shop: Workshop, graph: Graph, arguments: Sequence[Held], targets: Sequence[Region | None]
+        self, lowering: Lowering, graph: Graph, arguments: Sequence[Operand], homes: Sequence[Region | None]
     ) -> None:
-        self._shop, self._graph, self._targets = shop, graph, targets
+        self._lowering, self._graph, self._homes = lowering, graph, homes
         self._values: dict[Node, Any] = dict(zip(graph.inputs, arguments, strict=True))
         self._prologue = prologue_nodes(graph)
         self._items: dict[Node, list[Node]] = defaultdict(list)
@@ -36,33 +33,33 @@ class Scope:
             if node.op is ops.item:
                 self._items[node.operands[0]].append(node)
         self._placed: dict[Node, Region] = {}
-        for node, target in zip(graph.outputs, targets, strict=True):
-            if target is not None:
-                self._place(node, target)
+        for node, home in zip(graph.outputs, homes, strict=True):
+            if home is not None:
+                self._place(node, home)
 
-    def _place(self, node: Node, target: Region) -> None:
+    def _place(self, node: Node, home: Region) -> None:
         """Has `node` computed where it is wanted, and likewise what it is a plain reshape of."""
-        self._placed.setdefault(node, target)
-        if node.op is ops.reshape and target.is_dense and node.operands[0].format is Format.DEFAULT:
+        self._placed.setdefault(node, home)
+        if node.op is ops.reshape and home.is_dense and node.operands[0].format is Format.DEFAULT:
             shape = node.operands[0].shape
-            self._place(node.operands[0], target._replace(shape=shape, strides=dense_strides(shape)))
+            self._place(node.operands[0], home._replace(shape=shape, strides=dense_strides(shape)))
 
     def _storage(self, node: Node) -> Region:
         return self._placed.get(node) or Region.of(node.tensor_type)
 
-    def lower_each(self) -> list[Held]:
+    def lower_each(self) -> list[Operand]:
         for image, halo in wanted_halos(self._graph).items():
             producer = image.operands[0] if image.op is ops.item else image
-            if image not in self._placed and producer.op not in _TUPLE_OPS:
-                self._placed[image] = self._shop.haloed(image, halo)
+            if image not in self._placed and (producer is image or producer.op is ops.fused):
+                self._placed[image] = self._lowering.haloed(image, halo)
         for node in self._graph.nodes:
-            outer, self._shop.subject = self._shop.subject, node
+            outer, self._lowering.subject = self._lowering.subject, node
             self._lower(node)
-            self._shop.subject = outer
+            self._lowering.subject = outer
         return self._outputs()
 
-    def lower_fused(self) -> list[Held]:
-        nests = find_nests(self._graph)
+    def lower_fused(self) -> list[Operand]:
+        nests = find_nests(self._graph, target=self._lowering.target)
         needed = set(self._graph.outputs)
         for nest in nests:
             needed.update(
@@ -76,12 +73,12 @@ class Scope:
             self._lower_nest(nest, needed)
         return self._outputs()
 
-    def _outputs(self) -> list[Held]:
+    def _outputs(self) -> list[Operand]:
         values = [self._value(node) for node in self._graph.outputs]
-        for value, target in zip(values, self._targets):
-            if target is not None:
-                self._shop.copy(value, target)
-        return [target or value for value, target in zip(values, self._targets)]
+        for value, home in zip(values, self._homes):
+            if home is not None:
+                self._lowering.copy(value, home)
+        return [home or value for value, home in zip(values, self._homes)]
 
     def _value(self, root: Node) -> Any:
         for node in ancestors([root], stop=self._values):
@@ -89,39 +86,42 @@ class Scope:
         return self._values[root]
 
     def _lower_nest(self, nest: Nest, needed: set[Node]) -> None:
-        shop = self._shop
+        lowering = self._lowering
         sources = [read.source for stage in nest.stages.values() for read in stage.reads]
         outside = {source: self._value(source) for source in sources if source not in nest.stages}
         results = {node: self._storage(node) for node in nest.stages if node in needed}
         operands = [] if nest.contraction is None else [self._value(x) for x in nest.contraction.operands]
         if any(node.size for node in results):
             translator = NestTranslator(
-                nest, results, lambda x, place: shop.element(outside[x], place) if x in outside else None
+                nest,
+                results,
+                lambda x, place: lowering.element(outside[x], place) if x in outside else None,
+                lowering.target,
             )
             if nest.contraction is None:
-                shop.run(translator.loop_nest())
-            elif nest.contraction.op is ops.conv_winograd:
-                lower_winograd(shop, nest.contraction, operands, translator.epilogue)
+                lowering.run(translator.loop_nest())
             else:
-                lower_contraction(shop, nest.contraction, operands, translator.epilogue)
+                lowering_of(nest.contraction.op, Contraction).lower(
+                    lowering, nest.contraction, operands, translator.epilogue
+                )
         self._values.update(results)
 
     def _lower(self, node: Node) -> None:
-        shop, operands = self._shop, [self._values[operand] for operand in node.operands]
+        lowering, operands = self._lowering, [self._values[operand] for operand in node.operands]
         with node.site():
             if node.op is ops.item:
                 value = operands[0][node.attrs.index]
-            elif node.op is ops.iota or self._is_settled(node, operands):
-                value = shop.settle(node, operands)
-            elif node.op.kind is Kind.VIEW and (strided := self._strided(node, shop.region(operands[0]))):
+            elif node.op is ops.iota or self._joins_prologue(node, operands):
+                value = lowering.in_prologue(node, operands)
+            elif node.op.kind is Kind.VIEW and (strided := self._strided(node, lowering.region(operands[0]))):
                 value = strided
-            elif isinstance(node.type, TupleType):
-                value = self._lower_tuple(node, node.type, operands)
             else:
-                value = self._lower_tensor(node, operands)
+                results = self._lower_op(node, operands)
+                value = results if isinstance(node.type, TupleType) else results[0]
         self._values[node] = value
 
-    def _is_settled(self, node: Node, operands: Sequence[Any]) -> bool:
+    def _joins_prologue(self, node: Node, operands: Sequence[object]) -> bool:
+        """A view of the prologue does too, since the form in which it is stored is still open."""
         rearranges = node.op.kind is Kind.VIEW and node.op is not ops.broadcast
         return (node in self._prologue or rearranges) and all(isinstance(operand, Node) for operand in operands)
 
@@ -136,43 +136,16 @@ class Scope:
         strides = tuple(element.offset.terms.get(var, 0) for var in loops)
         return Region(source.buffer, source.dtype, view.shape, strides, element.offset.constant)
 
-    def _lower_tuple(self, node: Node, type: TupleType, operands: list[Held]) -> Sequence[Held]:
-        placed = {item.attrs.index: self._placed[item] for item in self._items[node] if item in self._placed}
+    def _lower_op(self, node: Node, operands: list[Operand]) -> Sequence[Operand]:
+        lowering = self._lowering
+        types = node.type.items if isinstance(node.type, TupleType) else (node.type,)
+        parts = {item.attrs.index: item for item in self._items[node] if item in self._placed}
+        homes = [self._placed.get(parts.get(index, node)) for index in range(len(types))]
         if node.op is ops.fused:
-            return Scope(
-                self._shop, node.attrs.body, operands, list(map(placed.get, range(len(type.items))))
-            ).lower_fused()
-        if node.op not in _TUPLE_OPS:
-            raise UnsupportedError(f"the native back end cannot run {node.op.name}; give the op an `expand`")
-        results = [placed.get(index) or Region.of(item) for index, item in enumerate(type.items)]
-        _TUPLE_OPS[node.op](self._shop, node, operands, results)
-        return results
-
-    def _lower_tensor(self, node: Node, operands: list[Held]) -> Held:
-        shop = self._shop
-        if node.op is ops.fused:
-            return Scope(shop, node.attrs.body, operands, [self._placed.get(node)]).lower_fused()[0]
+            return Scope(lowering, node.attrs.body, operands, homes).lower_fused()
         if node.op.kind is not Kind.OPAQUE:
             inputs = [ops.input(type=operand.type) for operand in node.operands]
-            return Scope(
-                shop, Graph(inputs, [node.copy_onto(inputs)]), operands, [self._placed.get(node)]
-            ).lower_fused()[0]
-        if node.op is ops.check_index:
-            if node.size:
-                shop.run(check_kernel(node, shop.region(operands[0]), shop.report))
-            return operands[0]
-        result = self._storage(node)
-        if not node.size:
-            return result
-        if node.op is ops.scatter:
-            shop.copy(operands[0], result)
-            updates, *index_regions = map(shop.region, operands[1:])
-            if updates.type.size:
-                shop.run(scatter_nest(node, result, updates, index_regions))
-        elif node.op is ops.argsort:
-            shop.run(argsort_kernel(node, result, shop.region(operands[0])))
-        elif node.op in COMBINERS:
-            shop.run(running_nest(node, result, shop.region(operands[0])))
-        else:
-            raise UnsupportedError(f"the native back end cannot run {node.op.name}; give the op an `expand`")
-        return result
+            return Scope(lowering, Graph(inputs, [node.copy_onto(inputs)]), operands, homes).lower_fused()
+        row, results = lowering_of(node.op, Standalone), [home or Region.of(type) for home, type in zip(homes, types)]
+        is_empty = not isinstance(node.type, TupleType) and not node.size
+        return results if is_empty else row.lower(lowering, node, operands, results) or results

@@ -3,22 +3,26 @@
 The points are 0, infinity, and the pairs +p and -p. A pair's two rows share their even and their odd part.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphc import ops
 from graphc.ir import Format, Node, TensorType
 
-from ..cpu.tile_costs import Loops
 from ..loops.index import Index, indices, variables
 from ..memory.regions import Region
-from .context import Held, Workshop
-from .formulas import Apply, Formula, Given, Number, cost_of, load, walk
-from .nest import Assignment, Body, LoopNest
-from .products import Epilogue, Product, tiled
+from .formulas import Apply, Formula, Number, Placeholder, cost_of, load, walk
+from .nest import Assignment, LoopBody, LoopNest
+from .products import Epilogue, Product, ProductLoops
+
+if TYPE_CHECKING:
+    from .lowering import Lowering, Operand
 
 # For the tile of 4, these round better than the usual 1 and 2. Their product is 1.
 _PAIRS = {2: (1.0,), 4: (math.sqrt(0.5), math.sqrt(2.0))}
@@ -34,30 +38,36 @@ def winograd_padding(node: Node) -> tuple[tuple[int, int], ...]:
     )
 
 
-def lower_winograd(shop: Workshop, node: Node, operands: Sequence[Held], epilogue: Epilogue) -> None:
+def conv_winograd(lowering: Lowering, node: Node, operands: Sequence[Operand], epilogue: Epilogue) -> None:
     (x, weight), tile = operands, node.attrs.tile
     batch, outputs, *size = node.shape
     grid = batch, *(-(-n // tile) for n in size)
     inputs, products = (Region.of(TensorType(node.dtype, (*grid, (tile + 2) ** 2, n))) for n in (x.shape[1], outputs))
-    shop.run(_transform_inputs(shop.padded(x, winograd_padding(node)), inputs, tile))
+    lowering.run(_transform_inputs(lowering.padded(x, winograd_padding(node)), inputs, tile))
 
     *tiles, point, output = loops = variables(products.shape)
     (input,) = variables(inputs.shape[-1:])
-    left, right = (
-        load(inputs, indices([*tiles, point, input])),
-        shop.compute(lambda w: _transform_weight(w, tile), weight),
+    lowering.run(
+        Product(
+            ProductLoops([point], tiles, output, [input]),
+            load(inputs, indices([*tiles, point, input])),
+            lowering.compute(lambda w: _transform_weight(w, tile), weight),
+            indices([point, input, output]),
+            lambda total: LoopBody([Assignment(load(products, indices(loops)), total)]),
+            is_partial=True,
+        )
     )
-    product = Product(Loops([point], tiles, output, [input]), left, right, indices([point, input, output]), [])
-    tiled(shop, product, lambda total: Body([Assignment(load(products, indices(loops)), total)]))
 
     whole = variables(node.shape)
-    light = sum(map(cost_of, walk(epilogue(indices(whole), Given(node.dtype)).roots))) <= _INLINE_EPILOGUE
+    light = sum(map(cost_of, walk(epilogue(indices(whole), Placeholder(node.dtype)).roots))) <= _INLINE_EPILOGUE
     if light and not any(n % tile for n in size):
-        shop.run(_transform_results(products, tile, epilogue))
+        lowering.run(_transform_results(products, tile, epilogue))
         return
     sums = Region.of(TensorType(node.dtype, (batch, outputs, *(n * tile for n in grid[1:])), Format.NHWC))
-    shop.run(_transform_results(products, tile, lambda place, total: Body([Assignment(load(sums, place), total)])))
-    shop.run(LoopNest(whole, [epilogue(indices(whole), load(sums, indices(whole)))]))
+    lowering.run(
+        _transform_results(products, tile, lambda place, total: LoopBody([Assignment(load(sums, place), total)]))
+    )
+    lowering.run(LoopNest(whole, [epilogue(indices(whole), load(sums, indices(whole)))]))
 
 
 def _transform_weight(weight: Node, tile: int) -> Node:
@@ -76,7 +86,7 @@ def _transform_inputs(image: Region, points: Region, tile: int) -> LoopNest:
     n, y, x, channel = indices(rows)
     square = [[load(image, [n, channel, y * tile + i, x * tile + j]) for j in range(tile + 2)] for i in range(tile + 2)]
     values = itertools.chain(*_both_ways(_input_line, square))
-    body = Body(
+    body = LoopBody(
         [Assignment(load(points, [n, y, x, Index(point), channel]), value) for point, value in enumerate(values)]
     )
     return LoopNest(rows, [body])
@@ -90,7 +100,7 @@ def _transform_results(points: Region, tile: int, finish: Epilogue) -> LoopNest:
     bodies = [
         finish([n, channel, y * tile + i, x * tile + j], value) for i, line in lines for j, value in enumerate(line)
     ]
-    return LoopNest(rows, [Body([assignment for body in bodies for assignment in body.assignments])])
+    return LoopNest(rows, [LoopBody([assignment for body in bodies for assignment in body.assignments])])
 
 
 def _both_ways(transform: Callable[[Line], Line], square: Sequence[Line]) -> list[Line]:
@@ -100,8 +110,8 @@ def _both_ways(transform: Callable[[Line], Line], square: Sequence[Line]) -> lis
 
 def _plus(a: Formula, factor: float, b: Formula) -> Formula:
     if abs(factor) == 1:
-        return Apply(a.dtype, "add" if factor > 0 else "sub", (a, b))
-    return Apply(a.dtype, "fma", (Number(a.dtype, factor), b, a))
+        return Apply(a.dtype, ops.add if factor > 0 else ops.sub, (a, b))
+    return Apply(a.dtype, ops.fma, (Number(a.dtype, factor), b, a))
 
 
 def _input_line(d: Line) -> Line:
@@ -123,7 +133,7 @@ def _result_line(m: Line) -> Line:
     for power in range(len(m) - 2):
         total = m[0] if power == 0 else m[-1] if power == len(m) - 3 else None
         for p, part in zip(pairs, parts[power % 2]):
-            scaled = Apply(part.dtype, "mul", (Number(part.dtype, p**power), part))
+            scaled = Apply(part.dtype, ops.mul, (Number(part.dtype, p**power), part))
             total = scaled if total is None else _plus(total, p**power, part)
         assert total is not None
         line.append(total)

@@ -6,24 +6,28 @@ serves every graph of the same structure.
 
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import llvmlite
 
 from graphc import ops
 from graphc.errors import Origin
 from graphc.execution import disk_cache, timed
-from graphc.execution.optimizing import describe, digest
+from graphc.execution.optimizing import BUILT_IN_OPS, describe, digest
 from graphc.ir import OPS, Attrs, Graph, Literal, Node, ancestors, is_float
+from graphc.target import Target
 
-from ..cpu.lowering import lower
+from ..cpu.lowering import Scheduler, lower
 from ..cpu.program import Program
 from ..kernels.legalize import legalize
+from ..kernels.registry import PLUGGED_IN
 from ..memory.in_place import overwritable_inputs
 from ..memory.steps import cycles_of
 from .emit import emit_module
 from .jit import compile_object
-from .target import Target
+
+_Recipe: TypeAlias = int | tuple[str, list[int], dict[str, object]]
+"""One of the graph's constants by its number, or an op with its operands and attributes."""
 
 
 class Check(NamedTuple):
@@ -43,29 +47,33 @@ class Artifact(NamedTuple):
     """By output: the inputs that it may be written over."""
 
 
-def build_artifact(graph: Graph, target: Target, threads: int, lowered: Callable[[list[Node]], object]) -> Artifact:
+def build_artifact(
+    graph: Graph, target: Target, threads: int, scheduler: Scheduler | None, lowered: Callable[[list[Node]], object]
+) -> Artifact:
     """`lowered` is told the constants as soon as they are known, unless the cache has the artifact."""
     with timed("cache"):
         graph, weights = legalize(graph), _Weights()
         description = describe(graph, weights.describe, lambda node: node.op is ops.check_index and node.origin)
         key = disk_cache.key_of(llvmlite.__version__, target, threads, *description)
-        if (entry := disk_cache.read(key)) is not None:
+        # The key cannot tell when someone else's schedules or lowerings are edited.
+        cacheable = scheduler is None and PLUGGED_IN.isdisjoint([*BUILT_IN_OPS, *(node.op for node in graph.walk())])
+        if cacheable and (entry := disk_cache.read(key)) is not None:
             cached, recipes = pickle.loads(entry)
             return cached._replace(constants=weights.follow(graph, *recipes))
     with timed("lower"):
-        program = lower(graph, target.machine)
+        program = lower(graph, target, scheduler)
     lowered(program.constants)
-    artifact = compile_program(program, len(graph.inputs), target)
-    with timed("cache"):
-        disk_cache.write(
-            key, pickle.dumps((artifact._replace(constants=[]), weights.recipes(graph, program.constants)))
-        )
+    artifact = compile_program(program, len(graph.inputs))
+    if cacheable:
+        with timed("cache"):
+            recipes = weights.recipes(graph, program.constants)
+            disk_cache.write(key, pickle.dumps((artifact._replace(constants=[]), recipes)))
     return artifact
 
 
-def compile_program(program: Program, inputs: int, target: Target) -> Artifact:
+def compile_program(program: Program, inputs: int) -> Artifact:
     with timed("llvm"):
-        code = compile_object(emit_module(program.functions, target), target)
+        code = compile_object(emit_module(program.functions, program.target), program.target)
     checks = [Check(node.attrs.size, node.attrs.failure, node.origin) for node in program.checks]
     cycles, overwritable = cycles_of(program.steps), overwritable_inputs(program.steps, inputs)
     return Artifact(code, program.arena_bytes, program.is_parallel, cycles, checks, program.constants, overwritable)
@@ -82,8 +90,8 @@ class _Weights:
         matters = constant.array.size == 1 or not is_float(constant.array.dtype)
         return self._numbers.setdefault(constant, len(self._numbers)), digest(constant) if matters else None
 
-    def recipes(self, graph: Graph, constants: Sequence[Node]) -> tuple[list[Any], list[int]]:
-        steps: list[Any] = []
+    def recipes(self, graph: Graph, constants: Sequence[Node]) -> tuple[list[_Recipe], list[int]]:
+        steps: list[_Recipe] = []
         numbers = {node: number for number, node in enumerate(graph.inputs)}
         for node in ancestors(constants, stop=set(graph.inputs)):
             own = self._numbers.get(node.attrs.value) if node.op is ops.constant else None
@@ -95,7 +103,7 @@ class _Weights:
             numbers[node] = len(numbers)
         return steps, [numbers[node] for node in constants]
 
-    def follow(self, graph: Graph, steps: Sequence[Any], results: Sequence[int]) -> list[Node]:
+    def follow(self, graph: Graph, steps: Sequence[_Recipe], results: Sequence[int]) -> list[Node]:
         nodes, literals = list(graph.inputs), list(self._numbers)
         for step in steps:
             name, operands, attrs = ("constant", [], {"value": literals[step]}) if isinstance(step, int) else step

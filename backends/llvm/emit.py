@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
+from graphc.target import Target
+
 from ..loops.ir import VOID, Block, Forever, Function, If, Loop, Switch, Value
 from ..loops.library import library_function, library_name
 from .instructions import InstructionWriter, scalar_type, type_of
-from .target import Target
 
 
 def emit_module(functions: Iterable[Function], target: Target) -> str:
@@ -16,13 +17,13 @@ def emit_module(functions: Iterable[Function], target: Target) -> str:
     def library(value: Value) -> str:
         name = library_name(value)
         if name not in texts and name not in pending:
-            pending[name] = library_function(value, target)
+            pending[name] = library_function(value, target.has_fma)
         return name
 
     while pending:
         function = pending.pop(next(iter(pending)))
         texts[function.name] = _FunctionWriter(target, library, symbols).function(function)
-    width = 8 * target.machine.vector_bytes
+    width = 8 * target.vector_bytes
     return "\n".join(
         [
             f'target triple = "{target.triple}"',

@@ -5,26 +5,28 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from graphc.distributed.job import native_symbols
 from graphc.errors import GraphcError
 from graphc.execution import CallPlan, Executable, Profile, plain_plan, timed
 from graphc.ir import Array, Graph
 from graphc.locks import cached_property
 from graphc.ops.failures import failure_error
 from graphc.ops.indexing import bounds_error
+from graphc.target import Target, current_target, host_target
+from graphc.target.cpus import runs_here, within_host
 
-from ..cpu.lowering import lower
-from ..cpu.runtime.constants import Constants, HeadStart
+from ..cpu.lowering import Scheduler, lower
+from ..cpu.program import Program
+from ..cpu.runtime.constants import BackgroundPacker, Constants
 from ..cpu.runtime.cores import thread_count
 from ..cpu.runtime.memory import SpareWorkspace
 from ..cpu.runtime.table import NO_WORKSPACE, Header, Table
+from ..kernels.registry import LOWERINGS, Standalone
 from .artifact import Artifact, Check, build_artifact, compile_program
 from .emit import emit_module
 from .jit import Library, compile_assembly
 from .object_file import object_file
 from .profiler import profile
 from .runtime import runtime
-from .target import Target, current_target, host_target, runs_here, within_host
 
 _CYCLES_WITH_THE_GIL = 100_000
 
@@ -32,12 +34,20 @@ _CYCLES_WITH_THE_GIL = 100_000
 class NativeExecutable(Executable):
     object_file = staticmethod(object_file)
 
-    def __init__(self, graph: Graph, target: Target | None = None, artifact: Artifact | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        target: Target | None = None,
+        artifact: Artifact | None = None,
+        *,
+        scheduler: Scheduler | None = None,
+    ) -> None:
         super().__init__(graph)
         self._target, threads = target or within_host(current_target()), thread_count()
+        self._scheduler = scheduler
         self._stable = [position for position, node in enumerate(graph.inputs) if node.attrs.stable]
-        with HeadStart(graph) as head_start:
-            self._artifact = artifact or build_artifact(graph, self._target, threads, head_start.begin)
+        with BackgroundPacker(graph) as packer:
+            self._artifact = artifact or build_artifact(graph, self._target, threads, scheduler, packer.begin)
         self._threads = threads if self._artifact.is_parallel else 1
         self._on_failure = functools.partial(_raise_failure, self._artifact.checks)
         self._plan = plain_plan(graph, bare=False)
@@ -59,7 +69,8 @@ class NativeExecutable(Executable):
     def _library(self) -> Library:
         if not runs_here(self._target):
             raise GraphcError(f"code for {self._target.cpu} cannot run on this {host_target().cpu}; unset GRAPHC_CPU")
-        imports = native_symbols() if any(node.op.effect for node in self.graph.walk()) else {}
+        rows = (LOWERINGS.get(op) for op in {node.op for node in self.graph.walk()})
+        imports = {name: at for row in rows if isinstance(row, Standalone) for name, at in row.symbols().items()}
         with timed("link"):
             return Library(self._artifact.code, ["run"], runtime().symbols | imports)
 
@@ -97,18 +108,15 @@ class NativeExecutable(Executable):
         return runtime().entry(tables[plan], otherwise, library, constants, self._workspace, self._on_failure)
 
     def profile(self, *inputs: Array) -> Profile:
-        target = self._target
-        return profile(
-            self.graph,
-            inputs,
-            target,
-            lambda g, program: NativeExecutable(g, target, compile_program(program, len(g.inputs), target)),
-        )
+        def load(graph: Graph, program: Program) -> Executable:
+            return NativeExecutable(graph, program.target, compile_program(program, len(graph.inputs)))
+
+        return profile(self.graph, lower(self.graph, self._target, self._scheduler), inputs, load)
 
     def listing(self, stage: str) -> str | None:
         if stage not in ("loops", "llvm", "asm"):
             return None
-        program = lower(self.graph, self._target.machine)
+        program = lower(self.graph, self._target, self._scheduler)
         if stage == "loops":
             return str(program)
         text = emit_module(program.functions, self._target)

@@ -1,15 +1,16 @@
 """The LLVM text of each instruction of the loop IR."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import numpy as np
 
 from graphc.ir import BOOL, DType, is_half, kind_of
+from graphc.target import Target
 
 from ..loops.ir import POINTER, VOID, Value
-from .target import Target
+from ..loops.vector_math import FUNCTIONS
 
 _FEWEST_LANES = 8  # in a register that has masks
 
@@ -37,6 +38,7 @@ _FLOAT_INTRINSICS = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
     **{"abs": "fabs", "rint": "rint", "fma": "fmuladd"},
 }
+_LIBRARY = {*FUNCTIONS, "libm"}
 
 
 @cache
@@ -75,8 +77,8 @@ def _constant(value: Value) -> str:
     return f"splat ({scalar} {items[0]})" if len(items) == 1 else f"<{', '.join(f'{scalar} {i}' for i in items)}>"
 
 
-def _lane_numbers(lanes: object) -> str:
-    numbers = [f"i32 {lane}" for lane in lanes]  # type: ignore[attr-defined]
+def _lane_numbers(lanes: Iterable[int]) -> str:
+    numbers = [f"i32 {lane}" for lane in lanes]
     return f"<{len(numbers)} x i32> <{', '.join(numbers)}>"
 
 
@@ -115,7 +117,8 @@ class InstructionWriter:
             intrinsic = f"llvm.{_FLOAT_INTRINSICS[value.op]}.{_mangled(scalar_type(value.dtype), value.lanes)}"
             self.names[value] = self.line(f"call {type_of(value)} @{intrinsic}({self.typed(*value.args)})")
         else:
-            self.names[value] = getattr(self, f"_{value.op}", self._from_library)(value, *value.args)
+            write = self._from_library if value.op in _LIBRARY else getattr(self, f"_{value.op}")
+            self.names[value] = write(value, *value.args)
 
     def _statement(self, text: str) -> str:
         self.lines.append(f"  {text}")

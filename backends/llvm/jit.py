@@ -3,22 +3,18 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import llvmlite.binding as llvm
 
-from graphc.locks import innermost
-
-from .target import Target
-
-innermost(llvm.ffi.lib._lock)  # held around every call into LLVM
+from graphc.target import Target
+from graphc.target.cpus import llvm_machine
 
 
 @contextmanager
-def _optimized(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
+def _optimized(text: str, target: Target) -> Iterator[tuple[llvm.TargetMachine, llvm.ModuleRef]]:
     """The loops arrive vectorized and hoisted, so LLVM has only to inline and to put variables in registers."""
     with (
-        target.create_machine() as machine,
+        llvm_machine(target.triple, target.cpu, target.features) as machine,
         llvm.create_context() as context,
         llvm.parse_assembly(text, context) as module,
     ):

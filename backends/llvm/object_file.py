@@ -2,14 +2,14 @@
 
 import hashlib
 import itertools
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from graphc.errors import GraphcError, UnsupportedError
+from graphc.errors import UnsupportedError
 from graphc.execution.standalone import ObjectFile
 from graphc.ir import INT32, INT64, Graph, Node, evaluate
+from graphc.target import Target, select_target
 
 from ..cpu.lowering import lower
 from ..cpu.run import INTERRUPTED, PARALLEL
@@ -18,35 +18,21 @@ from ..loops.ir import POINTER, Function
 from ..memory.arena import ALIGNMENT
 from .emit import emit_module
 from .jit import compile_object
-from .target import Target, current_target, host_target, named_target
 
-_BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic", "arm64": "generic"}
-_OTHER_CONVENTIONS = re.compile("win32|windows|mingw|cygwin|msys|msvc|uefi|x32|ilp32")
 _TABLE, _WEIGHTS = "constants", "weights"
 _MAX_WEIGHT_BYTES = 2**31 - 2**26  # code reaches its data by 32-bit offsets
 
 
 def object_file(graph: Graph, symbol: str, triple: str | None = None, cpu: str | None = None) -> ObjectFile:
     """Its one exported name is `int symbol(inputs..., outputs..., workspace)`."""
-    target = _target(triple, cpu)
-    program = lower(graph, target.machine)
+    target = select_target(triple, cpu)
+    program = lower(graph, target)
     for function in program.functions:
         function.exported = False
     functions = [*program.functions, _serial_loop(), _entry(symbol, len(graph.inputs) + len(graph.outputs))]
     functions.append(Builder(INTERRUPTED, INT64, inline=True).finish(0))
     code = _with_weights(emit_module(functions, target), program.constants, target)
     return ObjectFile(code, program.arena_bytes, program.checks, f"{target.cpu} on {target.triple}")
-
-
-def _target(triple: str | None, cpu: str | None) -> Target:
-    if triple is None:
-        return current_target() if cpu is None else host_target() if cpu == "native" else named_target(cpu)
-    architecture = triple.partition("-")[0]
-    if architecture not in _BASELINE_CPUS or not all(c.isascii() and (c.isalnum() or c in "_.-") for c in triple):
-        raise GraphcError(f"cannot build for {triple!r}; name an x86_64 or aarch64 target, as in aarch64-linux-gnu")
-    if _OTHER_CONVENTIONS.search(triple):
-        raise GraphcError(f"cannot build for {triple!r}: Windows and 32-bit pointers are not supported")
-    return named_target(cpu or _BASELINE_CPUS[architecture], triple)
 
 
 def _entry(symbol: str, count: int) -> Function:

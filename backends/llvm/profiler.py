@@ -11,15 +11,14 @@ import numpy as np
 from graphc import ops
 from graphc.execution import Executable, KernelProfile, Limits, Profile
 from graphc.ir import FLOAT32, INT64, Array, Graph, TensorType
+from graphc.target import Target
 
-from ..cpu.kernel import Kernel, Launch
-from ..cpu.lowering import lower
+from ..cpu.emitters.kernel import KernelBuilder
 from ..cpu.program import Program
 from ..cpu.runtime.cores import thread_count
 from ..loops.builder import Variable
 from ..memory.regions import Buffer, Space
-from ..memory.steps import launches
-from .target import Target
+from ..memory.steps import Launch, launches
 
 Load: TypeAlias = Callable[[Graph, Program], Executable]
 
@@ -30,8 +29,7 @@ _CACHED_BYTES = 128 * 2**10
 _UNCACHED_BYTES = 256 * 2**20
 
 
-def profile(graph: Graph, inputs: Sequence[Array], target: Target, load: Load) -> Profile:
-    program = lower(graph, target.machine)
+def profile(graph: Graph, program: Program, inputs: Sequence[Array], load: Load) -> Profile:
     found = list(launches(program.steps))
     clocks = Buffer(Space.ARGUMENT, 0, len(graph.inputs) + len(graph.outputs))
     with_clocks = Graph(graph.inputs, [*graph.outputs, ops.full((len(found), 2), 0, INT64)])
@@ -41,7 +39,7 @@ def profile(graph: Graph, inputs: Sequence[Array], target: Target, load: Load) -
         KernelProfile(k.node, spent * 1e-9, k.flops * count, sum(b.nbytes for b in k.buffers) * count, k.parallel)
         for k, spent, count in zip(found, nanoseconds.tolist(), counts.tolist())
     ]
-    return Profile(kernels, program.arena_bytes, measure_limits(target, load))
+    return Profile(kernels, program.arena_bytes, measure_limits(program.target, load))
 
 
 def _repeated(function: Callable[[], object]) -> Array:
@@ -53,12 +51,12 @@ def _repeated(function: Callable[[], object]) -> Array:
 
 
 def measure_limits(target: Target, load: Load) -> Limits:
-    threads, lanes = thread_count(), target.machine.lanes(FLOAT32)
+    threads, lanes = thread_count(), target.lanes(FLOAT32)
 
     def rate(launch: Launch, work: float, data_bytes: int) -> float:
         data = np.ones(data_bytes // 4, FLOAT32)
         graph = Graph([ops.input(type=TensorType.of(data))], [])
-        executable = load(graph, Program([launch], [], {_SINK: 0}, _SINK.nbytes))
+        executable = load(graph, Program([launch], [], {_SINK: 0}, _SINK.nbytes, target))
 
         def seconds() -> float:
             start = time.perf_counter()
@@ -79,7 +77,7 @@ _DATA, _SINK = Buffer(Space.ARGUMENT, 0), Buffer(Space.ARENA, 64)
 
 
 def _multiply_adds(threads: int, lanes: int) -> Launch:
-    kernel = Kernel([_SINK])
+    kernel = KernelBuilder([_SINK])
     builder = kernel.builder
     factor = builder.load(kernel.pointer(_DATA), FLOAT32)
     chains = [Variable(builder.const(chain, FLOAT32, lanes)) for chain in range(_CHAINS)]
@@ -90,7 +88,7 @@ def _multiply_adds(threads: int, lanes: int) -> Launch:
 
 
 def _reads(threads: int, nbytes: int, passes: int, lanes: int) -> Launch:
-    kernel = Kernel([_SINK, _DATA])
+    kernel = KernelBuilder([_SINK, _DATA])
     builder, vectors = kernel.builder, nbytes // (4 * lanes)
     sums = [Variable(builder.const(0, FLOAT32, lanes)) for _ in range(8)]
     with (
@@ -104,7 +102,7 @@ def _reads(threads: int, nbytes: int, passes: int, lanes: int) -> Launch:
     return _keeping(kernel, sums)
 
 
-def _keeping(kernel: Kernel, results: Sequence[Variable]) -> Launch:
+def _keeping(kernel: KernelBuilder, results: Sequence[Variable]) -> Launch:
     """Stores the results, so that LLVM cannot drop the work."""
     kernel.builder.store(kernel.pointer(_SINK), sum((result.get() for result in results[1:]), results[0].get()))
-    return dataclasses.replace(kernel.launch(), cycles=math.inf)
+    return kernel.launch(cycles=math.inf)

@@ -12,6 +12,7 @@ import numpy as np
 from graphc.execution import disk_cache
 from graphc.ir import Array
 from graphc.locks import innermost
+from graphc.target import host_target
 
 from ..cpu.run import INTERRUPTED, PARALLEL
 from ..cpu.runtime.entry import ARRAY_TYPE, ENTRY, NEW_ARRAY, entry_function, interrupted_function
@@ -20,7 +21,6 @@ from ..cpu.runtime.table import Table
 from ..cpu.runtime.threads import WORKER, parallel_function, worker_function
 from .emit import emit_module
 from .jit import Library, compile_object
-from .target import host_target
 
 _NEW_FROM_DESCR = 94  # its place in NumPy's C API table
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
@@ -38,7 +38,7 @@ class _Context(NamedTuple):
     kept: tuple[object, ...]
 
 
-def _python_function(name: str, result: Any, *parameters: Any) -> Any:
+def _python_function(name: str, result: type, *parameters: type) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
@@ -73,7 +73,7 @@ class Runtime:
         self.symbols = {name: self._library[name] for name in (INTERRUPTED, PARALLEL)}
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers run its code until the process ends
 
-    def entry(self, table: Table, otherwise: Callable[..., Any], *kept: Any) -> Callable[..., Any]:
+    def entry(self, table: Table, otherwise: Callable[..., object], *kept: object) -> Callable[..., Any]:
         """If `otherwise` is an entry too, its tables join the ring, so that a miss costs no further call."""
         context = getattr(otherwise, "__self__", None)
         ring, otherwise, earlier = context if type(context) is _Context else (None, otherwise, ())

@@ -1,17 +1,20 @@
 """Builds the loop IR. A pure instruction is computed once, outside every loop that it does not depend on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from graphc.ir import BOOL, INT32, INT64, DType
 
 from .ir import POINTER, VOID, Block, Forever, Function, If, Loop, Statement, Switch, Value
 
+ValueLike: TypeAlias = Value | float
+
 _COMPARISONS = "equal", "not_equal", "less", "less_equal"
-_FOLDS: dict[str, Callable[..., Any]] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "less": np.less}
+_FOLDS: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "less": np.less}
 
 
 class Variable:
@@ -25,13 +28,13 @@ class Variable:
     def get(self) -> Value:
         return self._builder.effect("get", (self._slot,), self._slot.dtype, self._slot.lanes)
 
-    def set(self, value: Any) -> None:
+    def set(self, value: ValueLike) -> None:
         self._builder.effect("set", (self._slot, self._builder.like(value, self._slot)))
 
 
 class Builder:
-    def __init__(self, name: str, result: DType = VOID, **properties: bool) -> None:
-        self.function = Function(name, result=result, **properties)  # type: ignore[arg-type]
+    def __init__(self, name: str, result: DType = VOID, *, exported: bool = False, inline: bool = False) -> None:
+        self.function = Function(name, result=result, exported=exported, inline=inline)
         self._block = self.function.body
 
     def param(self, dtype: DType, lanes: int = 1, position: int | None = None) -> Value:
@@ -39,7 +42,7 @@ class Builder:
         self.function.params.insert(len(self.function.params) if position is None else position, value)
         return value
 
-    def const(self, value: Any, dtype: Any = INT64, lanes: int = 1) -> Value:
+    def const(self, value: ArrayLike, dtype: DTypeLike = INT64, lanes: int = 1) -> Value:
         """One value for all lanes, or a sequence with one for each. The only pointer constant is 0."""
         dtype = np.dtype(dtype)
         array = np.array(value, INT64 if dtype == POINTER else dtype, ndmin=1)
@@ -53,13 +56,13 @@ class Builder:
         """The address of a function of the module, or of an imported name."""
         return Value(self, self.function.body, "symbol", (), POINTER, 1, name)
 
-    def like(self, value: Any, model: Value) -> Value:
+    def like(self, value: ValueLike, model: Value) -> Value:
         """A Python number in the dtype of `model`; anything with its lanes."""
         return (
             self.splat(value, model.lanes) if isinstance(value, Value) else self.const(value, model.dtype, model.lanes)
         )
 
-    def pure(self, op: str, args: tuple[Value, ...], dtype: DType, lanes: int, detail: Any = None) -> Value:
+    def pure(self, op: str, args: tuple[Value, ...], dtype: DType, lanes: int, detail: Hashable = None) -> Value:
         key = op, args, dtype, lanes, detail
         depth = max(arg.block.depth for arg in args)
         block, home = self._block, None
@@ -77,13 +80,13 @@ class Builder:
         return value
 
     def effect(
-        self, op: str, args: Sequence[Value] = (), dtype: DType = VOID, lanes: int = 1, detail: Any = None
+        self, op: str, args: Sequence[Value] = (), dtype: DType = VOID, lanes: int = 1, detail: Hashable = None
     ) -> Value:
         value = Value(self, self._block, op, tuple(args), dtype, lanes, detail)
         self._block.statements.append(value)
         return value
 
-    def reserve(self, op: str, dtype: DType, lanes: int = 1, detail: Any = None) -> Value:
+    def reserve(self, op: str, dtype: DType, lanes: int = 1, detail: Hashable = None) -> Value:
         value = Value(self, self.function.body, op, (), dtype, lanes, detail)
         self.function.body.statements.insert(0, value)
         return value
@@ -93,37 +96,42 @@ class Builder:
 
     # Arithmetic.
 
-    def op(self, name: str, *operands: Any) -> Value:
+    def op(self, name: str, *operands: ValueLike) -> Value:
         """An elementwise instruction. Python numbers take the others' dtype, and scalars are spread over the lanes."""
         args = self._matched(operands)
         if name in _FOLDS and all(arg.op == "const" and arg.dtype == INT64 and arg.lanes == 1 for arg in args):
             return self.const(_FOLDS[name](*(arg.detail for arg in args)), BOOL if name == "less" else INT64)
         return self.pure(name, args, BOOL if name in _COMPARISONS else args[0].dtype, args[0].lanes)
 
-    def fma(self, a: Any, b: Any, c: Any) -> Value:
+    def libm(self, name: str, *operands: ValueLike) -> Value:
+        """The C library's function on doubles, or its twin on floats, for each lane."""
+        args = self._matched(operands)
+        return self.pure("libm", args, args[0].dtype, args[0].lanes, name)
+
+    def fma(self, a: ValueLike, b: ValueLike, c: ValueLike) -> Value:
         """a * b + c, rounded once where the machine can do that fast."""
         return self.op("fma", a, b, c)
 
-    def where(self, condition: Value, x: Any, y: Any) -> Value:
+    def where(self, condition: Value, x: ValueLike, y: ValueLike) -> Value:
         x, y = self._matched((x, y), condition.lanes)
         if condition.op == "const" and len(condition.detail) == 1:
             return x if condition.detail[0] else y
         return self.pure("where", (self.splat(condition, x.lanes), x, y), x.dtype, x.lanes)
 
-    def least(self, a: Any, b: Any) -> Value:
+    def least(self, a: ValueLike, b: ValueLike) -> Value:
         """`a if a < b else b`, so b if either is NaN."""
         return self.where(self.op("less", a, b), a, b)
 
-    def greatest(self, a: Any, b: Any) -> Value:
+    def greatest(self, a: ValueLike, b: ValueLike) -> Value:
         """`a if a > b else b`, so b if either is NaN."""
         return self.where(self.op("less", b, a), a, b)
 
-    def _matched(self, operands: Sequence[Any], lanes: int = 1) -> tuple[Value, ...]:
+    def _matched(self, operands: Sequence[ValueLike], lanes: int = 1) -> tuple[Value, ...]:
         dtype = INT64
         for operand in operands:
-            if type(operand) is Value:
+            if isinstance(operand, Value):
                 dtype, lanes = operand.dtype, max(lanes, operand.lanes)
-        return tuple(self.splat(o, lanes) if type(o) is Value else self.const(o, dtype, lanes) for o in operands)
+        return tuple(self.splat(o, lanes) if isinstance(o, Value) else self.const(o, dtype, lanes) for o in operands)
 
     # Vectors.
 
@@ -234,12 +242,11 @@ class Builder:
         with self._inside(switch.cases[number], None):
             yield
 
-    def finish(self, result: Any = None) -> Function:
+    def finish(self, result: ValueLike | None = None) -> Function:
         """Returns from the function."""
-        is_number = isinstance(result, int | float)
-        self.effect(
-            "return", () if result is None else (self.const(result, self.function.result) if is_number else result,)
-        )
+        if result is not None and not isinstance(result, Value):
+            result = self.const(result, self.function.result)
+        self.effect("return", () if result is None else (result,))
         return self.function
 
     def int32(self, value: int) -> Value:

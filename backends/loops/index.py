@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from .ir import Value
+
+if TYPE_CHECKING:
+    from ..kernels.formulas import Formula
 
 
 @dataclass(eq=False, slots=True)
@@ -23,7 +26,7 @@ class Lookup:
     """An index that is read from memory: the value of `formula`, which has been checked against `extent`."""
 
     extent: int
-    formula: Any
+    formula: Formula
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +147,19 @@ def unflatten(flat: Index, shape: Sequence[int]) -> list[Index]:
 
 def variables(shape: Sequence[int]) -> list[Var]:
     return [Var(size) for size in shape]
+
+
+def extent_of(loops: Sequence[Var]) -> int:
+    return math.prod(var.extent for var in loops)
+
+
+def next_power_of_two(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def bind(loops: Sequence[Var], flat: Index) -> dict[Var, Index]:
+    """The values of nested loops at step number `flat`."""
+    return dict(zip(loops, unflatten(flat, [var.extent for var in loops])))
 
 
 def indices(atoms: Sequence[Var]) -> list[Index]:

@@ -1,12 +1,11 @@
-"""The memory plan: every temporary gets a place in one arena, which it hands on once nothing reads it."""
+"""The memory plan: every temporary gets its address in one arena, and hands it on once nothing reads it."""
 
 import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..cpu.kernel import Launch
 from .regions import Buffer, Space
-from .steps import Branch, Repeat, Step, inner_steps
+from .steps import Branch, Launch, Repeat, Step, inner_steps
 
 ALIGNMENT = 64
 

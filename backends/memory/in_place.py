@@ -1,26 +1,10 @@
-"""Decisions that need all the launches of a program, in order."""
+"""Updates in place: which results may be written over which arguments."""
 
 import itertools
 from collections.abc import Sequence
 
-from ..cpu.kernel import Launch
-from .regions import Buffer, Space
-from .steps import Step, launches
-
-_PARALLEL_CYCLES = 8000
-"""Less work than this is done sooner than another thread could help with it."""
-
-_SPREAD_BYTES = 4096
-
-
-def choose_parallel(steps: Sequence[Step]) -> None:
-    """A small kernel uses threads too if they wrote what it reads: moving that costs more than a barrier."""
-    spread: set[Buffer] = set()
-    for launch in launches(steps):
-        follows = sum(buffer.nbytes for buffer in launch.reads if buffer.root in spread) >= _SPREAD_BYTES
-        launch.parallel = launch.tasks > 1 and (launch.cycles >= _PARALLEL_CYCLES or follows)
-        written = {buffer.root for buffer in launch.writes}
-        spread.update(written) if launch.parallel else spread.difference_update(written)
+from .regions import Space
+from .steps import Launch, Step, launches
 
 
 def overwritable_inputs(steps: Sequence[Step], inputs: int) -> dict[int, frozenset[int]]:

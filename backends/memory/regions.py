@@ -1,4 +1,4 @@
-"""Where values are kept."""
+"""Buffers, and the strided regions of them that hold values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,9 @@ from graphc.ir import DType, Shape, TensorType, dense_strides
 from ..loops.index import Index, combine
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
+
+REGISTER_BYTES = 128
+"""Inside a loop, a temporary up to this size is a local variable, and needs no memory."""
 
 
 class Space(Enum):
@@ -48,6 +51,13 @@ class Region(NamedTuple):
     @staticmethod
     def of(type: TensorType, space: Space = Space.ARENA, number: int = 0) -> "Region":
         return Region(Buffer(space, type.nbytes, number), type.dtype, type.shape, type.strides)
+
+    @staticmethod
+    def with_halo(image: TensorType, halo: Padding) -> "Region":
+        (top, bottom), (left, right) = halo
+        batch, channels, height, width = image.shape
+        whole = Region.of(image.with_shape((batch, channels, top + height + bottom, left + width + right)))
+        return whole._replace(shape=image.shape, offset=top * whole.strides[2] + left * whole.strides[3], halo=halo)
 
     @property
     def type(self) -> TensorType:

@@ -1,13 +1,50 @@
-"""The steps of a program: kernel launches under structured control flow."""
+"""The steps of a program: kernel launches, each with the buffers that it touches, under structured control flow."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ..cpu.kernel import Launch
+from graphc.ir import Node
+
 from ..loops.index import Var
-from .regions import Region
+from ..loops.ir import Function
+from .regions import Buffer, Region
+
+
+@dataclass
+class Launch:
+    """One call of a kernel. With several tasks, the kernel takes a range of them after its buffers."""
+
+    function: Function
+    buffers: list[Buffer]
+    tasks: int = 1
+    cycles: float = 0
+    """A rough estimate of its time on one core."""
+    flops: float = 0
+    check: Node | None = None
+    """The bounds check that has failed if the kernel returns true."""
+    node: Node | None = None
+    """What the kernel computes."""
+    fused: list["Launch"] = field(default_factory=list)
+    """Independent kernels, fused horizontally: they run in the same tasks, each thread taking the same part of them."""
+    schedule: object = None
+    """The one that it was emitted from, for listings."""
+    parallel: bool = False
+    written: frozenset[int] = frozenset()
+    """The positions in `buffers` of those that it writes."""
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [buffer for position, buffer in enumerate(self.buffers) if position in self.written]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [buffer for position, buffer in enumerate(self.buffers) if position not in self.written]
+
+    @property
+    def together(self) -> list["Launch"]:
+        return [*self.fused, self]
 
 
 @dataclass

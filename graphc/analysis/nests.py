@@ -2,23 +2,30 @@
 
 Every loop of a stage gets a label, and loops that move in step get the same one. A nest runs over its rows, the
 labels that all its stages have, and finishes each row with a series of sweeps over the remaining labels.
+
+The stages of a softmax over `x: [64, 1000]`, with the label i for the first axis and j for the second:
+
+    top[i]   = max(x[i, j] for j)             starts a nest. Its rows are {i}, and its first sweep runs over {i, j}
+    e[i, j]  = exp(x[i, j] - top[i])          needs the finished `top`, but only of its own row: a second sweep
+    total[i] = sum(e[i, j] for j)             reads `e` in step, so it joins the second sweep
+    y[i, j]  = e[i, j] / total[i]             a third sweep
+
+That is one kernel, in which `top`, `e` and `total` take room for one row. A further stage `sum(y[i, j] for i)` would
+leave no row in common, and so starts the next nest.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from graphc.ir import Graph, Kind, Node
+from graphc.ir import FLOAT32, Graph, Kind, Node
+from graphc.target import Target, current_target
 
 from .stages import Read, Stage, find_stages
 
 _MAX_MEMBERS = 300
 _MAX_REDUCTIONS_IN_A_SWEEP = 6
-_SMALL_WORK = 1024
-_SERIAL_WORK = 32768
-_MAX_COLUMN = 2048
 _MIN_ROWS = 8
-_CACHE_LINE_ELEMENTS = 16
 
 Labels = dict[int, int]
 """From a stage's loop axes to labels. Axes of extent 1 have none."""
@@ -32,7 +39,8 @@ class Sweep:
 
 
 class Nest:
-    def __init__(self, first: Stage) -> None:
+    def __init__(self, first: Stage, target: Target | None = None) -> None:
+        self._target = target or current_target()
         self.extents: list[int] = []
         """By label."""
         self.labels: dict[Stage, Labels] = {}
@@ -111,15 +119,16 @@ class Nest:
         labelled = self.labels | {stage: labels}
         largest = max(labelled, key=_work)
         work, count = _work(largest), math.prod(self.extents[label] for label in rows)
-        if work <= _SMALL_WORK:
+        caches, costs = self._target.caches, self._target.costs
+        if work <= costs.small_kernel_elements:
             return None
         if not rows:
             return "it needs all of the earlier result, so no outer loop can be shared"
         if labelled[largest].get(_innermost_axis(largest)) in rows:
-            if work // count > _MAX_COLUMN:
+            if work // count * caches.line > caches.second // 2:
                 return "the shared loop runs along memory, so one step of it would not stay in cache"
-            count //= _CACHE_LINE_ELEMENTS
-        if count < _MIN_ROWS and work > _SERIAL_WORK:
+            count //= caches.line // FLOAT32.itemsize
+        if count < _MIN_ROWS and work > costs.serial_kernel_elements:
             return "the shared loop is too short to divide among threads"
         return None
 
@@ -134,8 +143,11 @@ class Nest:
             self._source_labels.setdefault(source, known)
 
 
-def find_nests(graph: Graph, refused: Callable[[Node, str], None] = lambda node, reason: None) -> list[Nest]:
+def find_nests(
+    graph: Graph, refused: Callable[[Node, str], None] = lambda node, reason: None, target: Target | None = None
+) -> list[Nest]:
     """Groups the graph's stages. No nest reads, even through other nodes, what a later nest computes."""
+    target = target or current_target()
     stages = {stage.node: stage for stage in find_stages(graph)}
     nests: list[Nest] = []
     home: dict[Node, int] = {}
@@ -155,7 +167,7 @@ def find_nests(graph: Graph, refused: Callable[[Node, str], None] = lambda node,
         first = max(map(earliest, sources), default=0)
         related = [home[s] for s in sources if s in home]
         related += [last_reader[s] for s in sources if s in last_reader and s.size * 2 >= _work(stage)]
-        related += [len(nests) - 1] * (_work(stage) <= _SMALL_WORK)
+        related += [len(nests) - 1] * (_work(stage) <= target.costs.small_kernel_elements)
         candidates = [] if node.op.kind is Kind.CONTRACTION or not _work(stage) else related
         if node.op.kind is Kind.CONTRACTION and not home.keys().isdisjoint(sources):
             refused(node, "it reads each element of its operands many times, so they are stored first")
@@ -166,7 +178,7 @@ def find_nests(graph: Graph, refused: Callable[[Node, str], None] = lambda node,
             refused(node, reason)
         else:
             home[node] = len(nests)
-            nests.append(Nest(stage))
+            nests.append(Nest(stage, target))
         last_reader.update(dict.fromkeys(sources, home[node]))
     return nests
 

@@ -1,6 +1,10 @@
 """The first half of fusion: which values are stored, and which are computed where they are read.
 
 A stage computes one stored value. Its other members are recomputed inside its loops, through index arithmetic.
+
+In `s = sum(exp(x.T * 2), axis=1)`, the transpose, the product and `exp` each have one reader, so they are members of
+the stage of `s`, which reads `x[j, i]`. If `exp` had a second reader it would be stored, since it is costly to repeat.
+The product would not: each of its readers would compute it again.
 """
 
 import math
@@ -11,6 +15,8 @@ from typing import NamedTuple
 
 from graphc import ops
 from graphc.ir import AxisMap, Graph, Kind, Node, Shape
+
+from .prologue import prologue_nodes
 
 UNROLLED_WINDOW = 9
 """A reduction over this many elements or fewer is written out, and then fuses like an elementwise op."""
@@ -54,23 +60,6 @@ def is_inlineable(node: Node) -> bool:
     return node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW, Kind.ASSEMBLY) and not node.op.expand
 
 
-def prologue_nodes(graph: Graph) -> set[Node]:
-    """What is settled before a call: constants and stable inputs, views of them, and arithmetic on stable inputs."""
-    varying = {node for node in graph.inputs if node.attrs.stable}
-    settled, outputs = set(varying), set(graph.outputs)
-    for node in graph.nodes:
-        if node.op is ops.constant:
-            settled.add(node)
-        elif node.operands and settled.issuperset(node.operands) and node not in outputs:
-            depends = not varying.isdisjoint(node.operands)
-            light = node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW) and (depends or node.op.cost == 0)
-            if light and node.size <= max(operand.size for operand in node.operands):
-                settled.add(node)
-                if depends:
-                    varying.add(node)
-    return settled
-
-
 class _Use(NamedTuple):
     """One way in which a stage reads a node."""
 
@@ -81,14 +70,14 @@ class _Use(NamedTuple):
 
 def find_stages(graph: Graph) -> list[Stage]:
     """The stages that fusion can place, operands first. Opaque ops, and views that feed them, are in none."""
-    settled = {node for node in prologue_nodes(graph) if node.op is not ops.constant or node.size != 1}
-    required = _required(graph, settled)
-    costly = _costly_to_repeat(graph, required | settled)
+    prologue = {node for node in prologue_nodes(graph) if node.op is not ops.constant or node.size != 1}
+    required = _required(graph, prologue)
+    costly = _costly_to_repeat(graph, required | prologue)
     pending: dict[Node, dict[tuple[Stage, Hashable], _Use]] = defaultdict(dict)
     stages = []
     for node in reversed((*graph.inputs, *graph.nodes)):
         found = pending.pop(node, {})
-        computable = node not in settled and (is_inlineable(node) or node.op.kind is Kind.REDUCTION)
+        computable = node not in prologue and (is_inlineable(node) or node.op.kind is Kind.REDUCTION)
         if computable and is_inlineable(node) and node not in required and _worth_inlining(node, found, costly):
             for (stage, path), use in found.items():
                 _enter(node, stage, path, use, pending)
@@ -101,23 +90,23 @@ def find_stages(graph: Graph) -> list[Stage]:
                 _enter(node, stage, (), _Use(tuple(range(len(stage.extents))), 0, 1), pending)
             else:
                 stage.members.append(node)
-                stage.reads += [Read(viewed(o, settled), (None,) * viewed(o, settled).ndim) for o in node.operands]
+                stage.reads += [Read(viewed(o, prologue), (None,) * viewed(o, prologue).ndim) for o in node.operands]
     return stages[::-1]
 
 
-def viewed(node: Node, settled: set[Node]) -> Node:
+def viewed(node: Node, prologue: set[Node]) -> Node:
     """The stored value beneath a chain of views."""
-    while node.op.kind is Kind.VIEW and node not in settled:
+    while node.op.kind is Kind.VIEW and node not in prologue:
         node = node.operands[0]
     return node
 
 
-def _required(graph: Graph, settled: set[Node]) -> set[Node]:
+def _required(graph: Graph, prologue: set[Node]) -> set[Node]:
     """Values that have to be in memory: outputs, and what ops that cannot fuse their operands read."""
     required = set(graph.outputs)
     for node in graph.nodes:
         if not is_inlineable(node) and node.op.kind is not Kind.REDUCTION and node.op is not ops.item:
-            required.update(viewed(operand, settled) for operand in node.operands)
+            required.update(viewed(operand, prologue) for operand in node.operands)
     return {node for node in required | _ends_of_epilogues(graph) if node.op is not ops.constant}
 
 

@@ -10,6 +10,7 @@ from graphc.execution.standalone import WritesObjects
 from graphc.files import flush_to_disk, replacing
 from graphc.ir import Format, Graph
 from graphc.rewrite import Pipeline, find_backend, optimize
+from graphc.target import select_target, targeting
 
 from .header import c_name, header
 
@@ -37,7 +38,8 @@ def build(
         if node.op.effect:
             raise UnsupportedError(f"an object file runs in one process, so it cannot hold {node.op.name}")
     name = c_name(stem.name)
-    built = compiler.object_file(optimize(graph, opt_level, passes=passes), f"{name}_run", target, cpu)
+    with targeting(select_target(target, cpu)):
+        built = compiler.object_file(optimize(graph, opt_level, passes=passes), f"{name}_run", target, cpu)
     paths = stem.with_name(f"{stem.name}.o"), stem.with_name(f"{stem.name}.h")
     try:
         stem.parent.mkdir(parents=True, exist_ok=True)

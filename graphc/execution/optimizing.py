@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from graphc.ir import OPS, Graph, Literal, Node
 from graphc.ir.limits import check_limits
 from graphc.rewrite import Pipeline, optimize, resolve_pipeline
+from graphc.target import current_target
 
 from . import disk_cache
 from .phases import timed
 
 _MAX_CONSTANT_BYTES = 4 * 2**20
-_BUILT_IN_OPS = frozenset(OPS.values())  # this module is imported with graphc itself, before any plug-in
+BUILT_IN_OPS = frozenset(OPS.values())  # this module is imported with graphc itself, before any plug-in
 
 
 def describe(
@@ -45,13 +46,13 @@ def optimized(graph: Graph, opt_level: int, passes: Pipeline | None) -> Graph:
     # The key cannot tell when someone else's pass or op is edited, and folded weights would fill the cache.
     functions = [function for step in steps for function in (step.function, *(rule.function for rule in step.rules))]
     built_in = all(getattr(function, "__module__", "").startswith("graphc.") for function in functions)
-    built_in &= _BUILT_IN_OPS.issuperset(node.op for node in nodes)
+    built_in &= BUILT_IN_OPS.issuperset(node.op for node in nodes)
     stored = sum(value.array.nbytes for node in nodes for value in node.attrs.values() if isinstance(value, Literal))
     key = None
     if steps and built_in and stored <= _MAX_CONSTANT_BYTES and disk_cache.folder():
         with timed("cache"):
             pipeline = [(step.name, step.options, [rule.name for rule in step.rules]) for step in steps]
-            key = disk_cache.key_of(pipeline, *describe(graph, digest, lambda node: node.origin))
+            key = disk_cache.key_of(pipeline, current_target(), *describe(graph, digest, lambda node: node.origin))
             if (entry := disk_cache.read(key)) is not None:
                 return pickle.loads(entry)
     with timed("optimize"):

@@ -1,7 +1,8 @@
-"""For people who write passes: rules and their driver, the log, the registries, and the analysis behind fusion."""
+"""For people who write passes: rules and their driver, the log, and the registries."""
 
-from graphc.analysis.nests import Nest, Sweep, find_nests
-from graphc.analysis.stages import Stage, prologue_nodes
+from typing import TYPE_CHECKING
+
+from graphc._moved import reexport
 
 from .log import EXACT, FINITE, PRECISION, ROUNDING, Firing, Log, Numerics, PassRun, Refused, explain, fire
 from .pipeline import Pipeline, optimize, resolve_pipeline
@@ -20,6 +21,13 @@ from .registry import (
     rule_pass,
 )
 from .rules import Outcome, Refusal, Rule, RuleError, apply_rules, is_weight, rule, scalar_of, uses
+
+if TYPE_CHECKING:
+    from graphc.analysis import Nest, Stage, Sweep, find_nests, prologue_nodes
+
+__getattr__ = reexport(
+    __name__, dict.fromkeys(["Nest", "Stage", "Sweep", "find_nests", "prologue_nodes"], "graphc.analysis")
+)
 
 __all__ = [
     "EXACT",

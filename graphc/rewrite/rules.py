@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from graphc import ops
+from graphc.analysis.prologue import follows_from_weights
 from graphc.errors import GraphcError, PassError
 from graphc.ir import Graph, Kind, Node, Op, interchangeable
 
@@ -76,12 +77,12 @@ def check_numerics(numerics: object) -> None:
 
 def uses(node: Node) -> int:
     """Inside a rule: how many times `node` is an operand or an output."""
-    return _current_sweep().uses.get(node, 1)
+    return _current_walk().uses.get(node, 1)
 
 
 def is_weight(node: Node) -> bool:
     """Inside a rule: whether `node` follows from constants and stable inputs alone."""
-    return node.op is ops.constant or node in _current_sweep().weights
+    return node.op is ops.constant or node in _current_walk().weights
 
 
 def scalar_of(node: Node) -> float | None:
@@ -95,7 +96,7 @@ def scalar_of(node: Node) -> float | None:
 
 
 def apply_rules(graph: Graph, rules: Sequence[Rule]) -> Graph:
-    """Rewrites until no rule fires. Raises PassError for rules that never settle."""
+    """Rewrites until no rule fires. Raises PassError for rules that never stop."""
     by_op: dict[Op, list[Rule]] = {}
     budget = _SPARE_FIRINGS + _FIRINGS_PER_NODE * len(graph.nodes)
     fired: Counter[str] = Counter()
@@ -118,22 +119,22 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> Graph:
         return None
 
     def visit(node: Node, original: Node) -> Node:
-        sweep.note(node)
+        walk.note(node)
         while (replacement := rewrite_once(node)) is not None:
             if fired.total() > budget:
                 raise RuleError.of(fired.most_common(1)[0][0], f"keeps firing: stopped after {budget} rewrites")
             node = replacement
-            sweep.note(node)
-        sweep.hand_over(original, node)
+            walk.note(node)
+        walk.hand_over(original, node)
         return node
 
     while True:
-        sweep, before = _Sweep(graph), fired.total()
-        token = _sweep.set(sweep)
+        walk, before = _Walk(graph), fired.total()
+        token = _walk.set(walk)
         try:
             graph = rebuild(graph, visit)
         finally:
-            _sweep.reset(token)
+            _walk.reset(token)
         if fired.total() == before:
             return graph
 
@@ -156,7 +157,7 @@ def _check_replacement(rule: Rule, node: Node, replacement: object) -> None:
         raise RuleError.of(rule.name, f"replaced {node.op.name} of {node.type} by {replacement.type}")
 
 
-class _Sweep:
+class _Walk:
     """What rules may ask about the graph during one walk over it."""
 
     def __init__(self, graph: Graph) -> None:
@@ -165,7 +166,7 @@ class _Sweep:
         self.weights = {node for node in graph.inputs if node.attrs.stable}
 
     def note(self, node: Node) -> None:
-        if node.op is not ops.input and not node.op.effect and all(map(is_weight, node.operands)):
+        if follows_from_weights(node, is_weight):
             self.weights.add(node)
 
     def hand_over(self, original: Node, replacement: Node) -> None:
@@ -173,10 +174,10 @@ class _Sweep:
             self.uses[replacement] = max(self.uses[replacement] - 1, 0) + self._graph.uses[original]
 
 
-_sweep: ContextVar[_Sweep] = ContextVar("sweep")
+_walk: ContextVar[_Walk] = ContextVar("walk")
 
 
-def _current_sweep() -> _Sweep:
-    if (sweep := _sweep.get(None)) is None:
+def _current_walk() -> _Walk:
+    if (walk := _walk.get(None)) is None:
         raise GraphcError("uses and is_weight answer only while a pass applies rules; elsewhere, read graph.uses")
-    return sweep
+    return walk

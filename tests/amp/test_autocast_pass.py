@@ -9,10 +9,11 @@ import graphc
 import graphc.functional as F
 import graphc.module as M
 from graphc import Graph, GraphcError, amp, ops, tensor
+from graphc.analysis import prologue_nodes
 from graphc.autodiff import GradManager
 from graphc.ir import TensorType, evaluate_graph, verify
 from graphc.optimizer import SGD
-from graphc.rewrite import Log, prologue_nodes
+from graphc.rewrite import Log
 from graphc.testing import random_graph, random_inputs
 
 EYE = np.eye(2, dtype=np.float32)

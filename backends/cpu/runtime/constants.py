@@ -53,7 +53,7 @@ class Constants:
         self.address = address_of(self._pointers)
 
 
-class HeadStart(ThreadPoolExecutor):
+class BackgroundPacker(ThreadPoolExecutor):
     """Packs large weights on another core while LLVM works. While it lives, a table finds them among the shared."""
 
     def __init__(self, graph: Graph) -> None:

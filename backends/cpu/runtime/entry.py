@@ -13,7 +13,7 @@ from ...loops.builder import Builder, Variable
 from ...loops.ir import POINTER, Function, Value
 from ...memory.arena import ALIGNMENT
 from ..run import INTERRUPTED
-from .spans import Spans
+from .intervals import Intervals
 from .table import NO_WORKSPACE, Header, Layout, Ring, Word
 from .threads import BUSY, field, publish, swap_if
 
@@ -234,12 +234,12 @@ class _EntryWriter:
         self._require_apart(a, b, detail, self._bounds)
 
     def _require_apart(
-        self, registers: Value, count: Value, marked: Value, span_of: Callable[[Value], tuple[Value, Value]]
+        self, registers: Value, count: Value, marked: Value, interval_of: Callable[[Value], tuple[Value, Value]]
     ) -> None:
-        spans = Spans(self._scratch().start, count)
+        intervals = Intervals(self._scratch().start, count)
         with self._builder.loop(0, count) as position:
-            spans.put(position, *span_of(self._registers[_word(registers, position)]), position < marked)
-        self._require(~spans.meet())
+            intervals.put(position, *interval_of(self._registers[_word(registers, position)]), position < marked)
+        self._require(~intervals.meet())
 
     def _bounds(self, array: Value) -> tuple[Value, Value]:
         builder = self._builder

@@ -2,15 +2,14 @@
 
 from collections.abc import Container, Mapping, Sequence
 from enum import IntEnum, auto
-from typing import Any
 
 import numpy as np
 
 from graphc.execution import Action, CallPlan, Step
 from graphc.ir import Array, Format, Graph, TensorType
 
+from .intervals import INTERVAL_WORDS
 from .memory import address_of
-from .spans import SPAN_WORDS
 
 NO_WORKSPACE = 0
 """The status that reports a workspace, by its bytes, that could not be allocated."""
@@ -65,14 +64,14 @@ class Layout(IntEnum):
 
 
 _FAILURE_WORDS = 3
-_OF_SPANS = Action.OTHER, Action.APART
-NUMBERED = Action.ARGUMENT, Action.ELEMENT, Action.LENGTH, Action.FEED_SCALAR, Action.OUTPUT, *_OF_SPANS
-VARIADIC = Action.TEST, Action.TUPLE, Action.CALL, *_OF_SPANS
+_OF_INTERVALS = Action.OTHER, Action.APART
+NUMBERED = Action.ARGUMENT, Action.ELEMENT, Action.LENGTH, Action.FEED_SCALAR, Action.OUTPUT, *_OF_INTERVALS
+VARIADIC = Action.TEST, Action.TUPLE, Action.CALL, *_OF_INTERVALS
 
 
 def _frame_words(plan: CallPlan, graph: Graph) -> int:
     """A register and a reference for each step, what the graph is given and gives, and one step's scratch."""
-    scratch = SPAN_WORDS * max((len(step.registers) for step in plan.steps), default=0)
+    scratch = INTERVAL_WORDS * max((len(step.registers) for step in plan.steps), default=0)
     return 2 * len(plan.steps) + 2 * len(graph.inputs) + 3 * len(graph.outputs) + _FAILURE_WORDS + scratch
 
 
@@ -85,13 +84,13 @@ class Table:
         graph: Graph,
         stable: Mapping[int, Array],
         overwritable: Mapping[int, Container[int]],
-        program: Mapping[Header, Any],
+        program: Mapping[Header, int],
     ) -> None:
         """`stable` has the arrays that the program's constants were made from, by input position."""
         in_place = {
             output: input for output, input in plan.copied_back.items() if input in overwritable.get(output, ())
         }
-        self._kept: list[Any] = [plan, stable]
+        self._kept: list[object] = [plan, stable]
         self._graph, self._stable = graph, stable
         header = {
             Header.POSITIONAL: plan.positional,

@@ -18,6 +18,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "arctan2": arctan2,
     "pow": power,
 }
-"""By op name: `(*operands, fused) -> result`, where `fused` says whether a multiply-add rounds only once."""
+"""By instruction: `(*operands, fused) -> result`, where `fused` says whether a multiply-add rounds only once."""
 
 __all__ = ["FUNCTIONS", "from_libm", "lane_by_lane"]

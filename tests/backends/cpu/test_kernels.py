@@ -9,23 +9,22 @@ import pytest
 import graphc
 from graphc import ops
 from graphc.backends.llvm import NativeExecutable
-from graphc.backends.llvm.target import host_target
-from graphc.backends.loops.machine import Machine
 from graphc.ir import Graph, TensorType, evaluate_graph
+from graphc.target import host_target
 
 # LLVM can run any machine's schedule on this CPU, masked loads and stores included.
-MACHINES = {"avx512": (Machine(64, 32), True), "avx2": (Machine(32, 16), False), "neon": (Machine(16, 32), False)}
+MACHINES = {"avx512": (64, 32, True), "avx2": (32, 16, False), "neon": (16, 32, False)}
 
 
 def check(build, shapes, seed, dtype="float32", level=2, constant=()):
     """Small integers make every sum exact, so the comparison is too."""
     rng = np.random.default_rng(seed)
-    machine, masks = list(MACHINES.values())[seed % len(MACHINES)]
+    width, registers, masks = list(MACHINES.values())[seed % len(MACHINES)]
     arrays = [rng.integers(-3, 4, shape).astype(dtype) for shape in shapes]
     nodes = [ops.const(a) if i in constant else ops.input(type=TensorType.of(a)) for i, a in enumerate(arrays)]
     graph = Graph([node for node in nodes if node.op is ops.input], build(*nodes))
     feeds = [array for i, array in enumerate(arrays) if i not in constant]
-    target = dataclasses.replace(host_target(), machine=machine, has_masks=masks)
+    target = dataclasses.replace(host_target(), vector_bytes=width, vector_registers=registers, has_masks=masks)
     results = NativeExecutable(graphc.optimize(graph, level), target)(*feeds)
     for result, expected in zip(results, evaluate_graph(graph, feeds), strict=True):
         np.testing.assert_array_equal(result, expected, strict=True)

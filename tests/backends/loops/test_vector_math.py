@@ -10,11 +10,11 @@ import pytest
 
 from graphc.backends.llvm.emit import emit_module
 from graphc.backends.llvm.jit import Library, compile_assembly, compile_object
-from graphc.backends.llvm.target import host_target, named_target
 from graphc.backends.loops.builder import Builder
 from graphc.backends.loops.ir import POINTER
 from graphc.backends.loops.vector_math import FUNCTIONS
 from graphc.ir import FLOAT32, FLOAT64, INT64
+from graphc.target import host_target, named_target
 
 BINARY = "pow", "arctan2"
 UNARY = [name for name in FUNCTIONS if name not in BINARY]

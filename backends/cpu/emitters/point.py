@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 
 from graphc.ir import INT32, DType
 
-from ..kernels import arithmetic
-from ..kernels.formulas import Apply, Choice, Formula, Load, Number, Position, holds
-from ..loops.builder import Builder, Variable
-from ..loops.index import Atom, Division, Index, Lookup, Var
-from ..loops.ir import Value
-from ..memory.regions import Buffer, Space
-from .kernel import Kernel, Span
+from ...kernels import arithmetic
+from ...kernels.formulas import Apply, Choice, Formula, Load, Number, Position, holds
+from ...loops.builder import Builder, Variable
+from ...loops.index import Atom, Division, Index, Lookup, Var
+from ...loops.ir import Value
+from ...memory.regions import Buffer, Space
+from .kernel import KernelBuilder, Span
 
 _MAX_SHUFFLED_STRIDE = 3
 
@@ -49,7 +49,7 @@ def _varies(index: Index) -> bool:
 
 
 class Point:
-    def __init__(self, kernel: Kernel, rewritten: Mapping[Index, Index] | None = None) -> None:
+    def __init__(self, kernel: KernelBuilder, rewritten: Mapping[Index, Index] | None = None) -> None:
         """`rewritten` gives the indices of formulas in terms of the loops, where a schedule has changed those."""
         self.kernel, self.builder = kernel, kernel.builder
         self.lanes = self.count = 1
@@ -96,8 +96,8 @@ class Point:
 
     def _computed(self, formula: Formula) -> Value:
         match formula:
-            case Apply(dtype, op, args):
-                return arithmetic.apply(op, dtype, *map(self.value, args))
+            case Apply(dtype, op, args, attrs):
+                return arithmetic.apply(op, dtype, *map(self.value, args), **vars(attrs))
             case Load():
                 return self._load(formula)
             case Number(dtype, number):

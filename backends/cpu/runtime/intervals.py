@@ -1,15 +1,15 @@
-"""Native code that tells whether spans of memory meet, by sorting them."""
+"""Native code that tells whether intervals of memory meet, by sorting them."""
 
 from graphc.ir import BOOL, INT64
 
 from ...loops.builder import Variable
 from ...loops.ir import POINTER, Value
 
-SPAN_WORDS = 2
+INTERVAL_WORDS = 2
 
 
-class Spans:
-    """`count` spans in scratch memory. Each is its start, and twice its stop, plus one if it is marked."""
+class Intervals:
+    """`count` intervals in scratch memory. Each is its start, and twice its stop, plus one if it is marked."""
 
     def __init__(self, scratch: Value, count: Value) -> None:
         self._builder, self._scratch, self._count = scratch.builder, scratch.bits_as(POINTER), count
@@ -18,7 +18,7 @@ class Spans:
         self._store(position, [start, 2 * stop + marked.to(INT64)])
 
     def meet(self) -> Value:
-        """Whether a marked span meets any other."""
+        """Whether a marked interval meets any other."""
         builder = self._builder
         self._sort()
         found = Variable(builder.const(False, BOOL))
@@ -32,26 +32,26 @@ class Spans:
         return found.get()
 
     def _sort(self) -> None:
-        """Shell's sort, which for a few spans is one pass of insertion."""
+        """Shell's sort, which for a few intervals is one pass of insertion."""
         builder, gaps = self._builder, Variable(self._count)
         with builder.forever():
             gaps.set(gap := builder.greatest(gaps.get() * 5 // 16, 1))
             with builder.loop(gap, self._count) as position:
-                span, holes = self._load(position), Variable(position)
+                interval, holes = self._load(position), Variable(position)
                 with builder.forever():
                     builder.leave_if((hole := holes.get()) < gap)
                     earlier = self._load(hole - gap)
-                    builder.leave_if(earlier[0] <= span[0])
+                    builder.leave_if(earlier[0] <= interval[0])
                     self._store(hole, earlier)
                     holes.set(hole - gap)
-                self._store(holes.get(), span)
+                self._store(holes.get(), interval)
             builder.leave_if(gap.equals(1))
 
     def _word(self, position: Value, number: int) -> Value:
-        return self._builder.offset(self._scratch, position * SPAN_WORDS + number, INT64)
+        return self._builder.offset(self._scratch, position * INTERVAL_WORDS + number, INT64)
 
     def _load(self, position: Value) -> list[Value]:
-        return [self._builder.load(self._word(position, number), INT64) for number in range(SPAN_WORDS)]
+        return [self._builder.load(self._word(position, number), INT64) for number in range(INTERVAL_WORDS)]
 
     def _store(self, position: Value, words: list[Value]) -> None:
         for number, word in enumerate(words):

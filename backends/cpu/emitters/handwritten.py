@@ -1,30 +1,35 @@
-"""Kernels whose steps depend on each other: bounds checks, scatter, running totals and sorting."""
+"""Kernels with fixed loops, and so with no schedule: bounds checks, sorting, and the zeros of a halo."""
 
 import math
+from dataclasses import replace
 
-from graphc.ir import BOOL, INT64, Node, is_float, working_dtype
+from graphc.ir import BOOL, INT64, is_float, working_dtype
+from graphc.target import Target
 
-from ..kernels.arithmetic import convert
-from ..kernels.formulas import COMBINERS, Apply, Load, load
-from ..kernels.nest import Assignment, Body, LoopNest
-from ..loops.builder import Variable
-from ..loops.index import Index, Lookup, Var, indices, unflatten, variables
-from ..loops.ir import Value
-from ..memory.regions import Region
-from .kernel import Axis, Kernel, Launch
-from .point import Point
+from ...kernels.arithmetic import convert
+from ...kernels.formulas import Load, Number, load
+from ...kernels.serial import Argsort, BoundsCheck
+from ...loops.builder import Variable
+from ...loops.index import Index, Var, unflatten
+from ...loops.ir import Value
+from ...memory.regions import Region
+from ...memory.steps import Launch
+from ..schedules import Axis
+from .kernel import KernelBuilder
+from .point import Point, index_value
 
-_SCATTER_COMBINERS = {"add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
 _CHECKED_AT_ONCE = 16
+_ZEROED_AT_ONCE = 32
 
 
-def check_kernel(node: Node, values: Region, report: Region) -> Launch:
+def check_kernel(check: BoundsCheck, report: Region) -> Launch:
     """Returns true at the first index that is out of range, which it leaves in `report`."""
-    kernel, size = Kernel([report.buffer], BOOL), node.attrs.size
+    node, values = check
+    kernel, size = KernelBuilder([report.buffer], BOOL), node.attrs.size
     builder, flat = kernel.builder, Var(node.size)
     element = load(values, unflatten(Index.of(flat), values.shape))
     least = -size if node.attrs.negative and node.dtype.kind == "i" else 0
-    for span in Axis(flat, _CHECKED_AT_ONCE).spans(kernel):
+    for span in kernel.spans(Axis(flat.extent, _CHECKED_AT_ONCE)):
         index = Point(kernel).at(flat, span).value(element).to(INT64)
         bad = (index < least) | (index >= size)
         if bad.lanes > span.count:
@@ -35,41 +40,44 @@ def check_kernel(node: Node, values: Region, report: Region) -> Launch:
                 builder.store(kernel.pointer(report.buffer), found)
                 builder.finish(True)
     builder.finish(False)
-    launch = kernel.launch()
-    launch.check = node
-    return launch
+    return replace(kernel.launch(), check=node)
 
 
-def scatter_nest(node: Node, result: Region, updates: Region, index_regions: list[Region]) -> LoopNest:
-    """Updates `result`, which holds the operand already."""
-    axis, loops = node.attrs.axis, variables(updates.shape)
-    after = len(loops) - (node.ndim - axis - len(index_regions))
-    picked = []
-    for region, size in zip(index_regions, node.shape[axis:]):
-        own = zip(loops[after - len(region.shape) : after], region.shape)
-        picked.append(Index.of(Lookup(size, load(region, [Index.of(var) if n > 1 else Index() for var, n in own]))))
-    place = [*indices(loops[:axis]), *picked, *indices(loops[after:])]
-    value = update = load(updates, indices(loops))
-    if combiner := _SCATTER_COMBINERS.get(node.attrs.mode):
-        value = Apply(node.dtype, combiner, (load(result, place), update))  # type: ignore[assignment]
-    return LoopNest(loops[:after], [Body([Assignment(load(result, place), value)], kept=loops[after:])], in_order=True)
+def halo_kernel(image: Region) -> Launch:
+    """Zeroes the border. Each line of the padded image is a task, for the thread that writes its inside."""
+    (top, _), (left, right) = image.halo
+    whole, kernel = image.padded(image.halo), KernelBuilder([image.buffer])
+    batch, channels, height, width = whole.shape
+    flat = whole._replace(shape=(batch * height, width * channels), strides=(width * channels, 1))
+
+    def zero(line: Index, start: int, count: int) -> None:
+        along = Var(count * channels)
+        for span in kernel.spans(Axis(along.extent, _ZEROED_AT_ONCE)):
+            point = Point(kernel).at(along, span)
+            point.store(load(flat, [line, Index.of(along) + start * channels]), point.value(Number(image.dtype, 0)))
+
+    with kernel.count(batch * height, kernel.divide(batch * height)) as line:
+        row = index_value(kernel.builder, unflatten(line, [batch, height])[1] - top)
+        with kernel.builder.when((row >= 0) & (row < image.shape[2])):
+            zero(line, 0, left)
+            zero(line, width - right, right)
+        with kernel.builder.otherwise():
+            zero(line, 0, width)
+    return kernel.launch()
 
 
-def running_nest(node: Node, result: Region, source: Region) -> LoopNest:
-    loops = variables(node.shape)
-    along = loops[node.attrs.axis]
-    step = Assignment(load(result, indices(loops)), load(source, indices(loops)), COMBINERS[node.op], running=True)
-    return LoopNest([var for var in loops if var is not along], [Body([step], reduced=[along])])
-
-
-def argsort_kernel(node: Node, result: Region, source: Region) -> Launch:
+def argsort_kernel(sort: Argsort, target: Target) -> Launch:
     """A bottom-up merge sort of each row's positions, back and forth between the result and a spare buffer."""
-    spare = Region.of(node.tensor_type)
-    kernel = Kernel([result.buffer, spare.buffer])
-    builder, axis, length = kernel.builder, node.attrs.axis, node.shape[node.attrs.axis]
-    shape = [1 if a == axis else size for a, size in enumerate(node.shape)]
+    source, result, axis = sort
+    spare = Region.of(result.type)
+    kernel = KernelBuilder([result.buffer, spare.buffer])
+    builder, length = kernel.builder, source.shape[axis]
+    shape = [1 if a == axis else size for a, size in enumerate(source.shape)]
     rows, passes = math.prod(shape), (length - 1).bit_length()
-    with kernel.count(rows, kernel.share(rows, node.size * passes * 10)) as row:
+    cycles = rows * length * passes * 10
+    with kernel.count(
+        rows, kernel.divide(rows) if rows > 1 and cycles >= target.costs.divisible_kernel else None
+    ) as row:
         place = unflatten(row, shape)
 
         def element(region: Region, position: Value) -> Load:
@@ -98,7 +106,7 @@ def argsort_kernel(node: Node, result: Region, source: Region) -> Launch:
         with builder.loop(0, (passes + 1) // 2) as pair:
             merge(result, spare, builder.const(1) << 2 * pair)
             merge(spare, result, builder.const(2) << 2 * pair)
-    return kernel.launch()
+    return kernel.launch(cycles)
 
 
 def _sorts_before(a: Value, b: Value) -> Value:

@@ -2,13 +2,14 @@
 
 import math
 
-from graphc.ir import FLOAT32, FLOAT64, DType, is_float, working_dtype
+from graphc import ops
+from graphc.ir import FLOAT32, FLOAT64, DType, Op, is_float, working_dtype
 
-from ..kernels.arithmetic import apply, convert
-from ..kernels.formulas import identity_of
-from ..loops.builder import Builder, Variable
-from ..loops.ir import Value
-from .kernel import next_power_of_two
+from ...kernels.arithmetic import apply, convert
+from ...kernels.formulas import identity_of
+from ...loops.builder import Builder, Variable
+from ...loops.index import next_power_of_two
+from ...loops.ir import Value
 
 TERMS_BETWEEN_FLUSHES = 8
 _COMPENSATED_TERMS = 16
@@ -17,15 +18,15 @@ _COMPENSATED_TERMS = 16
 class Accumulator:
     """A long sum is flushed now and then to a better total: a float64 one, or for float64 a compensated one."""
 
-    def __init__(self, builder: Builder, combiner: str, dtype: DType, lanes: int, terms: int, running: bool) -> None:
+    def __init__(self, builder: Builder, combiner: Op, dtype: DType, lanes: int, terms: int, running: bool) -> None:
         """`terms` is the number that each lane receives."""
         self._builder, self._combiner = builder, combiner
-        wide = is_float(dtype) and (running or combiner == "mul") and combiner in ("add", "mul")
+        wide = is_float(dtype) and (running or combiner is ops.mul) and combiner in (ops.add, ops.mul)
         self._dtype = FLOAT64 if wide else working_dtype(dtype)
         self._identity = builder.const(identity_of(combiner, self._dtype), self._dtype, lanes)
         self._partial = Variable(self._identity)
         longest = TERMS_BETWEEN_FLUSHES if self._dtype == FLOAT32 else _COMPENSATED_TERMS
-        self.flushes = combiner == "add" and is_float(dtype) and not running and terms > longest
+        self.flushes = combiner is ops.add and is_float(dtype) and not running and terms > longest
         self._total, self._lost = (
             Variable(builder.const(0, FLOAT64, lanes)) if self.flushes else None for _ in range(2)
         )

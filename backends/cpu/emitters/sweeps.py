@@ -1,0 +1,123 @@
+"""Writes the kernel for a loop nest: elementwise work and reductions, row by row."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from graphc import ops
+
+from ...kernels.formulas import Apply, walk
+from ...kernels.nest import LoopBody
+from ...loops.builder import ValueLike
+from ...loops.index import Index, Var, extent_of, next_power_of_two
+from ...memory.steps import Launch
+from ..schedules import Axis, CanonicalNest, SweepSchedule
+from ..schedules.schedule import Axes, copies
+from .accumulators import TERMS_BETWEEN_FLUSHES, Accumulator
+from .kernel import BlockRange, KernelBuilder, Span
+from .point import Point, index_value, store_all
+
+
+def sweep_kernel(nest: CanonicalNest, schedule: SweepSchedule) -> Launch:
+    kernel = KernelBuilder(store.buffer for body in nest.bodies for store in body.stores)
+    row_lanes = max((axis.lanes for axis in schedule.rows), default=1)
+    kernel.local_copies = row_lanes * copies(schedule.rows)
+    for point, part in _tasks(kernel, nest, schedule):
+        loops = _LoopWriter(kernel, nest.loops, {schedule.parallel: part})
+        for points in loops.visit([point], schedule.rows):
+            for row, each in enumerate(points):
+                each.row, each.row_lanes = row, row_lanes
+            for body, (kept, reduced) in zip(nest.source.bodies, schedule.bodies):
+                for inner in loops.visit(points, kept):
+                    loops.reduce(inner, body, reduced)
+    return kernel.launch(schedule.cycles, sum(map(_flops, nest.source.bodies)) * extent_of(nest.rows), schedule)
+
+
+def _flops(body: LoopBody) -> float:
+    """For one row."""
+    each = sum(1 + (formula.op is ops.fma) for formula in walk(body.roots) if isinstance(formula, Apply))
+    each += sum(assignment.combiner is not None for assignment in body.assignments)
+    return each * extent_of([*body.kept, *body.reduced])
+
+
+def _tasks(
+    kernel: KernelBuilder, nest: CanonicalNest, schedule: SweepSchedule
+) -> Iterator[tuple[Point, BlockRange | None]]:
+    """The point at which a task begins, and its blocks of the parallel loop."""
+    origin, chunks = Point(kernel, nest.rewritten), nest.source.chunks
+    axes = *schedule.rows, *schedule.bodies[0][1]
+    blocks = next((axis.blocks for axis in axes if axis.number == schedule.parallel), 1)
+    if chunks is None:
+        yield origin, kernel.divide(blocks) if blocks > 1 else None
+        return
+    with kernel.count(chunks.extent, kernel.divide(chunks.extent)) as chunk:
+        start, stop = (index_value(kernel.builder, (chunk + step) * blocks) // chunks.extent for step in (0, 1))
+        yield origin.at(chunks, Span(chunk)), (start, stop)
+
+
+def assign(points: Sequence[Point], body: LoopBody) -> None:
+    """A body without reductions. All copies compute before any stores, so that they can share their work."""
+    for point in points:
+        for step in body.steps:
+            point.value(step)
+    for assignment in body.assignments:
+        if not assignment.combiner:
+            store_all(points, assignment.destination, [point.value(assignment.value) for point in points])
+
+
+class _LoopWriter:
+    def __init__(self, kernel: KernelBuilder, loops: Sequence[Var], parts: dict[int | None, BlockRange | None]) -> None:
+        """`parts` has, by a loop's number, the blocks that this call runs; of the other loops it runs all."""
+        self._kernel, self._loops, self._parts = kernel, loops, parts
+
+    def visit(self, points: list[Point], axes: Sequence[Axis]) -> Iterator[list[Point]]:
+        """Writes the loops over `axes`. In each body there is a point for every copy of the unrolled axes."""
+        looped = next((axis for axis in axes if not axis.unrolled), None)
+        if looped is None:
+            loops = [self._loops[axis.number] for axis in axes]
+            values = list(itertools.product(*(map(Index, range(axis.extent)) for axis in axes)))
+            yield [point.given(dict(zip(loops, value))) for point in points for value in values]
+            return
+        for span in self._kernel.spans(looped, self._parts.get(looped.number)):
+            inner = [point.at(self._loops[looped.number], span) for point in points]
+            yield from self.visit(inner, [axis for axis in axes if axis is not looped])
+
+    def reduce(self, points: list[Point], body: LoopBody, axes: Axes) -> None:
+        reductions = [(assignment, assignment.combiner) for assignment in body.assignments if assignment.combiner]
+        inner_lanes = max((axis.lanes for axis in axes), default=1)
+        lanes, terms = max(points[0].lanes, inner_lanes), math.prod(axis.blocks for axis in axes)
+        totals = [
+            [(a, Accumulator(point.builder, op, a.value.dtype, lanes, terms, a.running)) for a, op in reductions]
+            for point in points
+        ]
+        flushed = [total for row in totals for _, total in row if total.flushes]
+        for outer in self.visit(points, axes[:-1]):
+            for inner in self._flushing(outer, axes[-1], flushed) if flushed else self.visit(outer, axes[-1:]):
+                assign(inner, body)
+                for point, row in zip(inner, totals):
+                    for assignment, total in row:
+                        so_far = total.add(point.value(assignment.value), point.count if inner_lanes > 1 else lanes)
+                        if assignment.running:
+                            point.store(assignment.destination, so_far)
+        for point, row in zip(points, totals):
+            for assignment, total in row:
+                if not assignment.running:
+                    point.store(assignment.destination, total.result(across_lanes=inner_lanes > 1))
+
+    def _flushing(self, points: list[Point], axis: Axis, flushed: list[Accumulator]) -> Iterator[list[Point]]:
+        """The innermost loop of a reduction, in groups of a few blocks, after each of which the sums are flushed."""
+        kernel, builder, part = self._kernel, self._kernel.builder, self._parts.get(axis.number)
+        size, first = TERMS_BETWEEN_FLUSHES, 0
+        for start, blocks, count in axis.runs():
+            low: ValueLike = builder.greatest(part[0] - first, 0) if part else 0
+            high: ValueLike = builder.least(part[1] - first, blocks) if part else blocks
+            groups = builder.greatest(high - low + (size - 1), 0) // size if part else -(-blocks // size)
+            with kernel.repeat(groups) as group:
+                steps = builder.least(high - low - group * size, size) if part or blocks % size else size
+                with kernel.repeat(steps) as step:
+                    block = low + group * size + step
+                    span = Span(Index.of(Var(blocks, block)) * count + start, count, next_power_of_two(count))
+                    yield [point.at(self._loops[axis.number], span) for point in points]
+                for total in flushed:
+                    total.flush()
+            first += blocks

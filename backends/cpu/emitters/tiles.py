@@ -1,0 +1,204 @@
+"""The register-tile generator behind matmul and every convolution.
+
+A tile is a few rows by a few vectors of columns. Its sums stay in registers over the whole depth, and the epilogue
+is applied to them there. For `relu(a @ b)` and a tile of 2 rows by 2 vectors of 8, it writes:
+
+    for i in rows, by 2:                        # a task; the last tile is shifted inwards, or peeled
+      for j in columns, by 16:                  # a panel; the last may be narrower
+        s00 = s01 = s10 = s11 = 0
+        for k in depth:
+          b0, b1 = b[k, j : j + 8], b[k, j + 8 : j + 16]
+          s00 += a[i, k] * b0;      s01 += a[i, k] * b1
+          s10 += a[i + 1, k] * b0;  s11 += a[i + 1, k] * b1
+        y[i, j : j + 8] = max(s00, 0); ...
+
+Four loads feed four multiply-adds; at 6 by 2, eight feed twelve. A convolution differs only in its indices: the rows
+are pixels, and the depth runs over taps and input channels.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import TypeAlias
+
+from graphc import ops
+from graphc.ir import BOOL
+from graphc.target import Target
+
+from ...kernels.arithmetic import apply, convert
+from ...kernels.formulas import Load, Placeholder
+from ...kernels.nest import LoopBody
+from ...kernels.products import ProductLoops
+from ...loops.builder import Variable
+from ...loops.index import Index, Var, bind, combine, extent_of, unflatten
+from ...loops.ir import Value
+from ...memory.steps import Launch
+from ..schedules import Axis, Tail, TileSchedule
+from .kernel import BlockRange, KernelBuilder, Span
+from .point import Point, index_value
+from .sweeps import assign
+
+_DepthStep: TypeAlias = tuple[dict[Var, Index], int]
+"""The depth's variables; and at the first step of a loop's body how many it has, else 0."""
+
+
+def tile_kernel(
+    loops: ProductLoops,
+    left: Load,
+    right: Load,
+    total: Placeholder,
+    epilogue: LoopBody,
+    tile: TileSchedule,
+    target: Target,
+) -> list[Launch]:
+    """A packed `right` is padded with zeros, so whole vectors can be read from it."""
+    return [_TileWriter(loops, left, right, total, epilogue, tile, target).write()]
+
+
+class _TileWriter:
+    def __init__(
+        self,
+        loops: ProductLoops,
+        left: Load,
+        right: Load,
+        total: Placeholder,
+        epilogue: LoopBody,
+        tile: TileSchedule,
+        target: Target,
+    ) -> None:
+        self._loops, self._tile, self._target = loops, tile, target
+        self._left, self._right, self._total, self._epilogue = left, right, total, epilogue
+        self._kernel = KernelBuilder(assignment.destination.buffer for assignment in epilogue.assignments)
+        self._builder = self._kernel.builder
+        self._outer, self._inner = loops.cut_rows(tile.flattened)
+        self._tiles_in_line = -(-extent_of(self._inner) // tile.rows)
+        self._tiles = extent_of(self._outer) * self._tiles_in_line
+        self._panels = Axis(loops.column.extent, tile.width)
+
+    def write(self) -> Launch:
+        kernel, blocks, batches = self._kernel, self._tile.row_blocks, extent_of(self._loops.batch)
+        shape = (batches, self._tiles) if blocks is None else (batches, blocks, self._panels.blocks)
+        tasks = math.prod(shape)
+        with kernel.count(tasks, kernel.divide(tasks) if self._tile.parallel and tasks > 1 else None) as task:
+            batch, *place = unflatten(task, shape)
+            if blocks is None:
+                for panel in kernel.spans(self._panels):
+                    self._write_tile(batch, place[0], panel)
+            else:
+                for panel in kernel.spans(self._panels, self._part(place[1], 1, 1)):
+                    part = self._part(place[0], self._tiles, blocks) if blocks > 1 else None
+                    with kernel.count(self._tiles, part) as tile:
+                        self._write_tile(batch, tile, panel)
+        return kernel.launch(self._tile.cycles, 2 * self._loops.results * self._loops.terms, self._tile)
+
+    def _part(self, number: Index, items: int, parts: int) -> BlockRange:
+        start, stop = (index_value(self._builder, (number + step) * items) // parts for step in (0, 1))
+        return start, stop
+
+    def _write_tile(self, batch: Index, tile: Index, panel: Span) -> None:
+        lanes, column = self._tile.lanes, self._loops.column
+        line, number = unflatten(tile, [extent_of(self._outer), self._tiles_in_line])
+        origin = Point(self._kernel).given(bind(self._loops.batch, batch) | bind(self._outer, line))
+        counts = [min(lanes, panel.count - start) for start in range(0, panel.count, lanes)]
+        spans = [Span(panel.start + i * lanes, count, lanes) for i, count in enumerate(counts)]
+        for first, rows in self._rows(number):
+
+            def row_at(row: Index, first: Index = first) -> Point:
+                return origin.given(bind(self._inner, first + row))
+
+            points = [[row_at(Index(row)).at(column, span) for span in spans] for row in range(rows)]
+            sums = self._accumulate(points, spans, tile)
+            if self._tile.inline_epilogue:
+                for point, total in zip(chain(*points), chain(*sums)):
+                    point.known[self._total] = total
+                    assign([point], self._epilogue)
+            else:
+                self._looped_epilogue(sums, panel, row_at)
+
+    def _rows(self, number: Index) -> Iterator[tuple[Index, int]]:
+        """The first row of a tile of the line, and how many it has, for each body that is needed."""
+        builder, rows, length = self._builder, self._tile.rows, extent_of(self._inner)
+        first, last = number * rows, length - rows
+        if first.high <= last:
+            yield first, rows
+        elif self._tile.tail is Tail.SHIFT_INWARDS:
+            yield Index.of(Var(last + 1, builder.least(index_value(builder, first), last))), rows
+        else:
+            with builder.when((start := index_value(builder, first)) <= last):
+                yield Index.of(Var(last + 1, start)), rows
+            with builder.otherwise():
+                yield Index(first.high), length - first.high
+
+    def _accumulate(self, points: list[list[Point]], spans: list[Span], tile: Index) -> list[list[Value]]:
+        dtype, lanes = self._total.dtype, self._tile.lanes
+        sums = [[Variable(self._builder.const(0, dtype, lanes)) for _ in row] for row in points]
+        readers = [
+            points[0][0].at(self._loops.column, replace(s, count=lanes) if self._tile.packed else s) for s in spans
+        ]
+        for depth, steps in self._depth_steps():
+            if steps and self._tile.prefetch:
+                self._prefetch(points[0][0].given(depth | {self._loops.column: spans[0].start}), tile, steps)
+            rights = [convert(reader.given(depth).value(self._right), dtype) for reader in readers]
+            for row, totals in zip(points, sums):
+                left = None
+                for point, right, total in zip(row, rights, totals):
+                    if left is None or self._left.offset.stride(self._loops.column) != 0:
+                        left = convert(point.given(depth).value(self._left), dtype)
+                    total.set(apply(ops.fma, dtype, left, right, total.get()))
+        return [[total.get() for total in row] for row in sums]
+
+    def _prefetch(self, point: Point, tile: Index, unrolled: int) -> None:
+        """While the tiles share one piece of a packed right, each of them asks for its own part of the next piece."""
+        right, width, blocks = self._right, self._tile.width, self._tile.row_blocks
+        steps, sharing = self._loops.terms * (1 if blocks else self._panels.blocks), self._tiles // (blocks or 1) or 1
+        piece, step = divmod(divmod(point.resolve(right.offset), width)[0], steps)
+        stride = -(-width * right.dtype.itemsize // sharing)
+        ahead = (piece + 1) * (steps * width * right.dtype.itemsize) + (
+            divmod(tile, sharing)[1] * steps + step
+        ) * stride
+        for line in range(0, stride * unrolled, self._target.caches.line):
+            self._builder.effect("prefetch", [point.address(right.buffer, ahead + line, BOOL)])
+
+    def _depth_steps(self) -> Iterator[_DepthStep]:
+        """Writes the loops over the depth. Variables that both operands step through evenly share one."""
+        groups: list[list[Var]] = []
+        for var in (var for var in self._loops.depth if var.extent != 1):
+            outer = groups[-1][-1] if groups else None
+            offsets = self._left.offset, self._right.offset
+            if outer and all((s := o.stride(var)) is not None and o.stride(outer) == s * var.extent for o in offsets):
+                groups[-1].append(var)
+            else:
+                groups.append([var])
+        if self._loops.terms:
+            yield from self._steps(groups, {}, 1)
+
+    def _steps(self, groups: list[list[Var]], bound: dict[Var, Index], steps: int) -> Iterator[_DepthStep]:
+        if not groups:
+            yield bound, steps
+            return
+        unroll = self._unroll(groups)
+        with self._kernel.count(extent_of(groups[0]) // unroll) as step:
+            for copy in range(unroll):
+                yield from self._steps(groups[1:], bound | bind(groups[0], step * unroll + copy), 0 if copy else unroll)
+
+    def _unroll(self, groups: list[list[Var]]) -> int:
+        extent = extent_of(groups[0])
+        if math.prod(map(extent_of, groups)) <= self._tile.straight_terms:
+            return extent
+        return max(n for n in range(1, self._tile.unroll + 1) if extent % n == 0) if len(groups) == 1 else 1
+
+    def _looped_epilogue(self, sums: list[list[Value]], panel: Span, row_at: Callable[[Index], Point]) -> None:
+        """A long epilogue is written once, and reads the tile back from the stack a row at a time."""
+        builder, dtype, lanes = self._builder, self._total.dtype, self._tile.lanes
+        width = len(sums[0]) * lanes
+        spilled = builder.scratch(len(sums) * width * dtype.itemsize)
+        for position, total in enumerate(chain(*sums)):
+            builder.store(builder.offset(spilled, position * lanes, dtype), total)
+        step = 4 * lanes if width % (4 * lanes) == 0 else 2 * lanes if width % (2 * lanes) == 0 else lanes
+        with self._kernel.count(len(sums)) as row:
+            for part in self._kernel.spans(Axis(panel.count, step)):
+                point = row_at(row).at(self._loops.column, replace(part, start=panel.start + part.start))
+                address = builder.offset(spilled, index_value(builder, combine([row, part.start], [width, 1])), dtype)
+                point.known[self._total] = builder.load(address, dtype, part.lanes, part.count)
+                assign([point], self._epilogue)

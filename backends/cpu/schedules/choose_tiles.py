@@ -1,0 +1,198 @@
+"""The cost model for products: the size of a register tile, packing, and the order of the loops.
+
+A step along the depth takes as long as its multiply-adds need on their ports, its loads on theirs, or one multiply-add
+from end to end, whichever is longest. With AVX2's 16 registers, for 60 rows by 16 columns of float32 (two vectors):
+
+    rows x vectors   registers    multiply-adds   loads   cycles a step   tiles   cycles for each term
+    2 x 2            4 + 2 + 1    4               4       4.5 (latency)   30      136
+    12 x 1           12 + 1 + 1   12              13      8.2 (loads)     10      82
+    6 x 2            12 + 2 + 1   12              8       6.3 (ports)     10      63
+
+So it takes 6 x 2. For 50 rows that would need 9 tiles, and waste 4 rows; 5 x 2 then wins.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from graphc.ir import Node, working_dtype
+from graphc.target import Costs, Target
+
+from ...kernels.formulas import Load, cost_of, walk
+from ...kernels.products import FEW, Product
+from ...loops.index import Index, Var, bind, extent_of, next_power_of_two
+from ...memory.regions import Space
+from .schedule import DotProducts, SplitDepth, Tail, TileSchedule
+
+_MAX_ROWS, _MAX_ROW_POINTERS = 14, 8
+_MAX_CHUNKS = 64
+_MAX_PREFETCHING_TILES = 64
+_INLINE_EPILOGUE = 14
+_HOT_CYCLES, _HOT_UNROLL = 100_000, 4
+_STRAIGHT_TERMS, _DEPTHWISE_STRAIGHT_TERMS = 3, 9
+
+
+class _Tile(NamedTuple):
+    cycles: float
+    """For the whole product."""
+    rows: int
+    vectors: int
+    lanes: int
+    flattened: int
+
+
+def propose_for_product(product: Product, target: Target) -> TileSchedule | DotProducts | SplitDepth:
+    if not product.is_partial:
+        if _prefers_dots(product, target):
+            return DotProducts()
+        if math.prod(parts := _depth_parts(product, target)) > 1:
+            return SplitDepth(parts)
+    return propose_tiles(product, target)
+
+
+def _prefers_dots(product: Product, target: Target) -> bool:
+    """Whether vectors are better laid along the depth: there are too few columns, or too few rows to pack for."""
+    loops = product.loops
+    if loops.terms < 2 * target.lanes(product.left.dtype) or product.left.offset.stride(loops.depth[-1]) != 1:
+        return False
+    if isinstance(product.right, Node):
+        return loops.column.extent <= FEW
+    along_depth = product.right.locate(product.right_axes).stride(loops.depth[-1]) == 1
+    return along_depth and min(loops.column.extent, extent_of(loops.rows)) <= FEW
+
+
+def _depth_parts(product: Product, target: Target) -> tuple[int, ...]:
+    loops = product.loops
+    rows, columns = extent_of(loops.rows), loops.column.extent
+    if isinstance(product.right, Node) or loops.terms < 4 * max(rows, columns):
+        return ()
+    operand_bytes = loops.terms * 2 * columns * product.left.dtype.itemsize
+    wanted, parts = min(operand_bytes // (target.caches.second // 2), loops.terms // rows, _MAX_CHUNKS), []
+    for var in loops.depth:
+        parts.append(max(n for n in range(1, max(min(wanted, var.extent), 1) + 1) if var.extent % n == 0))
+        wanted = wanted // parts[-1] if parts[-1] == var.extent else 1
+    return tuple(parts)
+
+
+def propose_tiles(product: Product, target: Target) -> TileSchedule:
+    loops, left, (tile, packed) = product.loops, product.left, _tile_and_packing(product, target)
+    outer, inner = loops.cut_rows(tile.flattened)
+    batches, width = extent_of(loops.batch), tile.vectors * tile.lanes
+    tiles, panels = extent_of(outer) * -(-extent_of(inner) // tile.rows), -(-loops.column.extent // width)
+    resident, itemsize = target.caches.second * 3 // 4, product.right.dtype.itemsize
+
+    right_stays = product.right_bytes <= resident and batches * tiles >= panels
+    left_bytes = (left.offset.high - left.offset.low + 1) * left.dtype.itemsize // batches
+    blocks = 1 if right_stays else min(round(left_bytes / resident), tiles) or 1
+    packed_bytes = math.prod(product.right.shape[:-1]) * panels * width * itemsize
+    piece_bytes = loops.terms * (panels if right_stays else 1) * width * itemsize
+    streams = packed and packed_bytes > max(target.caches.second // 4, piece_bytes)
+
+    formulas = list(walk(product.finished.roots))
+    scattered = sum(isinstance(f, Load) and f.offset.stride(loops.column) not in (0, 1) for f in formulas)
+    epilogue_cost = sum(map(cost_of, formulas)) + scattered * 2 * tile.lanes
+    cycles = tile.cycles + loops.results * epilogue_cost / tile.lanes / target.costs.issue_width
+    return TileSchedule(
+        *tile[1:],
+        tail=Tail.SHIFT_INWARDS,
+        packed=packed,
+        prefetch=streams and 1 < tiles // blocks <= _MAX_PREFETCHING_TILES,
+        row_blocks=None if right_stays else blocks,
+        unroll=_HOT_UNROLL if tile.cycles >= _HOT_CYCLES else 1,
+        # The rows of a depthwise tile read the same vectors, which only straight code can share.
+        straight_terms=_DEPTHWISE_STRAIGHT_TERMS if left.offset.stride(loops.column) else _STRAIGHT_TERMS,
+        inline_epilogue=epilogue_cost <= _INLINE_EPILOGUE,
+        parallel=cycles >= target.costs.divisible_kernel,
+        cycles=cycles,
+    )
+
+
+def _tile_and_packing(product: Product, target: Target) -> tuple[_Tile, bool]:
+    loops, tile = product.loops, _best_tile(product, target, 0)
+    if _worth_packing(product, tile, target):
+        return tile, True
+    if not (split_cycles := _split_cycles(product, tile, target)):
+        return tile, False
+    taller = _best_tile(product, target, split_cycles)
+    vectors = extent_of([*loops.batch, *loops.depth, loops.column]) / tile.lanes
+    packed = tile.cycles + vectors * target.costs.packed_vector < taller.cycles
+    return tile if packed else taller, packed
+
+
+def _worth_packing(product: Product, tile: _Tile, target: Target) -> bool:
+    right, loops = product.right, product.loops
+    if not loops.terms or isinstance(right, Node):
+        return loops.terms > 0
+    if extent_of(loops.rows) <= tile.rows:
+        return False  # each element is read once
+    if right.strides[-1] != 1 and loops.column.extent > 1:
+        return True
+    large = product.right_bytes > target.caches.second * 3 // 8
+    return large and loops.column.extent > 4 * tile.vectors * tile.lanes and extent_of(loops.rows) > 8 * tile.rows
+
+
+def _split_cycles(product: Product, tile: _Tile, target: Target) -> float:
+    """Where a vector is as wide as a cache line, each that is not aligned lies in two. NumPy's arrays seldom are."""
+    right, is_narrow = product.right, tile.lanes * product.right.dtype.itemsize < target.caches.line
+    if isinstance(right, Node) or is_narrow or extent_of(product.loops.rows) == 1:
+        return 0
+    starts = [right.offset, *(stride for size, stride in zip(right.shape[:-1], right.strides) if size > 1)]
+    if right.buffer.space is Space.ARENA and not any(start % tile.lanes for start in starts):
+        return 0
+    is_near = product.right_bytes <= target.caches.first * 3 // 4
+    return target.costs.near_split_load if is_near else target.costs.far_split_load
+
+
+class _Line(NamedTuple):
+    """The rows that tiles are laid along, and the work for each."""
+
+    length: int
+    across: int
+    terms: int
+    left_is_vector: bool
+    left_is_even: bool
+    divisions: int
+    split_cycles: float
+    costs: Costs
+
+    def tile_cycles(self, rows: int, vectors: int) -> float:
+        costs, loads = self.costs, vectors + (rows * vectors / 2 if self.left_is_vector else rows)
+        step = max(rows * vectors / costs.fma_ports, 1.2 * loads / costs.load_ports, 1.1 * costs.fma_latency)
+        step = step + loads / 32 + vectors * self.split_cycles
+        return step * self.terms + rows * (vectors + costs.index_division * self.divisions) + costs.tile_setup
+
+
+def _best_tile(product: Product, target: Target, split_cycles: float) -> _Tile:
+    """`split_cycles` is what a vector of right costs more, for lying in two cache lines."""
+    loops, left = product.loops, product.left
+    lanes = min(target.lanes(working_dtype(left.dtype)), next_power_of_two(loops.column.extent))
+    across, is_vector = -(-loops.column.extent // lanes), left.offset.stride(loops.column) != 0
+    accesses = [left, *(formula for formula in walk(product.finished.roots) if isinstance(formula, Load))]
+    options = []
+    for flattened in range(min(1, len(loops.rows)), len(loops.rows) + 1):
+        outer, inner = loops.cut_rows(flattened)
+        flat = Var(extent_of(inner))
+        uneven = [access.offset.replacing(bind(inner, Index.of(flat))).stride(flat) is None for access in accesses]
+        line = _Line(
+            flat.extent, across, loops.terms, is_vector, not uneven[0], sum(uneven), split_cycles, target.costs
+        )
+        cycles, rows, vectors = _best_shape(line, target.vector_registers)
+        options.append(_Tile(cycles * extent_of([*loops.batch, *outer]), rows, vectors, lanes, flattened))
+    return min(options)
+
+
+@lru_cache(maxsize=1024)
+def _best_shape(line: _Line, registers: int) -> tuple[float, int, int]:
+    def options() -> Iterator[tuple[float, int, int]]:
+        for vectors in range(1, min(line.across, registers // 2) + 1):
+            # One register holds an element of left. With several rows, the vectors of right are kept too.
+            fitting = (registers - 1 - (vectors if line.length > 1 else 0)) // vectors
+            panels, rest = divmod(line.across, vectors)
+            for rows in range(1, min(fitting, line.length, _MAX_ROWS if line.left_is_even else _MAX_ROW_POINTERS) + 1):
+                cycles = panels * line.tile_cycles(rows, vectors)
+                if rest:
+                    cycles = (cycles + line.tile_cycles(rows, rest)) * 1.01  # a second body, to compile and to cache
+                yield cycles * -(-line.length // rows), rows, vectors
+
+    return min(options())

@@ -1,0 +1,80 @@
+"""Which schedules a kernel can have."""
+
+from collections.abc import Iterator
+
+from graphc.errors import VerifyError
+from graphc.target import Target
+
+from ...kernels.products import Product
+from ...loops.index import Var, extent_of
+from .canonical import CanonicalNest
+from .schedule import Axes, DotProducts, Schedule, SplitDepth, SplitReduction, SweepSchedule, TileSchedule, copies
+
+Requirements = Iterator[tuple[bool, str]]
+
+
+def check_schedule(kernel: CanonicalNest | Product, schedule: Schedule, target: Target) -> None:
+    for met, requirement in _requirements(kernel, schedule, target):
+        if not met:
+            raise VerifyError(f"the schedule `{schedule}` is not legal: {requirement}")
+
+
+def _requirements(kernel: CanonicalNest | Product, schedule: Schedule, target: Target) -> Requirements:
+    match kernel, schedule:
+        case CanonicalNest() as nest, SweepSchedule() as sweeps:
+            yield from _of_sweeps(nest, sweeps, target)
+        case CanonicalNest() as nest, SplitReduction(chunks):
+            yield nest.can_split and chunks > 1, "a lone reduction over all but the rows splits, once, into two or more"
+        case Product() as product, TileSchedule() as tile:
+            yield from _of_tile(product, tile)
+        case Product() as product, SplitDepth(parts):
+            depth = product.loops.depth
+            yield not product.is_partial and len(parts) == len(depth), "each depth loop is split, once"
+            yield all(0 < n <= var.extent and not var.extent % n for n, var in zip(parts, depth)), "parts divide a loop"
+        case Product(), DotProducts():
+            pass
+        case _:
+            yield False, f"it is not one for a {type(kernel).__name__}"
+
+
+def _of_sweeps(nest: CanonicalNest, schedule: SweepSchedule, target: Target) -> Requirements:
+    rows = schedule.rows
+    yield len(schedule.bodies) == len(nest.bodies), "each body has its loops"
+    yield from _of_axes(nest, rows, nest.rows)
+    for body, (kept, reduced) in zip(nest.bodies, schedule.bodies):
+        yield from _of_axes(nest, kept, body.kept)
+        yield from _of_axes(nest, reduced, body.reduced)
+        yield sum(axis.lanes > 1 for axis in (*rows, *kept, *reduced)) < 2, "a body has one vector axis at most"
+        yield not any(axis.unrolled for axis in reduced), "a reduced loop is not unrolled"
+        yield not body.is_running or all(axis.lanes == 1 for axis in reduced), "a running total takes one term a step"
+    if nest.source.in_order:
+        plain = [nest.loops[axis.number] for axis in rows if axis.lanes == 1 and not axis.unrolled]
+        yield plain == nest.rows and schedule.parallel is None, "rows that depend on each other run one by one"
+    in_flight = copies(rows) * max((axis.lanes for axis in rows), default=1)
+    yield in_flight * nest.local_bytes <= target.caches.stack, "the rows in flight fit the stack"
+    is_split = nest.source.chunks is not None
+    divisible = [axis.number for axis in (schedule.bodies[0][1] if is_split else rows) if not axis.unrolled]
+    yield schedule.parallel in divisible + [None] * (not is_split), "tasks are cut from a row, or a split reduction"
+
+
+def _of_axes(nest: CanonicalNest, axes: Axes, loops: list[Var]) -> Requirements:
+    expected = sorted((nest.loops.index(var), var.extent) for var in loops)
+    yield sorted((axis.number, axis.extent) for axis in axes) == expected, "loops are reordered only within their group"
+    for axis in axes:
+        yield _is_power_of_two(axis.lanes), "lanes are a power of two"
+        yield not axis.unrolled or (axis.lanes == 1 and axis.extent > 0), "an unrolled loop is scalar and not empty"
+        yield list(axis.breaks) == sorted({at for at in axis.breaks if 0 < at < axis.extent}), "breaks rise in a loop"
+
+
+def _of_tile(product: Product, tile: TileSchedule) -> Requirements:
+    loops = product.loops
+    yield 0 <= tile.flattened <= len(loops.rows), "the flattened loops are row loops"
+    yield 0 < tile.rows <= extent_of(loops.cut_rows(tile.flattened)[1]), "a tile's rows fit the flattened loops"
+    yield tile.vectors > 0 and _is_power_of_two(tile.lanes), "a tile has vectors, whose lanes are a power of two"
+    yield tile.unroll > 0 and (tile.row_blocks is None or tile.row_blocks > 0), "counts are positive"
+    yield not tile.packed or loops.terms > 0, "an empty depth is not packed"
+    yield tile.packed or not tile.prefetch, "only a packed right is prefetched"
+
+
+def _is_power_of_two(number: int) -> bool:
+    return number > 0 and number.bit_count() == 1

@@ -1,0 +1,131 @@
+"""Schedules, as plain values. One changes how fast a kernel runs and how its sums round, and nothing else."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import TypeAlias
+
+
+@dataclass(frozen=True)
+class Axis:
+    """How one loop is written."""
+
+    extent: int
+    lanes: int = 1
+    """Above 1, it is the vector axis. Its tail is a partial vector."""
+    unrolled: bool = False
+    """Written out inside all other loops, so that its copies share work. It costs code."""
+    breaks: tuple[int, ...] = ()
+    """Where one loop ends and the next begins, so that each knows which way its conditions go. Each costs a body."""
+    number: int = 0
+    """Which of the nest's loops it is."""
+
+    def runs(self) -> Iterator[tuple[int, int, int]]:
+        """(first value, blocks, values in a block) for each loop that is written."""
+        for start, stop in zip([0, *self.breaks], [*self.breaks, self.extent]):
+            blocks, rest = divmod(stop - start, self.lanes)
+            if blocks:
+                yield start, blocks, self.lanes
+            if rest:
+                yield stop - rest, 1, rest
+
+    @property
+    def blocks(self) -> int:
+        return sum(blocks for _, blocks, _ in self.runs())
+
+    def __str__(self) -> str:
+        notes = [f"vector {self.lanes}"] * (self.lanes > 1) + ["unrolled"] * self.unrolled
+        return " ".join([f"l{self.number}:{self.extent}", *notes, *(f"break {at}" for at in self.breaks)])
+
+
+Axes: TypeAlias = tuple[Axis, ...]
+"""Outermost first."""
+
+
+def copies(axes: Iterable[Axis]) -> int:
+    """How many times the body is written out."""
+    return math.prod(axis.extent for axis in axes if axis.unrolled)
+
+
+@dataclass(frozen=True)
+class SweepSchedule:
+    rows: Axes
+    bodies: tuple[tuple[Axes, Axes], ...]
+    """The kept and the reduced loops of each."""
+    parallel: int | None
+    """The loop whose blocks are cut into tasks: a row, or a reduced loop in the first half of a split reduction."""
+    cycles: float
+    """An estimate of the time on one core, which decides whether the tasks get threads."""
+
+    def __str__(self) -> str:
+        groups = [("rows", self.rows), *(pair for body in self.bodies for pair in zip(["each", "reduce"], body))]
+        loops = [f"{name} [{', '.join(map(str, axes))}]" for name, axes in groups if axes]
+        return "; ".join([*(loops or ["no loops"]), "one task" if self.parallel is None else f"tasks l{self.parallel}"])
+
+
+@dataclass(frozen=True)
+class SplitReduction:
+    """Partial results for parts of a reduction, and a second kernel to combine them: threads, where rows are few."""
+
+    chunks: int
+
+
+class Tail(StrEnum):
+    """What a tile does where fewer rows are left than it has."""
+
+    SHIFT_INWARDS = auto()  # it overlaps the tile before: some rows are computed twice, but one body serves all
+    PEEL = auto()  # a shorter tile: no work is repeated, but there is a second body and a branch
+
+
+@dataclass(frozen=True)
+class TileSchedule:
+    """A product in register tiles of `rows` by `vectors`. Past the machine's registers, the sums spill."""
+
+    rows: int
+    vectors: int
+    lanes: int
+    flattened: int
+    """How many of the innermost row loops a tile's rows run across. More fill tiles better, but may need division."""
+    tail: Tail
+    packed: bool
+    """Whether right is first stored in panels as wide as a tile. That is free for a weight, and else a copy."""
+    prefetch: bool
+    """Whether the tiles that share a piece of a packed right ask for the next."""
+    row_blocks: int | None
+    """Into how many blocks the rows are cut, each to stay in cache while the panels go by. None has the rows outside
+    and the panels inside, for a right that stays in cache."""
+    unroll: int
+    """The innermost depth loop is unrolled by its largest divisor up to this."""
+    straight_terms: int
+    """Depth loops with no more terms than this in all are written out."""
+    inline_epilogue: bool
+    """Whether the epilogue is written for each sum in its register, and not once, in a loop over a spilled tile."""
+    parallel: bool
+    cycles: float
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    def __str__(self) -> str:
+        order = "rows outside" if self.row_blocks is None else f"panels outside in {self.row_blocks} row blocks"
+        options = [name for name in ("packed", "prefetch", "inline_epilogue", "parallel") if getattr(self, name)]
+        shape = f"tile {self.rows} rows x {self.vectors} vectors of {self.lanes}"
+        unrolling = f"unroll {self.unroll}, or all of {self.straight_terms}"
+        return "; ".join([shape, f"flatten {self.flattened}", f"tail {self.tail}", order, unrolling, *options])
+
+
+@dataclass(frozen=True)
+class DotProducts:
+    """A product as a loop nest, whose vectors can lie along the depth. Nothing is packed, and no load is shared."""
+
+
+@dataclass(frozen=True)
+class SplitDepth:
+    """Partial sums over `parts` of each depth loop keep long operands in cache, and give threads their own work."""
+
+    parts: tuple[int, ...]
+
+
+Schedule: TypeAlias = SweepSchedule | SplitReduction | TileSchedule | DotProducts | SplitDepth

@@ -1,0 +1,65 @@
+"""Ops whose steps depend on each other: scatter, running totals, sorting and bounds checks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphc import ops
+from graphc.ir import Node
+
+from ..loops.index import Index, Lookup, indices, variables
+from ..memory.regions import Region
+from .formulas import Apply, Formula, load
+from .nest import Assignment, LoopBody, LoopNest
+
+if TYPE_CHECKING:
+    from .lowering import Lowering, Operand
+
+_SCATTER_COMBINERS = {"add": ops.add, "mul": ops.mul, "max": ops.maximum, "min": ops.minimum}
+
+
+class Argsort(NamedTuple):
+    source: Region
+    result: Region
+    axis: int
+
+
+class BoundsCheck(NamedTuple):
+    node: Node
+    indices: Region
+
+
+def argsort(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
+    lowering.run(Argsort(lowering.region(operands[0]), results[0], node.attrs.axis))
+
+
+def check_index(lowering: Lowering, node: Node, operands: Sequence[Operand], _: Sequence[Region]) -> Sequence[Operand]:
+    lowering.run(BoundsCheck(node, lowering.region(operands[0])))
+    return operands
+
+
+def scatter(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
+    lowering.copy(operands[0], result := results[0])
+    updates, *index_regions = map(lowering.region, operands[1:])
+    if not updates.type.size:
+        return
+    axis, loops = node.attrs.axis, variables(updates.shape)
+    after = len(loops) - (node.ndim - axis - len(index_regions))
+    picked = []
+    for region, size in zip(index_regions, node.shape[axis:]):
+        own = zip(loops[after - len(region.shape) : after], region.shape)
+        picked.append(Index.of(Lookup(size, load(region, [Index.of(var) if n > 1 else Index() for var, n in own]))))
+    place = [*indices(loops[:axis]), *picked, *indices(loops[after:])]
+    value: Formula = load(updates, indices(loops))
+    if combiner := _SCATTER_COMBINERS.get(node.attrs.mode):
+        value = Apply(node.dtype, combiner, (load(result, place), value))
+    body = LoopBody([Assignment(load(result, place), value)], kept=loops[after:])
+    lowering.run(LoopNest(loops[:after], [body], in_order=True))
+
+
+def running_total(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
+    loops = variables(node.shape)
+    along, term = loops[node.attrs.axis], load(lowering.region(operands[0]), indices(loops))
+    step = Assignment(load(results[0], indices(loops)), term, node.op.combiner, running=True)
+    lowering.run(LoopNest([var for var in loops if var is not along], [LoopBody([step], reduced=[along])]))

@@ -1,0 +1,87 @@
+"""A scheduler that picks, for each kernel, one of its legal schedules at random."""
+
+import math
+import random
+from collections import Counter
+from dataclasses import replace
+
+from graphc.backends.cpu.schedules import (
+    Axis,
+    CanonicalNest,
+    DotProducts,
+    SplitDepth,
+    SplitReduction,
+    SweepSchedule,
+    Tail,
+    TileSchedule,
+)
+from graphc.backends.cpu.schedules.legality import check_schedule
+from graphc.errors import VerifyError
+
+_MAX_CODE = 64
+
+
+class RandomScheduler:
+    """It draws any schedule at all until one is legal, so it tests the rules as well as the emitters."""
+
+    def __init__(self, seed, target):
+        self._rng, self._target = random.Random(seed), target
+        self.used = Counter()
+
+    def __call__(self, kernel, proposal):
+        while True:
+            schedule = self._for_nest(kernel) if isinstance(kernel, CanonicalNest) else self._for_product(kernel)
+            try:
+                check_schedule(kernel, schedule, self._target)
+            except VerifyError:
+                continue
+            if not isinstance(schedule, SweepSchedule) or _bodies(schedule) <= _MAX_CODE:
+                self.used[type(schedule)] += 1
+                return schedule
+
+    def _for_nest(self, nest):
+        rng, chance = self._rng, self._rng.random()
+        if rng.random() < 0.2:
+            return SplitReduction(rng.randint(1, 5))
+
+        def axis(var):
+            plain = Axis(var.extent, number=nest.loops.index(var))
+            breaks = sorted(rng.sample(range(var.extent), min(rng.choice([0, 0, 1, 2]), var.extent)))
+            options = [{"lanes": 2 ** rng.randint(1, 5)}, {"unrolled": True}, {}]
+            return replace(plain, breaks=tuple(breaks), **rng.choice(options)) if rng.random() < chance else plain
+
+        def axes(loops):
+            return tuple(map(axis, rng.sample(loops, len(loops)) if rng.random() < chance else loops))
+
+        bodies = tuple((axes(body.kept), axes(body.reduced)) for body in nest.bodies)
+        return SweepSchedule(axes(nest.rows), bodies, rng.choice([None, *range(len(nest.loops))]), math.inf)
+
+    def _for_product(self, product):
+        rng, kind = self._rng, self._rng.random()
+        if kind < 0.05:
+            return DotProducts()
+        if kind < 0.2:
+            return SplitDepth(tuple(rng.randint(1, 3) for _ in product.loops.depth))
+        packed, prefetch, inline_epilogue, parallel = (rng.random() < 0.6 for _ in range(4))
+        return TileSchedule(
+            rows=rng.randint(1, 5),
+            vectors=rng.randint(1, 3),
+            lanes=2 ** rng.randint(0, 4),
+            flattened=rng.randint(0, 3),
+            tail=rng.choice(list(Tail)),
+            packed=packed,
+            prefetch=prefetch,
+            row_blocks=rng.choice([None, None, 1, 2, 5]),
+            unroll=rng.randint(1, 4),
+            straight_terms=rng.choice([0, 3, 9]),
+            inline_epilogue=inline_epilogue,
+            parallel=parallel,
+            cycles=math.inf,
+        )
+
+
+def _bodies(schedule):
+    def count(axes):
+        return math.prod(axis.extent if axis.unrolled else len(list(axis.runs())) for axis in axes)
+
+    return count(schedule.rows) * max(count([*kept, *reduced]) for kept, reduced in schedule.bodies)
