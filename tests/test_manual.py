@@ -1,9 +1,13 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import graphc
+from graphc.target import named_target, targeting
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -18,6 +22,20 @@ def test_the_python_of_a_page_runs(page, tmp_path, monkeypatch):
     code = "\n".join(blocks(page, "python"))
     assert code
     exec(compile(code, page, "exec"), {"__name__": "__main__"})
+
+
+def test_the_page_on_the_back_end_runs():
+    """In a process of its own, since it defines an op."""
+    subprocess.run([sys.executable, "-c", "\n".join(blocks("back-end", "python"))], check=True)
+
+
+@pytest.mark.parametrize("stage", ["traced", "optimized", "loops", "llvm"])
+def test_the_architecture_page_shows_what_is_printed(stage):
+    exec(*blocks("architecture", "python"), scope := {})
+    graph = graphc.trace(scope["energy"]).graph(np.ones((4, 256), "float32"))
+    with targeting(named_target("haswell", "x86_64-linux-gnu")):
+        printed = graphc.lab.listing(graph, graphc.lab.Stage(stage))
+    assert [line for line in blocks("architecture", stage)[0].splitlines() if line.strip() not in printed] == []
 
 
 def test_the_sample_of_the_text_form_is_what_graphc_prints():

@@ -64,7 +64,7 @@ class Builder:
 
     def pure(self, op: str, args: tuple[Value, ...], dtype: DType, lanes: int, detail: Hashable = None) -> Value:
         key = op, args, dtype, lanes, detail
-        depth = max(arg.block.depth for arg in args)
+        depth = max([arg.block.depth for arg in args])
         block, home = self._block, None
         while True:
             if key in block.known:
@@ -129,9 +129,9 @@ class Builder:
     def _matched(self, operands: Sequence[ValueLike], lanes: int = 1) -> tuple[Value, ...]:
         dtype = INT64
         for operand in operands:
-            if isinstance(operand, Value):
+            if type(operand) is Value:
                 dtype, lanes = operand.dtype, max(lanes, operand.lanes)
-        return tuple(self.splat(o, lanes) if isinstance(o, Value) else self.const(o, dtype, lanes) for o in operands)
+        return tuple([self.splat(o, lanes) if type(o) is Value else self.const(o, dtype, lanes) for o in operands])
 
     # Vectors.
 

@@ -46,11 +46,11 @@ Atom: TypeAlias = Var | Lookup | Division
 
 
 class Index:
-    __slots__ = ("constant", "high", "low", "terms")
+    __slots__ = ("_hash", "constant", "high", "low", "terms")
 
     def __init__(self, constant: int = 0, terms: dict[Atom, int] | None = None) -> None:
         self.constant = self.low = self.high = constant
-        self.terms = terms or {}
+        self.terms, self._hash = terms or {}, 0
         for atom, factor in self.terms.items():
             if factor > 0:
                 self.high += factor * (atom.extent - 1)
@@ -62,7 +62,8 @@ class Index:
         return Index(0, {atom: 1}) if atom.extent > 1 else Index()
 
     def __hash__(self) -> int:
-        return hash((self.constant, frozenset(self.terms.items())))
+        self._hash = self._hash or hash((self.constant, frozenset(self.terms.items())))
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms

@@ -1,10 +1,9 @@
 """A point in a kernel's loops, where formulas become instructions: scalar if no lane differs, vector otherwise."""
 
-import copy
 import functools
 import itertools
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 
 from graphc.ir import INT32, DType
 
@@ -56,7 +55,7 @@ class Point:
         self.row = 0
         """Which of the rows in flight this is. It picks a copy of the local buffers."""
         self.row_lanes = 1
-        self.known: ChainMap[Formula, Value] = ChainMap()
+        self.known: MutableMapping[Formula, Value] = {}
         self._rewritten = rewritten or {}
         self._bound: dict[Var, Index] = {}
         self._lane = Var(1)
@@ -72,13 +71,13 @@ class Point:
         return inner
 
     def given(self, values: Mapping[Var, Index]) -> "Point":
-        inner = copy.copy(self)
-        inner._bound, inner.known = {**self._bound, **values}, ChainMap()
-        return inner
+        return self._with(_bound={**self._bound, **values}, known={})
 
     def _branch(self) -> "Point":
-        inner = copy.copy(self)
-        inner.known = self.known.new_child()
+        return self._with(known=ChainMap({}, self.known))
+
+    def _with(self, **changes: object) -> "Point":
+        vars(inner := object.__new__(Point)).update(vars(self), **changes)
         return inner
 
     def resolve(self, index: Index) -> Index:
