@@ -28,15 +28,11 @@ class ExecutionError(GraphcError):
     """A function of the loop IR did what is undefined."""
 
 
-Lanes: TypeAlias = Array | np.generic
-"""A vector, or a scalar."""
-
-
 class Poisoned(NamedTuple):
     """A value with poison in the lanes of `mask`, which the instruction `source` made."""
 
-    lanes: Lanes
-    mask: Lanes
+    lanes: Array
+    mask: Array
     source: Value
     reason: str
 
@@ -48,8 +44,8 @@ class _Cell:
     content: "Datum"
 
 
-Datum: TypeAlias = Lanes | Poisoned | Pointer | _Cell | str | None
-"""What a value is at run time. A symbol is its name."""
+Datum: TypeAlias = Array | np.generic | Poisoned | Pointer | _Cell | str | None
+"""What a value is at run time. A scalar is a NumPy scalar, and a symbol is its name."""
 
 Definition: TypeAlias = Callable[..., Datum]
 _Frame: TypeAlias = dict[Statement, Datum]
@@ -81,7 +77,7 @@ def _divide(a: Array, b: Array) -> Array:
 
 
 def _quot(a: Array, b: Array) -> Array:
-    if type(a) is np.int64 and a >= 0 and b > 0:  # nearly every index is, and this is far quicker
+    if not a.ndim and a >= 0 and b > 0:  # a quick path for indices
         return a // b
     return _divide(_unsigned(a), _unsigned(b)).view(a.dtype)
 
@@ -92,7 +88,7 @@ def _places(places: Array) -> Array:
     return places
 
 
-def _where(condition: Lanes, x: Array, y: Array) -> Array:
+def _where(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y) if condition.ndim else x if condition else y
 
 
@@ -134,11 +130,11 @@ def _load(value: Value, pointer: Pointer, count: int) -> Datum:
     own = slice(None) if value.lanes > 1 else 0
     if 0 not in written:
         return lanes[own]
-    mask = ~np.frombuffer(written.ljust(len(data), b"\1"), BOOL).reshape(-1, size).all(1)
+    mask = np.array([0 in written[start : start + size] for start in range(0, len(data), size)])
     return Poisoned(lanes[own], mask[own], value, f"it reads unwritten memory in {pointer.describe(count * size)}")
 
 
-def _store(pointer: Pointer, x: Lanes | Pointer, count: int = 1) -> None:
+def _store(pointer: Pointer, x: Array | np.generic | Pointer, count: int = 1) -> None:
     if isinstance(x, Pointer):
         pointer.write_pointer(x)
     else:
@@ -212,7 +208,7 @@ INSTRUCTIONS: dict[str, Definition] = {
 """The others, as functions of the instruction and its operands. `call` belongs to the Interpreter."""
 
 
-def _poison(lanes: Lanes, mask: Lanes, source: Value, reason: str) -> Datum:
+def _poison(lanes: Array, mask: Array, source: Value, reason: str) -> Datum:
     return Poisoned(lanes, mask, source, reason) if mask.any() else lanes
 
 
@@ -224,8 +220,9 @@ def _unset(variable: Value) -> Datum:
 
 
 def _with_poison(function: Function, statement: Statement, define: Definition, operands: list[Datum]) -> Datum:
-    """Runs a statement of which some operand has poison, if it may have."""
+    """Runs a statement that has poison in an operand. What moves lanes moves their masks in the same way."""
     first = next(x for x in operands if isinstance(x, Poisoned))
+    mask: Datum
     lanes = [x.lanes if isinstance(x, Poisoned) else x for x in operands]
     masks = [x.mask if isinstance(x, Poisoned) else np.zeros(getattr(x, "shape", ()), BOOL)[()] for x in operands]
     match statement:
@@ -238,15 +235,15 @@ def _with_poison(function: Function, statement: Statement, define: Definition, o
         case Value(op="extract" | "insert") if not masks[-1]:
             mask = define(*masks[:-1], lanes[-1])
         case Value(op="where") if statement.dtype != POINTER:
-            mask = masks[0] | define(lanes[0], *masks[1:])
+            mask = masks[0] | np.where(np.asarray(lanes[0]), masks[1], masks[2])
         case Value(op=op) if (op in ARITHMETIC or op in ("libm", "cast", "bitcast")) and statement.dtype != POINTER:
             mask = reduce(operator.or_, masks)
         case _:
             raise Fault(f"it uses poison from {locate(function, first.source)}: {first.reason}")
     result = define(*lanes)
     if isinstance(result, Poisoned):
-        result, mask = result.lanes, result.mask | mask
-    return _poison(result, mask, first.source, first.reason)
+        return result._replace(mask=result.mask | np.asarray(mask)[()])
+    return _poison(np.asarray(result)[()], np.asarray(mask)[()], first.source, first.reason)
 
 
 def _literal(value: Value) -> Datum:
@@ -264,16 +261,21 @@ class Interpreter:
         self._callees = {function.name: self._function(function) for function in functions} | dict(imports or {})
 
     def call(self, name: str, *arguments: Datum) -> Datum:
-        if name not in self._callees:
-            raise ExecutionError(f"no function is named {name}")
         with np.errstate(all="ignore"):
             return self._callees[name](*arguments)
 
     def define(self, value: Value) -> Definition:
         """The function from an instruction's operands to its result."""
         if value.op == "call":
-            return self.call
+            return self._call
         return ARITHMETIC.get(value.op) or partial(INSTRUCTIONS[value.op], value)
+
+    def _call(self, callee: str | Pointer, *arguments: Datum) -> Datum:
+        if isinstance(callee, Pointer):
+            raise Fault(f"it calls an address in {callee.allocation.name}")
+        if callee not in self._callees:
+            raise Fault(f"no function is named {callee}")
+        return self._callees[callee](*arguments)
 
     def _function(self, function: Function) -> Definition:
         used = {operand for statement in walk(function.body) for operand in operands_of(statement)}

@@ -1,4 +1,4 @@
-"""The interpreter's memory. A pointer knows its allocation and its bounds, and an allocation which bytes are written."""
+"""The interpreter's memory. A pointer knows its allocation and bounds; an allocation, which bytes are written."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
