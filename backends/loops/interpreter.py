@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple, NoReturn, TypeAlias
+from typing import NamedTuple, NoReturn, TypeAlias, cast
 
 import numpy as np
 
@@ -184,7 +184,7 @@ INSTRUCTIONS: dict[str, Definition] = {
     "libm": lambda value, *operands: getattr(np, value.detail)(*operands),  # NumPy has C's names too
     "cast": _cast,
     "bitcast": _bitcast,
-    "splat": lambda value, x: np.full(value.lanes, x),
+    "splat": lambda value, x: x.repeat(value.lanes),
     "extract": lambda value, vector, lane: vector[_lane(vector, lane)],
     "insert": _insert,
     "shuffle": lambda value, a, b: np.concatenate((a, b)).take(value.detail),
@@ -221,8 +221,8 @@ def _unset(variable: Value) -> Datum:
 
 def _with_poison(function: Function, statement: Statement, define: Definition, operands: list[Datum]) -> Datum:
     """Runs a statement that has poison in an operand. What moves lanes moves their masks in the same way."""
+    compute = cast(Callable[..., Array], define)
     first = next(x for x in operands if isinstance(x, Poisoned))
-    mask: Datum
     lanes = [x.lanes if isinstance(x, Poisoned) else x for x in operands]
     masks = [x.mask if isinstance(x, Poisoned) else np.zeros(getattr(x, "shape", ()), BOOL)[()] for x in operands]
     match statement:
@@ -231,19 +231,19 @@ def _with_poison(function: Function, statement: Statement, define: Definition, o
         case Value(op="store") if not np.ravel(masks[1])[: statement.detail].any():
             return define(*lanes)
         case Value(op="splat" | "shuffle" | "any"):
-            mask = define(*masks)
+            mask = compute(*masks)
         case Value(op="extract" | "insert") if not masks[-1]:
-            mask = define(*masks[:-1], lanes[-1])
+            mask = compute(*masks[:-1], lanes[-1])
         case Value(op="where") if statement.dtype != POINTER:
-            mask = masks[0] | np.where(np.asarray(lanes[0]), masks[1], masks[2])
+            mask = masks[0] | compute(lanes[0], *masks[1:])
         case Value(op=op) if (op in ARITHMETIC or op in ("libm", "cast", "bitcast")) and statement.dtype != POINTER:
             mask = reduce(operator.or_, masks)
         case _:
             raise Fault(f"it uses poison from {locate(function, first.source)}: {first.reason}")
-    result = define(*lanes)
+    result: Array | Poisoned = compute(*lanes)
     if isinstance(result, Poisoned):
-        return result._replace(mask=result.mask | np.asarray(mask)[()])
-    return _poison(np.asarray(result)[()], np.asarray(mask)[()], first.source, first.reason)
+        return result._replace(mask=result.mask | mask)
+    return _poison(result, mask, first.source, first.reason)
 
 
 def _literal(value: Value) -> Datum:

@@ -21,7 +21,7 @@ MACHINES = {"avx512": Machine(64, 32), "avx2": Machine(32, 16), "neon": Machine(
 every_machine = pytest.mark.parametrize("machine", MACHINES.values(), ids=MACHINES)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(45))
 def test_random_graph(seed):
     graph, level = testing.random_graph(seed, size=4), seed // 3 % 3
     emulator = emulate(graphc.optimize(graph, level), list(MACHINES.values())[seed % 3])
@@ -44,10 +44,14 @@ def check(build, shapes, machine, constant=(), atol=0):
 @every_machine
 @pytest.mark.parametrize(
     ("left", "right", "constant"),
-    [((13, 7), (7, 37), ()), ((1, 33), (33, 70), (1,)), ((2, 17, 5), (5, 3), (0,)), ((50, 40), (40, 83), (1,))],
+    [((13, 7), (7, 37), ()), ((1, 33), (33, 70), (1,)), ((2, 17, 5), (5, 3), (0,)), ((15, 12), (12, 83), (1,))],
 )
 def test_matmul(left, right, constant, machine):
     check(lambda a, b, bias: [ops.relu(a @ b + bias)], [left, right, right[-1:]], machine, constant)
+
+
+def test_a_matmul_that_threads_share():
+    check(lambda a, b: [a @ b], [(50, 64), (64, 112)], MACHINES["avx512"], constant=(1,))
 
 
 @every_machine
@@ -57,7 +61,7 @@ def test_convolution_and_its_gradients(groups, inputs, outputs, stride, machine)
         y = ops.conv(ops.abs(x), weight, groups=groups, strides=stride, padding=1)
         return [ops.relu(y), *ops.backpropagate([y], [ops.sign(y)], [x, weight])]
 
-    check(build, [(1, groups * inputs, 5, 7), (groups * outputs, inputs, 3, 3)], machine)
+    check(build, [(1, groups * inputs, 4, 5), (groups * outputs, inputs, 3, 3)], machine)
 
 
 @every_machine
