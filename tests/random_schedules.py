@@ -1,4 +1,4 @@
-"""A scheduler that picks, for each kernel, one of its legal schedules at random."""
+"""The machines that tests lower for, and a scheduler that picks a legal schedule at random."""
 
 import math
 import random
@@ -17,7 +17,13 @@ from graphc.backends.cpu.schedules import (
 )
 from graphc.backends.cpu.schedules.legality import check_schedule
 from graphc.errors import VerifyError
+from graphc.target import Target
 
+MACHINES = {
+    "avx512": Target("x86_64-linux-gnu", "skylake-avx512", "", 64, 32, True, True, True),
+    "avx2": Target("x86_64-linux-gnu", "haswell", "", 32, 16, False, True, True),
+    "neon": Target("aarch64-linux-gnu", "generic", "", 16, 32, False, True, True),
+}
 _MAX_CODE = 64
 
 

@@ -4,6 +4,8 @@
 
 Graphs run in batches, each in a process of its own, so that a crash is reported with its seed. `--c` links the built
 objects into a C program with their buffers against guard pages; `--arm` does that for AArch64, under qemu.
+`--emulate` verifies the loop IR and runs it on its interpreter, for AVX-512, AVX2 and NEON in turn, which catches a
+stray access or a read of unwritten memory. `--schedules` gives each kernel a random legal schedule.
 """
 
 import argparse
@@ -16,17 +18,20 @@ from pathlib import Path
 
 import graphc
 from graphc import testing
+from graphc.backends.cpu.emulator import emulate
+from graphc.backends.llvm import NativeExecutable
 from graphc.ir import Array, Graph
 from graphc.rewrite import EXACT, PRECISION, ROUNDING
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from deployment.c_programs import run_built
+from random_schedules import MACHINES, RandomScheduler
 
 PROMISES = {0: EXACT, 1: EXACT, 2: ROUNDING, 3: PRECISION}
 BATCH = 200
 
 
-def faults_of(seed: int, linked: bool, arm: bool) -> Iterator[str]:
+def faults_of(seed: int, options: argparse.Namespace) -> Iterator[str]:
     graph = testing.random_graph(seed, size=4 + seed % 13)
     inputs = testing.random_inputs(graph, seed, edges=seed % 2 == 1, awkward=True)
     # A level that gives the same graph as a lower one gives the same code, and is held to the lower one's promise.
@@ -35,26 +40,29 @@ def faults_of(seed: int, linked: bool, arm: bool) -> Iterator[str]:
         optimized = graphc.optimize(graph, level)
         distinct.setdefault(str(optimized), (level, optimized))
     levels, graphs = zip(*distinct.values())
-    for level, optimized, results in zip(levels, graphs, run_each(graphs, inputs, linked, arm)):
+    for level, optimized, results in zip(levels, graphs, run_each(graphs, inputs, seed, options)):
         judges = [testing.Expected(graph, inputs, PROMISES[level])]
         if PROMISES[level] is PRECISION:  # so wide a promise would hide a fault of the back end
             judges.append(testing.Expected(optimized, inputs, ROUNDING))
         yield from (f"at O{level}, {mismatch}" for judge in judges if (mismatch := judge.mismatch(results)))
 
 
-def run_each(graphs: Sequence[Graph], inputs: list[Array], linked: bool, arm: bool) -> list[list[Array]]:
-    if linked:
+def run_each(graphs: Sequence[Graph], inputs: list[Array], seed: int, options: argparse.Namespace) -> list[list[Array]]:
+    if options.c or options.arm:
         with tempfile.TemporaryDirectory() as folder:
-            return run_built(Path(folder), graphs, [inputs] * len(graphs), [0] * len(graphs), arm=arm)
-    results = [graphc.compile(graph, 0)(*inputs) for graph in graphs]
-    return [list(result) if isinstance(result, tuple) else [result] for result in results]
+            return run_built(Path(folder), graphs, [inputs] * len(graphs), [0] * len(graphs), arm=options.arm)
+    machine = list(MACHINES.values())[seed % len(MACHINES)]
+    scheduler = RandomScheduler(seed, machine) if options.schedules else None
+    if options.emulate:
+        return [emulate(graph, machine, scheduler)(*inputs) for graph in graphs]
+    return [NativeExecutable(graph, scheduler=scheduler)(*inputs) for graph in graphs]
 
 
-def work(seeds: range, linked: bool, arm: bool) -> None:
+def work(seeds: range, options: argparse.Namespace) -> None:
     """Prints a line for each seed: the seed, and then its faults."""
     for seed in seeds:
         try:
-            faults = list(faults_of(seed, linked, arm))
+            faults = list(faults_of(seed, options))
         except Exception as error:
             faults = [repr(error)]
         print(seed, "; ".join(faults), flush=True)
@@ -81,13 +89,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=20_000)
-    parser.add_argument("--c", action="store_true")
-    parser.add_argument("--arm", action="store_true")
+    for flag in ("--c", "--arm", "--emulate", "--schedules"):
+        parser.add_argument(flag, action="store_true")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     os.environ["GRAPHC_CACHE_DIR"] = ""  # these graphs would push everything else out of the cache
     chosen = range(options.first, options.first + options.count)
     if options.worker:
-        work(chosen, options.c or options.arm, options.arm)
+        work(chosen, options)
     else:
         sys.exit(supervise(chosen) > 0)

@@ -10,29 +10,24 @@ from functools import partial
 
 import numpy as np
 
-from graphc.errors import GraphcError, UnsupportedError
+from graphc.errors import UnsupportedError
 from graphc.execution import Executable
 from graphc.ir import BOOL, Array, Graph, Node, TensorType, evaluate
-from graphc.ops.failures import failure_error
-from graphc.ops.indexing import bounds_error
 from graphc.rewrite import register_backend
+from graphc.target import Target
 
 from ..loops.interpreter import Datum, Definition, ExecutionError, Interpreter
 from ..loops.ir import Value
-from ..loops.machine import Machine
 from ..loops.pointers import NULL, POINTER_BYTES, Allocation, Pointer, allocate, read_only
 from ..loops.statements import walk
 from ..loops.verifier import verify
 from ..memory.regions import Buffer
-from ..memory.steps import Branch, Repeat, Step, While
-from .kernel import Launch
-from .lowering import lower
-from .program import Program
+from ..memory.steps import Branch, Launch, Repeat, Step, While
+from .lowering import Scheduler, lower
+from .program import Check, Program
 from .run import INTERRUPTED, PARALLEL
 
 __all__ = ["Emulator", "emulate"]
-
-_AVX2 = Machine(32, 16)
 
 
 class Emulator(Executable):
@@ -53,15 +48,16 @@ class Emulator(Executable):
         )
         assert isinstance(status, np.int64)
         if status:
-            raise _failure(program.checks[status - 1], arena.workspace)
+            index = np.frombuffer(arena.workspace.allocation.data, np.int64, 1)
+            raise Check.of(program.checks[status - 1]).error(index.item())
         return [_result(pointer.allocation, node.tensor_type) for pointer, node in zip(outputs, graph.outputs)]
 
     def listing(self, stage: str) -> str | None:
         return str(self._program) if stage == "loops" else None
 
 
-def emulate(graph: Graph, machine: Machine = _AVX2) -> Emulator:
-    return Emulator(graph, lower(graph, machine))
+def emulate(graph: Graph, target: Target | None = None, scheduler: Scheduler | None = None) -> Emulator:
+    return Emulator(graph, lower(graph, target, scheduler))
 
 
 class _Arena:
@@ -166,13 +162,6 @@ def _result(output: Allocation, type: TensorType) -> Array:
         raise ExecutionError(f"byte {byte} of {output.name} was never written")
     stored = np.frombuffer(output.data, type.dtype).reshape([type.shape[axis] for axis in type.order])
     return type.store(stored.transpose(np.argsort(type.order)), copy=True)
-
-
-def _failure(check: Node, workspace: Pointer) -> GraphcError:
-    index = int(np.frombuffer(workspace.allocation.data, np.int64, 1)[0])
-    error = failure_error(check.attrs.failure) if check.attrs.failure else bounds_error(index, check.attrs.size)
-    error.origin = check.origin
-    return error
 
 
 register_backend("emulator", emulate)

@@ -1,14 +1,35 @@
 """A lowered graph."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from graphc.errors import GraphcError, Origin
 from graphc.ir import Node
+from graphc.ops.failures import failure_error
+from graphc.ops.indexing import bounds_error
 from graphc.target import Target
 
 from ..loops.printer import format_function
 from ..memory.regions import Buffer
 from ..memory.steps import Step, launches
 from .run import RunWriter
+
+
+class Check(NamedTuple):
+    """What is needed of a `check_index` node to report its failure."""
+
+    size: int
+    failure: str
+    origin: Origin | None
+
+    @staticmethod
+    def of(node: Node) -> "Check":
+        return Check(node.attrs.size, node.attrs.failure, node.origin)
+
+    def error(self, index: int) -> GraphcError:
+        error = failure_error(self.failure) if self.failure else bounds_error(index, self.size)
+        error.origin = self.origin
+        return error
 
 
 @dataclass

@@ -11,14 +11,13 @@ from typing import NamedTuple, TypeAlias
 import llvmlite
 
 from graphc import ops
-from graphc.errors import Origin
 from graphc.execution import disk_cache, timed
 from graphc.execution.optimizing import BUILT_IN_OPS, describe, digest
 from graphc.ir import OPS, Attrs, Graph, Literal, Node, ancestors, is_float
 from graphc.target import Target
 
 from ..cpu.lowering import Scheduler, lower
-from ..cpu.program import Program
+from ..cpu.program import Check, Program
 from ..kernels.legalize import legalize
 from ..kernels.registry import PLUGGED_IN
 from ..memory.in_place import overwritable_inputs
@@ -28,12 +27,6 @@ from .jit import compile_object
 
 _Recipe: TypeAlias = int | tuple[str, list[int], dict[str, object]]
 """One of the graph's constants by its number, or an op with its operands and attributes."""
-
-
-class Check(NamedTuple):
-    size: int
-    failure: str
-    origin: Origin | None
 
 
 class Artifact(NamedTuple):
@@ -74,7 +67,7 @@ def build_artifact(
 def compile_program(program: Program, inputs: int) -> Artifact:
     with timed("llvm"):
         code = compile_object(emit_module(program.functions, program.target), program.target)
-    checks = [Check(node.attrs.size, node.attrs.failure, node.origin) for node in program.checks]
+    checks = list(map(Check.of, program.checks))
     cycles, overwritable = cycles_of(program.steps), overwritable_inputs(program.steps, inputs)
     return Artifact(code, program.arena_bytes, program.is_parallel, cycles, checks, program.constants, overwritable)
 

@@ -9,19 +9,17 @@ from graphc.errors import GraphcError
 from graphc.execution import CallPlan, Executable, Profile, plain_plan, timed
 from graphc.ir import Array, Graph
 from graphc.locks import cached_property
-from graphc.ops.failures import failure_error
-from graphc.ops.indexing import bounds_error
 from graphc.target import Target, current_target, host_target
 from graphc.target.cpus import runs_here, within_host
 
 from ..cpu.lowering import Scheduler, lower
-from ..cpu.program import Program
+from ..cpu.program import Check, Program
 from ..cpu.runtime.constants import BackgroundPacker, Constants
 from ..cpu.runtime.cores import thread_count
 from ..cpu.runtime.memory import SpareWorkspace
 from ..cpu.runtime.table import NO_WORKSPACE, Header, Table
 from ..kernels.registry import LOWERINGS, Standalone
-from .artifact import Artifact, Check, build_artifact, compile_program
+from .artifact import Artifact, build_artifact, compile_program
 from .emit import emit_module
 from .jit import Library, compile_assembly
 from .object_file import object_file
@@ -126,10 +124,7 @@ class NativeExecutable(Executable):
 def _raise_failure(checks: Sequence[Check], status: int, index: int) -> NoReturn:
     if status == NO_WORKSPACE:
         raise MemoryError(f"Unable to allocate {index / 2**20:,.1f} MiB ({index} bytes) for the call's workspace")
-    check = checks[status - 1]
-    error = failure_error(check.failure) if check.failure else bounds_error(index, check.size)
-    error.origin = check.origin
-    raise error
+    raise checks[status - 1].error(index)
 
 
 def _reject(*inputs: Array) -> NoReturn:

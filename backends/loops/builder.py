@@ -131,7 +131,7 @@ class Builder:
         for operand in operands:
             if type(operand) is Value:
                 dtype, lanes = operand.dtype, max(lanes, operand.lanes)
-        return tuple([self.splat(o, lanes) if type(o) is Value else self.const(o, dtype, lanes) for o in operands])
+        return tuple([self.splat(o, lanes) if isinstance(o, Value) else self.const(o, dtype, lanes) for o in operands])
 
     # Vectors.
 

@@ -5,6 +5,7 @@ So such lanes are *poison*: they spread through arithmetic, `where` and `shuffle
 is an error. A float that is cast to an integer that cannot hold it is poison too.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -16,12 +17,11 @@ from typing import NamedTuple, NoReturn, TypeAlias, cast
 import numpy as np
 
 from graphc.errors import GraphcError
-from graphc.ir import BOOL, Array
+from graphc.ir import BOOL, FLOAT32, Array
 
 from .ir import POINTER, Block, Forever, Function, If, Loop, Statement, Switch, Value
 from .pointers import NULL, Fault, Pointer, allocate
 from .statements import locate, operands_of, walk
-from .verifier import LIBM_OPS
 
 
 class ExecutionError(GraphcError):
@@ -90,6 +90,13 @@ def _places(places: Array) -> Array:
 
 def _where(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y) if condition.ndim else x if condition else y
+
+
+def _libm(value: Value, *operands: Array) -> Datum:
+    number = np.ctypeslib.as_ctypes_type(value.dtype)
+    name = value.detail + "f" * (value.dtype == FLOAT32)
+    function = ctypes.CFUNCTYPE(number, *[number] * len(operands))((name, ctypes.CDLL(None)))
+    return np.vectorize(function, [value.dtype])(*operands)[()]
 
 
 def _cast(value: Value, x: Array) -> Datum:
@@ -176,12 +183,11 @@ ARITHMETIC: dict[str, Definition] = {
     **{name: getattr(np, name) for name in ("abs", "copysign", "sqrt", "floor", "ceil", "trunc", "rint", "pow")},
     **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "arctan", "arctan2", "tanh")},
-    **{op: getattr(np, name) for op, name in LIBM_OPS.items()},
 }
 """Functions of the operands, lane by lane."""
 
 INSTRUCTIONS: dict[str, Definition] = {
-    "libm": lambda value, *operands: getattr(np, value.detail)(*operands),  # NumPy has C's names too
+    "libm": _libm,
     "cast": _cast,
     "bitcast": _bitcast,
     "splat": lambda value, x: x.repeat(value.lanes),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from .ir import Block, Forever, Function, If, Loop, Statement, Switch, Value
+from .printer import format_function
 
 
 def operands_of(statement: Statement) -> tuple[Value, ...]:
@@ -38,10 +39,10 @@ def walk(block: Block) -> Iterator[Statement]:
 
 
 def locate(function: Function, statement: Statement) -> str:
-    """Such as "kernel0, line 3, `store(p0, v1, 8)`". The line is that of `str(function)`."""
+    """Such as "kernel0, line 3, `store(p0, v1, 8)`". The line is that of its listing."""
     if isinstance(statement, Switch):  # only its cases are printed
         return f"{function.name}, a switch"
-    lines = enumerate(map(str.strip, str(function).splitlines()), 1)
+    lines = enumerate(map(str.strip, format_function(function).splitlines()), 1)
     own = [(number, line) for number, line in lines if not line.startswith(("def ", "else:", "case "))]
     number, line = own[[each for each in walk(function.body) if not isinstance(each, Switch)].index(statement)]
     return f"{function.name}, line {number}, `{line}`"

@@ -112,31 +112,7 @@ SIGNATURES: dict[str, Signature] = {
     "pause": Signature("-> void"),
     "break": Signature("-> void"),
 }
-"""By instruction. `call`, `return` and `libm` have the signature of the function in question."""
-
-LIBM_SIGNATURES: dict[str, Signature] = {
-    **_each("asin acos atan sin cos tan asinh acosh atanh sinh cosh cbrt expm1", "float[n] -> float[n]"),
-    **_each("fmod hypot nextafter pow", "float[n] float[n] -> float[n]"),
-}
-"""By the `detail` of a `libm` instruction, which is the C name of the function on doubles."""
-
-LIBM_OPS = {
-    op: op.replace("arc", "a")
-    for op in (
-        "arcsin",
-        "arccos",
-        "arcsinh",
-        "arccosh",
-        "arctanh",
-        "sinh",
-        "cosh",
-        "cbrt",
-        "fmod",
-        "hypot",
-        "nextafter",
-    )
-}
-SIGNATURES |= {op: LIBM_SIGNATURES[name] for op, name in LIBM_OPS.items()}
+"""By instruction. `call` and `return` have the signature of their function, and `libm` takes any number of floats."""
 
 
 def verify(functions: Iterable[Function]) -> None:
@@ -199,7 +175,7 @@ def _faults(
 
 
 def _instruction_faults(value: Value) -> Iterator[str]:
-    signature = LIBM_SIGNATURES.get(value.detail) if value.op == "libm" else SIGNATURES.get(value.op)
+    signature = Signature("float[n] " * (len(value.args) + 1)) if value.op == "libm" else SIGNATURES.get(value.op)
     if signature is None:
         yield "there is no such instruction"
     elif not _matches(signature.types, *_types([*value.args, value])):

@@ -18,7 +18,7 @@ from .plugins import import_file, import_installed
 from .rules import Rule, apply_rules, check_numerics
 
 _BUILT_IN_PASSES = "graphc.passes"
-_BUILT_IN_BACKENDS = {"interpreter": "graphc.backends.interpreter", "llvm": "graphc.backends.llvm"}
+_BUILT_IN_BACKENDS = {"emulator": "cpu.emulator", "interpreter": "interpreter", "llvm": "llvm"}
 
 _passes: dict[str, "Pass"] = {}
 _levels: dict[int, Sequence[Any]] = {}
@@ -143,7 +143,7 @@ def find_pass(name: str) -> Pass:
 
 def find_backend(name: str) -> Callable[[Graph], Any]:
     if name in _BUILT_IN_BACKENDS:
-        importlib.import_module(_BUILT_IN_BACKENDS[name])
+        importlib.import_module(f"graphc.backends.{_BUILT_IN_BACKENDS[name]}")
     elif name not in _backends:
         load_installed_plugins()
     if name not in _backends:

@@ -2,22 +2,21 @@
 
 import numpy as np
 import pytest
+from random_schedules import MACHINES, RandomScheduler
 
 import graphc
 from graphc import ops, testing
+from graphc.backends.cpu.emitters.kernel import KernelBuilder
 from graphc.backends.cpu.emulator import Emulator, emulate
-from graphc.backends.cpu.kernel import Kernel
 from graphc.backends.cpu.program import Program
 from graphc.backends.loops.index import Index, Var
 from graphc.backends.loops.interpreter import ExecutionError
-from graphc.backends.loops.machine import Machine
 from graphc.backends.memory.regions import Buffer, Region, Space
 from graphc.backends.memory.steps import Branch, Repeat
 from graphc.errors import BoundsError, UnsupportedError, VerifyError
 from graphc.ir import BOOL, INT32, INT64, Graph, TensorType, evaluate_graph
 from graphc.rewrite import EXACT, ROUNDING
 
-MACHINES = {"avx512": Machine(64, 32), "avx2": Machine(32, 16), "neon": Machine(16, 32)}
 every_machine = pytest.mark.parametrize("machine", MACHINES.values(), ids=MACHINES)
 
 
@@ -27,6 +26,13 @@ def test_random_graph(seed):
     emulator = emulate(graphc.optimize(graph, level), list(MACHINES.values())[seed % 3])
     inputs = testing.random_inputs(graph, seed, edges=seed % 2 == 1, awkward=True)
     testing.assert_equivalent(graph, emulator, inputs, numerics=ROUNDING if level == 2 else EXACT)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_schedules_stay_in_bounds(seed):
+    graph, machine = testing.random_graph(seed, size=4), list(MACHINES.values())[seed % 3]
+    emulator = emulate(graphc.optimize(graph), machine, RandomScheduler(seed, machine))
+    testing.assert_equivalent(graph, emulator, testing.random_inputs(graph, seed), numerics=ROUNDING)
 
 
 def check(build, shapes, machine, constant=(), atol=0):
@@ -97,14 +103,16 @@ A, B = (Buffer(Space.ARENA, WORDS.nbytes) for _ in range(2))
 
 
 def copy(source, target, count=4):
-    kernel = Kernel([target])
+    kernel = KernelBuilder([target])
     kernel.builder.store(kernel.pointer(target), kernel.builder.load(kernel.pointer(source), INT64, count))
     return kernel.launch()
 
 
 def run(steps, a=64, b=96):
     x = ops.input(type=WORDS)
-    return Emulator(Graph([x], [x]), Program(steps, [], {A: a, B: b}, 256))(np.arange(1, 5))[0].tolist()
+    return Emulator(Graph([x], [x]), Program(steps, [], {A: a, B: b}, 256, MACHINES["avx2"]))(np.arange(1, 5))[
+        0
+    ].tolist()
 
 
 def test_a_place_may_be_handed_on():
@@ -151,12 +159,12 @@ def test_a_sliding_buffer_reaches_only_its_own_row():
 
 def test_a_dependence_between_tasks_shows():
     def steps(cycles):
-        kernel = Kernel([OUTPUT])
+        kernel = KernelBuilder([OUTPUT])
         builder, output = kernel.builder, kernel.pointer(OUTPUT)
-        with builder.loop(*kernel.share(3, cycles)) as task:
+        with builder.loop(*kernel.divide(3)) as task:
             place = builder.offset(output, task, INT64)
             builder.store(builder.offset(place, 1, INT64), builder.load(place, INT64) * 2)
-        return [copy(INPUT, OUTPUT, 1), kernel.launch()]
+        return [copy(INPUT, OUTPUT, 1), kernel.launch(cycles)]
 
     assert run(steps(cycles=1000)) == [1, 2, 4, 8]
     with pytest.raises(ExecutionError, match=r"unwritten memory in bytes 16..24 of output 0"):
@@ -164,14 +172,14 @@ def test_a_dependence_between_tasks_shows():
 
 
 def test_the_program_is_verified():
-    kernel = Kernel([OUTPUT])
+    kernel = KernelBuilder([OUTPUT])
     kernel.builder.store(kernel.pointer(OUTPUT), kernel.builder.const(0), count=4)
     with pytest.raises(VerifyError):
         run([kernel.launch()])
 
 
 def test_calls_of_c_are_refused():
-    kernel = Kernel([OUTPUT])
+    kernel = KernelBuilder([OUTPUT])
     kernel.builder.call("MPI_Bcast", kernel.pointer(OUTPUT))
     with pytest.raises(UnsupportedError, match=r"collectives.*MPI_Bcast"):
         run([kernel.launch()])

@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+from random_schedules import MACHINES
 
 import graphc
 from graphc import ops
@@ -12,19 +13,18 @@ from graphc.backends.llvm import NativeExecutable
 from graphc.ir import Graph, TensorType, evaluate_graph
 from graphc.target import host_target
 
-# LLVM can run any machine's schedule on this CPU, masked loads and stores included.
-MACHINES = {"avx512": (64, 32, True), "avx2": (32, 16, False), "neon": (16, 32, False)}
-
 
 def check(build, shapes, seed, dtype="float32", level=2, constant=()):
     """Small integers make every sum exact, so the comparison is too."""
     rng = np.random.default_rng(seed)
-    width, registers, masks = list(MACHINES.values())[seed % len(MACHINES)]
+    machine = list(MACHINES.values())[seed % len(MACHINES)]
     arrays = [rng.integers(-3, 4, shape).astype(dtype) for shape in shapes]
     nodes = [ops.const(a) if i in constant else ops.input(type=TensorType.of(a)) for i, a in enumerate(arrays)]
     graph = Graph([node for node in nodes if node.op is ops.input], build(*nodes))
     feeds = [array for i, array in enumerate(arrays) if i not in constant]
-    target = dataclasses.replace(host_target(), vector_bytes=width, vector_registers=registers, has_masks=masks)
+    # LLVM can run any machine's schedule on this CPU, masked loads and stores included.
+    shape = {name: getattr(machine, name) for name in ("vector_bytes", "vector_registers", "has_masks")}
+    target = dataclasses.replace(host_target(), **shape)
     results = NativeExecutable(graphc.optimize(graph, level), target)(*feeds)
     for result, expected in zip(results, evaluate_graph(graph, feeds), strict=True):
         np.testing.assert_array_equal(result, expected, strict=True)

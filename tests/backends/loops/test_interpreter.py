@@ -8,13 +8,13 @@ import pytest
 
 from graphc.backends.llvm.emit import emit_module
 from graphc.backends.llvm.jit import Library, compile_object
-from graphc.backends.llvm.target import host_target
 from graphc.backends.loops.builder import Builder, Variable
 from graphc.backends.loops.interpreter import ARITHMETIC, INSTRUCTIONS, ExecutionError, Interpreter
 from graphc.backends.loops.ir import POINTER
 from graphc.backends.loops.pointers import allocate, read_only
-from graphc.backends.loops.verifier import LIBM_SIGNATURES, SIGNATURES, verify
+from graphc.backends.loops.verifier import SIGNATURES, verify
 from graphc.ir import BOOL, DTYPE_NAMES, FLOAT32, FLOAT64, INT32, INT64, as_dtype, is_float, is_half
+from graphc.target import host_target
 
 DTYPES = [as_dtype(name) for name in DTYPE_NAMES]
 KINDS = {"float": "f", "int": "iu", "number": "iuf", "bits": "biu", "ordered": "biuf"}
@@ -104,13 +104,12 @@ def test_arithmetic_agrees_with_native_code(dtype):
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
-@pytest.mark.parametrize("name", LIBM_SIGNATURES)
-def test_libm_agrees_with_the_c_library(name, dtype):
-    arrays, b = [samples(dtype, seed) for seed in range(arity(LIBM_SIGNATURES[name]))], Builder("f", dtype)
+@pytest.mark.parametrize(("name", "count"), [("asin", 1), ("cbrt", 1), ("fmod", 2), ("nextafter", 2)])
+def test_libm_agrees_with_numpy(name, count, dtype):
+    arrays, b = [samples(dtype, seed) for seed in range(count)], Builder("f", dtype)
     verify([b.finish(b.pure("libm", tuple(b.param(dtype, COUNT) for _ in arrays), dtype, COUNT, name))])
-    scalar = np.ctypeslib.as_ctypes_type(dtype)
-    function = ctypes.CFUNCTYPE(scalar, *[scalar] * len(arrays))((name + "f" * (dtype == FLOAT32), ctypes.CDLL(None)))
-    wanted = np.array([function(*each) for each in zip(*arrays)], dtype)
+    with np.errstate(all="ignore"):
+        wanted = getattr(np, name)(*arrays)
     np.testing.assert_allclose(Interpreter([b.function]).call("f", *arrays), wanted, 8 * np.finfo(dtype).eps)
 
 

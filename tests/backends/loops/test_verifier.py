@@ -8,6 +8,7 @@ from graphc.backends.cpu.runtime.threads import parallel_function, worker_functi
 from graphc.backends.loops.builder import Builder, Variable
 from graphc.backends.loops.half import convert_half
 from graphc.backends.loops.ir import POINTER
+from graphc.backends.loops.printer import format_function
 from graphc.backends.loops.vector_math import FUNCTIONS
 from graphc.backends.loops.verifier import verify
 from graphc.errors import VerifyError
@@ -72,10 +73,9 @@ def inside(context, action=lambda: None):
 
 FAULTS = {
     "unknown": (lambda b, p, x: b.op("frobnicate", x), "no such instruction"),
-    "unknown C function": (lambda b, p, x: b.pure("libm", (x,), FLOAT32, 4, "puts"), "no such instruction"),
     "too few operands": (lambda b, p, x: b.op("add", x), "types must be"),
     "too many operands": (lambda b, p, x: b.op("neg", x, x), "types must be"),
-    "operands of a C function": (lambda b, p, x: b.pure("libm", (x,), FLOAT32, 4, "fmod"), "types must be"),
+    "operands of a C function": (lambda b, p, x: b.pure("libm", (p,), FLOAT32, 4, "fmod"), "types must be"),
     "mixed dtypes": (lambda b, p, x: x + b.param(FLOAT64, 4), r"not float32\[4\] float64\[4\] -> float32\[4\]"),
     "mixed lanes": (lambda b, p, x: b.pure("add", (x, b.param(FLOAT32, 8)), FLOAT32, 4), "types must be"),
     "result": (lambda b, p, x: b.pure("less", (x, x), FLOAT32, 4), "types must be"),
@@ -131,7 +131,7 @@ def test_an_error_quotes_the_listing():
         b.store(p, b.const(2), 3)
     with pytest.raises(VerifyError, match=r"f, line 5, `store\(p0, 2, 3\)`"):
         verify([b.finish()])
-    assert str(b.function).splitlines()[4].strip() == "store(p0, 2, 3)"
+    assert format_function(b.function).splitlines()[4].strip() == "store(p0, 2, 3)"
 
 
 def test_returns_agree():
