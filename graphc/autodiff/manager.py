@@ -14,7 +14,7 @@ from graphc import ops
 from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.ir import Node, is_float
 from graphc.tracing.capture.walk import Stateful
-from graphc.tracing.numpy.registry import as_node
+from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.recorder import Recorder, current_recorder, recorder, without_autocast
 from graphc.tracing.tensor import Tensor, as_gradient, wrap
 

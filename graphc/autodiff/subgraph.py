@@ -10,7 +10,7 @@ from graphc.ir import FLOAT32, OPS, DType, Graph, Node, TensorType, as_dtype, bu
 from graphc.ir.origins import user_origin
 from graphc.ops.gradients import or_zeros
 from graphc.rewrite import resolve_pipeline
-from graphc.tracing.numpy.registry import as_node, as_operand
+from graphc.tracing.numpy.nodes import as_node, as_operand
 from graphc.tracing.recorder import without_autocast
 from graphc.tracing.tensor import Tensor, check_device, on_tensors, true_divide
 

@@ -12,9 +12,9 @@ from graphc.errors import DTypeError, GraphcError, ShapeError, UnsupportedError
 from graphc.ir import Node, is_float
 from graphc.ops.gradients import or_zeros
 from graphc.tracing import trace
-from graphc.tracing.arrays.array import Form, fresh
+from graphc.tracing.arrays.array import Form, new_array
 from graphc.tracing.capture.stand_ins import stand_in
-from graphc.tracing.numpy.registry import as_node
+from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.recorder import Recorder, current_recorder
 from graphc.tracing.tensor import Tensor, wrap
 from graphc.tracing.trees import leaves, with_leaves
@@ -128,8 +128,8 @@ def _like(active: Recorder, example: Any, node: Node) -> Any:
     if isinstance(example, Tensor):
         return wrap(active, node)
     if isinstance(example, np.ndarray):
-        return fresh(active, node)
-    return fresh(active, node, Form.NUMPY_SCALAR if isinstance(example, np.generic) else Form.PYTHON_SCALAR)
+        return new_array(active, node)
+    return new_array(active, node, Form.NUMPY_SCALAR if isinstance(example, np.generic) else Form.PYTHON_SCALAR)
 
 
 def _scalar_result(active: Recorder, value: Any) -> Node:

@@ -8,7 +8,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError
 from graphc.ir import BOOL, INT32, Node, Op, is_float, working_dtype
-from graphc.tracing.arrays.array import fresh
+from graphc.tracing.arrays.array import new_array
 from graphc.tracing.recorder import Recorder, recorder
 from graphc.tracing.tensor import Tensor, data, wrap
 
@@ -77,4 +77,4 @@ def _applied(function: Callable[[Recorder, Node], Node], x: Any) -> Any:
         result = ops.in_format(ops.astype(function(active, node), node.dtype), node.format)
         if not isinstance(x, np.ndarray):
             return wrap(active, result)
-        return fresh(active, result) if active.symbolic else np.array(active.concrete(result, ""))
+        return new_array(active, result) if active.symbolic else np.array(active.concrete(result, ""))

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from graphc import ops
 from graphc.errors import GraphcError, TraceError
 from graphc.ir import FLOAT32, DType, Node, is_float
-from graphc.tracing.numpy.registry import as_node
+from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.tensor import data
 
 TensorLike: TypeAlias = Any

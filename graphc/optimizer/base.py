@@ -13,7 +13,7 @@ from graphc.checkpoint import fitted_state
 from graphc.errors import DTypeError, GraphcError
 from graphc.ir import FLOAT64, Array, Format, Node, is_float, working_dtype
 from graphc.tracing.capture.walk import Stateful
-from graphc.tracing.numpy.registry import as_node
+from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.recorder import Recorder, recorder
 from graphc.tracing.tensor import Tensor, Vetoed
 

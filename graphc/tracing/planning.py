@@ -66,7 +66,7 @@ class Planner:
         for position, place in enumerate(self._places):
             self._feed(place, position)
         self._plan.add(Action.RUN)
-        written = any(buffer.written and not place.argument for place, buffer in trace.arrays.items())
+        written = any(storage.written and not place.argument for place, storage in trace.arrays.items())
         self._plan.writes_state = bool(written or trace.assigned or trace.gradients or trace.changes.stores)
         self._deliver()
         weights = [i for i, p in enumerate(self._places) if isinstance(p.value, TensorState) and self._is_frozen(p)]
@@ -120,15 +120,15 @@ class Planner:
     def _guard_overlaps(self) -> None:
         """What is written must overlap other things exactly as it did in the trace."""
         trace, add = self._trace, self._plan.add
-        written = {id(place.value): place for place, buffer in trace.arrays.items() if buffer.written}
+        written = {id(place.value): place for place, storage in trace.arrays.items() if storage.written}
         for place in trace.arrays:
             if (twin := written.get(id(place.value), place)) is not place:
                 self._relate(Action.SAME, [twin], [place])
         self._relate(Action.APART, list(written.values()), [p for p in trace.arrays if id(p.value) not in written])
         if trace.compares_objects:
             self._relate(Action.OTHER, list(trace.arrays), [])
-        for place, buffer in trace.arrays.items():
-            for flag in ["writeable"] * buffer.written + ["c_contiguous"] * trace.needs_c_order:
+        for place, storage in trace.arrays.items():
+            for flag in ["writeable"] * storage.written + ["c_contiguous"] * trace.needs_c_order:
                 add(Action.IS, self._attribute(place, "flags", flag), detail=getattr(place.value.flags, flag))
 
         changed = {*trace.assigned, *trace.gradients}
@@ -176,10 +176,10 @@ class Planner:
         trace = self._trace
         self._plan.result = self._build(trace.result, stored=False)
         positions = {place: position for position, place in enumerate(self._places)}
-        for place, buffer in trace.arrays.items():
-            if buffer.written:
-                self._call(operator.setitem, self._register(place), self._literal(...), self._output(buffer.node))
-                if place in positions and not buffer.twins:
+        for place, storage in trace.arrays.items():
+            if storage.written:
+                self._call(operator.setitem, self._register(place), self._literal(...), self._output(storage.node))
+                if place in positions and not storage.must_alias:
                     self._plan.copied_back[len(self._outputs) - 1] = positions[place]
         for tensor in trace.assigned.values():
             self._fill(self._register(trace.place_of(tensor)), tensor, tensor._type != trace.type_of(tensor))
@@ -271,19 +271,19 @@ class Planner:
         view = value._view
         view.read()
         if not stored or value._form is not Form.ARRAY:
-            if value._form is Form.ARRAY and not view.recipe and (id(view.buffer), False) not in self._built:
-                return self._built.setdefault((id(view.buffer), False), self._output(view.read()))
+            if value._form is Form.ARRAY and not view.chain and (id(view.storage), False) not in self._built:
+                return self._built.setdefault((id(view.storage), False), self._output(view.read()))
             register = self._output(view.read())
             if value._form is Form.NUMPY_SCALAR:
                 return self._call(operator.getitem, register, self._literal(()))
             return register if value._form is Form.ARRAY else self._call(np.ndarray.item, register)
         # What is stored keeps its aliasing, since a later call may write through it.
-        owner = next((place for place, buffer in self._trace.arrays.items() if buffer is view.buffer), None)
+        owner = next((place for place, storage in self._trace.arrays.items() if storage is view.storage), None)
         if owner:
             register = self._register(owner)
-        elif (register := self._built.get((id(view.buffer), False), -1)) < 0:
-            register = self._built[id(view.buffer), False] = self._output(view.buffer.node)
-        for step in view.recipe:
+        elif (register := self._built.get((id(view.storage), False), -1)) < 0:
+            register = self._built[id(view.storage), False] = self._output(view.storage.node)
+        for step in view.chain:
             indices = map(self._output, step.operands[1:])
             register = self._call(partial(_viewed, step.op, step.attrs), register, *indices)
         return register

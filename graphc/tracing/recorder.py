@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from graphc.execution import Executable, build
 from graphc.ir import Array, DType, Graph, Node, TensorType, ancestors, building_at, evaluate_node
 from graphc.ir.origins import user_origin
 
-from .arrays.views import Buffer
+if TYPE_CHECKING:
+    from .arrays.views import Storage
 
 
 class TensorState:
@@ -77,7 +78,7 @@ class Recorder(ABC):
             return value._operand() if value._trace is self else self.operand(value._value(""))
         return self.node_of_array(value) if issubclass(kind, np.ndarray) else value
 
-    def note_write(self, buffer: Buffer) -> None:  # noqa: B027  (only a trace has something to note)
+    def note_write(self, storage: "Storage") -> None:  # noqa: B027  (only a trace has something to note)
         """Called before a traced array is written."""
 
     def node_of(self, tensor: TensorState) -> Node:

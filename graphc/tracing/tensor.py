@@ -14,10 +14,10 @@ from graphc.dlpack import as_array, to_capsule
 from graphc.errors import DTypeError, ShapeError, UnsupportedError
 from graphc.ir import BOOL, FLOAT32, FLOAT64, Array, DType, Node, Shape, TensorType, as_dtype, is_float, kind_of
 
-from .arrays.array import Form, TracedArray, constant_node, fresh
+from .arrays.array import Form, TracedArray, constant_node, new_array
 from .arrays.dispatch import call_numpy, keeps_gradients, named
 from .numpy import IMPLEMENTATIONS, indexing, reductions, shapes
-from .numpy.registry import as_node
+from .numpy.nodes import as_node
 from .recorder import Recorder, State, TensorState, current_recorder, new_tensor, precision_policy, recorder
 from .trees import leaves, map_leaves, with_leaves
 
@@ -172,7 +172,7 @@ class Tensor(TensorState):
         """A copy, in C order, through which no gradient flows."""
         active = recorder()
         if active.symbolic:
-            return fresh(active, ops.stop_gradient(active.node_of(self)))  # type: ignore[return-value]
+            return new_array(active, ops.stop_gradient(active.node_of(self)))  # type: ignore[return-value]
         return np.array(self._value(""), order="C")
 
     def item(self) -> Any:

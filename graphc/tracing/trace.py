@@ -22,7 +22,7 @@ from graphc.ir.origins import current_site, user_origin
 from graphc.locks import cached_property
 
 from .arrays.array import Form, TracedArray, constant_node, untraced
-from .arrays.views import Buffer, View, ages, uncertain_sharing
+from .arrays.views import Storage, View, ages, uncertain_sharing
 from .capture.changes import Changes, take_changes
 from .capture.libraries import package_of
 from .capture.monitor import Monitor
@@ -38,7 +38,7 @@ class _Body(NamedTuple):
 
     name: str
     first_age: int
-    """Buffers from this age on were made inside it."""
+    """Storages from this age on were made inside it."""
     tensors: set[int]
     """The ids of the Tensors that were."""
     depth: int
@@ -51,7 +51,7 @@ class Trace(Recorder):
         super().__init__()
         self.captures = Captures(self._lift, runtime_floats)
         self.inputs: dict[Node, Place] = {}
-        self.arrays: dict[Place, Buffer] = {}
+        self.arrays: dict[Place, Storage] = {}
         self.assigned: dict[int, TensorState] = {}
         """Tensors from outside that have a new value."""
         self.gradients: dict[int, tuple[TensorState, Any]] = {}
@@ -66,7 +66,7 @@ class Trace(Recorder):
         self._error: Exception | None = None
         self._steps = 0
         self._body: _Body | None = None
-        self._lifted: dict[Place, Buffer] = {}
+        self._lifted: dict[Place, Storage] = {}
         self._values: dict[Node, Array] = {}
         self._pinned: set[Any] = set()
         self._strays: list[tuple[weakref.ref[Array], Array]] = []
@@ -100,8 +100,8 @@ class Trace(Recorder):
         if error_found := self._error or self.changes.error:
             raise error_found
         self._guard_strays()
-        for place, buffer in self._lifted.items():
-            if buffer.seen_elsewhere:  # perhaps by a worker of this very function, whose result is now a constant
+        for place, storage in self._lifted.items():
+            if storage.seen_elsewhere:  # perhaps by a worker of this very function, whose result is now a constant
                 self._pin(place)
         self._prune()
 
@@ -120,10 +120,10 @@ class Trace(Recorder):
 
     def _prune(self) -> None:
         stored = [place.parent for place, _ in self.changes.stores if place.parent]
-        touched = [p for p, buffer in self._lifted.items() if buffer.written or p in self._pinned]
+        touched = [p for p, storage in self._lifted.items() if storage.written or p in self._pinned]
         self.captures.places = list(used_places(self.captures.places, self.monitor, [*stored, *touched]))
         used = set(self.captures.places)
-        self.arrays = {place: buffer for place, buffer in self.arrays.items() if place in used}
+        self.arrays = {place: storage for place, storage in self.arrays.items() if place in used}
         self.changes.python += [place for place in self.captures.iterators if place in used]
 
     def release(self) -> None:
@@ -199,14 +199,14 @@ class Trace(Recorder):
             self.rename(value, self._new_input(place, value._type))
             return value
         node = self._new_input(place, TensorType.of(np.asarray(value)))
-        buffer = self._lifted[place] = Buffer(node, age=-1)  # older than any loop that it is first met in
+        storage = self._lifted[place] = Storage(node, age=-1)  # older than any loop that it is first met in
         if form is Form.ARRAY:
             if not value.dtype.isnative:
                 raise TraceError(f"{place.name} is not in this machine's byte order; convert it with .astype()")
             place.guard(Action.ARRAY, node.type)
-            buffer.ordered = value.flags.c_contiguous
-            self.arrays[place] = buffer
-        return TracedArray(self, View(buffer), form, value if place.parent else None)
+            storage.ordered = value.flags.c_contiguous
+            self.arrays[place] = storage
+        return TracedArray(self, View(storage), form, value if place.parent else None)
 
     def _admit(self, tensor: TensorState) -> Node:
         self.captures.visit(literal(tensor, "tensor"))
@@ -272,14 +272,14 @@ class Trace(Recorder):
             place.guard(Action.EQUALS, place.value)
         return variable.get()
 
-    def note_write(self, buffer: Buffer) -> None:
-        if self._body and buffer.age < self._body.first_age:
+    def note_write(self, storage: Storage) -> None:
+        if self._body and storage.age < self._body.first_age:
             raise self._outer_write()
-        if buffer.relatives and any(b is not buffer and b in buffer.relatives for b in self.arrays.values()):
+        if storage.may_alias and any(b is not storage and b in storage.may_alias for b in self.arrays.values()):
             raise uncertain_sharing()
-        self.needs_c_order |= buffer.relies_on_order
-        place = None if buffer.written else self.inputs.get(buffer.node)
-        if place is None or self.arrays.get(place) is not buffer:
+        self.needs_c_order |= storage.relies_on_order
+        place = None if storage.written else self.inputs.get(storage.node)
+        if place is None or self.arrays.get(place) is not storage:
             return
         if not place.value.flags.writeable:
             raise ValueError("assignment destination is read-only")
@@ -288,8 +288,8 @@ class Trace(Recorder):
             if other.value is not place.value:
                 raise TraceError(f"{place.name} is written, but overlaps {other.name}; pass a copy of one of them")
             theirs = self.arrays[other]
-            theirs.twins = [self.arrays[twin] for twin in sharing if twin is not other]
-            self.needs_c_order |= theirs.relies_on_order or bool(theirs.twins)
+            theirs.must_alias = [self.arrays[twin] for twin in sharing if twin is not other]
+            self.needs_c_order |= theirs.relies_on_order or bool(theirs.must_alias)
 
     @cached_property
     def _overlaps(self) -> dict[Place, list[Place]]:

@@ -14,7 +14,7 @@ from graphc import ops
 from graphc.ir import Array, DType, Node, Shape, ancestors, evaluate
 
 from ..recorder import Recorder, current_recorder, escaped
-from .views import Buffer, View
+from .views import Storage, View
 
 TEXT_MARK = "<traced "
 """How the text of a traced value begins."""
@@ -57,7 +57,7 @@ class TracedArray:
     def _write(self, value: Node) -> None:
         if self._form is not Form.ARRAY:
             raise TypeError("a scalar does not support item assignment")
-        self._trace.note_write(self._view.buffer)
+        self._trace.note_write(self._view.storage)
         self._view.write(value)
 
     @property  # type: ignore[misc]
@@ -67,7 +67,7 @@ class TracedArray:
 
     @property
     def dtype(self) -> DType:
-        return self._view.buffer.node.dtype
+        return self._view.storage.node.dtype
 
     @property
     def shape(self) -> Shape:
@@ -109,13 +109,13 @@ class TracedArray:
     def __repr__(self) -> str:
         if self._foreign and self._original is not None:
             return repr(self._original)
-        return f"{TEXT_MARK}{(self._view.recipe or [self._view.buffer.node])[-1].type}>"
+        return f"{TEXT_MARK}{(self._view.chain or [self._view.storage.node])[-1].type}>"
 
     def __str__(self) -> str:
         return format(self)
 
     def __format__(self, spec: str) -> str:
-        value = self._original if self._foreign else known(self)
+        value = self._original if self._foreign else constant_value(self)
         return repr(self) if value is None else format(value, spec)
 
     if TYPE_CHECKING:
@@ -132,7 +132,9 @@ def in_form(array: Array, form: Form) -> Any:
 def as_form(value: Any, form: Form) -> Any:
     """A copy of a result, traced or real, in another form."""
     return (
-        fresh(value._trace, value._view.read(), form) if type(value) is TracedArray else in_form(np.array(value), form)
+        new_array(value._trace, value._view.read(), form)
+        if type(value) is TracedArray
+        else in_form(np.array(value), form)
     )
 
 
@@ -149,20 +151,20 @@ def untraced(value: Any) -> Any:
         if any(node.op is ops.input for node in ancestors([value._view.read()])):
             raise escaped()
         value._original = in_form(np.array(evaluate([value._view.read()])[0]), value._form)
-    value._view.buffer.seen_elsewhere = True
+    value._view.storage.seen_elsewhere = True
     return value._original
 
 
-def fresh(trace: Recorder, node: Node, form: Form = Form.ARRAY, ordered: bool = True) -> TracedArray:
-    return TracedArray(trace, View(Buffer.new(node, ordered)), form)
+def new_array(trace: Recorder, node: Node, form: Form = Form.ARRAY, ordered: bool = True) -> TracedArray:
+    return TracedArray(trace, View(Storage.new(node, ordered)), form)
 
 
 def is_constant(value: TracedArray) -> bool:
-    source = ops.beneath_views(value._view.buffer.node)
-    return source.op is ops.constant and all(step.op is not ops.gather for step in value._view.recipe)
+    source = ops.beneath_views(value._view.storage.node)
+    return source.op is ops.constant and all(step.op is not ops.gather for step in value._view.chain)
 
 
-def known(value: TracedArray) -> Any:
+def constant_value(value: TracedArray) -> Any:
     """The value of a constant, or of a view of one; else None."""
     return in_form(evaluate([value._view.read()])[0], value._form) if is_constant(value) else None
 

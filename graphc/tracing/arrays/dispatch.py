@@ -11,20 +11,20 @@ from graphc.errors import DTypeError, ShapeError, TraceError
 from graphc.ir import DTYPE_NAMES, Node
 
 from ..numpy import IMPLEMENTATIONS
-from ..numpy.registry import Call, Gives, Implementation
+from ..numpy.registry import Aliasing, Call, Implementation
 from ..recorder import Recorder, TensorState, current_recorder
 from ..trees import leaves, map_leaves
 from . import masks
-from .array import Form, TracedArray, constant_node, fresh, in_form, is_constant, untraced
-from .views import Buffer, View
+from .array import Form, TracedArray, constant_node, in_form, is_constant, new_array, untraced
+from .views import Storage, View
 
 _ONLY_ASKS = np.shape, np.ndim, np.size, np.result_type, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj
 _ABOUT_MEMORY = np.shares_memory, np.may_share_memory, np.lib.stride_tricks.as_strided
 _SHAPED_BY_VALUES = np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract, np.bincount, np.arange
 INDEXED = {name: getattr(np, name) for name in ("r_", "c_", "mgrid", "ogrid")}
 """NumPy's objects that are indexed where others are called."""
-_OWN_MEMORY = Gives.NEW, Gives.ARRAY
-_WRITING = Gives.NOTHING, Gives.CHANGED
+_OWN_MEMORY = Aliasing.NEW, Aliasing.NEW_ARRAY
+_WRITING = Aliasing.IN_PLACE, Aliasing.SAME_IN_PLACE
 _NEVER_COPYING = np.array, np.asarray, np.asanyarray, np.reshape
 """Where `copy=False` forbids a copy. Elsewhere it only avoids one."""
 
@@ -99,7 +99,7 @@ def keeps_gradients(active: Recorder | None, function: Any, args: tuple[Any, ...
     implementation = None if isinstance(function, np.ufunc) or "out" in kwargs else IMPLEMENTATIONS.get(function)
     if not (active and active.differentiators and implementation):
         return False
-    return implementation.giving(args, kwargs) not in _WRITING
+    return implementation.aliasing_of(args, kwargs) not in _WRITING
 
 
 def _operand(trace: Recorder, value: Any) -> Any:
@@ -114,39 +114,39 @@ def _result(trace: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
     implementation = None if function is np.where and len(args) == 1 else IMPLEMENTATIONS.get(function)
     if implementation is None:
         return _computed_now(trace, function, args, kwargs)
-    gives, options = implementation.giving(args, kwargs), implementation.options(args, kwargs)
+    aliasing, options = implementation.aliasing_of(args, kwargs), implementation.options(args, kwargs)
     operands = [*args, *map(kwargs.get, implementation.parameters)]
     operands = operands[function is np.einsum and type(operands[0]) is str :]
     first = operands[0] if operands and type(operands[0]) is TracedArray else None
-    shares = gives not in _OWN_MEMORY and (first is not None or (gives is Gives.VIEW_OF_EACH and bool(traced)))
+    shares = aliasing not in _OWN_MEMORY and (first is not None or (aliasing is Aliasing.VIEW_OF_EACH and bool(traced)))
     if function is np.real and first is not None:
         return first
     if not shares and all(map(is_constant, traced)) and not any(issubclass(type(v), TensorState) for v in given):
         return _computed_now(trace, function, args, kwargs)
 
     nodes = _recorded(function, implementation, *map_leaves(partial(_operand, trace), (args, kwargs)))
-    if gives in _WRITING:
+    if aliasing in _WRITING:
         written = _followed(first)
         written._write(nodes)
-        return None if gives is Gives.NOTHING else written if written.shape else written[()]
+        return None if aliasing is Aliasing.IN_PLACE else written if written.shape else written[()]
     layout = "K" if "order" in implementation.parameters else (options.get("order") or "K").upper()
     ordered = layout == "C" or (layout != "F" and implementation.keeps_order and all(map(_is_ordered, given)))
-    by_method = implementation.gives in (Gives.VIEW, Gives.RESHAPED) or function is np.astype
-    scalars = gives is Gives.NEW or (by_method and first is not None and first._form is Form.NUMPY_SCALAR)
+    by_method = implementation.aliasing in (Aliasing.VIEW, Aliasing.RESHAPED) or function is np.astype
+    scalars = aliasing is Aliasing.NEW or (by_method and first is not None and first._form is Form.NUMPY_SCALAR)
 
     def wrap(source: Any, node: Any) -> Any:
         if isinstance(node, ops.Weak):
-            return fresh(trace, node.node, Form.PYTHON_SCALAR)
+            return new_array(trace, node.node, Form.PYTHON_SCALAR)
         if not isinstance(node, Node):
             return node
         if not shares or type(source) is not TracedArray or source._form is not Form.ARRAY:
-            return fresh(trace, node, Form.NUMPY_SCALAR if scalars and not node.shape else Form.ARRAY, ordered)
-        view = _sharing(source._view, node, gives, ordered, layout)
-        if function in _NEVER_COPYING and options.get("copy") is False and view.buffer is not source._view.buffer:
+            return new_array(trace, node, Form.NUMPY_SCALAR if scalars and not node.shape else Form.ARRAY, ordered)
+        view = _sharing(source._view, node, aliasing, ordered, layout)
+        if function in _NEVER_COPYING and options.get("copy") is False and view.storage is not source._view.storage:
             raise ShapeError(f"{name_of(function)} may need a copy here, which copy=False forbids")
         return source if view is source._view else TracedArray(trace, view)
 
-    if gives is Gives.VIEW_OF_EACH and type(nodes) is tuple:
+    if aliasing is Aliasing.VIEW_OF_EACH and type(nodes) is tuple:
         return tuple(map(wrap, args, nodes))
     result = map_leaves(partial(wrap, first), nodes)
     return result[()] if function in (np.einsum, np.flip) and not result.shape else result
@@ -158,14 +158,14 @@ def _is_ordered(value: Any) -> bool:
     return value.flags.c_contiguous if type(value) is np.ndarray else not issubclass(type(value), TensorState)
 
 
-def _sharing(view: View, node: Node, gives: Gives, ordered: bool, layout: str) -> View:
-    if gives in (Gives.RESHAPED, Gives.CONTIGUOUS):
-        return view.reshaped(node, needs_contiguity=gives is Gives.CONTIGUOUS)
-    if gives is not Gives.SAME:
-        return view.through(node, writeable=gives is not Gives.READ_ONLY_VIEW)
+def _sharing(view: View, node: Node, aliasing: Aliasing, ordered: bool, layout: str) -> View:
+    if aliasing in (Aliasing.RESHAPED, Aliasing.CONTIGUOUS):
+        return view.reshaped(node, needs_contiguity=aliasing is Aliasing.CONTIGUOUS)
+    if aliasing is not Aliasing.SAME:
+        return view.through(node, writeable=aliasing is not Aliasing.READ_ONLY_VIEW)
     if node is not view.read():  # converted, or given more axes by `ndmin`
         if node.op is not ops.reshape or node.operands[0] is not view.read():
-            return View(Buffer.new(node, ordered))
+            return View(Storage.new(node, ordered))
         view = view.through(node)
     return view.laid_out(layout) if layout in ("C", "F") else view
 
@@ -209,10 +209,10 @@ def _computed_now(trace: Recorder, function: Any, args: Any, kwargs: Any) -> Any
         if type(value) is not np.ndarray or value.dtype.name not in DTYPE_NAMES:
             return value
         contents = np.zeros_like(value) if function in (np.empty, np.ndarray) and value.base is None else value
-        result = TracedArray(trace, View(Buffer(constant_node(contents), ordered=value.flags.c_contiguous)))
+        result = TracedArray(trace, View(Storage(constant_node(contents), ordered=value.flags.c_contiguous)))
         for source, array in sources:
             if np.may_share_memory(value, array):
-                source._view.buffer.adopt(result._view.buffer)
+                source._view.storage.note_may_alias(result._view.storage)
         return result
 
     args, kwargs = map_leaves(real, (args, kwargs))

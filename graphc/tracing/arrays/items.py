@@ -15,7 +15,7 @@ from ..numpy.nodes import as_node
 from ..recorder import current_recorder
 from ..trees import leaves, map_leaves
 from . import masks
-from .array import Form, TracedArray, as_form, fresh, is_constant, untraced
+from .array import Form, TracedArray, as_form, is_constant, new_array, untraced
 from .dispatch import call_numpy
 from .masks import Selection
 
@@ -24,7 +24,7 @@ def get_item(x: TracedArray, key: Any) -> Any:
     if x._foreign:
         key, active = map_leaves(untraced, key), current_recorder.get()
         if active and any(type(entry) is TracedArray for entry in leaves(key)):
-            return fresh(active, active.operand(x))[key]
+            return new_array(active, active.operand(x))[key]
         return untraced(x)[key]
     if x._form is not Form.ARRAY:  # a scalar has no memory to share
         x = as_form(x, Form.ARRAY)
@@ -40,7 +40,7 @@ def get_item(x: TracedArray, key: Any) -> Any:
             return masks.select(trace, masked.read(x._view.read()), masked.mask, masked.axis)
         result = indexing.read(x._view.read(), _with_known_masks(x, key))
         if result.ndim == 0 and not any(entry is ... for entry in entries):
-            return fresh(trace, result, Form.NUMPY_SCALAR)
+            return new_array(trace, result, Form.NUMPY_SCALAR)
         return TracedArray(trace, x._view.through(result, gathers=_gives_a_view(entries, result)))
 
 
@@ -52,7 +52,7 @@ def set_item(x: TracedArray, key: Any, value: Any) -> None:
     with x._trace.step():
         part = _part_of_selection(x, entries)
         if part and (node := _along(x, value, part.mask, part.from_end)) is not None:
-            x._trace.note_write(part.buffer)
+            x._trace.note_write(part.storage)
             part.whole.write(indexing.fitted(node, part.whole.read()))
         else:
             x._write(_assigned(x, entries, value))

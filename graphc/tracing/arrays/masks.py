@@ -16,11 +16,12 @@ from graphc.ir.origins import current_site
 from graphc.ops.checks import require
 
 from ..numpy import indexing
-from ..numpy.registry import IMPLEMENTATIONS, Gives, flat, known_value
+from ..numpy.nodes import flat
+from ..numpy.registry import IMPLEMENTATIONS, Aliasing, try_concrete
 from ..recorder import Recorder
 from ..trees import leaves
-from .array import Form, TracedArray, fresh
-from .views import Buffer, View
+from .array import Form, TracedArray, new_array
+from .views import Storage, View
 
 MASK_PURPOSE = "select elements, since the shape would depend on it; use np.where(mask, x, 0)"
 
@@ -41,7 +42,7 @@ class Selection(View):
     """It becomes an ordinary array when it is read, which needs the values of the mask."""
 
     def __init__(self, trace: Recorder, whole: View, mask: Node, axis: int) -> None:
-        super().__init__(whole.buffer)
+        super().__init__(whole.storage)
         self.whole = whole
         """What it would be if the mask selected everything."""
         self.mask, self.axis = mask, axis
@@ -57,7 +58,7 @@ class Selection(View):
         if self.pending:
             with self._trace.step(), building_at(self._origin):
                 chosen = self._trace.concrete(self.mask, MASK_PURPOSE).ravel()
-                self.buffer.node = indexing.read(self.whole.read(), (*[slice(None)] * self.axis, chosen))
+                self.storage.node = indexing.read(self.whole.read(), (*[slice(None)] * self.axis, chosen))
             self.pending = False
         return super().read()
 
@@ -82,12 +83,12 @@ def selection_of(value: Any) -> Selection | None:
 def of_unknown_length(value: Any) -> Selection | None:
     """A selection that can never become an ordinary array, since its mask depends on an argument."""
     selection = selection_of(value)
-    return selection if selection and known_value(selection.mask) is None else None
+    return selection if selection and try_concrete(selection.mask) is None else None
 
 
 def select(trace: Recorder, whole: Node, mask: Node, axis: int) -> TracedArray:
     # What is left out becomes 1, so that it fails no check, and its NaN and infinities do not reach a gradient.
-    return TracedArray(trace, Selection(trace, View(Buffer(_filled(whole, mask, axis, 1), ordered=False)), mask, axis))
+    return TracedArray(trace, Selection(trace, View(Storage(_filled(whole, mask, axis, 1), ordered=False)), mask, axis))
 
 
 def _filled(whole: Node, mask: Node, axis: int, value: Any) -> Node:
@@ -99,7 +100,7 @@ def size_of(x: TracedArray) -> Any:
         return math.prod(x.shape)
     others = math.prod(size for axis, size in enumerate(selection.whole.shape) if axis != selection.axis)
     with x._trace.step():
-        return fresh(x._trace, ops.sum(ops.astype(selection.mask, INT64)) * others, Form.PYTHON_SCALAR)
+        return new_array(x._trace, ops.sum(ops.astype(selection.mask, INT64)) * others, Form.PYTHON_SCALAR)
 
 
 def applied(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -111,7 +112,10 @@ def applied(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwar
     if function in _TAKING_WHERE or function in _IGNORED_VALUE:
         entry = IMPLEMENTATIONS[function]
         return _reduced(call, function, args[0], entry.named((), dict(zip(entry.positional[1:], args[1:])) | kwargs)[1])
-    if function in _ELEMENTWISE and IMPLEMENTATIONS[function].giving(args, kwargs) not in (Gives.NEW, Gives.ARRAY):
+    if function in _ELEMENTWISE and IMPLEMENTATIONS[function].aliasing_of(args, kwargs) not in (
+        Aliasing.NEW,
+        Aliasing.NEW_ARRAY,
+    ):
         return None
     if function in _ELEMENTWISE or (isinstance(function, np.ufunc) and not function.signature and function.nout == 1):
         return _elementwise(call, function, args, kwargs)
@@ -121,12 +125,14 @@ def applied(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwar
     if at is None or at >= len(args) or "out" in kwargs or (selection := selection_of(args[at])) is None:
         return None
     trace = args[at]._trace
-    result = call(function, (*args[:at], fresh(trace, selection.whole.read()), *args[at + 1 :]), kwargs)._view.read()
+    result = call(
+        function, (*args[:at], new_array(trace, selection.whole.read()), *args[at + 1 :]), kwargs
+    )._view.read()
     return select(trace, result, selection.mask, result.ndim + selection.from_end)
 
 
 def _positions(x: Any, flattened: bool) -> Any:
-    if type(x) is not TracedArray or not x.ndim or known_value(mask := ops.astype(x._view.read(), BOOL)) is not None:
+    if type(x) is not TracedArray or not x.ndim or try_concrete(mask := ops.astype(x._view.read(), BOOL)) is not None:
         return None
     shape = (mask.size,) if flattened else mask.shape
     grids = [flat(ops.broadcast_to(ops.positions(shape, axis), shape)) for axis in range(len(shape))]
@@ -144,7 +150,7 @@ def _reduced(call: Callable[..., Any], function: Any, x: Any, options: dict[str,
     axes = ops.axes_in(axis, whole.ndim)
 
     def on(node: Node, function: Any = function, **more: Any) -> TracedArray:
-        return call(function, (fresh(trace, node),), options | more)
+        return call(function, (new_array(trace, node),), options | more)
 
     if selection.axis not in axes:
         gone = 0 if options.get("keepdims") else sum(other < selection.axis for other in axes)
@@ -153,15 +159,15 @@ def _reduced(call: Callable[..., Any], function: Any, x: Any, options: dict[str,
         numbers = whole if is_float(whole.dtype) else ops.astype(whole, float)
         found = on(_filled(numbers, mask, selection.axis, math.nan), np.nanmedian)
         spoilt = on(ops.isnan(selection.filled(0)), np.any)._view.read()
-        return fresh(trace, ops.where(spoilt, math.nan, found._view.read()), found._form)
+        return new_array(trace, ops.where(spoilt, math.nan, found._view.read()), found._form)
     if function in _IGNORED_VALUE:
         possible = is_float(whole.dtype) or not _IGNORED_VALUE[function]
         return on(selection.filled(_IGNORED_VALUE[function])) if possible else None
-    chosen = fresh(trace, ops.along_axis(mask, selection.axis, whole.ndim))
+    chosen = new_array(trace, ops.along_axis(mask, selection.axis, whole.ndim))
     if function not in (*_LEAST, *_GREATEST):
         return on(whole, where=chosen)
     found = on(whole, where=chosen, initial=value_range(whole.dtype)[function in _LEAST])
-    return fresh(trace, require(found._view.read(), ops.max(mask), "empty"), found._form)
+    return new_array(trace, require(found._view.read(), ops.max(mask), "empty"), found._form)
 
 
 def _product(call: Callable[..., Any], function: Any, a: Any, b: Any) -> Any:
@@ -172,10 +178,12 @@ def _product(call: Callable[..., Any], function: Any, a: Any, b: Any) -> Any:
     if right is None:
         if left.from_end != -2:
             return None
-        return select(a._trace, call(function, (fresh(a._trace, left.whole.read()), b), {})._view.read(), left.mask, 0)
+        return select(
+            a._trace, call(function, (new_array(a._trace, left.whole.read()), b), {})._view.read(), left.mask, 0
+        )
     if right.axis or not left.lines_up(right.mask, -1):
         return None
-    return call(function, (fresh(a._trace, left.filled(0)), fresh(a._trace, right.filled(0))), {})
+    return call(function, (new_array(a._trace, left.filled(0)), new_array(a._trace, right.filled(0))), {})
 
 
 def _elementwise(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -190,7 +198,7 @@ def _elementwise(call: Callable[..., Any], function: Any, args: tuple[Any, ...],
         return not any(map(selection_of, leaves(value))) and indexing.broadcasts_along(np.shape(value), first.from_end)
 
     def whole_of(value: Any) -> Any:
-        return fresh(trace, selection.whole.read()) if (selection := selection_of(value)) else value
+        return new_array(trace, selection.whole.read()) if (selection := selection_of(value)) else value
 
     if "where" in options or (in_place and leaves(kwargs["out"])[0] is not x):
         return None
@@ -200,7 +208,7 @@ def _elementwise(call: Callable[..., Any], function: Any, args: tuple[Any, ...],
     result = call(function, tuple(map(whole_of, args)), options)._view.read()
     if not in_place:
         return select(trace, result, first.mask, result.ndim + first.from_end)
-    trace.note_write(first.buffer)
+    trace.note_write(first.storage)
     first.whole.write(_filled(result, first.mask, first.axis, 1))
     return x
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc.errors import TraceError
 
-from ..numpy.registry import check_cast
+from ..numpy.nodes import check_cast
 from . import masks, scalars
 from .array import Form, TracedArray, as_form, untraced
 from .dispatch import call_numpy

@@ -36,8 +36,8 @@ def _operator(python: Callable[..., Any], ufunc: np.ufunc, reflected: bool = Fal
             return python(*operands)
         if not all(map(is_python_scalar, operands)):
             return call_numpy(ufunc, operands, {})
-        if not any(type(value) is TracedArray for value in map(scalars.settled, operands)):
-            return python(*map(scalars.settled, operands))
+        if not any(type(value) is TracedArray for value in map(scalars.concretized, operands)):
+            return python(*map(scalars.concretized, operands))
         result = call_numpy(ufunc, scalars.as_python_computes(ufunc, scalars.with_checked_divisor(ufunc, operands)), {})
         return map_leaves(lambda value: as_form(value, Form.PYTHON_SCALAR), result)
 

@@ -14,17 +14,17 @@ from graphc.ops.checks import require
 
 from ..numpy.ufuncs import converted
 from ..trees import leaves, map_leaves
-from .array import Form, TracedArray, as_form, fresh, is_constant, is_python_scalar, known, untraced
+from .array import Form, TracedArray, as_form, constant_value, is_constant, is_python_scalar, new_array, untraced
 from .dispatch import call_numpy, name_of
 
 _KEEPING_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
 _MAX_EXACT_DIGITS = 10
 
 
-def settled(value: Any) -> Any:
+def concretized(value: Any) -> Any:
     """The real value where one is at hand."""
     value = untraced(value)
-    return known(value) if type(value) is TracedArray and is_constant(value) else value
+    return constant_value(value) if type(value) is TracedArray and is_constant(value) else value
 
 
 def _is_traced(value: Any) -> bool:
@@ -33,13 +33,13 @@ def _is_traced(value: Any) -> bool:
 
 def to_python(value: Any, kind: Any) -> Any:
     """`bool(value)`, `int(value)` or `float(value)`."""
-    if not _is_traced(value := settled(value)):
+    if not _is_traced(value := concretized(value)):
         return kind(value)
     with value._trace.step():
         if value.size != 1 or (value.ndim and kind is not bool):
             raise ShapeError(f"an array of shape {list(value.shape)} cannot be converted to a {kind.__name__}")
         node = ops.reshape_to(value._view.read(), ())
-        return fresh(value._trace, converted(ops.Weak(node), kind), Form.PYTHON_SCALAR)
+        return new_array(value._trace, converted(ops.Weak(node), kind), Form.PYTHON_SCALAR)
 
 
 def as_python_computes(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -52,7 +52,7 @@ def as_python_computes(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any,
 
 
 def rounded(x: Any, digits: int | None = None) -> Any:
-    x = settled(x)
+    x = concretized(x)
     if not _is_traced(x):
         return round(x, digits)
     if x._form is Form.ARRAY:
@@ -74,10 +74,10 @@ def rounded(x: Any, digits: int | None = None) -> Any:
 def extreme(builtin: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """`max` or `min`. Where the candidates differ in type, the result has the type of their sum."""
     beats, of_array = (operator.gt, np.nanmax) if builtin is max else (operator.lt, np.nanmin)
-    if len(args) == 1 and _is_traced(x := settled(args[0])) and x.ndim == 1 and len(x) and not options:
+    if len(args) == 1 and _is_traced(x := concretized(args[0])) and x.ndim == 1 and len(x) and not options:
         return np.where(np.isnan(x[0]), x[0], of_array(x))[()]
     values = list(args[0]) if len(args) == 1 else list(args)
-    traced = any(_is_traced(settled(value)) for value in values)
+    traced = any(_is_traced(concretized(value)) for value in values)
     if not traced or options.get("key") or any(np.ndim(value) for value in values):
         return builtin(values, **options)
 
@@ -90,7 +90,7 @@ def extreme(builtin: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 def _erf(x: TracedArray) -> TracedArray:
     with x._trace.step():
-        return fresh(x._trace, ops.erf(x._view.read()))
+        return new_array(x._trace, ops.erf(x._view.read()))
 
 
 def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
@@ -124,13 +124,13 @@ _DIVISIONS = np.divide, np.floor_divide, np.remainder, np.divmod
 
 def _requiring(value: TracedArray, condition: TracedArray, failure: str) -> TracedArray:
     with value._trace.step():
-        return fresh(value._trace, require(value._view.read(), condition._view.read(), failure), value._form)
+        return new_array(value._trace, require(value._view.read(), condition._view.read(), failure), value._form)
 
 
 def with_checked_divisor(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[Any, ...]:
     """Python raises where NumPy would divide by zero."""
     *others, last = operands
-    if ufunc in _DIVISIONS and _is_traced(last := settled(last)):
+    if ufunc in _DIVISIONS and _is_traced(last := concretized(last)):
         return *others, _requiring(last, np.not_equal(last, 0), "zero_division")
     if ufunc in _DIVISIONS and last == 0:
         raise ZeroDivisionError("division by zero")
@@ -138,7 +138,7 @@ def with_checked_divisor(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[Any,
 
 
 def call_math(function: Any, *args: Any, **kwargs: Any) -> Any:
-    args, kwargs = tuple(map(settled, args)), {name: settled(value) for name, value in kwargs.items()}
+    args, kwargs = tuple(map(concretized, args)), {name: concretized(value) for name, value in kwargs.items()}
     if function is math.dist and any(map(_is_traced, leaves(args))):
         p, q = ([to_python(coordinate, float) for coordinate in point] for point in args)
         return call_math(math.hypot, *(a - b for a, b in zip(p, q, strict=True)))

@@ -1,5 +1,6 @@
-"""Views and in-place writes on top of immutable nodes: a view is a recipe from a buffer that a write replaces.
+"""Views and in-place writes on top of immutable nodes: a view is a chain of view ops on a storage's node.
 
+A write goes back down the chain and gives the storage a new node, on which every view then replays its own chain.
 Strides are followed only to answer one question as NumPy does: whether a reshape gives a view or a copy.
 """
 
@@ -20,7 +21,7 @@ _GAP = 1009
 
 
 @dataclass(eq=False)
-class Buffer:
+class Storage:
     """The memory of one array, and of all views of it."""
 
     node: Node
@@ -29,24 +30,24 @@ class Buffer:
     written: bool = False
     relies_on_order: bool = False
     """Whether what it shares memory with was worked out from that order."""
-    stale: bool = False
+    clobbered: bool = False
     """Whether a write elsewhere may or may not have changed it."""
     seen_elsewhere: bool = False
     """Whether another thread used the real array behind it."""
-    twins: list["Buffer"] = field(default_factory=list)
+    must_alias: list["Storage"] = field(default_factory=list)
     """The same array, passed under other names."""
-    relatives: list["Buffer"] = field(default_factory=list)
-    """Buffers that may or may not share its memory. They all hold this one list, and are in it."""
+    may_alias: list["Storage"] = field(default_factory=list)
+    """Storages that may or may not share its memory. They all hold this one list, and are in it."""
     age: int = field(default_factory=ages.__next__)
 
     @staticmethod
-    def new(node: Node, ordered: bool = True) -> "Buffer":
-        """The buffer of a result. With one axis there is only one order."""
-        return Buffer(node, ordered or len(_without_ones(node.shape)) < 2)
+    def new(node: Node, ordered: bool = True) -> "Storage":
+        """The storage of a result. With one axis there is only one order."""
+        return Storage(node, ordered or len(_without_ones(node.shape)) < 2)
 
-    def adopt(self, relative: "Buffer") -> None:
-        self.relatives[:] = [*(self.relatives or [self]), relative]
-        relative.relatives = self.relatives
+    def note_may_alias(self, other: "Storage") -> None:
+        self.may_alias[:] = [*(self.may_alias or [self]), other]
+        other.may_alias = self.may_alias
 
 
 def uncertain_sharing() -> TraceError:
@@ -57,31 +58,31 @@ def uncertain_sharing() -> TraceError:
 
 
 class View:
-    def __init__(self, buffer: Buffer) -> None:
-        self.buffer = buffer
-        self.recipe: tuple[Node, ...] = ()
-        """View ops, and gathers at one index, from the buffer outwards. Their first operands do not matter."""
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.chain: tuple[Node, ...] = ()
+        """View ops, and gathers at one index, from the storage outwards. Their first operands do not matter."""
         self.writeable = True
         self._strides: Shape | None = None
         self._followed = True
-        """Whether its strides follow from those of the buffer."""
+        """Whether its strides follow from those of the storage."""
         self._cached: tuple[Node, Node] | None = None
 
     @property
     def shape(self) -> Shape:
-        return (self.recipe[-1] if self.recipe else self.buffer.node).shape
+        return (self.chain[-1] if self.chain else self.storage.node).shape
 
     def read(self) -> Node:
-        if self.buffer.stale:
+        if self.storage.clobbered:
             raise uncertain_sharing()
-        if self._cached is None or self._cached[0] is not self.buffer.node:
-            self._cached = self.buffer.node, self._stages()[-1]
+        if self._cached is None or self._cached[0] is not self.storage.node:
+            self._cached = self.storage.node, self._replayed()[-1]
         return self._cached[1]
 
     def write(self, value: Node) -> None:
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
-        for step, outer in zip(self.recipe[::-1], self._stages()[-2::-1]):
+        for step, outer in zip(self.chain[::-1], self._replayed()[-2::-1]):
             if step.op is ops.reshape:
                 value = ops.reshape(value, shape=outer.shape)
             elif step.op is ops.transpose:
@@ -90,11 +91,11 @@ class View:
                 value = ops.update_slice(outer, value, starts=step.attrs.starts, steps=step.attrs.steps)
             else:
                 value = ops.scatter(outer, value, *step.operands[1:], axis=step.attrs.axis)
-        same = self.buffer, *self.buffer.twins
-        for buffer in same:
-            buffer.node, buffer.written = value, True
-            for relative in buffer.relatives:
-                relative.stale |= relative not in same
+        same = self.storage, *self.storage.must_alias
+        for storage in same:
+            storage.node, storage.written = value, True
+            for other in storage.may_alias:
+                other.clobbered |= other not in same
 
     def through(self, result: Node, *, writeable: bool = True, gathers: bool = False) -> "View":
         """The view that gives `result`, if view ops made that from this view's present value; else a new array."""
@@ -102,43 +103,43 @@ class View:
         node, source, strides = result, self.read(), self.strides
         while node is not source:
             if node.op not in (ops.reshape, ops.transpose, ops.slice, ops.broadcast, gathers and ops.gather):
-                return View(Buffer.new(result, ordered=False))
+                return View(Storage.new(result, ordered=False))
             steps.insert(0, node)
             node = node.operands[0]
-        view = View(self.buffer)
+        view = View(self.storage)
         view._followed = self._followed
         for step in steps:
             after = _strides_after(step, strides)
             view._followed &= after is not None
             strides = _unknown_strides(step.shape) if after is None else after
-        view.recipe = functools.reduce(_extended, steps, self.recipe)
+        view.chain = functools.reduce(_extended, steps, self.chain)
         view.writeable = self.writeable and writeable and all(step.op is not ops.broadcast for step in steps)
-        view._strides, view._cached = strides, (self.buffer.node, result)
+        view._strides, view._cached = strides, (self.storage.node, result)
         return view
 
     def reshaped(self, result: Node, *, needs_contiguity: bool) -> "View":
         """What NumPy makes of a reshape: a view where the strides allow one, and otherwise a copy."""
-        if result.dtype != self.buffer.node.dtype:
-            return View(Buffer(result))
+        if result.dtype != self.storage.node.dtype:
+            return View(Storage(result))
         if result is not self.read():  # in Fortran order, the reshape stands between transposes
             if result.op is ops.transpose:
                 return self.reshaped(result.operands[0], needs_contiguity=needs_contiguity).through(result)
             if result.operands[0] is not self.read():
                 return self.through(result.operands[0]).reshaped(result, needs_contiguity=needs_contiguity)
-        self.buffer.relies_on_order = True
+        self.storage.relies_on_order = True
         strides = _reshaped_strides(self.shape, self.strides, (result.size,) if needs_contiguity else result.shape)
         if result.size < 2 or (strides == (1,) if needs_contiguity else strides is not None):
             return self.through(result)
-        copy = Buffer(result, self._is_sure, relies_on_order=True)
-        if not self._is_sure:
-            self.buffer.adopt(copy)
+        copy = Storage(result, self._has_exact_strides, relies_on_order=True)
+        if not self._has_exact_strides:
+            self.storage.note_may_alias(copy)
         return View(copy)
 
     def laid_out(self, order: str) -> "View":
         """This view if it is contiguous in that order, C or F, and otherwise a copy that is."""
         turned = self._reversed() if order == "F" else self
         dense = turned.reshaped(turned.read(), needs_contiguity=True)
-        return self if dense.buffer is self.buffer else dense._reversed() if order == "F" else dense
+        return self if dense.storage is self.storage else dense._reversed() if order == "F" else dense
 
     def _reversed(self) -> "View":
         return self.through(ops.transpose(self.read(), axes=range(len(self.shape))[::-1]))
@@ -147,38 +148,38 @@ class View:
     def strides(self) -> Shape:
         """In elements."""
         if self._strides is None:
-            self._strides = dense_strides(self.shape) if self.buffer.ordered else _unknown_strides(self.shape)
+            self._strides = dense_strides(self.shape) if self.storage.ordered else _unknown_strides(self.shape)
         return self._strides
 
     @property
     def ordered(self) -> bool:
         """Whether its axes lie in memory in their own order. NumPy's results inherit that order."""
         strides = [abs(stride) for size, stride in zip(self.shape, self.strides) if size != 1]
-        return len(strides) < 2 or (self._is_sure and strides == sorted(strides, reverse=True))
+        return len(strides) < 2 or (self._has_exact_strides and strides == sorted(strides, reverse=True))
 
     @property
-    def _is_sure(self) -> bool:
+    def _has_exact_strides(self) -> bool:
         """Whether `strides` are the ones that NumPy's array would have."""
-        return self.buffer.ordered and self._followed
+        return self.storage.ordered and self._followed
 
-    def _stages(self) -> list[Node]:
-        stages = [self.buffer.node]
-        for step in self.recipe:
+    def _replayed(self) -> list[Node]:
+        stages = [self.storage.node]
+        for step in self.chain:
             stages.append(step.copy_onto([stages[-1], *step.operands[1:]]))
         return stages
 
 
-def _extended(recipe: tuple[Node, ...], step: Node) -> tuple[Node, ...]:
+def _extended(chain: tuple[Node, ...], step: Node) -> tuple[Node, ...]:
     """Like steps merge, so that a loop such as `rest = rest[1:]` does not make every later write longer."""
-    if not recipe or recipe[-1].op is not step.op or step.op is ops.gather or not step.size:
-        return (*recipe, step)
-    last, attrs = recipe[-1].attrs, dict(step.attrs)
+    if not chain or chain[-1].op is not step.op or step.op is ops.gather or not step.size:
+        return (*chain, step)
+    last, attrs = chain[-1].attrs, dict(step.attrs)
     if step.op is ops.transpose:
         attrs["axes"] = [last.axes[axis] for axis in step.attrs.axes]
     elif step.op is ops.slice:
         attrs["starts"] = [a + b * jump for a, b, jump in zip(last.starts, step.attrs.starts, last.steps)]
         attrs["steps"] = [a * b if size > 1 else 1 for a, b, size in zip(last.steps, step.attrs.steps, step.shape)]
-    return (*recipe[:-1], step.op(*recipe[-1].operands, **attrs))
+    return (*chain[:-1], step.op(*chain[-1].operands, **attrs))
 
 
 def _without_ones(shape: Shape) -> list[int]:

@@ -12,12 +12,12 @@ from graphc import ops
 from graphc.errors import TraceError
 from graphc.ir import Graph, Node, TensorType, ancestors
 
-from ..arrays.array import Form, TracedArray, fresh, untraced
+from ..arrays.array import Form, TracedArray, new_array, untraced
 from ..capture.changes import first_change
 from ..capture.places import literal
 from ..capture.pruning import used_places
 from ..capture.walk import Captures
-from ..numpy.registry import as_node
+from ..numpy.nodes import as_node
 from ..recorder import TensorState
 from ..tensor import wrap
 from ..trace import Trace
@@ -27,38 +27,38 @@ _MAX_COPIED_CONSTANT = 64
 
 
 @dataclass(frozen=True)
-class Value:
+class Leaf:
     """A number or an array on its way into or out of a body."""
 
     node: Node
     form: Form | None
     """None for a Tensor."""
 
-    def row(self) -> "Value":
+    def row(self) -> "Leaf":
         node = ops.input(type=TensorType(self.node.dtype, self.node.shape[1:]))
-        return Value(node, Form.NUMPY_SCALAR if self.form and not node.shape else self.form)
+        return Leaf(node, Form.NUMPY_SCALAR if self.form and not node.shape else self.form)
 
-    def stacked(self) -> "Value":
-        return Value(self.node, self.form and Form.ARRAY)
+    def stacked(self) -> "Leaf":
+        return Leaf(self.node, self.form and Form.ARRAY)
 
-    def joined(self, other: "Value") -> "Value":
+    def joined(self, other: "Leaf") -> "Leaf":
         """This value in the type that it shares with `other`. Only a Python scalar adapts."""
         if self.form is not Form.PYTHON_SCALAR:
             return self
         weak = other.form is Form.PYTHON_SCALAR
         node, _ = ops.promote(ops.Weak(self.node), ops.Weak(other.node) if weak else other.node)
-        return Value(node, other.form)
+        return Leaf(node, other.form)
 
 
-def value_of(trace: Trace, leaf: Any) -> Any:
-    """A `Value` for a number, an array or a Tensor. Anything else passes through."""
+def as_leaf(trace: Trace, leaf: Any) -> Any:
+    """A `Leaf` for a number, an array or a Tensor. Anything else passes through."""
     kind = type(leaf := untraced(leaf))
     if kind is TracedArray or issubclass(kind, TensorState):
-        return Value(as_node(trace.operand(leaf)), leaf._form if kind is TracedArray else None)
+        return Leaf(as_node(trace.operand(leaf)), leaf._form if kind is TracedArray else None)
     if ops.is_weak(leaf):
-        return Value(ops.const(leaf), Form.PYTHON_SCALAR)
+        return Leaf(ops.const(leaf), Form.PYTHON_SCALAR)
     if issubclass(kind, np.ndarray | np.generic):
-        return Value(as_node(trace.operand(leaf)), Form.ARRAY if kind is np.ndarray else Form.NUMPY_SCALAR)
+        return Leaf(as_node(trace.operand(leaf)), Form.ARRAY if kind is np.ndarray else Form.NUMPY_SCALAR)
     return leaf
 
 
@@ -67,15 +67,15 @@ def wrapped(trace: Trace, tree: Any, nodes: Iterable[Node]) -> Any:
     remaining = iter(nodes)
 
     def leaf(value: Any) -> Any:
-        if type(value) is not Value:
+        if type(value) is not Leaf:
             return value
-        return wrap(trace, next(remaining)) if value.form is None else fresh(trace, next(remaining), value.form)
+        return wrap(trace, next(remaining)) if value.form is None else new_array(trace, next(remaining), value.form)
 
     return map_leaves(leaf, tree)
 
 
 @dataclass
-class Body:
+class OpenGraph:
     name: str
     inputs: list[Node]
     result: Any
@@ -84,25 +84,25 @@ class Body:
     first_serial: int
     """Nodes from this number on were made by the body."""
 
-    def give(self, result: Any) -> None:
-        self.result, self.outputs = result, [leaf.node for leaf in leaves(result) if type(leaf) is Value]
+    def set_result(self, result: Any) -> None:
+        self.result, self.outputs = result, [leaf.node for leaf in leaves(result) if type(leaf) is Leaf]
 
-    def agree(self, other: "Body", what: str) -> Any:
+    def unify(self, other: "OpenGraph", what: str) -> Any:
         """Gives both bodies the same type of result, and returns it."""
         ours = _joined(self.result, other.result, what)
         theirs = _joined(self.result, other.result, what, lambda first, second: second.joined(first))
         _check_types(ours, theirs, what)
-        self.give(ours)
-        other.give(theirs)
+        self.set_result(ours)
+        other.set_result(theirs)
         return ours
 
 
-def record(trace: Trace, name: str, function: Callable[..., Any], *arguments: Any) -> Body:
+def record(trace: Trace, name: str, function: Callable[..., Any], *arguments: Any) -> OpenGraph:
     """Calls `function` on stand-ins for the values among `arguments`."""
     first_serial = ops.const(0).order[1]
-    inputs = [ops.input(type=leaf.node.type) for leaf in leaves(arguments) if type(leaf) is Value]
+    inputs = [ops.input(type=leaf.node.type) for leaf in leaves(arguments) if type(leaf) is Leaf]
     state = Captures(None)
-    state.capture(function, [literal(leaf, "an operand") for leaf in leaves(arguments) if type(leaf) is not Value])
+    state.capture(function, [literal(leaf, "an operand") for leaf in leaves(arguments) if type(leaf) is not Leaf])
     with trace.inside(name), trace.monitor.telling(state.follow):
         result = function(*wrapped(trace, arguments, inputs))
     used = used_places(state.places, trace.monitor) if state.iterators else []
@@ -110,17 +110,17 @@ def record(trace: Trace, name: str, function: Callable[..., Any], *arguments: An
         raise TraceError(
             f"the body of a {name} changes {changed}, but is traced only once; return the new value instead"
         )
-    body = Body(name, inputs, None, [], first_serial)
-    body.give(map_leaves(functools.partial(value_of, trace), result))
+    body = OpenGraph(name, inputs, None, [], first_serial)
+    body.set_result(map_leaves(functools.partial(as_leaf, trace), result))
     return body
 
 
-def settled(
+def record_to_fixed_point(
     trace: Trace, name: str, function: Callable[..., Any], init: Any, carry_of: Callable[[Any], Any], *more: Any
-) -> tuple[Any, Body]:
+) -> tuple[Any, OpenGraph]:
     """The first carry and the body of a loop, which is recorded again for as long as a Python scalar changes type."""
     what = f"the body of a {name} must take and return a carry"
-    carry = map_leaves(functools.partial(value_of, trace), init)
+    carry = map_leaves(functools.partial(as_leaf, trace), init)
     while True:
         body = record(trace, name, function, carry, *more)
         widened = _joined(carry, carry_of(body.result), what)
@@ -129,13 +129,13 @@ def settled(
         carry = widened
     returned = _joined(carry, carry_of(body.result), what, lambda first, last: last.joined(first))
     _check_types(carry, returned, what)
-    body.give((returned, body.result[1]) if more else returned)
+    body.set_result((returned, body.result[1]) if more else returned)
     return carry, body
 
 
-def _joined(a: Any, b: Any, what: str, join: Callable[[Value, Value], Value] = Value.joined) -> Any:
+def _joined(a: Any, b: Any, what: str, join: Callable[[Leaf, Leaf], Leaf] = Leaf.joined) -> Any:
     """The tree `a`, with `join` applied to each of its values and the one in that place of `b`."""
-    if type(a) is Value and type(b) is Value:
+    if type(a) is Leaf and type(b) is Leaf:
         return join(a, b)
     ours, theirs = _children(a), _children(b)
     if type(a) is not type(b) or set(ours) != set(theirs) or (not ours and a != b):
@@ -145,17 +145,17 @@ def _joined(a: Any, b: Any, what: str, join: Callable[[Value, Value], Value] = V
 
 
 def _children(tree: Any) -> dict[Any, Any]:
-    if dataclasses.is_dataclass(tree) and type(tree) is not Value:
+    if dataclasses.is_dataclass(tree) and type(tree) is not Leaf:
         return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
     return tree if isinstance(tree, dict) else dict(enumerate(tree)) if isinstance(tree, tuple | list) else {}
 
 
 def _types(tree: Any) -> list[Any]:
-    return [(leaf.node.dtype, leaf.node.shape, leaf.form) for leaf in leaves(tree) if type(leaf) is Value]
+    return [(leaf.node.dtype, leaf.node.shape, leaf.form) for leaf in leaves(tree) if type(leaf) is Leaf]
 
 
 def _check_types(a: Any, b: Any, what: str) -> None:
-    def compare(ours: Value, theirs: Value) -> Value:
+    def compare(ours: Leaf, theirs: Leaf) -> Leaf:
         if (ours.node.dtype, ours.node.shape, not ours.form) != (theirs.node.dtype, theirs.node.shape, not theirs.form):
             raise TraceError(f"{what} of one type, not {_described(ours)} and {_described(theirs)}")
         return ours
@@ -165,12 +165,12 @@ def _check_types(a: Any, b: Any, what: str) -> None:
 
 def _described(tree: Any) -> str:
     def leaf(value: Any) -> Any:
-        return f"{'' if value.form else 'Tensor '}{value.node.type}" if type(value) is Value else value
+        return f"{'' if value.form else 'Tensor '}{value.node.type}" if type(value) is Leaf else value
 
     return str(map_leaves(leaf, tree)).replace("'", "")
 
 
-def closed(bodies: Sequence[Body], hoist: bool) -> tuple[list[Graph], list[Node]]:
+def closure_convert(bodies: Sequence[OpenGraph], hoist: bool) -> tuple[list[Graph], list[Node]]:
     """Graphs that each take their own inputs and then all that any of them closes over, and those outer nodes.
 
     With `hoist`, work that is the same at every step is done once, outside.
@@ -207,7 +207,7 @@ def _is_free(node: Node) -> bool:
     return node.op in (ops.broadcast, ops.iota) or (node.op is ops.constant and node.size <= _MAX_COPIED_CONSTANT)
 
 
-def _without_repeats(body: Body) -> list[Node]:
+def _without_repeats(body: OpenGraph) -> list[Node]:
     """The outputs with equal nodes merged. Each that is moved out becomes an operand, with a gradient to carry."""
     merged: dict[Node, Node] = {}
     first: dict[Any, Node] = {}
@@ -217,7 +217,7 @@ def _without_repeats(body: Body) -> list[Node]:
     return [merged.get(node, node) for node in body.outputs]
 
 
-def _inside(body: Body, hoist: bool) -> list[Node]:
+def _inside(body: OpenGraph, hoist: bool) -> list[Node]:
     nodes = ancestors(body.outputs, stop=_MadeBefore(body.first_serial))
     if not hoist:
         return nodes

@@ -19,7 +19,7 @@ from ..recorder import current_recorder
 from ..tensor import Tensor, on_tensors
 from ..trace import Trace
 from ..trees import leaves, map_leaves, with_leaves
-from .bodies import Value, closed, record, settled, value_of, wrapped
+from .bodies import Leaf, as_leaf, closure_convert, record, record_to_fixed_point, wrapped
 
 
 def scan(
@@ -38,16 +38,16 @@ def scan(
     if not isinstance(trace, Trace):
         return _scan_in_python(f, init, xs, _length(xs, length), reverse)
     with trace.step():
-        count, stacked = _length(xs, length), map_leaves(functools.partial(value_of, trace), xs)
-        x = map_leaves(lambda leaf: leaf.row() if type(leaf) is Value else leaf, stacked)
-        carry, body = settled(trace, "scan", f, init, lambda result: _pair(result)[0], x)
+        count, stacked = _length(xs, length), map_leaves(functools.partial(as_leaf, trace), xs)
+        x = map_leaves(lambda leaf: leaf.row() if type(leaf) is Leaf else leaf, stacked)
+        carry, body = record_to_fixed_point(trace, "scan", f, init, lambda result: _pair(result)[0], x)
         # A loop that never runs must not fail, so nothing is moved out of it.
-        (graph,), constants = closed([body], hoist=count > 0)
+        (graph,), constants = closure_convert([body], hoist=count > 0)
         sections = {"carries": len(_nodes(carry)), "sequences": len(_nodes(stacked))}
         node = ops.scan(
             *_nodes((carry, stacked)), *constants, body=graph, length=count, reverse=bool(reverse), **sections
         )
-        ys = map_leaves(lambda leaf: leaf.stacked() if type(leaf) is Value else leaf, body.result[1])
+        ys = map_leaves(lambda leaf: leaf.stacked() if type(leaf) is Leaf else leaf, body.result[1])
         return wrapped(trace, (body.result[0], ys), ops.unpack(node))
 
 
@@ -60,10 +60,10 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
             value = body_fun(_copied(value))
         return _copied(value)
     with trace.step():
-        carry, body = settled(trace, "while_loop", body_fun, init_val, lambda result: result)
+        carry, body = record_to_fixed_point(trace, "while_loop", body_fun, init_val, lambda result: result)
         test = record(trace, "while_loop", cond_fun, carry)
         test.outputs = [_predicate(test.result)]
-        (condition, step), constants = closed([test, body], hoist=False)
+        (condition, step), constants = closure_convert([test, body], hoist=False)
         node = ops.while_loop(*_nodes(carry), *constants, condition=condition, body=step)
         return wrapped(trace, body.result, ops.unpack(node))
 
@@ -74,22 +74,22 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     if not isinstance(trace, Trace):
         return _copied((true_fun if pred else false_fun)(*_copied(operands)))
     with trace.step():
-        predicate = _predicate(value_of(trace, pred))
-        given = map_leaves(lambda leaf: leaf if ops.is_weak(leaf) else value_of(trace, leaf), operands)
+        predicate = _predicate(as_leaf(trace, pred))
+        given = map_leaves(lambda leaf: leaf if ops.is_weak(leaf) else as_leaf(trace, leaf), operands)
         first, second = (record(trace, "cond", branch, *given) for branch in (true_fun, false_fun))
-        result = first.agree(second, "the two branches of cond must give results")
-        (then, otherwise), constants = closed([first, second], hoist=False)
+        result = first.unify(second, "the two branches of cond must give results")
+        (then, otherwise), constants = closure_convert([first, second], hoist=False)
         node = ops.cond(predicate, *_nodes(given), *constants, then=then, otherwise=otherwise)
         return wrapped(trace, result, ops.unpack(node))
 
 
 def _nodes(tree: Any) -> list[Node]:
-    return [leaf.node for leaf in leaves(tree) if type(leaf) is Value]
+    return [leaf.node for leaf in leaves(tree) if type(leaf) is Leaf]
 
 
 def _predicate(value: Any) -> Node:
-    if type(value) is not Value or value.node.size != 1:
-        found = value.node.type if type(value) is Value else type(value).__name__
+    if type(value) is not Leaf or value.node.size != 1:
+        found = value.node.type if type(value) is Leaf else type(value).__name__
         raise TraceError(f"a condition must be one number, not {found}; use .any(), .all() or np.where")
     return ops.astype(ops.reshape_to(value.node, ()), BOOL)
 

@@ -11,7 +11,8 @@ from graphc.ops.sources import weak_dtype
 
 from .creation import asarray
 from .indexing import fitted, write
-from .registry import Gives, Nested, Operand, along, check_cast, flat, implements
+from .nodes import Operand, along, check_cast, flat
+from .registry import Aliasing, Nested, implements
 from .selection import positions_within
 from .ufuncs import converted
 
@@ -22,7 +23,7 @@ def _cycled(values: Node, count: int) -> Node:
     return ops.gather(flat(values), ops.iota(size=count) % values.size, axis=0)
 
 
-@implements(np.copyto, gives=Gives.NOTHING)
+@implements(np.copyto, aliasing=Aliasing.IN_PLACE)
 def copyto(dst: Node, src: Operand, casting: Any = "same_kind", where: Node | None = None) -> Node:
     given = converted(src, weak_dtype(src, dst.dtype)) if ops.is_weak(src) else src
     check_cast(given.dtype, dst.dtype, casting)
@@ -31,26 +32,26 @@ def copyto(dst: Node, src: Operand, casting: Any = "same_kind", where: Node | No
     )
 
 
-@implements(np.put, gives=Gives.NOTHING)
+@implements(np.put, aliasing=Aliasing.IN_PLACE)
 def put(a: Node, ind: Node, v: Nested, mode: str = "raise") -> Node:
     positions, values = positions_within(flat(ind), a.size, mode), asarray(v, a.dtype)
     return ops.reshape_to(write(flat(a), positions, _cycled(values, ind.size)), a.shape) if values.size else a
 
 
-@implements(np.putmask, gives=Gives.NOTHING)
+@implements(np.putmask, aliasing=Aliasing.IN_PLACE)
 def putmask(a: Node, mask: Node, values: Nested) -> Node:
     cycled = ops.reshape_to(_cycled(asarray(values, a.dtype), a.size), a.shape)
     return ops.where(ops.reshape_to(ops.astype(mask, BOOL), a.shape), cycled, a)
 
 
-@implements(np.put_along_axis, gives=Gives.NOTHING)
+@implements(np.put_along_axis, aliasing=Aliasing.IN_PLACE)
 def put_along_axis(arr: Node, indices: Node, values: Nested, axis: int | None) -> Node:
     x, axis = along(arr, axis)
     key = tuple(ops.indices_along_axis(indices, axis, x.shape))
     return ops.reshape_to(write(x, key, asarray(values, x.dtype)), arr.shape)
 
 
-@implements(np.fill_diagonal, gives=Gives.NOTHING)
+@implements(np.fill_diagonal, aliasing=Aliasing.IN_PLACE)
 def fill_diagonal(a: Node, val: Nested, wrap: bool = False) -> Node:
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ShapeError(f"{a.type} has no diagonal to fill")

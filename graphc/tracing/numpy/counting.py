@@ -11,7 +11,8 @@ from graphc.ops.checks import require
 
 from . import reductions
 from .creation import linspace
-from .registry import Nested, as_node, flat, implements, inexact, known_value, static, unstacked, unsupported
+from .nodes import as_node, flat, inexact, unstacked
+from .registry import Nested, implements, static, try_concrete, unsupported
 from .sequences import diff
 from .sorting import searchsorted
 
@@ -30,7 +31,7 @@ def bincount(x: Node, weights: Node | None = None, minlength: int = 0) -> Node:
     if x.ndim != 1 or is_float(x.dtype):
         raise DTypeError(f"np.bincount takes a vector of integers, not {x.type}")
     bins, size = ops.astype(x, INT64), minlength
-    if (known := known_value(bins)) is not None:
+    if (known := try_concrete(bins)) is not None:
         size = max(size, int(known.max(initial=-1)) + 1)
     elif not minlength:
         raise unsupported("np.bincount, whose shape depends on values,", "give minlength")
@@ -59,7 +60,7 @@ def histogram(
 ) -> tuple[Node, Node]:
     a = ops.astype(a, np.uint8) if a.dtype == BOOL else a
     if isinstance(bins, str):
-        if (known := known_value(a)) is None:
+        if (known := try_concrete(a)) is None:
             raise unsupported(f"np.histogram with bins={bins!r}, whose shape depends on values,", "give their number")
         edges = ops.const(np.histogram_bin_edges(known, bins, static(range), static(weights)))
     elif (edges := as_node(bins)).ndim:

@@ -12,8 +12,8 @@ from graphc.ir import Node
 
 from ..trees import map_leaves
 from .indexing import fitted
-from .nodes import holds_nodes
-from .registry import Gives, Nested, Operand, as_node, implements, unsupported
+from .nodes import Operand, as_node, holds_nodes
+from .registry import Aliasing, Nested, implements, unsupported
 from .shapes import as_shape, atleast_1d, with_rank
 from .ufuncs import apply_ufunc, converted
 
@@ -21,7 +21,7 @@ from .ufuncs import apply_ufunc, converted
 @implements(
     np.asarray,
     np.asanyarray,
-    gives=Gives.SAME,
+    aliasing=Aliasing.SAME,
     keeps_order=True,
     signature=lambda a, dtype=None, order=None, *, device=None, copy=None, like=None: None,
 )
@@ -35,7 +35,7 @@ def asarray(a: Nested, dtype: Any = None) -> Node:
 
 @implements(
     np.array,
-    gives=Gives.SAME,
+    aliasing=Aliasing.SAME,
     keeps_order=True,
     signature=lambda object, dtype=None, *, copy=True, order="K", subok=False, ndmin=0, ndmax=0, like=None: None,
 )
@@ -44,23 +44,26 @@ def array(object: Nested, dtype: Any = None, *, ndmin: int = 0) -> Node:
 
 
 @implements(
-    np.ascontiguousarray, gives=Gives.CONTIGUOUS, keeps_order=True, signature=lambda a, dtype=None, *, like=None: None
+    np.ascontiguousarray,
+    aliasing=Aliasing.CONTIGUOUS,
+    keeps_order=True,
+    signature=lambda a, dtype=None, *, like=None: None,
 )
 def ascontiguousarray(a: Nested, dtype: Any = None) -> Node:
     return atleast_1d(asarray(a, dtype))
 
 
-@implements(np.copy, gives=Gives.ARRAY, keeps_order=True)
+@implements(np.copy, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
 def copy(a: Node) -> Node:
     return a
 
 
-@implements(np.astype, gives=Gives.SAME, keeps_order=True)
+@implements(np.astype, aliasing=Aliasing.SAME, keeps_order=True)
 def astype(x: Node, dtype: Any) -> Node:
     return ops.astype(x, dtype)
 
 
-@implements(np.real, gives=Gives.SAME)
+@implements(np.real, aliasing=Aliasing.SAME)
 def real(val: Node) -> Node:
     return val
 
@@ -72,23 +75,23 @@ def _filling(value: Any, dtype: Any) -> Node:
     return asarray(value, dtype)
 
 
-@implements(np.full, gives=Gives.ARRAY, keeps_order=True)
+@implements(np.full, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
 def full(shape: Any, fill_value: Nested, dtype: Any = None) -> Node:
     return ops.broadcast_to(_filling(fill_value, dtype), as_shape(shape))
 
 
-@implements(np.full_like, gives=Gives.ARRAY, keeps_order=True)
+@implements(np.full_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
 def full_like(a: Node, fill_value: Nested, dtype: Any = None, *, shape: Any = None) -> Node:
     place = ops.full(a.shape if shape is None else as_shape(shape), 0, a.dtype if dtype is None else dtype)
     return fitted(_filling(fill_value, place.dtype), place)
 
 
-@implements(np.zeros_like, np.empty_like, gives=Gives.ARRAY, keeps_order=True)
+@implements(np.zeros_like, np.empty_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
 def zeros_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
     return full_like(a, 0, dtype, shape=shape)
 
 
-@implements(np.ones_like, gives=Gives.ARRAY, keeps_order=True)
+@implements(np.ones_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
 def ones_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
     return full_like(a, 1, dtype, shape=shape)
 
@@ -134,7 +137,7 @@ def logspace(
     return points if dtype is None else ops.astype(points, dtype)
 
 
-@implements(np.meshgrid, gives=Gives.VIEW_OF_EACH)
+@implements(np.meshgrid, aliasing=Aliasing.VIEW_OF_EACH)
 def meshgrid(*xi: Node, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Node, ...]:
     if not copy and any(x.ndim > 1 for x in xi):
         raise unsupported("np.meshgrid of matrices with copy=False, which depends on strides,", "flatten them first")

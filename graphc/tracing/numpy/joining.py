@@ -9,7 +9,8 @@ from graphc import ops
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import Node
 
-from .registry import Gives, Nested, Operand, along, as_node, as_operand, flat, implements, unstacked, unsupported
+from .nodes import Operand, along, as_node, as_operand, flat, unstacked
+from .registry import Aliasing, Nested, implements, unsupported
 from .selection import taken
 from .shapes import as_shape, atleast_1d, atleast_2d, atleast_3d, with_rank
 from .ufuncs import in_one_dtype
@@ -77,7 +78,7 @@ def append(arr: Node, values: Node, axis: int | None = None) -> Node:
     return concatenate([arr, values], axis)
 
 
-@implements(np.block, gives=Gives.ARRAY)
+@implements(np.block, aliasing=Aliasing.NEW_ARRAY)
 def block(arrays: Nested) -> Node:
     def blocks(item: Any, depth: int) -> list[tuple[Node, int]]:
         if type(item) is tuple:
@@ -94,7 +95,7 @@ def block(arrays: Nested) -> Node:
     return joined(arrays, -found[0][1])
 
 
-@implements(np.tile, gives=Gives.ARRAY)
+@implements(np.tile, aliasing=Aliasing.NEW_ARRAY)
 def tile(A: Node, reps: Any) -> Node:
     x = with_rank(A, len(as_shape(reps)))
     pairs = list(zip((1,) * (x.ndim - len(as_shape(reps))) + as_shape(reps), x.shape))
@@ -112,7 +113,7 @@ def repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
     return ops.reshape_to(copies, (*before, size * int(repeats), *after))
 
 
-@implements(np.roll, gives=Gives.ARRAY, keeps_order=True)
+@implements(np.roll, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
 def roll(a: Node, shift: Nested, axis: Any = None) -> Node:
     if axis is None:
         return ops.reshape_to(roll(flat(a), shift, 0), a.shape)

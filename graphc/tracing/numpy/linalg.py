@@ -10,7 +10,8 @@ from graphc.errors import ShapeError
 from graphc.ir import FLOAT32, FLOAT64, DType, Node
 
 from . import reductions
-from .registry import Gives, implements, inexact, merged_in_front, unsupported
+from .nodes import inexact, merged_in_front
+from .registry import Aliasing, implements, unsupported
 from .ufuncs import matmul
 
 _SlogdetResult: Any = type(np.linalg.slogdet(np.eye(0)))
@@ -54,7 +55,7 @@ def cholesky(a: Node, *, upper: bool = False) -> Node:
     return ops.matrix_transpose(factor) if upper else factor
 
 
-@implements(np.linalg.matrix_power, gives=Gives.SAME)
+@implements(np.linalg.matrix_power, aliasing=Aliasing.SAME)
 def matrix_power(a: Node, n: int) -> Node:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ShapeError(f"matrix_power needs square matrices, not {a.type}")

@@ -9,7 +9,8 @@ from graphc.errors import ShapeError
 from graphc.ir import INT64, Node, common_dtype
 
 from . import reductions
-from .registry import Gives, flat, implements
+from .nodes import flat
+from .registry import Aliasing, implements
 
 
 def _offsets(rows: int, columns: int) -> Node:
@@ -17,12 +18,12 @@ def _offsets(rows: int, columns: int) -> Node:
     return ops.positions((rows, columns), 1) - ops.positions((rows, columns), 0)
 
 
-@implements(np.diagonal, gives=Gives.READ_ONLY_VIEW)
+@implements(np.diagonal, aliasing=Aliasing.READ_ONLY_VIEW)
 def diagonal(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
     return ops.linalg.diagonal(a, offset, axis1, axis2)
 
 
-@implements(np.diag, gives=Gives.READ_ONLY_VIEW)
+@implements(np.diag, aliasing=Aliasing.READ_ONLY_VIEW)
 def diag(v: Node, k: int = 0) -> Node:
     if v.ndim not in (1, 2):
         raise ShapeError(f"np.diag takes a vector or a matrix, not {v.type}")

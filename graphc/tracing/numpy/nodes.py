@@ -1,9 +1,16 @@
-"""Makes nodes of the values that NumPy accepts as arrays."""
+"""What NumPy's arguments are once arrays have become nodes, and the steps on nodes that its functions share."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
 
 from graphc import ops
-from graphc.ir import Node
+from graphc.errors import DTypeError
+from graphc.ir import FLOAT64, DType, Node, is_float
+
+Operand: TypeAlias = Annotated[Any, "a node, or a Python scalar that is still weak"]
 
 
 def as_node(value: Any) -> Node:
@@ -22,3 +29,34 @@ def as_operand(value: Any) -> Any:
 
 def holds_nodes(value: Any) -> bool:
     return isinstance(value, Node | ops.Weak) or (isinstance(value, list | tuple) and any(map(holds_nodes, value)))
+
+
+def inexact(x: Node) -> Node:
+    return x if is_float(x.dtype) else ops.astype(x, FLOAT64)
+
+
+def check_cast(source: DType, target: DType, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise DTypeError(f"cannot cast {source.name} to {target.name} by the rule {casting!r}")
+
+
+def flat(x: Node) -> Node:
+    return ops.reshape_to(x, (x.size,))
+
+
+def along(x: Node, axis: int | None) -> tuple[Node, int]:
+    """The array and the axis to work along. No axis means the flattened array."""
+    x = flat(x) if axis is None or x.ndim == 0 else x
+    return x, ops.axis_in(axis or 0, x.ndim)
+
+
+def unstacked(x: Node, axis: int = 0) -> list[Node]:
+    axis = ops.axis_in(axis, x.ndim)
+    return [ops.squeeze(part, axis) for part in ops.split(x, [1] * x.shape[axis], axis)]
+
+
+def merged_in_front(x: Node, axes: Sequence[int]) -> Node:
+    """`x` with those axes as one, which comes first."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    shape = [math.prod(x.shape[axis] for axis in axes), *(x.shape[axis] for axis in kept)]
+    return ops.reshape_to(ops.transpose(x, axes=[*axes, *kept]), shape)

@@ -10,7 +10,8 @@ from graphc.ir import Node, is_float
 
 from . import quantiles, reductions
 from .creation import linspace
-from .registry import Gives, Nested, as_node, implements, inexact, unsupported
+from .nodes import as_node, inexact
+from .registry import Aliasing, Nested, implements, unsupported
 from .selection import taken
 
 _COPYING = "edge", "reflect", "symmetric", "wrap"
@@ -22,7 +23,7 @@ _STATISTICS: dict[str, Callable[..., Node]] = {
 }
 
 
-@implements(np.pad, gives=Gives.ARRAY)
+@implements(np.pad, aliasing=Aliasing.NEW_ARRAY)
 def pad(
     array: Node,
     pad_width: Any,

@@ -9,7 +9,8 @@ from graphc import ops
 from graphc.ir import INT64, DType, Node, is_float
 
 from . import reductions
-from .registry import Gives, Operand, as_node, flat, implements, inexact, unstacked
+from .nodes import Operand, as_node, flat, inexact, unstacked
+from .registry import Aliasing, implements
 from .ufuncs import apply_ufunc, converted, in_one_dtype
 
 
@@ -60,7 +61,7 @@ def fix(x: Node) -> Node:
     return apply_ufunc(np.trunc, x)
 
 
-@implements(np.nan_to_num, gives=Gives.CHANGED, keeps_order=True)
+@implements(np.nan_to_num, aliasing=Aliasing.SAME_IN_PLACE, keeps_order=True)
 def nan_to_num(x: Node, *, nan: Operand = 0.0, posinf: Operand = None, neginf: Operand = None) -> Node:
     if not is_float(x.dtype):
         return x
@@ -102,7 +103,7 @@ def array_equal(a1: Node, a2: Node, equal_nan: bool = False) -> Any:
     return ops.Weak(reductions.all(same | (ops.isnan(a1) & ops.isnan(a2)) if equal_nan else same))
 
 
-@implements(np.isin, gives=Gives.ARRAY)
+@implements(np.isin, aliasing=Aliasing.NEW_ARRAY)
 def isin(element: Node, test_elements: Node, *, invert: bool = False) -> Node:
     pairs = apply_ufunc(np.equal, ops.expand_dims(element, -1), flat(test_elements))
     return reductions.any(pairs, -1) ^ bool(invert)

@@ -12,12 +12,13 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import BOOL, INT64, Node
 
-from .registry import Gives, Nested, as_node, flat, implements, static
+from .nodes import as_node, flat
+from .registry import Aliasing, Nested, implements, static
 from .shapes import as_shape, moveaxis, with_rank
 from .ufuncs import generalized, in_one_dtype, matmul
 
 
-@implements(np.tensordot, gives=Gives.ARRAY, keeps_order=True)
+@implements(np.tensordot, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
 def tensordot(a: Node, b: Node, axes: Any = 2) -> Node:
     a, b = ops.promote(a, b)
     of_a, of_b = map(as_shape, axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes)))
@@ -63,7 +64,7 @@ def kron(a: Node, b: Node) -> Node:
     return ops.reshape_to(product, [m * n for m, n in zip(a.shape, b.shape)])
 
 
-@implements(np.cross, gives=Gives.ARRAY)
+@implements(np.cross, aliasing=Aliasing.NEW_ARRAY)
 def cross(a: Node, b: Node, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Node:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     a, b = ops.promote(ops.move_axis(a, axisa, -1), ops.move_axis(b, axisb, -1))
@@ -86,7 +87,7 @@ def _letters(axes: Nested) -> str:
     )
 
 
-@implements(np.einsum, gives=Gives.VIEW)
+@implements(np.einsum, aliasing=Aliasing.VIEW)
 def einsum(*operands: Nested, optimize: Any = False, dtype: Any = None, casting: str = "safe") -> Node:
     subscripts, *arrays = operands
     if not isinstance(subscripts, str):  # each array is followed by a list of its axes, and the result's may come last

@@ -12,7 +12,8 @@ from graphc.ir import FLOAT64, INT64, Node, common_dtype, is_float
 from graphc.ops.checks import require
 
 from . import reductions
-from .registry import Operand, as_node, implements, inexact, merged_in_front
+from .nodes import Operand, as_node, inexact, merged_in_front
+from .registry import implements
 from .statistics import weights_along
 
 _ROUNDINGS: dict[str, Callable[[Node, Node], Node]] = {

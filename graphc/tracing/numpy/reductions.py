@@ -10,7 +10,8 @@ from graphc.errors import ShapeError
 from graphc.ir import BOOL, INT64, Node, Op, Shape, is_float, value_range, working_dtype
 from graphc.ops.checks import require
 
-from .registry import Operand, along, as_node, implements, inexact
+from .nodes import Operand, along, as_node, inexact
+from .registry import implements
 
 
 def widened(x: Node, dtype: Any) -> Node:

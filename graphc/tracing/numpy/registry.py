@@ -7,7 +7,6 @@ The others are `out` and those in `WITHOUT_EFFECT`. Any that is left must keep i
 
 import functools
 import inspect
-import math
 from collections.abc import Callable, Container, Sequence
 from enum import Enum, auto
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast
@@ -15,17 +14,15 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from graphc import ops
-from graphc.errors import DTypeError, TraceError
-from graphc.ir import FLOAT64, Array, DType, Node, is_float
+from graphc.errors import TraceError
+from graphc.ir import Array, Node
 
 from ..recorder import recorder
 from ..trees import map_leaves
-from .nodes import as_node as as_node
-from .nodes import as_operand as as_operand
+from .nodes import Operand, as_node, as_operand, unstacked
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-Operand: TypeAlias = Annotated[Any, "a node, or a Python scalar that is still weak"]
 Nested: TypeAlias = Annotated[Any, "as it was given, with nodes for arrays"]
 Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -44,24 +41,24 @@ WITHOUT_EFFECT: dict[str, Container[object]] = {
 FORMER_NAMES = {"newshape": "shape", "interpolation": "method"}
 
 
-class Gives(Enum):
+class Aliasing(Enum):
     """How NumPy's result relates to the first argument, unless `copy` asks for an array of its own."""
 
     NEW = auto()  # an array of its own, or a NumPy scalar if it has no axes
-    ARRAY = auto()  # an array of its own, always
+    NEW_ARRAY = auto()  # an array of its own, always
     SAME = auto()  # the argument itself, if that needs no conversion
-    CHANGED = auto()  # the argument itself, with the result written to it
+    SAME_IN_PLACE = auto()  # the argument itself, with the result written to it
     VIEW = auto()
     VIEW_OF_EACH = auto()  # one for each argument
     READ_ONLY_VIEW = auto()
     RESHAPED = auto()  # a view if the strides allow one, else a copy
     CONTIGUOUS = auto()  # a view if the argument is contiguous, else a copy
-    NOTHING = auto()  # the implementation returns the argument's new value
+    IN_PLACE = auto()  # the implementation returns the argument's new value
 
 
 class Implementation(NamedTuple):
     function: Callable[..., Any]
-    gives: Gives
+    aliasing: Aliasing
     keeps_order: bool
     """Whether NumPy's result is sure to be in C order when the axes of all arguments are."""
     parameters: dict[str, inspect.Parameter]
@@ -90,17 +87,20 @@ class Implementation(NamedTuple):
         """Every argument of a call, by its name."""
         return self.defaults | dict(zip(self.positional, args)) | kwargs
 
-    def giving(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Gives:
+    def aliasing_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Aliasing:
         if not self.options(args, kwargs).get("copy"):
-            return self.gives
-        return Gives.NEW if self.gives is Gives.CHANGED else Gives.ARRAY
+            return self.aliasing
+        return Aliasing.NEW if self.aliasing is Aliasing.SAME_IN_PLACE else Aliasing.NEW_ARRAY
 
 
 IMPLEMENTATIONS: dict[Any, Implementation] = {}
 
 
 def implements(
-    *functions: Any, gives: Gives = Gives.NEW, keeps_order: bool = False, signature: Callable[..., None] | None = None
+    *functions: Any,
+    aliasing: Aliasing = Aliasing.NEW,
+    keeps_order: bool = False,
+    signature: Callable[..., None] | None = None,
 ) -> Callable[[F], F]:
     """`signature` has NumPy's parameters, for a function in C that some versions of NumPy do not describe."""
 
@@ -113,7 +113,7 @@ def implements(
         positional = [p.name for p in theirs if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         defaults = {p.name: p.default for p in theirs if p.default is not p.empty}
         converting = _converting(function, own)
-        entry = Implementation(converting, gives, keeps_order, own, positional, defaults)
+        entry = Implementation(converting, aliasing, keeps_order, own, positional, defaults)
         IMPLEMENTATIONS.update(dict.fromkeys(functions, entry))
         return cast(F, converting)
 
@@ -146,7 +146,7 @@ def _each(convert: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     return lambda values: unstacked(values) if isinstance(values, Node) else list(map(convert, values))
 
 
-def known_value(node: Node) -> Array | None:
+def try_concrete(node: Node) -> Array | None:
     """The value, if it follows from constants and captured state. The trace then depends on it."""
     try:
         return recorder().concrete(node, "")
@@ -173,37 +173,6 @@ _CONVERSIONS: dict[Any, Callable[[Any], Any]] = {
     Operand: lambda value: None if value is None else as_operand(value),
     Nested: _as_given,
 }
-
-
-def inexact(x: Node) -> Node:
-    return x if is_float(x.dtype) else ops.astype(x, FLOAT64)
-
-
-def check_cast(source: DType, target: DType, casting: Any) -> None:
-    if not np.can_cast(source, target, casting):
-        raise DTypeError(f"cannot cast {source.name} to {target.name} by the rule {casting!r}")
-
-
-def flat(x: Node) -> Node:
-    return ops.reshape_to(x, (x.size,))
-
-
-def along(x: Node, axis: int | None) -> tuple[Node, int]:
-    """The array and the axis to work along. No axis means the flattened array."""
-    x = flat(x) if axis is None or x.ndim == 0 else x
-    return x, ops.axis_in(axis or 0, x.ndim)
-
-
-def unstacked(x: Node, axis: int = 0) -> list[Node]:
-    axis = ops.axis_in(axis, x.ndim)
-    return [ops.squeeze(part, axis) for part in ops.split(x, [1] * x.shape[axis], axis)]
-
-
-def merged_in_front(x: Node, axes: Sequence[int]) -> Node:
-    """`x` with those axes as one, which comes first."""
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    shape = [math.prod(x.shape[axis] for axis in axes), *(x.shape[axis] for axis in kept)]
-    return ops.reshape_to(ops.transpose(x, axes=[*axes, *kept]), shape)
 
 
 def unsupported(what: str, advice: str) -> TraceError:

@@ -10,7 +10,8 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import BOOL, INT64, Array, Node
 
-from .registry import Gives, Operand, along, implements
+from .nodes import Operand, along
+from .registry import Aliasing, implements
 from .shapes import as_shape
 
 
@@ -56,12 +57,12 @@ def unravel_index(indices: Node, shape: Any, order: str = "C") -> tuple[Node, ..
     return tuple(indices // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
 
 
-@implements(np.where, gives=Gives.ARRAY, keeps_order=True)
+@implements(np.where, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
 def where(condition: Node, x: Operand, y: Operand) -> Node:
     return ops.where(ops.astype(condition, BOOL), *ops.promote(x, y))
 
 
-@implements(np.select, gives=Gives.ARRAY)
+@implements(np.select, aliasing=Aliasing.NEW_ARRAY)
 def select(condlist: Sequence[Node], choicelist: Sequence[Operand], default: Operand = 0) -> Node:
     if len(condlist) != len(choicelist):
         raise ShapeError("list of cases must be same length as list of conditions")

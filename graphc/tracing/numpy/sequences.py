@@ -11,7 +11,8 @@ from graphc.ir import BOOL, Node, Op, is_float
 
 from . import reductions
 from .joining import concatenate
-from .registry import Gives, Operand, along, implements, inexact, unsupported
+from .nodes import Operand, along, inexact
+from .registry import Aliasing, implements, unsupported
 from .ufuncs import apply_ufunc
 
 
@@ -44,7 +45,7 @@ def _neighbours(x: Node, axis: int) -> tuple[Node, Node]:
     return ops.slice_axis(x, axis, 1, None), ops.slice_axis(x, axis, None, -1)
 
 
-@implements(np.diff, gives=Gives.SAME, keeps_order=True)
+@implements(np.diff, aliasing=Aliasing.SAME, keeps_order=True)
 def diff(a: Node, n: int = 1, axis: int = -1, prepend: Node | None = None, append: Node | None = None) -> Node:
     if n < 0:
         raise ShapeError(f"order must be non-negative but got {n}")

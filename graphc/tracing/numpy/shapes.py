@@ -11,7 +11,8 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node, Shape
 
-from .registry import Gives, flat, implements, static, unstacked, unsupported
+from .nodes import flat, unstacked
+from .registry import Aliasing, implements, static, unsupported
 
 
 def as_shape(shape: Any) -> Shape:
@@ -19,14 +20,14 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]))
 
 
-@implements(np.reshape, gives=Gives.RESHAPED)
+@implements(np.reshape, aliasing=Aliasing.RESHAPED)
 def reshape(a: Node, shape: Any, order: str | None = "C") -> Node:
     if _is_fortran(order):
         return transpose(ops.reshape(transpose(a), shape=as_shape(shape)[::-1]))
     return ops.reshape(a, shape=as_shape(shape))
 
 
-@implements(np.ravel, gives=Gives.CONTIGUOUS)
+@implements(np.ravel, aliasing=Aliasing.CONTIGUOUS)
 def ravel(a: Node, order: str | None = "C") -> Node:
     return flat(transpose(a) if _is_fortran(order) else a)
 
@@ -37,12 +38,12 @@ def _is_fortran(order: str | None) -> bool:
     return order == "F"
 
 
-@implements(np.transpose, gives=Gives.VIEW)
+@implements(np.transpose, aliasing=Aliasing.VIEW)
 def transpose(a: Node, axes: Any = None) -> Node:
     return ops.transpose(a, axes=range(a.ndim)[::-1] if axes is None else axes)
 
 
-@implements(np.swapaxes, gives=Gives.VIEW)
+@implements(np.swapaxes, aliasing=Aliasing.VIEW)
 def swapaxes(a: Node, axis1: int, axis2: int) -> Node:
     axes = list(range(a.ndim))
     first, second = ops.axis_in(axis1, a.ndim), ops.axis_in(axis2, a.ndim)
@@ -50,12 +51,12 @@ def swapaxes(a: Node, axis1: int, axis2: int) -> Node:
     return transpose(a, axes)
 
 
-@implements(np.matrix_transpose, np.linalg.matrix_transpose, gives=Gives.VIEW)
+@implements(np.matrix_transpose, np.linalg.matrix_transpose, aliasing=Aliasing.VIEW)
 def matrix_transpose(x: Node) -> Node:
     return swapaxes(x, -1, -2)
 
 
-@implements(np.moveaxis, gives=Gives.VIEW)
+@implements(np.moveaxis, aliasing=Aliasing.VIEW)
 def moveaxis(a: Node, source: Any, destination: Any) -> Node:
     sources, destinations = ops.axes_in(source, a.ndim), ops.axes_in(destination, a.ndim)
     axes = [axis for axis in range(a.ndim) if axis not in sources]
@@ -64,12 +65,12 @@ def moveaxis(a: Node, source: Any, destination: Any) -> Node:
     return transpose(a, axes)
 
 
-@implements(np.expand_dims, gives=Gives.VIEW)
+@implements(np.expand_dims, aliasing=Aliasing.VIEW)
 def expand_dims(a: Node, axis: Any) -> Node:
     return ops.expand_dims(a, axis)
 
 
-@implements(np.squeeze, gives=Gives.VIEW)
+@implements(np.squeeze, aliasing=Aliasing.VIEW)
 def squeeze(a: Node, axis: Any = None) -> Node:
     return ops.squeeze(a, axis)
 
@@ -78,17 +79,17 @@ def _one_or_all(results: list[Node]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@implements(np.atleast_1d, gives=Gives.VIEW_OF_EACH)
+@implements(np.atleast_1d, aliasing=Aliasing.VIEW_OF_EACH)
 def atleast_1d(*arys: Node) -> Any:
     return _one_or_all([with_rank(x, 1) for x in arys])
 
 
-@implements(np.atleast_2d, gives=Gives.VIEW_OF_EACH)
+@implements(np.atleast_2d, aliasing=Aliasing.VIEW_OF_EACH)
 def atleast_2d(*arys: Node) -> Any:
     return _one_or_all([with_rank(x, 2) for x in arys])
 
 
-@implements(np.atleast_3d, gives=Gives.VIEW_OF_EACH)
+@implements(np.atleast_3d, aliasing=Aliasing.VIEW_OF_EACH)
 def atleast_3d(*arys: Node) -> Any:
     return _one_or_all([x if x.ndim > 2 else ops.expand_dims(with_rank(x, 2), 2) for x in arys])
 
@@ -98,29 +99,29 @@ def with_rank(x: Node, rank: int) -> Node:
     return ops.reshape_to(x, (1,) * (rank - x.ndim) + x.shape)
 
 
-@implements(np.broadcast_to, gives=Gives.READ_ONLY_VIEW)
+@implements(np.broadcast_to, aliasing=Aliasing.READ_ONLY_VIEW)
 def broadcast_to(array: Node, shape: Any) -> Node:
     return ops.broadcast(array, shape=as_shape(shape))
 
 
-@implements(np.flip, gives=Gives.VIEW)
+@implements(np.flip, aliasing=Aliasing.VIEW)
 def flip(m: Node, axis: Any = None) -> Node:
     for reversed_axis in ops.axes_in(axis, m.ndim):
         m = ops.flip(m, reversed_axis)
     return m
 
 
-@implements(np.flipud, gives=Gives.VIEW)
+@implements(np.flipud, aliasing=Aliasing.VIEW)
 def flipud(m: Node) -> Node:
     return flip(m, 0)
 
 
-@implements(np.fliplr, gives=Gives.VIEW)
+@implements(np.fliplr, aliasing=Aliasing.VIEW)
 def fliplr(m: Node) -> Node:
     return flip(m, 1)
 
 
-@implements(np.rot90, gives=Gives.VIEW)
+@implements(np.rot90, aliasing=Aliasing.VIEW)
 def rot90(m: Node, k: int = 1, axes: Any = (0, 1)) -> Node:
     first, second = ops.axes_in(axes, m.ndim)
     for _ in range(k % 4):
@@ -128,7 +129,7 @@ def rot90(m: Node, k: int = 1, axes: Any = (0, 1)) -> Node:
     return m
 
 
-@implements(np.array_split, gives=Gives.VIEW)
+@implements(np.array_split, aliasing=Aliasing.VIEW)
 def array_split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
     length, cuts = ary.shape[ops.axis_in(axis, ary.ndim)], indices_or_sections
     if np.ndim(cuts) == 0:
@@ -139,7 +140,7 @@ def array_split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node
     return [ops.slice_axis(ary, axis, start, stop) for start, stop in itertools.pairwise([0, *cuts, length])]
 
 
-@implements(np.split, gives=Gives.VIEW)
+@implements(np.split, aliasing=Aliasing.VIEW)
 def split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
     parts = array_split(ary, indices_or_sections, axis)
     if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
@@ -147,21 +148,21 @@ def split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
     return parts
 
 
-@implements(np.vsplit, gives=Gives.VIEW)
+@implements(np.vsplit, aliasing=Aliasing.VIEW)
 def vsplit(ary: Node, indices_or_sections: Any) -> list[Node]:
     return split(ary, indices_or_sections, 0)
 
 
-@implements(np.hsplit, gives=Gives.VIEW)
+@implements(np.hsplit, aliasing=Aliasing.VIEW)
 def hsplit(ary: Node, indices_or_sections: Any) -> list[Node]:
     return split(ary, indices_or_sections, int(ary.ndim > 1))
 
 
-@implements(np.dsplit, gives=Gives.VIEW)
+@implements(np.dsplit, aliasing=Aliasing.VIEW)
 def dsplit(ary: Node, indices_or_sections: Any) -> list[Node]:
     return split(ary, indices_or_sections, 2)
 
 
-@implements(np.unstack, gives=Gives.VIEW)
+@implements(np.unstack, aliasing=Aliasing.VIEW)
 def unstack(x: Node, *, axis: int = 0) -> tuple[Node, ...]:
     return tuple(unstacked(x, axis))

@@ -10,7 +10,8 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import FLOAT64, INT64, Node, is_float
 
-from .registry import Operand, along, as_node, implements
+from .nodes import Operand, along, as_node
+from .registry import implements
 
 
 @implements(np.sort)

@@ -11,7 +11,8 @@ from graphc.ops.checks import require
 
 from . import reductions
 from .matrices import diagonal
-from .registry import Gives, implements, inexact
+from .nodes import inexact
+from .registry import Aliasing, implements
 from .shapes import atleast_2d, moveaxis, with_rank
 
 
@@ -39,7 +40,7 @@ def average(
     return (result, ops.broadcast_to(scale, result.shape)) if returned else result
 
 
-@implements(np.cov, gives=Gives.ARRAY)
+@implements(np.cov, aliasing=Aliasing.NEW_ARRAY)
 def cov(
     m: Node,
     y: Node | None = None,

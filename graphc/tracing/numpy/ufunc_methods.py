@@ -11,7 +11,8 @@ from graphc.errors import ShapeError
 from graphc.ir import BOOL, FLOAT32, Graph, Node, TensorType, is_half
 
 from . import indexing, reductions, sequences
-from .registry import NO_VALUE, Gives, Nested, Operand, implements, merged_in_front, unsupported
+from .nodes import Operand, merged_in_front
+from .registry import NO_VALUE, Aliasing, Nested, implements, unsupported
 from .ufuncs import UFUNCS, apply_ufunc, converted
 
 _REDUCTIONS: dict[np.ufunc, Any] = {
@@ -125,4 +126,4 @@ for _ufunc in UFUNCS:
         for _name, (_method, _signature) in _METHODS.items():
             implements(getattr(_ufunc, _name), signature=_signature)(functools.partial(_method, _ufunc))
 for _ufunc in (*_SCATTER_MODES, np.subtract):
-    implements(_ufunc.at, gives=Gives.NOTHING)(functools.partial(_at, _ufunc))
+    implements(_ufunc.at, aliasing=Aliasing.IN_PLACE)(functools.partial(_at, _ufunc))

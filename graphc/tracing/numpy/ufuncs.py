@@ -15,7 +15,8 @@ from graphc.errors import DTypeError, ShapeError
 from graphc.ir import BOOL, FLOAT64, INT64, DType, Graph, Node, as_dtype, is_float, is_half
 from graphc.ops.checks import require
 
-from .registry import Operand, as_operand, check_cast, implements
+from .nodes import Operand, as_operand, check_cast
+from .registry import implements
 from .shapes import as_shape, moveaxis
 
 
