@@ -10,7 +10,7 @@ from graphc.ir import FLOAT32, OPS, DType, Graph, Node, TensorType, as_dtype, bu
 from graphc.ir.origins import user_origin
 from graphc.ops.gradients import or_zeros
 from graphc.rewrite import resolve_pipeline
-from graphc.tracing.numpy.nodes import as_node, as_operand
+from graphc.tracing.numpy.nodes import Operand, as_node, as_operand
 from graphc.tracing.recorder import without_autocast
 from graphc.tracing.tensor import Tensor, check_device, on_tensors, true_divide
 
@@ -96,7 +96,7 @@ def _stopped(nodes: Sequence[Node], flows: Sequence[bool]) -> list[Node]:
 def _apply_op(op: Any, *arguments: Any, **attrs: Any) -> Any:
     """The builder's `f`."""
     with building_at(user_origin()):
-        operands = [as_operand(argument) for argument in arguments]
+        operands: Sequence[Operand] = [as_operand(argument) for argument in arguments]
         if isinstance(op, str) and not attrs and (op, len(operands)) in _SYMBOLS:
             op, operands = _SYMBOLS[op, len(operands)], ops.promote(*operands)
         elif isinstance(op, str) and op in OPS:

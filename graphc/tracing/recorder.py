@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,11 @@ class TensorState:
 State = TypeVar("State", bound=TensorState)
 
 
+def is_tensor(value: object) -> TypeGuard[TensorState]:
+    """Unlike `isinstance`, this never asks a traced array for the class that it pretends to have."""
+    return issubclass(type(value), TensorState)
+
+
 @lru_cache(maxsize=4096)
 def shared_type(type: TensorType) -> TensorType:
     """One object for equal types, so that a guard can nearly always compare them by identity."""
@@ -62,7 +67,7 @@ class Recorder(ABC):
         self._nodes: dict[int, tuple[TensorState, Node]] = {}
         self.differentiators: set[object] = set()
         """Those who want gradients of what is being recorded."""
-        self.notes: dict[Any, Any] = {}
+        self.notes: dict[object, Any] = {}
         """State of others, such as gradient managers, that lasts as long as this recording."""
 
     def step(self) -> AbstractContextManager[None]:
@@ -113,7 +118,7 @@ class Recorder(ABC):
     def gradient_of(self, tensor: TensorState) -> Any:
         return tensor._grad
 
-    def set_gradient(self, tensor: TensorState, gradient: Any) -> None:
+    def set_gradient(self, tensor: TensorState, gradient: object) -> None:
         tensor._grad = gradient
 
     def consult(self, variable: ContextVar[Any]) -> Any:

@@ -5,7 +5,7 @@ import inspect
 import operator
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, ParamSpec, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -17,18 +17,17 @@ from graphc.ir import BOOL, FLOAT32, FLOAT64, Array, DType, Node, Shape, TensorT
 from .arrays.array import Form, TracedArray, constant_node, new_array
 from .arrays.dispatch import call_numpy, keeps_gradients, named
 from .numpy import IMPLEMENTATIONS, indexing, reductions, shapes
-from .numpy.nodes import as_node
+from .numpy.nodes import DTypeLike, Ints, as_node
+from .numpy.registry import Args, Call, Keywords
 from .recorder import Recorder, State, TensorState, current_recorder, new_tensor, precision_policy, recorder
 from .trees import leaves, map_leaves, with_leaves
 
-P = ParamSpec("P")
 
-
-def on_tensors(function: Callable[P, Any]) -> Callable[..., Any]:
+def on_tensors(function: Callable[..., object]) -> Callable[..., Any]:
     """Lifts a function on nodes to Tensors. Arrays among its arguments become nodes too; scalars stay as they are."""
 
     @functools.wraps(function)
-    def lifted(*args: Any, **kwargs: Any) -> Any:
+    def lifted(*args: object, **kwargs: object) -> object:
         active = recorder()
         with active.step():
             if active.symbolic:
@@ -43,10 +42,10 @@ def on_tensors(function: Callable[P, Any]) -> Callable[..., Any]:
     return lifted
 
 
-def _with_known_sizes(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
+def _with_known_sizes(function: Callable[..., object], args: Args, kwargs: Keywords) -> Call:
     """A trace takes a captured `np.int64` for a run-time value, but a parameter annotated `int` needs it now."""
 
-    def takes_int(annotation: Any) -> bool:
+    def takes_int(annotation: object) -> bool:
         return annotation is int or any(map(takes_int, get_args(annotation)))
 
     if not any(type(value) is TracedArray and not value.shape for value in leaves((args, kwargs))):
@@ -69,7 +68,7 @@ def check_device(device: str | None) -> None:
         raise UnsupportedError(f"graphc runs on the CPU: device must be None or 'cpu', not {device!r}")
 
 
-def data(value: Any) -> Node:
+def data(value: object) -> Node:
     """The node for an operand that may also be a number or a list. Python floats become float32."""
     if value is None or isinstance(value, str):
         raise DTypeError(f"expected a Tensor or an array, not {value!r}")
@@ -78,15 +77,15 @@ def data(value: Any) -> Node:
 
 
 def _binary(op: Callable[[Node, Node], Node], reflected: bool = False) -> Callable[..., "Tensor"]:
-    def apply(a: Any, b: Any) -> Node:
+    def apply(a: object, b: object) -> Node:
         return op(*ops.promote(*(x if ops.is_weak(x) else data(x) for x in ((b, a) if reflected else (a, b)))))
 
     lifted = on_tensors(apply)
     return lambda self, other: NotImplemented if other is None or type(other) is str else lifted(self, other)
 
 
-def _in_place(op: Callable[[Any, Any], "Tensor"]) -> Callable[..., Any]:
-    def apply(self: "Tensor", other: Any) -> "Tensor":
+def _in_place(op: Callable[["Tensor", Any], "Tensor"]) -> Callable[..., "Tensor"]:
+    def apply(self: "Tensor", other: object) -> "Tensor":
         result = op(self, other)
         if "buif".index(kind_of(result.dtype)) > "buif".index(kind_of(self.dtype)):
             raise DTypeError(f"cannot write {result.dtype.name} results into a {self.dtype.name} tensor in place")
@@ -101,7 +100,7 @@ def true_divide(a: Node, b: Node) -> Node:
 
 
 def _reduction(function: Callable[..., Node]) -> Callable[..., "Tensor"]:
-    def apply(self: Node, axis: int | tuple[int, ...] | None = None, keepdims: bool = False, **options: Any) -> Node:
+    def apply(self: Node, axis: int | tuple[int, ...] | None = None, keepdims: bool = False, **options: object) -> Node:
         # np.sum(tensor) and its like come here with out=None.
         return function(self, axis, keepdims=keepdims, **{k: v for k, v in options.items() if v is not None})
 
@@ -115,7 +114,7 @@ class Tensor(TensorState):
     __array_priority__ = 1000
     __hash__ = object.__hash__
 
-    def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
+    def __init__(self, data: object, dtype: DTypeLike = None, device: str | None = None) -> None:
         """Copies `data`. An array keeps its dtype, and Python floats become float32."""
         check_device(device)
         active = recorder()
@@ -160,7 +159,7 @@ class Tensor(TensorState):
         return stored.gradient if isinstance(stored, Vetoed) else stored
 
     @grad.setter
-    def grad(self, gradient: Any) -> None:
+    def grad(self, gradient: object) -> None:
         active = recorder()
         if gradient is not None:
             gradient = as_gradient(gradient, self)
@@ -188,12 +187,12 @@ class Tensor(TensorState):
         with active.step():
             return active.concrete(active.node_of(self), purpose)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
         view = self._value("become a real array; use graphc.functional, or .numpy() and then NumPy").view()
         view.flags.writeable = False
         return np.array(view, dtype, copy=copy)
 
-    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __array_function__(self, function: Any, types: object, args: Args, kwargs: Keywords) -> object:
         active = current_recorder.get()
         args, kwargs = named(function, args, kwargs)
         if keeps_gradients(active, function, args, kwargs):
@@ -203,7 +202,9 @@ class Tensor(TensorState):
         args, kwargs = map_leaves(lambda v: np.asarray(v) if isinstance(v, Tensor) else v, (args, kwargs))
         return function._implementation(*args, **kwargs)
 
-    def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
+    def __array_wrap__(
+        self, array: Array, context: tuple[np.ufunc, Args, int] | None = None, return_scalar: bool = False
+    ) -> Array | np.generic:
         """Sees the result of a ufunc, which has read this Tensor as a plain array."""
         active = current_recorder.get()
         if context and active and active.differentiators and is_float(self.dtype) and is_float(array.dtype):
@@ -246,13 +247,13 @@ class Tensor(TensorState):
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _restored, (type(self), self._value("be copied or pickled"), self._type)
 
-    def __getitem__(self, key: Any) -> "Tensor":
+    def __getitem__(self, key: object) -> "Tensor":
         return on_tensors(indexing.read)(self, _with_known_masks(key))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         active = recorder()
         with active.step():
             key, value = map_leaves(active.operand, (key if active.symbolic else _with_known_masks(key), value))
@@ -260,7 +261,7 @@ class Tensor(TensorState):
             update = ops.weak_as(value, old.dtype) if ops.is_weak(value) else as_node(value)
             active.assign(self, ops.in_format(indexing.write(old, key, update), old.format))
 
-    def astype(self, dtype: Any) -> "Tensor":
+    def astype(self, dtype: DTypeLike) -> "Tensor":
         return on_tensors(ops.astype)(self, as_dtype(dtype))
 
     def detach(self) -> "Tensor":
@@ -276,7 +277,7 @@ class Tensor(TensorState):
         dtype = self.dtype if policy is None else policy.on_cpu(self.dtype)
         return self if dtype == self.dtype else self.astype(dtype)
 
-    def reshape(self, *shape: Any, order: str = "C") -> "Tensor":
+    def reshape(self, *shape: Ints, order: str = "C") -> "Tensor":
         if order != "C":
             raise UnsupportedError(f"a Tensor is reshaped in C order, not {order!r}; transpose it first")
         return on_tensors(shapes.reshape)(self, shapes.as_shape(shape[0] if len(shape) == 1 else shape))
@@ -340,7 +341,7 @@ class Vetoed(NamedTuple):
     condition: Tensor
 
 
-def as_gradient(value: Any, owner: Tensor) -> Tensor:
+def as_gradient(value: object, owner: Tensor) -> Tensor:
     """`value` as a Tensor in the dtype and the format of `owner`."""
     gradient = value if isinstance(value, Tensor) else Tensor(value, owner.dtype)
     wanted = owner._current_type
@@ -353,12 +354,12 @@ def as_gradient(value: Any, owner: Tensor) -> Tensor:
         return wrap(active, ops.in_format(ops.astype(active.node_of(gradient), wanted.dtype), wanted.format))
 
 
-def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+def tensor(data: object, dtype: DTypeLike = None, device: str | None = None) -> Tensor:
     """A Tensor holding a copy of `data`. An array keeps its dtype, and Python floats become float32."""
     return Tensor(data, dtype, device)
 
 
-def _node_of_data(active: Recorder, data: Any, dtype: Any) -> Node:
+def _node_of_data(active: Recorder, data: object, dtype: DTypeLike) -> Node:
     items = leaves(data)
     typed = any(hasattr(item, "dtype") and getattr(item, "_form", None) is not Form.PYTHON_SCALAR for item in items)
     if any(issubclass(type(item), TensorState | TracedArray | np.ndarray) for item in items):
@@ -372,7 +373,7 @@ def _node_of_data(active: Recorder, data: Any, dtype: Any) -> Node:
     return ops.astype(node, dtype)
 
 
-def _with_known_masks(key: Any) -> Any:
+def _with_known_masks(key: object) -> object:
     """A mask decides a shape, so its values are needed."""
     purpose = "select elements, since the shape would depend on it; use F.where(mask, x, 0)"
     return map_leaves(lambda v: v._value(purpose) if hasattr(type(v), "_value") and v.dtype == BOOL else v, key)

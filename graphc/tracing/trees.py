@@ -12,7 +12,7 @@ _LEAVES = {bool, int, float, str, slice, type(None), Node, ops.Weak}
 """The commonest ones, which need no closer look."""
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+def map_leaves(function: Callable[[Any], object], tree: Any) -> Any:
     """A tree of the same structure, with `function` applied to all that is not a container."""
     kind = type(tree)
     if kind in _LEAVES:
@@ -35,12 +35,12 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: object) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, tree)
     return found
 
 
-def with_leaves(tree: Any, new: Iterable[Any]) -> Any:
+def with_leaves(tree: object, new: Iterable[object]) -> Any:
     remaining = iter(new)
     return map_leaves(lambda _: next(remaining), tree)

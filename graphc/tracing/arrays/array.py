@@ -6,13 +6,14 @@ Its operators, methods and indexing are added by `methods`, since they need all 
 import operator
 from collections.abc import Iterator
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from graphc import ops
 from graphc.ir import Array, DType, Node, Shape, ancestors, evaluate
 
+from ..numpy.nodes import DTypeLike
 from ..recorder import Recorder, current_recorder, escaped
 from .views import Storage, View
 
@@ -31,7 +32,7 @@ class Form(Enum):
 class TracedArray:
     __slots__ = ("_form", "_original", "_trace", "_view")
 
-    def __init__(self, trace: Recorder, view: View, form: Form = Form.ARRAY, original: Any = None) -> None:
+    def __init__(self, trace: Recorder, view: View, form: Form = Form.ARRAY, original: object = None) -> None:
         self._trace = trace
         self._view = view
         self._form = form
@@ -73,7 +74,7 @@ class TracedArray:
     def shape(self) -> Shape:
         return self._view.shape
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
         purpose = (
             "become a real array, as a library other than NumPy needs it to; "
             "use NumPy's functions, or make that call outside the traced function"
@@ -103,7 +104,7 @@ class TracedArray:
             raise TypeError("len() of unsized object")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator["TracedArray"]:
         return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
@@ -115,34 +116,37 @@ class TracedArray:
         return format(self)
 
     def __format__(self, spec: str) -> str:
-        value = self._original if self._foreign else constant_value(self)
-        return repr(self) if value is None else format(value, spec)
+        value = self._original if self._foreign else concretized(self)
+        return repr(self) if value is None or value is self else format(value, spec)
 
     if TYPE_CHECKING:
 
-        def __getitem__(self, key: Any) -> Any: ...
-        def __setitem__(self, key: Any, value: Any) -> None: ...
+        def __getitem__(self, key: object) -> "TracedArray": ...
+        def __setitem__(self, key: object, value: object) -> None: ...
+        def __mul__(self, other: object) -> Any: ...
         def __getattr__(self, name: str) -> Any: ...
+
+
+def is_traced(value: object) -> TypeGuard[TracedArray]:
+    return type(value) is TracedArray
 
 
 def in_form(array: Array, form: Form) -> Any:
     return array if form is Form.ARRAY else array[()] if form is Form.NUMPY_SCALAR else array.item()
 
 
-def as_form(value: Any, form: Form) -> Any:
+def as_form(value: object, form: Form) -> Any:
     """A copy of a result, traced or real, in another form."""
-    return (
-        new_array(value._trace, value._view.read(), form)
-        if type(value) is TracedArray
-        else in_form(np.array(value), form)
-    )
+    if type(value) is TracedArray:
+        return new_array(value._trace, value._view.read(), form)
+    return in_form(np.array(value), form)
 
 
-def is_python_scalar(value: Any) -> bool:
+def is_python_scalar(value: object) -> bool:
     return ops.is_weak(value) or (type(value) is TracedArray and value._form is Form.PYTHON_SCALAR)
 
 
-def untraced(value: Any) -> Any:
+def untraced(value: object) -> Any:
     """The real value behind one that belongs to another thread's trace, or to one that has ended."""
     if type(value) is not TracedArray or not value._foreign:
         return value
@@ -164,9 +168,12 @@ def is_constant(value: TracedArray) -> bool:
     return source.op is ops.constant and all(step.op is not ops.gather for step in value._view.chain)
 
 
-def constant_value(value: TracedArray) -> Any:
-    """The value of a constant, or of a view of one; else None."""
-    return in_form(evaluate([value._view.read()])[0], value._form) if is_constant(value) else None
+def concretized(value: object) -> Any:
+    """The real value of a constant, of a view of one, or of what another trace made. Anything else passes through."""
+    value = untraced(value)
+    if type(value) is TracedArray and is_constant(value):
+        return in_form(evaluate([value._view.read()])[0], value._form)
+    return value
 
 
 def constant_node(array: Array) -> Node:

@@ -8,14 +8,14 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError, ShapeError, TraceError
-from graphc.ir import DTYPE_NAMES, Node
+from graphc.ir import DTYPE_NAMES, Array, Node
 
 from ..numpy import IMPLEMENTATIONS
-from ..numpy.registry import Aliasing, Call, Implementation
-from ..recorder import Recorder, TensorState, current_recorder
+from ..numpy.registry import ALLOCATING, WRITING, Aliasing, Args, Call, Implementation, Keywords, NumPyFunction
+from ..recorder import Recorder, current_recorder, is_tensor
 from ..trees import leaves, map_leaves
 from . import masks
-from .array import Form, TracedArray, constant_node, in_form, is_constant, new_array, untraced
+from .array import Form, TracedArray, constant_node, in_form, is_constant, is_traced, new_array, untraced
 from .views import Storage, View
 
 _ONLY_ASKS = np.shape, np.ndim, np.size, np.result_type, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj
@@ -23,34 +23,32 @@ _ABOUT_MEMORY = np.shares_memory, np.may_share_memory, np.lib.stride_tricks.as_s
 _SHAPED_BY_VALUES = np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract, np.bincount, np.arange
 INDEXED = {name: getattr(np, name) for name in ("r_", "c_", "mgrid", "ogrid")}
 """NumPy's objects that are indexed where others are called."""
-_OWN_MEMORY = Aliasing.NEW, Aliasing.NEW_ARRAY
-_WRITING = Aliasing.IN_PLACE, Aliasing.SAME_IN_PLACE
 _NEVER_COPYING = np.array, np.asarray, np.asanyarray, np.reshape
 """Where `copy=False` forbids a copy. Elsewhere it only avoids one."""
 
 
-def name_of(function: Any) -> str:
+def name_of(function: NumPyFunction) -> str:
     owner, name = getattr(function, "__self__", None), function.__name__
     if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{name}"
     if name == "__getitem__":
-        return next(f"np.{known}" for known, value in INDEXED.items() if value is owner)
+        return next(f"np.{alias}" for alias, value in INDEXED.items() if value is owner)
     if getattr(np, name, None) is function:
         return f"np.{name}"
     module = getattr(function, "__module__", None)
     return f"{module.replace('numpy', 'np')}.{name}" if module else name
 
 
-def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_numpy(function: NumPyFunction, args: Args, kwargs: dict[str, Any]) -> Any:
     trace = current_recorder.get()
     args, kwargs = map_leaves(untraced, (args, kwargs))
-    if trace is None or not (trace.symbolic or any(type(value) is TracedArray for value in leaves((args, kwargs)))):
+    if trace is None or not (trace.symbolic or any(map(is_traced, leaves((args, kwargs))))):
         return function(*args, **kwargs)
     if function in _ONLY_ASKS:
         args, kwargs = map_leaves(_placeholder, (args, kwargs))
         return function(*args, **kwargs)
     args, kwargs = named(function, args, kwargs)
-    tensors = [value for value in leaves((args, kwargs)) if issubclass(type(value), TensorState)]
+    tensors: list[Any] = [*filter(is_tensor, leaves((args, kwargs)))]
     if tensors and keeps_gradients(trace, function, args, kwargs):
         return tensors[0].__array_function__(function, (), args, kwargs)
     with trace.step():
@@ -60,7 +58,8 @@ def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
             return result
         out = kwargs.pop("out", None)
         # Without `out`, what `where` leaves out may hold anything.
-        elementwise = isinstance(function, np.ufunc) or function is np.clip or _method(function) == "outer"
+        outer = _ufunc_of(function) and function.__name__ == "outer"
+        elementwise = isinstance(function, np.ufunc) or function is np.clip or outer
         where = kwargs.pop("where", True) if elementwise else True
         if out is None:
             return _result(trace, function, args, kwargs)
@@ -68,11 +67,11 @@ def call_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return _written_to(out, result, where, kwargs.get("casting", "same_kind"))
 
 
-def _method(function: Any) -> str | None:
-    return function.__name__ if isinstance(getattr(function, "__self__", None), np.ufunc) else None
+def _ufunc_of(method: NumPyFunction) -> np.ufunc | None:
+    return owner if isinstance(owner := getattr(method, "__self__", None), np.ufunc) else None
 
 
-def named(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def named(function: NumPyFunction, args: Args, kwargs: Keywords) -> Call:
     """The same call, spelled in one way: `out`, for one, is there by name or not at all."""
     if isinstance(function, np.ufunc) and (outs := args[function.nin :]):
         args, kwargs = args[: function.nin], kwargs | {"out": outs + (None,) * (function.nout - len(outs))}
@@ -81,34 +80,34 @@ def named(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     return IMPLEMENTATIONS[function].named(args, kwargs) if function in IMPLEMENTATIONS else (args, kwargs)
 
 
-def _accumulating_in(out: object, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def _accumulating_in(out: object, function: NumPyFunction, args: Args, kwargs: Keywords) -> Call:
     """A sum or a product is taken in the dtype of `out`, if that is a wider float."""
     entry = IMPLEMENTATIONS.get(function)
     if not entry or "casting" in entry.parameters or entry.options(args, kwargs).get("dtype", ...) is not None:
         return args, kwargs
     if not (args and isinstance(args[0], np.ndarray) and isinstance(out, np.ndarray) and out.dtype.kind == "f"):
         return args, kwargs
-    if _method(function) and "dd->d" not in function.__self__.types:
+    if (ufunc := _ufunc_of(function)) and "dd->d" not in ufunc.types:
         return args, kwargs
     wide = np.promote_types(args[0].dtype, out.dtype)
     return args[:1], dict(zip(entry.positional[1:], args[1:])) | kwargs | {"dtype": wide}
 
 
-def keeps_gradients(active: Recorder | None, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def keeps_gradients(active: Recorder | None, function: NumPyFunction, args: Args, kwargs: Keywords) -> bool:
     """While gradients are recorded, NumPy's functions give Tensors for Tensors. Otherwise they see plain arrays."""
     implementation = None if isinstance(function, np.ufunc) or "out" in kwargs else IMPLEMENTATIONS.get(function)
     if not (active and active.differentiators and implementation):
         return False
-    return implementation.aliasing_of(args, kwargs) not in _WRITING
+    return implementation.aliasing_of(args, kwargs) not in WRITING
 
 
-def _operand(trace: Recorder, value: Any) -> Any:
+def _operand(trace: Recorder, value: object) -> object:
     """Untraced, NumPy reads a Tensor as a plain array, through which no gradient flows."""
     node = trace.operand(value)
-    return ops.stop_gradient(node) if issubclass(type(value), TensorState) else node
+    return ops.stop_gradient(node) if is_tensor(value) else node
 
 
-def _result(trace: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _result(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywords) -> Any:
     given = leaves((args, kwargs))
     traced = [value for value in given if type(value) is TracedArray]
     implementation = None if function is np.where and len(args) == 1 else IMPLEMENTATIONS.get(function)
@@ -118,14 +117,14 @@ def _result(trace: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
     operands = [*args, *map(kwargs.get, implementation.parameters)]
     operands = operands[function is np.einsum and type(operands[0]) is str :]
     first = operands[0] if operands and type(operands[0]) is TracedArray else None
-    shares = aliasing not in _OWN_MEMORY and (first is not None or (aliasing is Aliasing.VIEW_OF_EACH and bool(traced)))
+    shares = aliasing not in ALLOCATING and (first is not None or (aliasing is Aliasing.VIEW_OF_EACH and bool(traced)))
     if function is np.real and first is not None:
         return first
-    if not shares and all(map(is_constant, traced)) and not any(issubclass(type(v), TensorState) for v in given):
+    if not shares and all(map(is_constant, traced)) and not any(map(is_tensor, given)):
         return _computed_now(trace, function, args, kwargs)
 
     nodes = _recorded(function, implementation, *map_leaves(partial(_operand, trace), (args, kwargs)))
-    if aliasing in _WRITING:
+    if aliasing in WRITING:
         written = _followed(first)
         written._write(nodes)
         return None if aliasing is Aliasing.IN_PLACE else written if written.shape else written[()]
@@ -134,7 +133,7 @@ def _result(trace: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
     by_method = implementation.aliasing in (Aliasing.VIEW, Aliasing.RESHAPED) or function is np.astype
     scalars = aliasing is Aliasing.NEW or (by_method and first is not None and first._form is Form.NUMPY_SCALAR)
 
-    def wrap(source: Any, node: Any) -> Any:
+    def wrap(source: object, node: object) -> object:
         if isinstance(node, ops.Weak):
             return new_array(trace, node.node, Form.PYTHON_SCALAR)
         if not isinstance(node, Node):
@@ -152,10 +151,10 @@ def _result(trace: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[
     return result[()] if function in (np.einsum, np.flip) and not result.shape else result
 
 
-def _is_ordered(value: Any) -> bool:
+def _is_ordered(value: object) -> bool:
     if type(value) is TracedArray:
         return value._view.ordered
-    return value.flags.c_contiguous if type(value) is np.ndarray else not issubclass(type(value), TensorState)
+    return value.flags.c_contiguous if type(value) is np.ndarray else not is_tensor(value)
 
 
 def _sharing(view: View, node: Node, aliasing: Aliasing, ordered: bool, layout: str) -> View:
@@ -170,14 +169,14 @@ def _sharing(view: View, node: Node, aliasing: Aliasing, ordered: bool, layout: 
     return view.laid_out(layout) if layout in ("C", "F") else view
 
 
-def _placeholder(value: Any) -> Any:
+def _placeholder(value: object) -> object:
     """A real value of the same type, which takes no memory."""
     if type(value) is not TracedArray:
         return value
     return in_form(np.broadcast_to(np.zeros((), value.dtype), value.shape), value._form)
 
 
-def _recorded(function: Any, implementation: Implementation, args: Any, kwargs: Any) -> Any:
+def _recorded(function: NumPyFunction, implementation: Implementation, args: Args, kwargs: Keywords) -> Any:
     try:
         return implementation.function(*args, **kwargs)
     except TypeError:
@@ -188,24 +187,24 @@ def _recorded(function: Any, implementation: Implementation, args: Any, kwargs: 
         raise
 
 
-def _computed_now(trace: Recorder, function: Any, args: Any, kwargs: Any) -> Any:
+def _computed_now(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywords) -> Any:
     """NumPy itself computes what follows from constants and captured state. The result is a constant."""
     if function in (*_SHAPED_BY_VALUES, np.where):
         other = "np.linspace" if function is np.arange else "a mask of fixed shape, as in np.where(mask, x, y)"
         purpose = f"go through {name_of(function)}, whose shape depends on it; use {other}"
     else:
         purpose = f"go through {name_of(function)}, which graphc does not support; use other calls, or make it outside"
-    sources: list[tuple[TracedArray, Any]] = []
+    sources: list[tuple[TracedArray, Array]] = []
 
-    def real(value: Any) -> Any:
+    def real(value: object) -> object:
         if type(value) is TracedArray:
             sources.append((value, value._value(purpose)))
             return sources[-1][1]
-        if issubclass(type(value), TensorState) or (type(value) is np.ndarray and value.dtype.name in DTYPE_NAMES):
+        if is_tensor(value) or (type(value) is np.ndarray and value.dtype.name in DTYPE_NAMES):
             return trace.concrete(trace.operand(value), purpose)
         return value
 
-    def constant(value: Any) -> Any:
+    def constant(value: object) -> object:
         if type(value) is not np.ndarray or value.dtype.name not in DTYPE_NAMES:
             return value
         contents = np.zeros_like(value) if function in (np.empty, np.ndarray) and value.base is None else value
@@ -226,7 +225,7 @@ def _computed_now(trace: Recorder, function: Any, args: Any, kwargs: Any) -> Any
         ) from None
 
 
-def _followed(array: Any) -> TracedArray:
+def _followed(array: object) -> TracedArray:
     if type(array) is not TracedArray:
         raise TraceError(
             "a traced value cannot be written into an array that the trace does not follow; write a = a + b"
@@ -234,7 +233,7 @@ def _followed(array: Any) -> TracedArray:
     return array
 
 
-def _written_to(out: Any, result: Any, where: Any, casting: Any) -> Any:
+def _written_to(out: object, result: Any, where: Any, casting: Any) -> Any:
     if type(out) is tuple and len(out) > 1:
         return tuple(_written_to(o, r, where, casting) for o, r in zip(out, result))
     if (out := leaves(out)[0]) is None:

@@ -1,29 +1,32 @@
 """`x[key]` and `x[key] = value` on a traced array: which results are views, and what a traced mask allows."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
 from graphc import ops
 from graphc.errors import TraceError
-from graphc.ir import BOOL, INT64, Node
+from graphc.ir import BOOL, INT64, Array, Node
 
 from ..numpy import indexing
 from ..numpy.creation import asarray
-from ..numpy.nodes import as_node
+from ..numpy.nodes import DTypeLike, as_node
 from ..recorder import current_recorder
 from ..trees import leaves, map_leaves
 from . import masks
-from .array import Form, TracedArray, as_form, is_constant, new_array, untraced
+from .array import Form, TracedArray, as_form, is_constant, is_traced, new_array, untraced
 from .dispatch import call_numpy
 from .masks import Selection
 
+Entries: TypeAlias = tuple[object, ...]
+"""An index as the user wrote it, always as a tuple."""
 
-def get_item(x: TracedArray, key: Any) -> Any:
+
+def get_item(x: TracedArray, key: object) -> object:
     if x._foreign:
         key, active = map_leaves(untraced, key), current_recorder.get()
-        if active and any(type(entry) is TracedArray for entry in leaves(key)):
+        if active and any(map(is_traced, leaves(key))):
             return new_array(active, active.operand(x))[key]
         return untraced(x)[key]
     if x._form is not Form.ARRAY:  # a scalar has no memory to share
@@ -44,7 +47,7 @@ def get_item(x: TracedArray, key: Any) -> Any:
         return TracedArray(trace, x._view.through(result, gathers=_gives_a_view(entries, result)))
 
 
-def set_item(x: TracedArray, key: Any, value: Any) -> None:
+def set_item(x: TracedArray, key: object, value: object) -> None:
     if x._foreign:
         untraced(x)[map_leaves(untraced, key)] = untraced(value)
         return
@@ -58,7 +61,7 @@ def set_item(x: TracedArray, key: Any, value: Any) -> None:
             x._write(_assigned(x, entries, value))
 
 
-def _assigned(x: TracedArray, entries: tuple[Any, ...], value: Any) -> Node:
+def _assigned(x: TracedArray, entries: Entries, value: object) -> Node:
     old = x._view.read()
     if positions := _leading_selections(entries):
         key, mask = _with_positions(x, positions, entries), positions[0].mask
@@ -76,41 +79,41 @@ def _assigned(x: TracedArray, entries: tuple[Any, ...], value: Any) -> Node:
     return indexing.write(old, _with_known_masks(x, key), _value_for(x, value))
 
 
-def _entries(key: Any) -> tuple[Any, ...]:
+def _entries(key: object) -> Entries:
     return map_leaves(untraced, key if isinstance(key, tuple) else (key,))
 
 
-def _on_nodes(x: TracedArray, entries: tuple[Any, ...]) -> tuple[Any, ...]:
-    def entry(value: Any) -> Any:
+def _on_nodes(x: TracedArray, entries: Entries) -> Entries:
+    def entry(value: object) -> object:
         return value._value("") if type(value) is TracedArray and is_constant(value) else x._trace.operand(value)
 
     return map_leaves(entry, entries)
 
 
-def _with_known_masks(x: TracedArray, key: tuple[Any, ...]) -> tuple[Any, ...]:
+def _with_known_masks(x: TracedArray, key: Entries) -> Entries:
     """Puts in the values of traced masks, for where they decide a shape."""
 
-    def entry(value: Any) -> Any:
+    def entry(value: object) -> object:
         is_mask = isinstance(value, Node | ops.Weak) and as_node(value).dtype == BOOL
         return x._trace.concrete(as_node(value), masks.MASK_PURPOSE) if is_mask else value
 
     return map_leaves(entry, key)
 
 
-def _value_for(x: TracedArray, value: Any) -> Node:
+def _value_for(x: TracedArray, value: object) -> Node:
     return asarray(map_leaves(x._trace.operand, value), x.dtype)
 
 
-def _is_basic(entries: tuple[Any, ...]) -> bool:
+def _is_basic(entries: Entries) -> bool:
     return not any(isinstance(entry, np.ndarray | list | tuple | range | bool | np.bool_) for entry in entries)
 
 
-def _gives_a_view(entries: tuple[Any, ...], result: Node) -> bool:
+def _gives_a_view(entries: Entries, result: Node) -> bool:
     """Whether a gather comes from traced integers alone, which are basic indices to NumPy."""
     return _is_basic(entries) and result.op is ops.gather and all(index.ndim == 0 for index in result.operands[1:])
 
 
-def _along(x: TracedArray, value: Any, mask: Node, from_end: int) -> Node | None:
+def _along(x: TracedArray, value: object, mask: Node, from_end: int) -> Node | None:
     """What to assign along the axis that `mask` selects from; None if that needs its length."""
     if (selection := masks.selection_of(value)) and selection.lines_up(mask, from_end):
         return selection.whole.read()
@@ -118,7 +121,7 @@ def _along(x: TracedArray, value: Any, mask: Node, from_end: int) -> Node | None
     return node if indexing.broadcasts_along(node.shape, from_end) else None
 
 
-def _part_of_selection(x: TracedArray, entries: tuple[Any, ...]) -> Selection | None:
+def _part_of_selection(x: TracedArray, entries: Entries) -> Selection | None:
     """The view that an index gives if it leaves the selected axis alone, as in `points[inside][:, 0]`."""
     if (selection := masks.of_unknown_length(x)) is None or not _is_basic(entries):
         return None
@@ -130,19 +133,19 @@ def _part_of_selection(x: TracedArray, entries: tuple[Any, ...]) -> Selection | 
     return Selection(x._trace, view, selection.mask, axis)
 
 
-def _leading_selections(entries: tuple[Any, ...]) -> list[Selection]:
+def _leading_selections(entries: Entries) -> list[Selection]:
     """The positions, selected by one mask, with which an index begins if the rest of it is basic."""
     found: list[Selection] = []
     for entry in entries:
         if (selection := masks.of_unknown_length(entry)) is None:
             break
         found.append(selection)
-        if entry.dtype.kind not in "iu" or selection.axis or not selection.lines_up(found[0].mask, -1):
+        if selection.storage.node.dtype.kind not in "iu" or selection.axis or not selection.lines_up(found[0].mask, -1):
             return []
     return found if _is_basic(entries[len(found) :]) else []
 
 
-def _with_positions(x: TracedArray, positions: list[Selection], entries: tuple[Any, ...]) -> tuple[Any, ...]:
+def _with_positions(x: TracedArray, positions: list[Selection], entries: Entries) -> Entries:
     return *(selection.filled(0) for selection in positions), *_on_nodes(x, entries[len(positions) :])
 
 
@@ -156,23 +159,23 @@ class Flat:
     def __len__(self) -> int:
         return self._array.size
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[TracedArray]:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> TracedArray:
         return next(self._rest)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> TracedArray:
         return self.copy()[key]
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         positions = call_numpy(np.arange, (len(self),), {})[key]
         call_numpy(np.put, (self._array, positions, value.copy() if type(value) is Flat else value), {})
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
         return np.array(self.copy()._value("be used as an array through .flat; use .ravel()"), dtype, copy=copy)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         if name not in ("base", "coords", "index"):
             raise AttributeError(f"'numpy.flatiter' object has no attribute {name!r}")
         with self._array._trace.step():

@@ -6,7 +6,7 @@ and for indexing with what `np.nonzero` gives.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,25 +17,27 @@ from graphc.ops.checks import require
 
 from ..numpy import indexing
 from ..numpy.nodes import flat
-from ..numpy.registry import IMPLEMENTATIONS, Aliasing, try_concrete
+from ..numpy.registry import ALLOCATING, IMPLEMENTATIONS, Args, Keywords, NumPyFunction, try_concrete
 from ..recorder import Recorder
 from ..trees import leaves
-from .array import Form, TracedArray, new_array
+from .array import Form, TracedArray, is_traced, new_array
 from .views import Storage, View
 
 MASK_PURPOSE = "select elements, since the shape would depend on it; use np.where(mask, x, 0)"
 
 _ELEMENTWISE = np.astype, np.clip, np.copy, np.isclose, np.nan_to_num, np.round, np.sinc, np.where
-_ELEMENTWISE_IN: dict[Any, int] = {np.digitize: 0, np.interp: 0, np.polyval: 1, np.searchsorted: 1}
+_ELEMENTWISE_IN: dict[NumPyFunction, int] = {np.digitize: 0, np.interp: 0, np.polyval: 1, np.searchsorted: 1}
 """Functions that are elementwise in one of their arguments, and its position."""
 _LEAST, _GREATEST = (np.min, np.amin), (np.max, np.amax)
 _TAKING_WHERE = np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, *_LEAST, *_GREATEST
-_IGNORED_VALUE: dict[Any, float] = {
+_IGNORED_VALUE: dict[NumPyFunction, float] = {
     **dict.fromkeys([np.count_nonzero, np.linalg.norm, np.linalg.vector_norm], False),
     **dict.fromkeys([np.nansum, np.nanmean, np.nanvar, np.nanstd, np.nanmedian, np.median], math.nan),
 }
 """Reductions that have no `where`, and what stands for an element that is left out."""
 _MAX_DEPTH = 6
+
+_Dispatch: TypeAlias = Callable[[NumPyFunction, Args, Keywords], TracedArray]
 
 
 class Selection(View):
@@ -47,7 +49,7 @@ class Selection(View):
         """What it would be if the mask selected everything."""
         self.mask, self.axis = mask, axis
         self.pending = True
-        self._trace = trace
+        self.trace = trace
         self._origin = current_site.get()[0]
 
     @property
@@ -56,8 +58,8 @@ class Selection(View):
 
     def read(self) -> Node:
         if self.pending:
-            with self._trace.step(), building_at(self._origin):
-                chosen = self._trace.concrete(self.mask, MASK_PURPOSE).ravel()
+            with self.trace.step(), building_at(self._origin):
+                chosen = self.trace.concrete(self.mask, MASK_PURPOSE).ravel()
                 self.storage.node = indexing.read(self.whole.read(), (*[slice(None)] * self.axis, chosen))
             self.pending = False
         return super().read()
@@ -67,7 +69,15 @@ class Selection(View):
         """The selected axis, counted as broadcasting does."""
         return self.axis - len(self.whole.shape)
 
-    def filled(self, value: Any) -> Node:
+    def as_array(self) -> TracedArray:
+        """A copy of the whole, to which one of NumPy's functions can be applied."""
+        return new_array(self.trace, self.whole.read())
+
+    def like(self, result: Node) -> TracedArray:
+        """The same selection of a result that was computed elementwise from the whole."""
+        return select(self.trace, result, self.mask, result.ndim + self.from_end)
+
+    def filled(self, value: float) -> Node:
         """The whole, with `value` for what is left out."""
         return _filled(self.whole.read(), self.mask, self.axis, value)
 
@@ -75,12 +85,12 @@ class Selection(View):
         return self.from_end == from_end and _same(self.mask, mask)
 
 
-def selection_of(value: Any) -> Selection | None:
+def selection_of(value: object) -> Selection | None:
     view = value._view if type(value) is TracedArray else None
     return view if type(view) is Selection and view.pending else None
 
 
-def of_unknown_length(value: Any) -> Selection | None:
+def of_unknown_length(value: object) -> Selection | None:
     """A selection that can never become an ordinary array, since its mask depends on an argument."""
     selection = selection_of(value)
     return selection if selection and try_concrete(selection.mask) is None else None
@@ -91,11 +101,11 @@ def select(trace: Recorder, whole: Node, mask: Node, axis: int) -> TracedArray:
     return TracedArray(trace, Selection(trace, View(Storage(_filled(whole, mask, axis, 1), ordered=False)), mask, axis))
 
 
-def _filled(whole: Node, mask: Node, axis: int, value: Any) -> Node:
+def _filled(whole: Node, mask: Node, axis: int, value: float) -> Node:
     return ops.where(ops.along_axis(mask, axis, whole.ndim), whole, ops.const(value, whole.dtype))
 
 
-def size_of(x: TracedArray) -> Any:
+def size_of(x: TracedArray) -> TracedArray | int:
     if (selection := of_unknown_length(x)) is None:
         return math.prod(x.shape)
     others = math.prod(size for axis, size in enumerate(selection.whole.shape) if axis != selection.axis)
@@ -103,7 +113,7 @@ def size_of(x: TracedArray) -> Any:
         return new_array(x._trace, ops.sum(ops.astype(selection.mask, INT64)) * others, Form.PYTHON_SCALAR)
 
 
-def applied(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def applied(call: _Dispatch, function: NumPyFunction, args: Args, kwargs: Keywords) -> object:
     """`call(function, args, kwargs)` where that makes or takes selections; None if it needs their length."""
     if function in (np.nonzero, np.flatnonzero, np.where) and len(args) == 1 and not kwargs:
         return _positions(args[0], flattened=function is np.flatnonzero)
@@ -112,10 +122,7 @@ def applied(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwar
     if function in _TAKING_WHERE or function in _IGNORED_VALUE:
         entry = IMPLEMENTATIONS[function]
         return _reduced(call, function, args[0], entry.named((), dict(zip(entry.positional[1:], args[1:])) | kwargs)[1])
-    if function in _ELEMENTWISE and IMPLEMENTATIONS[function].aliasing_of(args, kwargs) not in (
-        Aliasing.NEW,
-        Aliasing.NEW_ARRAY,
-    ):
+    if function in _ELEMENTWISE and IMPLEMENTATIONS[function].aliasing_of(args, kwargs) not in ALLOCATING:
         return None
     if function in _ELEMENTWISE or (isinstance(function, np.ufunc) and not function.signature and function.nout == 1):
         return _elementwise(call, function, args, kwargs)
@@ -124,14 +131,10 @@ def applied(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwar
     at = _ELEMENTWISE_IN.get(function)
     if at is None or at >= len(args) or "out" in kwargs or (selection := selection_of(args[at])) is None:
         return None
-    trace = args[at]._trace
-    result = call(
-        function, (*args[:at], new_array(trace, selection.whole.read()), *args[at + 1 :]), kwargs
-    )._view.read()
-    return select(trace, result, selection.mask, result.ndim + selection.from_end)
+    return selection.like(call(function, (*args[:at], selection.as_array(), *args[at + 1 :]), kwargs)._view.read())
 
 
-def _positions(x: Any, flattened: bool) -> Any:
+def _positions(x: object, flattened: bool) -> object:
     if type(x) is not TracedArray or not x.ndim or try_concrete(mask := ops.astype(x._view.read(), BOOL)) is not None:
         return None
     shape = (mask.size,) if flattened else mask.shape
@@ -140,16 +143,16 @@ def _positions(x: Any, flattened: bool) -> Any:
     return found[0] if flattened else found
 
 
-def _reduced(call: Callable[..., Any], function: Any, x: Any, options: dict[str, Any]) -> Any:
+def _reduced(call: _Dispatch, function: NumPyFunction, x: object, options: dict[str, Any]) -> TracedArray | None:
     selection, axis = selection_of(x), options.get("axis")
     if selection is None or options.keys() - {"axis", "dtype", "ddof", "correction", "keepdims"}:
         return None
-    if any(type(value) is TracedArray for value in leaves(options)):
+    if any(map(is_traced, leaves(options))):
         return None
-    trace, whole, mask = x._trace, selection.whole.read(), selection.mask
+    trace, whole, mask = selection.trace, selection.whole.read(), selection.mask
     axes = ops.axes_in(axis, whole.ndim)
 
-    def on(node: Node, function: Any = function, **more: Any) -> TracedArray:
+    def on(node: Node, function: NumPyFunction = function, **more: object) -> TracedArray:
         return call(function, (new_array(trace, node),), options | more)
 
     if selection.axis not in axes:
@@ -170,25 +173,22 @@ def _reduced(call: Callable[..., Any], function: Any, x: Any, options: dict[str,
     return new_array(trace, require(found._view.read(), ops.max(mask), "empty"), found._form)
 
 
-def _product(call: Callable[..., Any], function: Any, a: Any, b: Any) -> Any:
+def _product(call: _Dispatch, function: NumPyFunction, a: object, b: Any) -> TracedArray | None:
     """Of selected rows with anything, or of two selections along their selected axes."""
     left, right = selection_of(a), selection_of(b)
-    if left is None or a.ndim > 2 or (b.ndim if right else np.ndim(b)) > 2:
+    if left is None or len(left.whole.shape) > 2 or (b.ndim if right else np.ndim(b)) > 2:
         return None
     if right is None:
         if left.from_end != -2:
             return None
-        return select(
-            a._trace, call(function, (new_array(a._trace, left.whole.read()), b), {})._view.read(), left.mask, 0
-        )
+        return select(left.trace, call(function, (left.as_array(), b), {})._view.read(), left.mask, 0)
     if right.axis or not left.lines_up(right.mask, -1):
         return None
-    return call(function, (new_array(a._trace, left.filled(0)), new_array(a._trace, right.filled(0))), {})
+    return call(function, (new_array(left.trace, left.filled(0)), new_array(left.trace, right.filled(0))), {})
 
 
-def _elementwise(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    x = next(filter(selection_of, args))
-    trace, first = x._trace, x._view
+def _elementwise(call: _Dispatch, function: NumPyFunction, args: Args, kwargs: Keywords) -> TracedArray | None:
+    x, first = next((arg, found) for arg in args if is_traced(arg) and (found := selection_of(arg)))
     options = {name: value for name, value in kwargs.items() if name != "out"}
     in_place = "out" in kwargs
 
@@ -197,8 +197,8 @@ def _elementwise(call: Callable[..., Any], function: Any, args: tuple[Any, ...],
             return selection.lines_up(first.mask, first.from_end)
         return not any(map(selection_of, leaves(value))) and indexing.broadcasts_along(np.shape(value), first.from_end)
 
-    def whole_of(value: Any) -> Any:
-        return new_array(trace, selection.whole.read()) if (selection := selection_of(value)) else value
+    def whole_of(value: object) -> object:
+        return selection.as_array() if (selection := selection_of(value)) else value
 
     if "where" in options or (in_place and leaves(kwargs["out"])[0] is not x):
         return None
@@ -207,8 +207,8 @@ def _elementwise(call: Callable[..., Any], function: Any, args: tuple[Any, ...],
     options = {name: whole_of(value) for name, value in options.items()} | ({"out": whole_of(x)} if in_place else {})
     result = call(function, tuple(map(whole_of, args)), options)._view.read()
     if not in_place:
-        return select(trace, result, first.mask, result.ndim + first.from_end)
-    trace.note_write(first.storage)
+        return first.like(result)
+    first.trace.note_write(first.storage)
     first.whole.write(_filled(result, first.mask, first.axis, 1))
     return x
 

@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from graphc.errors import TraceError
 
-from ..numpy.nodes import check_cast
+from ..numpy.nodes import Casting, DTypeLike, check_cast
+from ..numpy.registry import Args, Keywords, NumPyFunction
 from . import masks, scalars
 from .array import Form, TracedArray, as_form, untraced
 from .dispatch import call_numpy
@@ -16,15 +17,15 @@ from .items import Flat, get_item, set_item
 from .operators import operators
 
 
-def _array_ufunc(self: TracedArray, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+def _array_ufunc(self: TracedArray, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> object:
     return call_numpy(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
 
 
-def _array_function(self: TracedArray, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _array_function(self: TracedArray, function: NumPyFunction, types: object, args: Args, kwargs: Keywords) -> object:
     return call_numpy(function, args, kwargs)
 
 
-def _get_attribute(self: TracedArray, name: str) -> Any:
+def _get_attribute(self: TracedArray, name: str) -> object:
     if name.startswith("_") or not hasattr(self.__class__, name):
         raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
     if self._foreign:
@@ -40,7 +41,7 @@ def _get_attribute(self: TracedArray, name: str) -> Any:
 
 
 def _settable(name: str, get: Callable[[TracedArray], Any]) -> property:
-    def assign(x: TracedArray, value: Any) -> None:
+    def assign(x: TracedArray, value: object) -> None:
         if x._foreign:
             setattr(untraced(x), name, untraced(value))
         elif name in ("flat", "real"):
@@ -52,18 +53,23 @@ def _settable(name: str, get: Callable[[TracedArray], Any]) -> property:
     return property(get, assign)
 
 
-def _spread(values: tuple[Any, ...]) -> Any:
+def _spread(values: Args) -> Any:
     """Methods take a shape or axes as one sequence or as several arguments."""
     return values[0] if len(values) == 1 else values
 
 
-def _copy(x: TracedArray, order: Any = "C") -> Any:
+def _copy(x: TracedArray, order: Literal["C", "F", "A", "K"] | None = "C") -> object:
     return np.copy(x, order) if x._form is Form.ARRAY else x
 
 
 def _astype(
-    x: TracedArray, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
-) -> Any:
+    x: TracedArray,
+    dtype: DTypeLike,
+    order: str = "K",
+    casting: Casting = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> object:
     with x._trace.step():
         check_cast(x.dtype, np.dtype(dtype), casting)
     result = call_numpy(np.astype, (x, np.dtype(dtype)), {"copy": bool(copy) or x.dtype != dtype})
@@ -74,38 +80,38 @@ def _in_place(write: Callable[..., object]) -> Callable[..., None]:
     """On a scalar, NumPy writes to a copy."""
 
     @functools.wraps(write)
-    def method(x: TracedArray, *args: Any, **kwargs: Any) -> None:
+    def method(x: TracedArray, *args: object, **kwargs: object) -> None:
         write(x if x._form is Form.ARRAY else as_form(x, Form.ARRAY), *args, **kwargs)
 
     return method
 
 
-def _item(x: TracedArray, *position: Any) -> Any:
+def _item(x: TracedArray, *position: object) -> object:
     if position:
         key = _spread(position)
         x = x[key] if isinstance(key, tuple) and len(key) > 1 else np.ravel(x)[key]
     return scalars.to_python(np.reshape(x, ()), {"b": bool, "i": int, "u": int}.get(x.dtype.kind, float))
 
 
-def _to_list(x: TracedArray) -> Any:
+def _to_list(x: TracedArray) -> object:
     return [_to_list(row) for row in x] if x.ndim else _item(x)
 
 
-def _view(x: TracedArray, dtype: Any = None, type: Any = None) -> Any:
+def _view(x: TracedArray, dtype: DTypeLike = None, type: type | None = None) -> TracedArray:
     if any(kind not in (None, np.ndarray) and (kind is type or np.dtype(kind) != x.dtype) for kind in (dtype, type)):
         with x._trace.step():
             raise TraceError("a view with another dtype or type cannot be traced; use .astype")
     return x[...] if x._form is Form.ARRAY else x
 
 
-_ATTRIBUTES: dict[str, Callable[[TracedArray], Any]] = {
+_ATTRIBUTES: dict[str, Callable[[TracedArray], object]] = {
     "T": np.transpose,
     "mT": np.matrix_transpose,
     "imag": lambda x: as_form(np.zeros_like(x), x._form),
 }
 _NEEDING_VALUES = "compress", "argpartition", "tobytes", "is_integer", "bit_length"
 
-METHODS: dict[str, Callable[..., Any]] = {
+METHODS: dict[str, Callable[..., object]] = {
     **{
         name: getattr(np, name)
         for name in (
@@ -130,7 +136,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "view": _view,
 }
 
-_MEMBERS: dict[str, Any] = {
+_MEMBERS: dict[str, object] = {
     **operators(),
     "__array_ufunc__": _array_ufunc,
     "__array_function__": _array_function,

@@ -2,16 +2,15 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from graphc.ir import BOOL
 
-from ..recorder import TensorState
+from ..recorder import is_tensor
 from ..trees import map_leaves
 from . import scalars
-from .array import Form, TracedArray, as_form, is_python_scalar, untraced
+from .array import Form, TracedArray, as_form, concretized, is_python_scalar, is_traced, untraced
 from .dispatch import call_numpy
 
 _ARITHMETIC: dict[str, np.ufunc] = {
@@ -25,46 +24,46 @@ _OTHER_OPERATORS: dict[str, np.ufunc] = {
 }
 
 
-def _operator(python: Callable[..., Any], ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
-    def apply(self: TracedArray, *others: Any) -> Any:
+def _operator(python: Callable[..., object], ufunc: np.ufunc, reflected: bool = False) -> Callable[..., object]:
+    def apply(self: TracedArray, *others: object) -> object:
         if self._form is Form.ARRAY and not reflected and (special := _special_case(self, ufunc, *others)) is not None:
             return special
         if any(_is_left_to(other, self, ufunc) for other in others):
             return NotImplemented
         operands = tuple(map(untraced, (*others, self) if reflected else (self, *others)))
-        if not any(type(value) is TracedArray for value in operands):
+        if not any(map(is_traced, operands)):
             return python(*operands)
         if not all(map(is_python_scalar, operands)):
             return call_numpy(ufunc, operands, {})
-        if not any(type(value) is TracedArray for value in map(scalars.concretized, operands)):
-            return python(*map(scalars.concretized, operands))
+        if not any(map(is_traced, map(concretized, operands))):
+            return python(*map(concretized, operands))
         result = call_numpy(ufunc, scalars.as_python_computes(ufunc, scalars.with_checked_divisor(ufunc, operands)), {})
         return map_leaves(lambda value: as_form(value, Form.PYTHON_SCALAR), result)
 
     return apply
 
 
-def _special_case(x: TracedArray, ufunc: np.ufunc, other: Any = 0) -> Any:
+def _special_case(x: TracedArray, ufunc: np.ufunc, other: object = 0) -> object:
     """Where an array's operator is not simply its ufunc."""
     if (other is None or type(other) is str) and ufunc in (np.equal, np.not_equal):
         return np.full_like(x, ufunc is np.not_equal, bool)[()]
     return np.square(x) if ufunc is np.power and type(other) is int and other == 2 and x.dtype == BOOL else None
 
 
-def _is_left_to(other: Any, self: TracedArray, ufunc: np.ufunc) -> bool:
+def _is_left_to(other: object, self: TracedArray, ufunc: np.ufunc) -> bool:
     """Whether the other operand's own operator decides, as a Tensor's does, or a list's in `[0] * n`."""
     kind = type(other)
     if kind in (list, tuple):
         return self._form is Form.PYTHON_SCALAR or (self._form is Form.NUMPY_SCALAR and ufunc is np.multiply)
-    if issubclass(kind, TensorState) or other is None or kind is str:
+    if is_tensor(other) or other is None or kind is str:
         return True
     priority = getattr(kind, "__array_priority__", None)
     return getattr(kind, "__array_ufunc__", None if priority else True) is None
 
 
-def _in_place(python: Callable[..., Any], in_place: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
-    def apply(self: TracedArray, other: Any) -> Any:
-        if self._form is not Form.ARRAY or issubclass(type(other), TensorState):
+def _in_place(python: Callable[..., object], in_place: Callable[..., object], ufunc: np.ufunc) -> Callable[..., object]:
+    def apply(self: TracedArray, other: object) -> object:
+        if self._form is not Form.ARRAY or is_tensor(other):
             return python(self, other)  # NumPy leaves a Tensor to make a new value
         if self._foreign:
             in_place(untraced(self), untraced(other))
@@ -75,7 +74,7 @@ def _in_place(python: Callable[..., Any], in_place: Callable[..., Any], ufunc: n
     return apply
 
 
-def operators() -> dict[str, Callable[..., Any]]:
+def operators() -> dict[str, Callable[..., object]]:
     """By the names of their special methods."""
     members = {"__divmod__": _operator(divmod, np.divmod), "__rdivmod__": _operator(divmod, np.divmod, reflected=True)}
     for name, ufunc in (_ARITHMETIC | _OTHER_OPERATORS).items():

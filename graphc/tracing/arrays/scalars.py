@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,28 +12,19 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ops.checks import require
 
+from ..numpy.registry import Args
 from ..numpy.ufuncs import converted
 from ..trees import leaves, map_leaves
-from .array import Form, TracedArray, as_form, constant_value, is_constant, is_python_scalar, new_array, untraced
+from .array import Form, TracedArray, as_form, concretized, is_python_scalar, is_traced, new_array
 from .dispatch import call_numpy, name_of
 
 _KEEPING_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
 _MAX_EXACT_DIGITS = 10
 
 
-def concretized(value: Any) -> Any:
-    """The real value where one is at hand."""
-    value = untraced(value)
-    return constant_value(value) if type(value) is TracedArray and is_constant(value) else value
-
-
-def _is_traced(value: Any) -> bool:
-    return type(value) is TracedArray
-
-
-def to_python(value: Any, kind: Any) -> Any:
+def to_python(value: object, kind: type) -> Any:
     """`bool(value)`, `int(value)` or `float(value)`."""
-    if not _is_traced(value := concretized(value)):
+    if not is_traced(value := concretized(value)):
         return kind(value)
     with value._trace.step():
         if value.size != 1 or (value.ndim and kind is not bool):
@@ -42,7 +33,7 @@ def to_python(value: Any, kind: Any) -> Any:
         return new_array(value._trace, converted(ops.Weak(node), kind), Form.PYTHON_SCALAR)
 
 
-def as_python_computes(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+def as_python_computes(ufunc: np.ufunc, operands: Args) -> Args:
     """Python counts with bools as ints, and an int to a negative power is a float."""
     if ufunc not in _KEEPING_BOOLS:
         operands = tuple(to_python(value, int) if isinstance(value, bool) else value for value in operands)
@@ -51,9 +42,9 @@ def as_python_computes(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[Any,
     return operands
 
 
-def rounded(x: Any, digits: int | None = None) -> Any:
+def rounded(x: Any, digits: int | None = None) -> object:
     x = concretized(x)
-    if not _is_traced(x):
+    if not is_traced(x):
         return round(x, digits)
     if x._form is Form.ARRAY:
         raise TypeError("type numpy.ndarray doesn't define __round__ method")
@@ -63,7 +54,7 @@ def rounded(x: Any, digits: int | None = None) -> Any:
         return as_form(np.round(x, digits), x._form)
     if not 0 <= digits <= _MAX_EXACT_DIGITS:
         return round(x._value(f"be rounded to {digits} digits by round(); use np.round"), digits)
-    # Python rounds the exact product, so a tie in the rounded one is settled by what that rounding lost.
+    # Python rounds the exact product, so a tie in the rounded one is decided by what that rounding lost.
     scale, high = 10.0**digits, to_python(call_numpy(np.array, (x, np.float32), {}), float)
     product = x * scale
     lost = (high * scale - product) + (x - high) * scale
@@ -71,17 +62,17 @@ def rounded(x: Any, digits: int | None = None) -> Any:
     return as_form(np.where(abs(product) < 2.0**52, whole / scale, x), Form.PYTHON_SCALAR)
 
 
-def extreme(builtin: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def extreme(builtin: Callable[..., object], *args: Any, **options: object) -> object:
     """`max` or `min`. Where the candidates differ in type, the result has the type of their sum."""
     beats, of_array = (operator.gt, np.nanmax) if builtin is max else (operator.lt, np.nanmin)
-    if len(args) == 1 and _is_traced(x := concretized(args[0])) and x.ndim == 1 and len(x) and not options:
+    if len(args) == 1 and is_traced(x := concretized(args[0])) and x.ndim == 1 and len(x) and not options:
         return np.where(np.isnan(x[0]), x[0], of_array(x))[()]
     values = list(args[0]) if len(args) == 1 else list(args)
-    traced = any(_is_traced(concretized(value)) for value in values)
+    traced = any(is_traced(concretized(value)) for value in values)
     if not traced or options.get("key") or any(np.ndim(value) for value in values):
         return builtin(values, **options)
 
-    def better(best: Any, other: Any) -> Any:
+    def better(best: Any, other: Any) -> object:
         form = Form.PYTHON_SCALAR if is_python_scalar(best) and is_python_scalar(other) else Form.NUMPY_SCALAR
         return as_form(call_numpy(np.where, (beats(other, best), other, best), {}), form)
 
@@ -93,7 +84,7 @@ def _erf(x: TracedArray) -> TracedArray:
         return new_array(x._trace, ops.erf(x._view.read()))
 
 
-def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> TracedArray:
     allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     return (a == b) | ((abs(a - b) <= allowed) & np.isfinite(a) & np.isfinite(b))
 
@@ -122,31 +113,31 @@ _PARTIAL_FUNCTIONS = {
 _DIVISIONS = np.divide, np.floor_divide, np.remainder, np.divmod
 
 
-def _requiring(value: TracedArray, condition: TracedArray, failure: str) -> TracedArray:
+def _requiring(value: TracedArray, condition: Any, failure: str) -> TracedArray:
     with value._trace.step():
         return new_array(value._trace, require(value._view.read(), condition._view.read(), failure), value._form)
 
 
-def with_checked_divisor(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[Any, ...]:
+def with_checked_divisor(ufunc: np.ufunc, operands: Args) -> Args:
     """Python raises where NumPy would divide by zero."""
     *others, last = operands
-    if ufunc in _DIVISIONS and _is_traced(last := concretized(last)):
+    if ufunc in _DIVISIONS and is_traced(last := concretized(last)):
         return *others, _requiring(last, np.not_equal(last, 0), "zero_division")
     if ufunc in _DIVISIONS and last == 0:
         raise ZeroDivisionError("division by zero")
     return tuple(operands)
 
 
-def call_math(function: Any, *args: Any, **kwargs: Any) -> Any:
+def call_math(function: Callable[..., object], *args: Any, **kwargs: object) -> object:
     args, kwargs = tuple(map(concretized, args)), {name: concretized(value) for name, value in kwargs.items()}
-    if function is math.dist and any(map(_is_traced, leaves(args))):
+    if function is math.dist and any(map(is_traced, leaves(args))):
         p, q = ([to_python(coordinate, float) for coordinate in point] for point in args)
         return call_math(math.hypot, *(a - b for a, b in zip(p, q, strict=True)))
-    if function.__name__ in MATH_BY_OPERATORS or not any(map(_is_traced, [*args, *kwargs.values()])):
+    if function.__name__ in MATH_BY_OPERATORS or not any(map(is_traced, [*args, *kwargs.values()])):
         return function(*args, **kwargs)
     if function.__name__ not in MATH:
         purpose = f"go through {name_of(function)}, which graphc does not support; use NumPy's functions"
-        return function(*(arg._value(purpose) if _is_traced(arg) else arg for arg in args), **kwargs)
+        return function(*(arg._value(purpose) if is_traced(arg) else arg for arg in args), **kwargs)
     floats = [to_python(arg, float) for arg in args]
     result = MATH[function.__name__](*floats, **kwargs)
     if function.__name__ in _PARTIAL_FUNCTIONS:

@@ -31,13 +31,13 @@ class Storage:
     relies_on_order: bool = False
     """Whether what it shares memory with was worked out from that order."""
     clobbered: bool = False
-    """Whether a write elsewhere may or may not have changed it."""
+    """Whether one that it may alias has been written, so that its contents are unknown."""
     seen_elsewhere: bool = False
     """Whether another thread used the real array behind it."""
     must_alias: list["Storage"] = field(default_factory=list)
-    """The same array, passed under other names."""
+    """Those of the same array, passed under other names."""
     may_alias: list["Storage"] = field(default_factory=list)
-    """Storages that may or may not share its memory. They all hold this one list, and are in it."""
+    """Those that may or may not share its memory. They all hold this one list, and are in it."""
     age: int = field(default_factory=ages.__next__)
 
     @staticmethod
@@ -64,7 +64,7 @@ class View:
         """View ops, and gathers at one index, from the storage outwards. Their first operands do not matter."""
         self.writeable = True
         self._strides: Shape | None = None
-        self._followed = True
+        self._follows_storage = True
         """Whether its strides follow from those of the storage."""
         self._cached: tuple[Node, Node] | None = None
 
@@ -107,10 +107,10 @@ class View:
             steps.insert(0, node)
             node = node.operands[0]
         view = View(self.storage)
-        view._followed = self._followed
+        view._follows_storage = self._follows_storage
         for step in steps:
             after = _strides_after(step, strides)
-            view._followed &= after is not None
+            view._follows_storage &= after is not None
             strides = _unknown_strides(step.shape) if after is None else after
         view.chain = functools.reduce(_extended, steps, self.chain)
         view.writeable = self.writeable and writeable and all(step.op is not ops.broadcast for step in steps)
@@ -160,13 +160,13 @@ class View:
     @property
     def _has_exact_strides(self) -> bool:
         """Whether `strides` are the ones that NumPy's array would have."""
-        return self.storage.ordered and self._followed
+        return self.storage.ordered and self._follows_storage
 
     def _replayed(self) -> list[Node]:
-        stages = [self.storage.node]
+        nodes = [self.storage.node]
         for step in self.chain:
-            stages.append(step.copy_onto([stages[-1], *step.operands[1:]]))
-        return stages
+            nodes.append(step.copy_onto([nodes[-1], *step.operands[1:]]))
+        return nodes
 
 
 def _extended(chain: tuple[Node, ...], step: Node) -> tuple[Node, ...]:

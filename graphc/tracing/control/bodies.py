@@ -10,15 +10,15 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import TraceError
-from graphc.ir import Graph, Node, TensorType, ancestors
+from graphc.ir import DType, Graph, Node, Shape, TensorType, ancestors
 
-from ..arrays.array import Form, TracedArray, new_array, untraced
+from ..arrays.array import Form, is_traced, new_array, untraced
 from ..capture.changes import first_change
 from ..capture.places import literal
 from ..capture.pruning import used_places
 from ..capture.walk import Captures
 from ..numpy.nodes import as_node
-from ..recorder import TensorState
+from ..recorder import is_tensor
 from ..tensor import wrap
 from ..trace import Trace
 from ..trees import leaves, map_leaves, with_leaves
@@ -28,7 +28,7 @@ _MAX_COPIED_CONSTANT = 64
 
 @dataclass(frozen=True)
 class Leaf:
-    """A number or an array on its way into or out of a body."""
+    """A number, an array or a Tensor in a tree that goes into a body or comes out of one."""
 
     node: Node
     form: Form | None
@@ -50,44 +50,52 @@ class Leaf:
         return Leaf(node, other.form)
 
 
-def as_leaf(trace: Trace, leaf: Any) -> Any:
+def as_leaf(trace: Trace, value: object) -> object:
     """A `Leaf` for a number, an array or a Tensor. Anything else passes through."""
-    kind = type(leaf := untraced(leaf))
-    if kind is TracedArray or issubclass(kind, TensorState):
-        return Leaf(as_node(trace.operand(leaf)), leaf._form if kind is TracedArray else None)
-    if ops.is_weak(leaf):
-        return Leaf(ops.const(leaf), Form.PYTHON_SCALAR)
+    kind = type(value := untraced(value))
+    if is_traced(value) or is_tensor(value):
+        return Leaf(as_node(trace.operand(value)), value._form if is_traced(value) else None)
+    if ops.is_weak(value):
+        return Leaf(ops.const(value), Form.PYTHON_SCALAR)
     if issubclass(kind, np.ndarray | np.generic):
-        return Leaf(as_node(trace.operand(leaf)), Form.ARRAY if kind is np.ndarray else Form.NUMPY_SCALAR)
-    return leaf
+        return Leaf(as_node(trace.operand(value)), Form.ARRAY if kind is np.ndarray else Form.NUMPY_SCALAR)
+    return value
 
 
-def wrapped(trace: Trace, tree: Any, nodes: Iterable[Node]) -> Any:
+def map_traced(function: Callable[[Leaf], object], tree: object) -> Any:
+    return map_leaves(lambda leaf: function(leaf) if type(leaf) is Leaf else leaf, tree)
+
+
+def nodes_of(tree: object) -> list[Node]:
+    return [leaf.node for leaf in leaves(tree) if type(leaf) is Leaf]
+
+
+def wrapped(trace: Trace, tree: object, nodes: Iterable[Node]) -> Any:
     """The tree as user code sees it, with `nodes` in the places of its values."""
     remaining = iter(nodes)
 
-    def leaf(value: Any) -> Any:
-        if type(value) is not Leaf:
-            return value
-        return wrap(trace, next(remaining)) if value.form is None else new_array(trace, next(remaining), value.form)
+    def wrap_next(leaf: Leaf) -> object:
+        return wrap(trace, next(remaining)) if leaf.form is None else new_array(trace, next(remaining), leaf.form)
 
-    return map_leaves(leaf, tree)
+    return map_traced(wrap_next, tree)
 
 
 @dataclass
 class OpenGraph:
+    """A recorded body, whose nodes still read those of the trace around it."""
+
     name: str
     inputs: list[Node]
     result: Any
-    """A tree of values."""
+    """A tree of leaves."""
     outputs: list[Node]
     first_serial: int
     """Nodes from this number on were made by the body."""
 
-    def set_result(self, result: Any) -> None:
-        self.result, self.outputs = result, [leaf.node for leaf in leaves(result) if type(leaf) is Leaf]
+    def set_result(self, result: object) -> None:
+        self.result, self.outputs = result, nodes_of(result)
 
-    def unify(self, other: "OpenGraph", what: str) -> Any:
+    def unify(self, other: "OpenGraph", what: str) -> object:
         """Gives both bodies the same type of result, and returns it."""
         ours = _joined(self.result, other.result, what)
         theirs = _joined(self.result, other.result, what, lambda first, second: second.joined(first))
@@ -97,10 +105,10 @@ class OpenGraph:
         return ours
 
 
-def record(trace: Trace, name: str, function: Callable[..., Any], *arguments: Any) -> OpenGraph:
+def record(trace: Trace, name: str, function: Callable[..., object], *arguments: object) -> OpenGraph:
     """Calls `function` on stand-ins for the values among `arguments`."""
     first_serial = ops.const(0).order[1]
-    inputs = [ops.input(type=leaf.node.type) for leaf in leaves(arguments) if type(leaf) is Leaf]
+    inputs = [ops.input(type=node.type) for node in nodes_of(arguments)]
     state = Captures(None)
     state.capture(function, [literal(leaf, "an operand") for leaf in leaves(arguments) if type(leaf) is not Leaf])
     with trace.inside(name), trace.monitor.telling(state.follow):
@@ -116,8 +124,13 @@ def record(trace: Trace, name: str, function: Callable[..., Any], *arguments: An
 
 
 def record_to_fixed_point(
-    trace: Trace, name: str, function: Callable[..., Any], init: Any, carry_of: Callable[[Any], Any], *more: Any
-) -> tuple[Any, OpenGraph]:
+    trace: Trace,
+    name: str,
+    function: Callable[..., object],
+    init: object,
+    carry_of: Callable[[object], object],
+    *more: object,
+) -> tuple[object, OpenGraph]:
     """The first carry and the body of a loop, which is recorded again for as long as a Python scalar changes type."""
     what = f"the body of a {name} must take and return a carry"
     carry = map_leaves(functools.partial(as_leaf, trace), init)
@@ -133,7 +146,7 @@ def record_to_fixed_point(
     return carry, body
 
 
-def _joined(a: Any, b: Any, what: str, join: Callable[[Leaf, Leaf], Leaf] = Leaf.joined) -> Any:
+def _joined(a: object, b: object, what: str, join: Callable[[Leaf, Leaf], Leaf] = Leaf.joined) -> object:
     """The tree `a`, with `join` applied to each of its values and the one in that place of `b`."""
     if type(a) is Leaf and type(b) is Leaf:
         return join(a, b)
@@ -144,17 +157,17 @@ def _joined(a: Any, b: Any, what: str, join: Callable[[Leaf, Leaf], Leaf] = Leaf
     return with_leaves(a, parts) if ours else a
 
 
-def _children(tree: Any) -> dict[Any, Any]:
+def _children(tree: object) -> dict[object, object]:
     if dataclasses.is_dataclass(tree) and type(tree) is not Leaf:
         return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
     return tree if isinstance(tree, dict) else dict(enumerate(tree)) if isinstance(tree, tuple | list) else {}
 
 
-def _types(tree: Any) -> list[Any]:
+def _types(tree: object) -> list[tuple[DType, Shape, Form | None]]:
     return [(leaf.node.dtype, leaf.node.shape, leaf.form) for leaf in leaves(tree) if type(leaf) is Leaf]
 
 
-def _check_types(a: Any, b: Any, what: str) -> None:
+def _check_types(a: object, b: object, what: str) -> None:
     def compare(ours: Leaf, theirs: Leaf) -> Leaf:
         if (ours.node.dtype, ours.node.shape, not ours.form) != (theirs.node.dtype, theirs.node.shape, not theirs.form):
             raise TraceError(f"{what} of one type, not {_described(ours)} and {_described(theirs)}")
@@ -163,11 +176,8 @@ def _check_types(a: Any, b: Any, what: str) -> None:
     _joined(a, b, what, compare)
 
 
-def _described(tree: Any) -> str:
-    def leaf(value: Any) -> Any:
-        return f"{'' if value.form else 'Tensor '}{value.node.type}" if type(value) is Leaf else value
-
-    return str(map_leaves(leaf, tree)).replace("'", "")
+def _described(tree: object) -> str:
+    return str(map_traced(lambda leaf: f"{'' if leaf.form else 'Tensor '}{leaf.node.type}", tree)).replace("'", "")
 
 
 def closure_convert(bodies: Sequence[OpenGraph], hoist: bool) -> tuple[list[Graph], list[Node]]:
@@ -193,7 +203,7 @@ def closure_convert(bodies: Sequence[OpenGraph], hoist: bool) -> tuple[list[Grap
     return graphs, list(outer)
 
 
-class _MadeBefore:
+class _Outside:
     """The nodes at which the walk up from a body's results stops. Those that cost nothing to repeat are not."""
 
     def __init__(self, serial: int) -> None:
@@ -210,15 +220,15 @@ def _is_free(node: Node) -> bool:
 def _without_repeats(body: OpenGraph) -> list[Node]:
     """The outputs with equal nodes merged. Each that is moved out becomes an operand, with a gradient to carry."""
     merged: dict[Node, Node] = {}
-    first: dict[Any, Node] = {}
-    for node in ancestors(body.outputs, stop=_MadeBefore(body.first_serial)):
+    first: dict[object, Node] = {}
+    for node in ancestors(body.outputs, stop=_Outside(body.first_serial)):
         new = node.with_operands([merged.get(operand, operand) for operand in node.operands])
         merged[node] = new if node.op.effect else first.setdefault((new.op, new.operands, new.attrs), new)
     return [merged.get(node, node) for node in body.outputs]
 
 
 def _inside(body: OpenGraph, hoist: bool) -> list[Node]:
-    nodes = ancestors(body.outputs, stop=_MadeBefore(body.first_serial))
+    nodes = ancestors(body.outputs, stop=_Outside(body.first_serial))
     if not hoist:
         return nodes
     varying = set(body.inputs)

@@ -6,7 +6,7 @@ Either way a body works on copies of what it is given, so it may write to those,
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,17 +19,19 @@ from ..recorder import current_recorder
 from ..tensor import Tensor, on_tensors
 from ..trace import Trace
 from ..trees import leaves, map_leaves, with_leaves
-from .bodies import Leaf, as_leaf, closure_convert, record, record_to_fixed_point, wrapped
+from .bodies import Leaf, as_leaf, closure_convert, map_traced, nodes_of, record, record_to_fixed_point, wrapped
+
+Tree = TypeVar("Tree")
 
 
 def scan(
-    f: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any = None,
+    f: Callable[[Tree, Any], tuple[Tree, object]],
+    init: Tree,
+    xs: object = None,
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
-) -> tuple[Any, Any]:
+) -> tuple[Tree, Any]:
     """Runs `carry, y = f(carry, x)` for each x along the first axis of `xs`. Gives the last carry, and the ys stacked.
 
     `init`, `xs` and y may be nested, or None. `unroll` is accepted as in JAX, and changes nothing.
@@ -39,19 +41,19 @@ def scan(
         return _scan_in_python(f, init, xs, _length(xs, length), reverse)
     with trace.step():
         count, stacked = _length(xs, length), map_leaves(functools.partial(as_leaf, trace), xs)
-        x = map_leaves(lambda leaf: leaf.row() if type(leaf) is Leaf else leaf, stacked)
+        x = map_traced(Leaf.row, stacked)
         carry, body = record_to_fixed_point(trace, "scan", f, init, lambda result: _pair(result)[0], x)
         # A loop that never runs must not fail, so nothing is moved out of it.
         (graph,), constants = closure_convert([body], hoist=count > 0)
-        sections = {"carries": len(_nodes(carry)), "sequences": len(_nodes(stacked))}
+        sections = {"carries": len(nodes_of(carry)), "sequences": len(nodes_of(stacked))}
         node = ops.scan(
-            *_nodes((carry, stacked)), *constants, body=graph, length=count, reverse=bool(reverse), **sections
+            *nodes_of((carry, stacked)), *constants, body=graph, length=count, reverse=bool(reverse), **sections
         )
-        ys = map_leaves(lambda leaf: leaf.stacked() if type(leaf) is Leaf else leaf, body.result[1])
+        ys = map_traced(Leaf.stacked, body.result[1])
         return wrapped(trace, (body.result[0], ys), ops.unpack(node))
 
 
-def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+def while_loop(cond_fun: Callable[[Tree], object], body_fun: Callable[[Tree], Tree], init_val: Tree) -> Tree:
     """Runs `value = body_fun(value)` for as long as `cond_fun(value)` holds. It has no gradient when it is traced."""
     trace = current_recorder.get()
     if not isinstance(trace, Trace):
@@ -64,11 +66,11 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         test = record(trace, "while_loop", cond_fun, carry)
         test.outputs = [_predicate(test.result)]
         (condition, step), constants = closure_convert([test, body], hoist=False)
-        node = ops.while_loop(*_nodes(carry), *constants, condition=condition, body=step)
+        node = ops.while_loop(*nodes_of(carry), *constants, condition=condition, body=step)
         return wrapped(trace, body.result, ops.unpack(node))
 
 
-def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+def cond(pred: object, true_fun: Callable[..., Tree], false_fun: Callable[..., Tree], *operands: object) -> Tree:
     """`true_fun(*operands)` if `pred` holds, and otherwise `false_fun(*operands)`. Only that one runs."""
     trace = current_recorder.get()
     if not isinstance(trace, Trace):
@@ -79,28 +81,24 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
         first, second = (record(trace, "cond", branch, *given) for branch in (true_fun, false_fun))
         result = first.unify(second, "the two branches of cond must give results")
         (then, otherwise), constants = closure_convert([first, second], hoist=False)
-        node = ops.cond(predicate, *_nodes(given), *constants, then=then, otherwise=otherwise)
+        node = ops.cond(predicate, *nodes_of(given), *constants, then=then, otherwise=otherwise)
         return wrapped(trace, result, ops.unpack(node))
 
 
-def _nodes(tree: Any) -> list[Node]:
-    return [leaf.node for leaf in leaves(tree) if type(leaf) is Leaf]
-
-
-def _predicate(value: Any) -> Node:
+def _predicate(value: object) -> Node:
     if type(value) is not Leaf or value.node.size != 1:
         found = value.node.type if type(value) is Leaf else type(value).__name__
         raise TraceError(f"a condition must be one number, not {found}; use .any(), .all() or np.where")
     return ops.astype(ops.reshape_to(value.node, ()), BOOL)
 
 
-def _pair(result: Any) -> Sequence[Any]:
+def _pair(result: object) -> Sequence[Any]:
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise TraceError("the body of a scan must return a pair: (carry, y), where y may be None")
     return result
 
 
-def _length(xs: Any, length: int | None) -> int:
+def _length(xs: object, length: int | None) -> int:
     shapes: list[Shape] = [getattr(leaf, "shape", ()) for leaf in leaves(xs) if leaf is not None]
     if () in shapes:
         raise ShapeError("scan runs over arrays that have a first axis; convert a list of numbers with np.array")
@@ -110,8 +108,8 @@ def _length(xs: Any, length: int | None) -> int:
     return lengths.pop()
 
 
-def _copied(tree: Any) -> Any:
-    def copy(leaf: Any) -> Any:
+def _copied(tree: Tree) -> Tree:
+    def copy(leaf: object) -> object:
         if isinstance(leaf := untraced(leaf), Tensor):
             return on_tensors(ops.identity)(leaf)
         return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
@@ -119,12 +117,14 @@ def _copied(tree: Any) -> Any:
     return map_leaves(copy, tree)
 
 
-def _scan_in_python(f: Callable[..., Any], carry: Any, xs: Any, length: int, reverse: bool) -> tuple[Any, Any]:
-    def step(carry: Any, x: Any) -> tuple[Any, Any]:
+def _scan_in_python(
+    f: Callable[..., object], carry: Tree, xs: object, length: int, reverse: bool
+) -> tuple[Tree, object]:
+    def step(carry: Tree, x: object) -> tuple[Tree, object]:
         carry, y = _pair(f(*_copied((carry, x))))
         return carry, _copied(y)
 
-    def row(leaf: Any, position: int) -> Any:
+    def row(leaf: Any, position: int) -> object:
         if length == 0 and leaf is not None:
             zeros = np.zeros(leaf.shape[1:], leaf.dtype)
             return Tensor(zeros) if isinstance(leaf, Tensor) else zeros[()]
@@ -141,7 +141,7 @@ def _scan_in_python(f: Callable[..., Any], carry: Any, xs: Any, length: int, rev
     return _copied(carry), with_leaves(ys[0], (_stacked(column, length) for column in columns))
 
 
-def _stacked(column: Sequence[Any], length: int) -> Any:
+def _stacked(column: Sequence[Any], length: int) -> object:
     if any(isinstance(item, Tensor) for item in column):
         return on_tensors(lambda *parts: ops.stack(ops.promote(*parts)))(*column)[:length]
     if not isinstance(column[0], np.ndarray | np.generic | int | float):

@@ -1,7 +1,5 @@
 """Writing in place."""
 
-from typing import Any
-
 import numpy as np
 
 from graphc import ops
@@ -11,7 +9,7 @@ from graphc.ops.sources import weak_dtype
 
 from .creation import asarray
 from .indexing import fitted, write
-from .nodes import Operand, along, check_cast, flat
+from .nodes import Casting, Operand, along, check_cast, flat
 from .registry import Aliasing, Nested, implements
 from .selection import positions_within
 from .ufuncs import converted
@@ -24,12 +22,12 @@ def _cycled(values: Node, count: int) -> Node:
 
 
 @implements(np.copyto, aliasing=Aliasing.IN_PLACE)
-def copyto(dst: Node, src: Operand, casting: Any = "same_kind", where: Node | None = None) -> Node:
-    given = converted(src, weak_dtype(src, dst.dtype)) if ops.is_weak(src) else src
+def copyto(dst: Node, src: Operand, casting: Casting = "same_kind", where: Node | None = None) -> Node:
+    given = converted(src, weak_dtype(src, dst.dtype)) if isinstance(src, ops.Weak | int | float) else src
     check_cast(given.dtype, dst.dtype, casting)
-    return (
-        fitted(given, dst) if where is None else ops.where(ops.broadcast_to(where, dst.shape), fitted(given, dst), dst)
-    )
+    if where is None:
+        return fitted(given, dst)
+    return ops.where(ops.broadcast_to(where, dst.shape), fitted(given, dst), dst)
 
 
 @implements(np.put, aliasing=Aliasing.IN_PLACE)

@@ -12,7 +12,7 @@ from graphc.ir import Node
 
 from ..trees import map_leaves
 from .indexing import fitted
-from .nodes import Operand, as_node, holds_nodes
+from .nodes import DTypeLike, Ints, Operand, as_node, as_operand, holds_nodes
 from .registry import Aliasing, Nested, implements, unsupported
 from .shapes import as_shape, atleast_1d, with_rank
 from .ufuncs import apply_ufunc, converted
@@ -25,12 +25,12 @@ from .ufuncs import apply_ufunc, converted
     keeps_order=True,
     signature=lambda a, dtype=None, order=None, *, device=None, copy=None, like=None: None,
 )
-def asarray(a: Nested, dtype: Any = None) -> Node:
+def asarray(a: Nested, dtype: DTypeLike = None) -> Node:
     if dtype is None:
         return as_node(a)
     if not holds_nodes(a):
         return ops.const(a, dtype)
-    return as_node(map_leaves(lambda item: converted(item if ops.is_weak(item) else as_node(item), dtype), a))
+    return as_node(map_leaves(lambda item: converted(as_operand(item), dtype), a))
 
 
 @implements(
@@ -39,7 +39,7 @@ def asarray(a: Nested, dtype: Any = None) -> Node:
     keeps_order=True,
     signature=lambda object, dtype=None, *, copy=True, order="K", subok=False, ndmin=0, ndmax=0, like=None: None,
 )
-def array(object: Nested, dtype: Any = None, *, ndmin: int = 0) -> Node:
+def array(object: Nested, dtype: DTypeLike = None, *, ndmin: int = 0) -> Node:
     return with_rank(asarray(object, dtype), ndmin)
 
 
@@ -49,7 +49,7 @@ def array(object: Nested, dtype: Any = None, *, ndmin: int = 0) -> Node:
     keeps_order=True,
     signature=lambda a, dtype=None, *, like=None: None,
 )
-def ascontiguousarray(a: Nested, dtype: Any = None) -> Node:
+def ascontiguousarray(a: Nested, dtype: DTypeLike = None) -> Node:
     return atleast_1d(asarray(a, dtype))
 
 
@@ -59,7 +59,7 @@ def copy(a: Node) -> Node:
 
 
 @implements(np.astype, aliasing=Aliasing.SAME, keeps_order=True)
-def astype(x: Node, dtype: Any) -> Node:
+def astype(x: Node, dtype: DTypeLike) -> Node:
     return ops.astype(x, dtype)
 
 
@@ -68,7 +68,7 @@ def real(val: Node) -> Node:
     return val
 
 
-def _filling(value: Any, dtype: Any) -> Node:
+def _filling(value: object, dtype: DTypeLike) -> Node:
     """Unlike an assignment, this casts a Python float that does not fit."""
     if dtype is not None and (type(value) is float or (type(value) is ops.Weak and value.node.dtype.kind == "f")):
         return ops.astype(as_node(value), dtype)
@@ -76,23 +76,23 @@ def _filling(value: Any, dtype: Any) -> Node:
 
 
 @implements(np.full, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
-def full(shape: Any, fill_value: Nested, dtype: Any = None) -> Node:
+def full(shape: Ints, fill_value: Nested, dtype: DTypeLike = None) -> Node:
     return ops.broadcast_to(_filling(fill_value, dtype), as_shape(shape))
 
 
 @implements(np.full_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
-def full_like(a: Node, fill_value: Nested, dtype: Any = None, *, shape: Any = None) -> Node:
+def full_like(a: Node, fill_value: Nested, dtype: DTypeLike = None, *, shape: "Ints | None" = None) -> Node:
     place = ops.full(a.shape if shape is None else as_shape(shape), 0, a.dtype if dtype is None else dtype)
     return fitted(_filling(fill_value, place.dtype), place)
 
 
 @implements(np.zeros_like, np.empty_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
-def zeros_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
+def zeros_like(a: Node, dtype: DTypeLike = None, *, shape: "Ints | None" = None) -> Node:
     return full_like(a, 0, dtype, shape=shape)
 
 
 @implements(np.ones_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
-def ones_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
+def ones_like(a: Node, dtype: DTypeLike = None, *, shape: "Ints | None" = None) -> Node:
     return full_like(a, 1, dtype, shape=shape)
 
 
@@ -103,7 +103,7 @@ def linspace(
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Any:
     first, last, _ = ops.promote(start, stop, 0.0)
@@ -126,7 +126,7 @@ def logspace(
     num: int = 50,
     endpoint: bool = True,
     base: Operand = 10.0,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Node:
     if not ops.is_weak(base):

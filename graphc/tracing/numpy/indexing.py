@@ -1,18 +1,23 @@
 """NumPy's indexing, for reading and for writing, on nodes. Tensors and traced arrays share it."""
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeGuard
 
 import numpy as np
 
 from graphc import ops
 from graphc.errors import BoundsError, ShapeError, TraceError
-from graphc.ir import BOOL, Node, Shape
+from graphc.ir import BOOL, Array, Node, Shape
 from graphc.ops.indexing import bounds_error
 from graphc.ops.views import inverse_permutation
 
 from .nodes import as_node, holds_nodes
+
+Entry: TypeAlias = "Node | Array | SupportsIndex | slice | EllipsisType | None"
+"""One position of an index, once lists and constants have become arrays."""
 
 
 @dataclass
@@ -35,9 +40,9 @@ class _Plan:
         return min(self.arrays) if self.adjacent else 0
 
 
-def _entries(key: Any) -> list[Any]:
+def _entries(key: object) -> list[Entry]:
     """Lists become arrays, and a mask that is known becomes the positions that it selects."""
-    entries: list[Any] = []
+    entries: list[Entry] = []
     for entry in key if isinstance(key, tuple) else (key,):
         if isinstance(entry, ops.Weak):
             entry = entry.node
@@ -51,15 +56,15 @@ def _entries(key: Any) -> list[Any]:
     return entries
 
 
-def _is_mask(entry: Any) -> bool:
+def _is_mask(entry: Entry) -> TypeGuard[Node | Array]:
     return isinstance(entry, Node | np.ndarray) and entry.dtype == BOOL
 
 
-def _axes_taken(entry: Any) -> int:
+def _axes_taken(entry: Entry) -> int:
     return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
 
 
-def _spare_axes(entries: list[Any], shape: Shape) -> int:
+def _spare_axes(entries: list[Entry], shape: Shape) -> int:
     """How many axes the ellipsis stands for. One is appended if there is none."""
     if sum(entry is ... for entry in entries) > 1:
         raise BoundsError("an index can only have a single ellipsis")
@@ -71,11 +76,11 @@ def _spare_axes(entries: list[Any], shape: Shape) -> int:
     return spare
 
 
-def _misfit(mask: Any, shape: Shape) -> BoundsError:
+def _misfit(mask: Node | Array, shape: Shape) -> BoundsError:
     return BoundsError(f"a mask of shape {list(mask.shape)} does not fit an array of shape {list(shape)}")
 
 
-def _planned(shape: Shape, key: Any) -> _Plan:
+def _planned(shape: Shape, key: object) -> _Plan:
     entries = _entries(key)
     spare = _spare_axes(entries, shape)
     advanced = any(isinstance(entry, Node | np.ndarray) for entry in entries)
@@ -85,7 +90,7 @@ def _planned(shape: Shape, key: Any) -> _Plan:
     arrays: dict[int, Node] = {}
     positions = []
 
-    def keep(key: slice, array: Any = None) -> None:
+    def keep(key: slice, array: Node | Array | int | None = None) -> None:
         if array is not None:
             arrays[len(result)] = array if isinstance(array, Node) else ops.const(array)
         result.append(len(range(shape[len(slices)])[key]))
@@ -95,8 +100,8 @@ def _planned(shape: Shape, key: Any) -> _Plan:
         if entry is None:
             result.append(1)
         elif entry is ... or isinstance(entry, slice):
-            for key in [slice(None)] * spare if entry is ... else [entry]:
-                keep(key)
+            for each in [slice(None)] * spare if entry is ... else [entry]:
+                keep(each)
         elif _is_mask(entry):
             positions.append(position)
             if isinstance(entry, Node):
@@ -140,11 +145,11 @@ def _sliced(x: Node, plan: _Plan) -> Node:
     return ops.reshape_to(x if whole else ops.slice(x, **plan.region), plan.shape)
 
 
-def _permuted(x: Node, order: Any) -> Node:
+def _permuted(x: Node, order: Sequence[int]) -> Node:
     return x if list(order) == sorted(order) else ops.transpose(x, axes=order)
 
 
-def read(x: Node, key: Any) -> Node:
+def read(x: Node, key: object) -> Node:
     """`x[key]`. A basic index gives a chain of view ops."""
     plan = _planned(x.shape, key)
     part = _sliced(x, plan)
@@ -153,7 +158,7 @@ def read(x: Node, key: Any) -> Node:
     return ops.gather(_permuted(part, plan.order), *plan.arrays.values(), axis=plan.axis)
 
 
-def write(x: Node, key: Any, value: Node, mode: str = "set") -> Node:
+def write(x: Node, key: object, value: Node, mode: str = "set") -> Node:
     """`x` after `x[key] = value`. Other modes, as in `ops.scatter`, combine as `np.add.at` does."""
     if mode == "set" and (masked := masked_index(x.shape, key)) and masked.is_uniform(value):
         return masked.write(x, value)
@@ -174,17 +179,17 @@ def write(x: Node, key: Any, value: Node, mode: str = "set") -> Node:
     return ops.update_slice(x, ops.reshape_to(part, sizes), starts=starts, steps=steps)
 
 
-def is_basic(entry: Any) -> bool:
+def _is_basic(entry: Entry) -> bool:
     """Whether it is a slice, an ellipsis, None or one integer."""
     if isinstance(entry, Node | np.ndarray):
         return entry.ndim == 0 and entry.dtype.kind in "iu"
     return entry is None or entry is ... or isinstance(entry, slice | int | np.integer)
 
 
-def axis_after(shape: Shape, key: Any, axis: int) -> int | None:
+def axis_after(shape: Shape, key: object, axis: int) -> int | None:
     """Where an axis is in `x[key]`. None unless the index is basic, and leaves that axis as it is."""
     entries = _entries(key)
-    if not all(map(is_basic, entries)):
+    if not all(map(_is_basic, entries)):
         return None
     spare = _spare_axes(entries, shape)
     entries = [each for entry in entries for each in ([slice(None)] * spare if entry is ... else [entry])]
@@ -193,7 +198,7 @@ def axis_after(shape: Shape, key: Any, axis: int) -> int | None:
     return _axes_given(entries[:at], spare) if whole else None
 
 
-def _axes_given(basic: list[Any], spare: int) -> int:
+def _axes_given(basic: list[Entry], spare: int) -> int:
     return sum(spare if entry is ... else entry is None or isinstance(entry, slice) for entry in basic)
 
 
@@ -201,7 +206,7 @@ class MaskedIndex(NamedTuple):
     """An index with one traced mask among basic entries. It is applied as if the mask selected everything."""
 
     mask: Node
-    basic: tuple[Any, ...]
+    basic: tuple[Entry, ...]
     """The index, with whole slices for the mask."""
     before: int
     after: int
@@ -232,9 +237,9 @@ class MaskedIndex(NamedTuple):
         return write(x, self.basic, ops.where(chosen, fitted(value, part), part))
 
 
-def masked_index(shape: Shape, key: Any) -> MaskedIndex | None:
+def masked_index(shape: Shape, key: object) -> MaskedIndex | None:
     entries = _entries(key)
-    others = [position for position, entry in enumerate(entries) if not is_basic(entry)]
+    others = [position for position, entry in enumerate(entries) if not _is_basic(entry)]
     if len(others) != 1 or not isinstance(mask := entries[at := others[0]], Node) or mask.dtype != BOOL:
         return None
     spare = _spare_axes(entries, shape)

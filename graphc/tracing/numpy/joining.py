@@ -9,7 +9,7 @@ from graphc import ops
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import Node
 
-from .nodes import Operand, along, as_node, as_operand, flat, unstacked
+from .nodes import Axes, Casting, DTypeLike, Ints, Operand, along, as_node, as_operand, flat, unstacked
 from .registry import Aliasing, Nested, implements, unsupported
 from .selection import taken
 from .shapes import as_shape, atleast_1d, atleast_2d, atleast_3d, with_rank
@@ -18,7 +18,7 @@ from .ufuncs import in_one_dtype
 
 @implements(np.concatenate, keeps_order=True, signature=lambda arrays, /, axis=0, out=None: None)
 def concatenate(
-    arrays: Sequence[Operand], axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
+    arrays: Sequence[Operand], axis: int | None = 0, *, dtype: DTypeLike = None, casting: Casting = "same_kind"
 ) -> Node:
     if not arrays:
         raise ShapeError("need at least one array to concatenate")
@@ -27,18 +27,18 @@ def concatenate(
 
 
 @implements(np.stack, keeps_order=True)
-def stack(arrays: Sequence[Node], axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Node:
+def stack(arrays: Sequence[Node], axis: int = 0, *, dtype: DTypeLike = None, casting: Casting = "same_kind") -> Node:
     return concatenate([ops.expand_dims(part, axis) for part in arrays], axis, dtype=dtype, casting=casting)
 
 
 @implements(np.hstack, keeps_order=True)
-def hstack(tup: Sequence[Node], *, dtype: Any = None, casting: str = "same_kind") -> Node:
+def hstack(tup: Sequence[Node], *, dtype: DTypeLike = None, casting: Casting = "same_kind") -> Node:
     axis = int(bool(tup) and tup[0].ndim > 1)
     return concatenate([atleast_1d(part) for part in tup], axis, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack, keeps_order=True)
-def vstack(tup: Sequence[Node], *, dtype: Any = None, casting: str = "same_kind") -> Node:
+def vstack(tup: Sequence[Node], *, dtype: DTypeLike = None, casting: Casting = "same_kind") -> Node:
     return concatenate([atleast_2d(part) for part in tup], 0, dtype=dtype, casting=casting)
 
 
@@ -56,7 +56,7 @@ def column_stack(tup: Sequence[Node]) -> Node:
     return concatenate([_as_column(part) for part in tup], 1)
 
 
-def _indexed_parts(key: Any) -> list[Node]:
+def _indexed_parts(key: object) -> list[Node]:
     items = key if type(key) is tuple else (key,)
     if any(isinstance(item, str) for item in items):
         raise unsupported("np.r_ or np.c_ with a string", "use np.concatenate")
@@ -80,7 +80,7 @@ def append(arr: Node, values: Node, axis: int | None = None) -> Node:
 
 @implements(np.block, aliasing=Aliasing.NEW_ARRAY)
 def block(arrays: Nested) -> Node:
-    def blocks(item: Any, depth: int) -> list[tuple[Node, int]]:
+    def blocks(item: object, depth: int) -> list[tuple[Node, int]]:
         if type(item) is tuple:
             raise DTypeError("only lists can be used to arrange blocks")
         return [b for part in item for b in blocks(part, depth + 1)] if type(item) is list else [(as_node(item), depth)]
@@ -96,7 +96,7 @@ def block(arrays: Nested) -> Node:
 
 
 @implements(np.tile, aliasing=Aliasing.NEW_ARRAY)
-def tile(A: Node, reps: Any) -> Node:
+def tile(A: Node, reps: Ints) -> Node:
     x = with_rank(A, len(as_shape(reps)))
     pairs = list(zip((1,) * (x.ndim - len(as_shape(reps))) + as_shape(reps), x.shape))
     copies = ops.broadcast_to(ops.expand_dims(x, range(0, 2 * x.ndim, 2)), [n for pair in pairs for n in pair])
@@ -114,10 +114,10 @@ def repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
 
 
 @implements(np.roll, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
-def roll(a: Node, shift: Nested, axis: Any = None) -> Node:
+def roll(a: Node, shift: Nested, axis: Axes = None) -> Node:
     if axis is None:
         return ops.reshape_to(roll(flat(a), shift, 0), a.shape)
-    shifts = unstacked(shift) if isinstance(shift, Node) and shift.ndim else shift
+    shifts: Any = unstacked(shift) if isinstance(shift, Node) and shift.ndim else shift
     shifts, axes = shifts if type(shifts) in (list, tuple) else [shifts], as_shape(axis)
     for which, along_axis in np.broadcast(np.arange(len(shifts)), axes):
         a = _rolled(a, as_node(shifts[which]), ops.axis_in(along_axis, a.ndim))

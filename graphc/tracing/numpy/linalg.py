@@ -1,7 +1,7 @@
 """Linear algebra."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,11 +10,11 @@ from graphc.errors import ShapeError
 from graphc.ir import FLOAT32, FLOAT64, DType, Node
 
 from . import reductions
-from .nodes import inexact, merged_in_front
+from .nodes import Axes, inexact, merged_in_front
 from .registry import Aliasing, implements, unsupported
 from .ufuncs import matmul
 
-_SlogdetResult: Any = type(np.linalg.slogdet(np.eye(0)))
+_SlogdetResult: Callable[..., tuple[Node, Node]] = type(np.linalg.slogdet(np.eye(0)))
 
 
 def _in_double(*operands: Node) -> tuple[list[Node], DType]:
@@ -43,7 +43,7 @@ def det(a: Node) -> Node:
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Node) -> Any:
+def slogdet(a: Node) -> tuple[Node, Node]:
     (a,), dtype = _in_double(a)
     return _SlogdetResult(*(ops.astype(part, dtype) for part in ops.unpack(ops.linalg.slogdet(a))))
 
@@ -70,7 +70,7 @@ def matrix_power(a: Node, n: int) -> Node:
 
 
 @implements(np.linalg.norm)
-def norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
+def norm(x: Node, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Node:
     x, axes = inexact(x), ops.axes_in(axis, x.ndim)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2), ("f", 2)):
         return ops.root(ops.sum(x * x, axes=axes, keepdims=keepdims))
@@ -89,12 +89,12 @@ def norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 
 @implements(np.linalg.vector_norm)
-def vector_norm(x: Node, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Node:
+def vector_norm(x: Node, *, axis: Axes = None, keepdims: bool = False, ord: float | str | None = 2) -> Node:
     axes = ops.axes_in(axis, x.ndim)
     length = norm(x, ord, axes) if len(axes) == 1 else norm(merged_in_front(x, axes), ord, 0)
     return ops.expand_dims(length, axes) if keepdims else length
 
 
 @implements(np.linalg.matrix_norm)
-def matrix_norm(x: Node, *, keepdims: bool = False, ord: Any = "fro") -> Node:
+def matrix_norm(x: Node, *, keepdims: bool = False, ord: float | str | None = "fro") -> Node:
     return norm(x, ord, (-2, -1), keepdims)

@@ -1,7 +1,5 @@
 """Diagonals and triangles."""
 
-from typing import Any
-
 import numpy as np
 
 from graphc import ops
@@ -9,7 +7,7 @@ from graphc.errors import ShapeError
 from graphc.ir import INT64, Node, common_dtype
 
 from . import reductions
-from .nodes import flat
+from .nodes import DTypeLike, flat
 from .registry import Aliasing, implements
 
 
@@ -47,7 +45,7 @@ def vander(x: Node, N: int | None = None, increasing: bool = False) -> Node:
 
 
 @implements(np.trace)
-def trace(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Node:
+def trace(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None) -> Node:
     return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 

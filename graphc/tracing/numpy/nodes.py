@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -10,10 +10,20 @@ from graphc import ops
 from graphc.errors import DTypeError
 from graphc.ir import FLOAT64, DType, Node, is_float
 
-Operand: TypeAlias = Annotated[Any, "a node, or a Python scalar that is still weak"]
+if TYPE_CHECKING:
+    import numpy.typing as npt
+
+Operand: TypeAlias = Node | ops.Weak | float
+"""A node, or a Python scalar that is still weak."""
+
+# Quoted, so that `on_tensors` finds no `int` in them: it would ask for the value of a traced index.
+Axes: TypeAlias = "int | Sequence[int] | None"
+Ints: TypeAlias = "int | Sequence[int]"
+DTypeLike: TypeAlias = "npt.DTypeLike | None"
+Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 
-def as_node(value: Any) -> Node:
+def as_node(value: object) -> Node:
     """What `np.asarray` makes of a node, a scalar, or nested lists of them."""
     if isinstance(value, ops.Weak):
         return value.node
@@ -22,12 +32,12 @@ def as_node(value: Any) -> Node:
     return value if isinstance(value, Node) else ops.const(value)
 
 
-def as_operand(value: Any) -> Any:
+def as_operand(value: Any) -> Operand:
     """As `as_node`, but a Python scalar stays weak."""
     return value if ops.is_weak(value) else as_node(value)
 
 
-def holds_nodes(value: Any) -> bool:
+def holds_nodes(value: object) -> bool:
     return isinstance(value, Node | ops.Weak) or (isinstance(value, list | tuple) and any(map(holds_nodes, value)))
 
 
@@ -35,7 +45,7 @@ def inexact(x: Node) -> Node:
     return x if is_float(x.dtype) else ops.astype(x, FLOAT64)
 
 
-def check_cast(source: DType, target: DType, casting: Any) -> None:
+def check_cast(source: DType, target: DType, casting: Casting) -> None:
     if not np.can_cast(source, target, casting):
         raise DTypeError(f"cannot cast {source.name} to {target.name} by the rule {casting!r}")
 

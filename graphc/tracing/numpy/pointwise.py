@@ -1,7 +1,6 @@
 """Elementwise functions that are not ufuncs."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from graphc import ops
 from graphc.ir import INT64, DType, Node, is_float
 
 from . import reductions
-from .nodes import Operand, as_node, flat, inexact, unstacked
+from .nodes import Casting, DTypeLike, Operand, as_node, flat, inexact, unstacked
 from .registry import Aliasing, implements
 from .ufuncs import apply_ufunc, converted, in_one_dtype
 
@@ -17,13 +16,13 @@ from .ufuncs import apply_ufunc, converted, in_one_dtype
 @implements(np.clip, keeps_order=True)
 def clip(
     a: Node,
-    a_min: Operand = None,
-    a_max: Operand = None,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
     *,
-    min: Operand = None,
-    max: Operand = None,
-    dtype: Any = None,
-    casting: str = "same_kind",
+    min: Operand | None = None,
+    max: Operand | None = None,
+    dtype: DTypeLike = None,
+    casting: Casting = "same_kind",
 ) -> Node:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if a.dtype.kind in "iu":
@@ -35,7 +34,7 @@ def clip(
     return x
 
 
-def _integer_bound(bound: Any, dtype: DType, upper: bool) -> Any:
+def _integer_bound(bound: Operand | None, dtype: DType, upper: bool) -> Operand | None:
     """A Python int that is beyond the dtype's range on its own side bounds nothing."""
     end = int(np.iinfo(dtype).max if upper else np.iinfo(dtype).min)
     if type(bound) is int:
@@ -62,7 +61,7 @@ def fix(x: Node) -> Node:
 
 
 @implements(np.nan_to_num, aliasing=Aliasing.SAME_IN_PLACE, keeps_order=True)
-def nan_to_num(x: Node, *, nan: Operand = 0.0, posinf: Operand = None, neginf: Operand = None) -> Node:
+def nan_to_num(x: Node, *, nan: Operand = 0.0, posinf: Operand | None = None, neginf: Operand | None = None) -> Node:
     if not is_float(x.dtype):
         return x
     limits = np.finfo(x.dtype)
@@ -85,18 +84,18 @@ def isneginf(x: Node) -> Node:
 
 @implements(np.isclose, keeps_order=True)
 def isclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Node:
-    x, y, relative, absolute, _ = ops.promote(a, b if ops.is_weak(b) else inexact(b), rtol, atol, 0.0)
+    x, y, relative, absolute, _ = ops.promote(a, inexact(b) if isinstance(b, Node) else b, rtol, atol, 0.0)
     close = (ops.abs(x - y) <= absolute + relative * ops.abs(y)) & (ops.abs(y) < math.inf) | ops.equal(x, y)
     return close | (ops.isnan(x) & ops.isnan(y)) if equal_nan else close
 
 
 @implements(np.allclose)
-def allclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Any:
+def allclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> ops.Weak:
     return ops.Weak(reductions.all(isclose(a, b, rtol, atol, equal_nan)))
 
 
 @implements(np.array_equal)
-def array_equal(a1: Node, a2: Node, equal_nan: bool = False) -> Any:
+def array_equal(a1: Node, a2: Node, equal_nan: bool = False) -> ops.Weak | bool:
     if a1.shape != a2.shape:
         return False
     same = apply_ufunc(np.equal, a1, a2)

@@ -12,7 +12,7 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import BOOL, INT64, Node
 
-from .nodes import as_node, flat
+from .nodes import Casting, DTypeLike, as_node, flat
 from .registry import Aliasing, Nested, implements, static
 from .shapes import as_shape, moveaxis, with_rank
 from .ufuncs import generalized, in_one_dtype, matmul
@@ -88,7 +88,7 @@ def _letters(axes: Nested) -> str:
 
 
 @implements(np.einsum, aliasing=Aliasing.VIEW)
-def einsum(*operands: Nested, optimize: Any = False, dtype: Any = None, casting: str = "safe") -> Node:
+def einsum(*operands: Nested, optimize: object = False, dtype: DTypeLike = None, casting: Casting = "safe") -> Node:
     subscripts, *arrays = operands
     if not isinstance(subscripts, str):  # each array is followed by a list of its axes, and the result's may come last
         arrays, subscripts = list(operands[:-1:2]), ",".join(map(_letters, operands[1::2]))

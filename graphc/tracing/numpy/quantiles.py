@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from graphc.ir import FLOAT64, INT64, Node, common_dtype, is_float
 from graphc.ops.checks import require
 
 from . import reductions
-from .nodes import Operand, as_node, inexact, merged_in_front
+from .nodes import Axes, Operand, as_node, inexact, merged_in_front
 from .registry import implements
 from .statistics import weights_along
 
@@ -35,7 +34,7 @@ _PLOTTING_POSITIONS = {
 """Hyndman and Fan's alpha and beta."""
 
 
-def _of_sorted(a: Node, axis: Any, keepdims: bool, pick: Callable[[Node], Node]) -> Node:
+def _of_sorted(a: Node, axis: Axes, keepdims: bool, pick: Callable[[Node], Node]) -> Node:
     """`pick` gets the reduced axes as one sorted axis at the front. NaN sorts last."""
     axes = ops.axes_in(axis, a.ndim)
     rows = merged_in_front(a, axes)
@@ -51,7 +50,7 @@ def _nan_if_any(rows: Node, result: Node) -> Node:
 
 
 @implements(np.median)
-def median(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
+def median(a: Node, axis: Axes = None, *, keepdims: bool = False) -> Node:
     def middle(rows: Node) -> Node:
         count = rows.shape[0]
         return _nan_if_any(rows, reductions.mean(ops.slice_axis(rows, 0, (count - 1) // 2, count // 2 + 1), 0))
@@ -60,7 +59,7 @@ def median(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
 
 
 @implements(np.nanmedian)
-def nanmedian(a: Node, axis: Any = None, *, keepdims: bool = False) -> Node:
+def nanmedian(a: Node, axis: Axes = None, *, keepdims: bool = False) -> Node:
     def middle(rows: Node) -> Node:
         count = reductions.sum(~ops.isnan(rows), 0, keepdims=True)
         return reductions.mean(ops.take_along_axis(rows, ops.concat((count - 1) // 2, count // 2, axis=0), 0), 0)
@@ -116,76 +115,39 @@ def _weighted_quantile(rows: Node, last: Node, q: Operand, weights: Node) -> Nod
     return _element(rows, reductions.sum((shares < level) | ops.equal(shares, 0), -rows.ndim), last)
 
 
-def _quantiles(
-    a: Node, q: Operand, axis: Any, method: str, keepdims: bool, weights: Node | None, skips_nan: bool
-) -> Node:
-    def pick(rows: Node) -> Node:
-        last = ops.maximum(reductions.sum(~ops.isnan(rows), 0) - 1, 0) if skips_nan else ops.const(rows.shape[0] - 1)
-        if weights is None:
-            found = _quantile(rows, last, q, method)
-        elif method != "inverted_cdf":
-            raise ShapeError(f"only the method 'inverted_cdf' takes weights, not {method!r}")
-        else:
-            each = ops.broadcast_to(ops.astype(weights_along(a, weights, axis), FLOAT64), a.shape)
-            each, values = (merged_in_front(x, ops.axes_in(axis, a.ndim)) for x in (each, a))
-            found = _weighted_quantile(rows, last, q, ops.take_along_axis(each, ops.argsort(values, axis=0), 0))
-        return found if skips_nan else _nan_if_any(rows, found)
+def _quantiles(*, percent: bool, skips_nan: bool) -> reductions.Reduction:
+    def quantiles(
+        a: Node,
+        q: Operand,
+        axis: Axes = None,
+        *,
+        method: str = "linear",
+        keepdims: bool = False,
+        weights: Node | None = None,
+    ) -> Node:
+        if percent:
+            fraction = inexact(as_node(q)) / 100
+            q = ops.Weak(fraction) if ops.is_weak(q) else fraction
 
-    return _of_sorted(a, axis, keepdims, pick)
+        def pick(rows: Node) -> Node:
+            size = rows.shape[0]
+            last = ops.maximum(reductions.sum(~ops.isnan(rows), 0) - 1, 0) if skips_nan else ops.const(size - 1)
+            if weights is None:
+                found = _quantile(rows, last, q, method)
+            elif method != "inverted_cdf":
+                raise ShapeError(f"only the method 'inverted_cdf' takes weights, not {method!r}")
+            else:
+                each = ops.broadcast_to(ops.astype(weights_along(a, weights, axis), FLOAT64), a.shape)
+                each, values = (merged_in_front(x, ops.axes_in(axis, a.ndim)) for x in (each, a))
+                found = _weighted_quantile(rows, last, q, ops.take_along_axis(each, ops.argsort(values, axis=0), 0))
+            return found if skips_nan else _nan_if_any(rows, found)
 
+        return _of_sorted(a, axis, keepdims, pick)
 
-@implements(np.quantile)
-def quantile(
-    a: Node,
-    q: Operand,
-    axis: Any = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    weights: Node | None = None,
-) -> Node:
-    return _quantiles(a, q, axis, method, keepdims, weights, skips_nan=False)
-
-
-@implements(np.nanquantile)
-def nanquantile(
-    a: Node,
-    q: Operand,
-    axis: Any = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    weights: Node | None = None,
-) -> Node:
-    return _quantiles(a, q, axis, method, keepdims, weights, skips_nan=True)
+    return quantiles
 
 
-def _fraction(percent: Any) -> Any:
-    level = inexact(as_node(percent)) / 100
-    return ops.Weak(level) if ops.is_weak(percent) else level
-
-
-@implements(np.percentile)
-def percentile(
-    a: Node,
-    q: Operand,
-    axis: Any = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    weights: Node | None = None,
-) -> Node:
-    return _quantiles(a, _fraction(q), axis, method, keepdims, weights, skips_nan=False)
-
-
-@implements(np.nanpercentile)
-def nanpercentile(
-    a: Node,
-    q: Operand,
-    axis: Any = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-    weights: Node | None = None,
-) -> Node:
-    return _quantiles(a, _fraction(q), axis, method, keepdims, weights, skips_nan=True)
+quantile = implements(np.quantile)(_quantiles(percent=False, skips_nan=False))
+nanquantile = implements(np.nanquantile)(_quantiles(percent=False, skips_nan=True))
+percentile = implements(np.percentile)(_quantiles(percent=True, skips_nan=False))
+nanpercentile = implements(np.nanpercentile)(_quantiles(percent=True, skips_nan=True))

@@ -21,12 +21,16 @@ from ..recorder import recorder
 from ..trees import map_leaves
 from .nodes import Operand, as_node, as_operand, unstacked
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
 
-Nested: TypeAlias = Annotated[Any, "as it was given, with nodes for arrays"]
-Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
+Nested: TypeAlias = Annotated[object, "as it was given, with nodes for arrays"]
+NumPyFunction: TypeAlias = Callable[..., Any]
+Args: TypeAlias = tuple[object, ...]
+Keywords: TypeAlias = dict[str, object]
+Call: TypeAlias = tuple[Args, Keywords]
+_Conversion: TypeAlias = Callable[[object], object]
 
-NO_VALUE = np._NoValue
+NO_VALUE: Any = np._NoValue
 """NumPy's mark for an argument that was left out. Code that wraps its functions passes it on."""
 
 _SWITCH = True, False, None
@@ -53,7 +57,11 @@ class Aliasing(Enum):
     READ_ONLY_VIEW = auto()
     RESHAPED = auto()  # a view if the strides allow one, else a copy
     CONTIGUOUS = auto()  # a view if the argument is contiguous, else a copy
-    IN_PLACE = auto()  # the implementation returns the argument's new value
+    IN_PLACE = auto()  # the implementation returns the argument's new value, and NumPy returns None
+
+
+ALLOCATING = Aliasing.NEW, Aliasing.NEW_ARRAY
+WRITING = Aliasing.IN_PLACE, Aliasing.SAME_IN_PLACE
 
 
 class Implementation(NamedTuple):
@@ -68,7 +76,7 @@ class Implementation(NamedTuple):
     defaults: dict[str, object]
     """NumPy's."""
 
-    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def named(self, args: Args, kwargs: Keywords) -> Call:
         """The same call of NumPy's, with names for what only it takes by position, and no keyword at its default."""
         names, own = self.positional, self.parameters
         if len(args) <= len(names):
@@ -83,21 +91,21 @@ class Implementation(NamedTuple):
         default = self.defaults.get(name, NO_VALUE)
         return value is NO_VALUE or (type(value) is type(default) and value == default)
 
-    def options(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def options(self, args: Args, kwargs: Keywords) -> dict[str, Any]:
         """Every argument of a call, by its name."""
         return self.defaults | dict(zip(self.positional, args)) | kwargs
 
-    def aliasing_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Aliasing:
+    def aliasing_of(self, args: Args, kwargs: Keywords) -> Aliasing:
         if not self.options(args, kwargs).get("copy"):
             return self.aliasing
         return Aliasing.NEW if self.aliasing is Aliasing.SAME_IN_PLACE else Aliasing.NEW_ARRAY
 
 
-IMPLEMENTATIONS: dict[Any, Implementation] = {}
+IMPLEMENTATIONS: dict[NumPyFunction, Implementation] = {}
 
 
 def implements(
-    *functions: Any,
+    *functions: NumPyFunction,
     aliasing: Aliasing = Aliasing.NEW,
     keeps_order: bool = False,
     signature: Callable[..., None] | None = None,
@@ -120,13 +128,13 @@ def implements(
     return register
 
 
-def _converting(function: Callable[..., Any], own: dict[str, inspect.Parameter]) -> Callable[..., Any]:
-    named = {name: _CONVERSIONS.get(p.annotation, static) for name, p in own.items()}
+def _converting(function: Callable[..., object], own: dict[str, inspect.Parameter]) -> Callable[..., object]:
+    named: dict[str, _Conversion] = {name: _CONVERSIONS.get(p.annotation, static) for name, p in own.items()}
     positional = [named[name] for name, p in own.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    rest = next((named[name] for name, p in own.items() if p.kind is p.VAR_POSITIONAL), _as_given)
+    rest = next((named[name] for name, p in own.items() if p.kind is p.VAR_POSITIONAL), _CONVERSIONS[Nested])
 
     @functools.wraps(function)
-    def converted(*args: Any, **kwargs: Any) -> Any:
+    def converted(*args: object, **kwargs: object) -> object:
         options = {}
         for given, value in kwargs.items():
             if (name := FORMER_NAMES.get(given, given)) in named:
@@ -138,11 +146,11 @@ def _converting(function: Callable[..., Any], own: dict[str, inspect.Parameter])
     return converted
 
 
-def _as_given(value: Any) -> Any:
-    return value
+def _optional(convert: _Conversion) -> _Conversion:
+    return lambda value: None if value is None else convert(value)
 
 
-def _each(convert: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
+def _each(convert: _Conversion) -> Callable[[Any], Sequence[object]]:
     return lambda values: unstacked(values) if isinstance(values, Node) else list(map(convert, values))
 
 
@@ -154,10 +162,10 @@ def try_concrete(node: Node) -> Array | None:
         return None
 
 
-def static(value: Any) -> Any:
+def static(value: object) -> Any:
     """The Python value of an argument that decides the shape of the graph."""
 
-    def leaf(item: Any) -> Any:
+    def leaf(item: object) -> object:
         if not isinstance(item, Node | ops.Weak):
             return item
         return recorder().concrete(as_node(item), "be a shape, an axis or an option; pass a Python value").tolist()
@@ -165,13 +173,14 @@ def static(value: Any) -> Any:
     return map_leaves(leaf, value)
 
 
-_CONVERSIONS: dict[Any, Callable[[Any], Any]] = {
+_CONVERSIONS: dict[object, Callable[[Any], object]] = {
     Node: as_node,
-    Node | None: lambda value: None if value is None else as_node(value),
+    Node | None: _optional(as_node),
     Sequence[Node]: _each(as_node),
     Sequence[Operand]: _each(as_operand),
-    Operand: lambda value: None if value is None else as_operand(value),
-    Nested: _as_given,
+    Operand: _optional(as_operand),
+    Operand | None: _optional(as_operand),
+    Nested: lambda value: value,
 }
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import BOOL, INT64, Array, Node
 
-from .nodes import Operand, along
+from .nodes import Ints, Operand, along
 from .registry import Aliasing, implements
 from .shapes import as_shape
 
@@ -48,7 +47,7 @@ def take_along_axis(arr: Node, indices: Node, axis: int | None = -1) -> Node:
 
 
 @implements(np.unravel_index)
-def unravel_index(indices: Node, shape: Any, order: str = "C") -> tuple[Node, ...]:
+def unravel_index(indices: Node, shape: Ints, order: str = "C") -> tuple[Node, ...]:
     sizes = as_shape(shape)
     if order == "F":
         return unravel_index(indices, sizes[::-1])[::-1]

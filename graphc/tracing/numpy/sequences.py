@@ -1,7 +1,6 @@
 """Differences and running totals."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -11,34 +10,23 @@ from graphc.ir import BOOL, Node, Op, is_float
 
 from . import reductions
 from .joining import concatenate
-from .nodes import Operand, along, inexact
+from .nodes import Axes, DTypeLike, Operand, along, as_node, inexact
 from .registry import Aliasing, implements, unsupported
 from .ufuncs import apply_ufunc
 
 
-def _running(op: Op, a: Node, axis: int | None, dtype: Any) -> Node:
-    x, axis = along(reductions.widened(a, dtype), axis)
-    return {ops.cumsum: ops.cummax, ops.cumprod: ops.cummin}[op](x, axis=axis) if x.dtype == BOOL else op(x, axis=axis)
+def _running(op: Op, on_bools: Op) -> reductions.Reduction:
+    def running(a: Node, axis: int | None = None, dtype: DTypeLike = None) -> Node:
+        x, axis = along(reductions.widened(a, dtype), axis)
+        return (on_bools if x.dtype == BOOL else op)(x, axis=axis)
+
+    return running
 
 
-@implements(np.cumsum)
-def cumsum(a: Node, axis: int | None = None, dtype: Any = None) -> Node:
-    return _running(ops.cumsum, a, axis, dtype)
-
-
-@implements(np.cumprod)
-def cumprod(a: Node, axis: int | None = None, dtype: Any = None) -> Node:
-    return _running(ops.cumprod, a, axis, dtype)
-
-
-@implements(np.nancumsum)
-def nancumsum(a: Node, axis: int | None = None, dtype: Any = None) -> Node:
-    return cumsum(reductions.without_nan(a, 0), axis, dtype)
-
-
-@implements(np.nancumprod)
-def nancumprod(a: Node, axis: int | None = None, dtype: Any = None) -> Node:
-    return cumprod(reductions.without_nan(a, 1), axis, dtype)
+cumsum = implements(np.cumsum)(_running(ops.cumsum, ops.cummax))
+cumprod = implements(np.cumprod)(_running(ops.cumprod, ops.cummin))
+nancumsum = implements(np.nancumsum)(reductions.skipping_nan(cumsum, 0))
+nancumprod = implements(np.nancumprod)(reductions.skipping_nan(cumprod, 1))
 
 
 def _neighbours(x: Node, axis: int) -> tuple[Node, Node]:
@@ -60,17 +48,17 @@ def diff(a: Node, n: int = 1, axis: int = -1, prepend: Node | None = None, appen
 
 
 @implements(np.gradient)
-def gradient(f: Node, *varargs: Operand, axis: Any = None, edge_order: int = 1) -> Any:
+def gradient(f: Node, *varargs: Operand, axis: Axes = None, edge_order: int = 1) -> Node | tuple[Node, ...]:
     axes = ops.axes_in(axis, f.ndim)
     spacings = varargs * len(axes) if len(varargs) == 1 else varargs or (1.0,) * len(axes)
     found = tuple(_slope(inexact(f), a, spacing, edge_order) for a, spacing in zip(axes, spacings, strict=True))
     return found[0] if len(found) == 1 else found
 
 
-def _slope(values: Node, axis: int, spacing: Any, edge_order: int) -> Node:
+def _slope(values: Node, axis: int, spacing: Operand, edge_order: int) -> Node:
     if edge_order not in (1, 2) or values.shape[axis] <= edge_order:
         raise ShapeError(f"{values.type} has no gradient with edge_order={edge_order} along axis {axis}")
-    f, h = ops.promote(values, spacing if ops.is_weak(spacing) else inexact(spacing))
+    f, h = ops.promote(values, spacing if ops.is_weak(spacing) else inexact(as_node(spacing)))
 
     def at(start: int, stop: int | None, of: Node = f) -> Node:
         return ops.slice_axis(of, axis, start, stop)
@@ -83,7 +71,7 @@ def _slope(values: Node, axis: int, spacing: Any, edge_order: int) -> Node:
     if h.ndim:
         if h.shape != (f.shape[axis],):
             raise ShapeError(f"coordinates of {h.type} do not fit axis {axis} of {f.type}")
-        steps = ops.along_axis(ops.astype(diff(inexact(spacing)), f.dtype), axis, f.ndim)
+        steps = ops.along_axis(ops.astype(diff(inexact(as_node(spacing))), f.dtype), axis, f.ndim)
         h, last_step, p, q = at(0, 1, steps), at(-1, None, steps), at(0, -1, steps), at(1, None, steps)
         uneven = weighted(0, -2, -q / (p * (p + q)), (q - p) / (p * q), p / (q * (p + q)))
         # Between even steps the middle value has no weight, so it may be NaN.

@@ -11,17 +11,17 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node, Shape
 
-from .nodes import flat, unstacked
+from .nodes import Axes, Ints, flat, unstacked
 from .registry import Aliasing, implements, static, unsupported
 
 
-def as_shape(shape: Any) -> Shape:
-    shape = static(shape)
-    return tuple(map(operator.index, shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]))
+def as_shape(shape: object) -> Shape:
+    sizes = static(shape)
+    return tuple(map(operator.index, sizes if isinstance(sizes, Sequence) or np.ndim(sizes) else [sizes]))
 
 
 @implements(np.reshape, aliasing=Aliasing.RESHAPED)
-def reshape(a: Node, shape: Any, order: str | None = "C") -> Node:
+def reshape(a: Node, shape: Ints, order: str | None = "C") -> Node:
     if _is_fortran(order):
         return transpose(ops.reshape(transpose(a), shape=as_shape(shape)[::-1]))
     return ops.reshape(a, shape=as_shape(shape))
@@ -39,7 +39,7 @@ def _is_fortran(order: str | None) -> bool:
 
 
 @implements(np.transpose, aliasing=Aliasing.VIEW)
-def transpose(a: Node, axes: Any = None) -> Node:
+def transpose(a: Node, axes: Axes = None) -> Node:
     return ops.transpose(a, axes=range(a.ndim)[::-1] if axes is None else axes)
 
 
@@ -57,7 +57,7 @@ def matrix_transpose(x: Node) -> Node:
 
 
 @implements(np.moveaxis, aliasing=Aliasing.VIEW)
-def moveaxis(a: Node, source: Any, destination: Any) -> Node:
+def moveaxis(a: Node, source: Ints, destination: Ints) -> Node:
     sources, destinations = ops.axes_in(source, a.ndim), ops.axes_in(destination, a.ndim)
     axes = [axis for axis in range(a.ndim) if axis not in sources]
     for place, axis in sorted(zip(destinations, sources, strict=True)):
@@ -66,12 +66,12 @@ def moveaxis(a: Node, source: Any, destination: Any) -> Node:
 
 
 @implements(np.expand_dims, aliasing=Aliasing.VIEW)
-def expand_dims(a: Node, axis: Any) -> Node:
+def expand_dims(a: Node, axis: Ints) -> Node:
     return ops.expand_dims(a, axis)
 
 
 @implements(np.squeeze, aliasing=Aliasing.VIEW)
-def squeeze(a: Node, axis: Any = None) -> Node:
+def squeeze(a: Node, axis: Axes = None) -> Node:
     return ops.squeeze(a, axis)
 
 
@@ -100,12 +100,12 @@ def with_rank(x: Node, rank: int) -> Node:
 
 
 @implements(np.broadcast_to, aliasing=Aliasing.READ_ONLY_VIEW)
-def broadcast_to(array: Node, shape: Any) -> Node:
+def broadcast_to(array: Node, shape: Ints) -> Node:
     return ops.broadcast(array, shape=as_shape(shape))
 
 
 @implements(np.flip, aliasing=Aliasing.VIEW)
-def flip(m: Node, axis: Any = None) -> Node:
+def flip(m: Node, axis: Axes = None) -> Node:
     for reversed_axis in ops.axes_in(axis, m.ndim):
         m = ops.flip(m, reversed_axis)
     return m
@@ -122,7 +122,7 @@ def fliplr(m: Node) -> Node:
 
 
 @implements(np.rot90, aliasing=Aliasing.VIEW)
-def rot90(m: Node, k: int = 1, axes: Any = (0, 1)) -> Node:
+def rot90(m: Node, k: int = 1, axes: Axes = (0, 1)) -> Node:
     first, second = ops.axes_in(axes, m.ndim)
     for _ in range(k % 4):
         m = swapaxes(flip(m, second), first, second)
@@ -130,9 +130,9 @@ def rot90(m: Node, k: int = 1, axes: Any = (0, 1)) -> Node:
 
 
 @implements(np.array_split, aliasing=Aliasing.VIEW)
-def array_split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
+def array_split(ary: Node, indices_or_sections: Ints, axis: int = 0) -> list[Node]:
     length, cuts = ary.shape[ops.axis_in(axis, ary.ndim)], indices_or_sections
-    if np.ndim(cuts) == 0:
+    if not isinstance(cuts, Sequence):
         if cuts <= 0:
             raise ShapeError("the number of sections must be larger than 0")
         size, longer = divmod(length, int(cuts))
@@ -141,7 +141,7 @@ def array_split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node
 
 
 @implements(np.split, aliasing=Aliasing.VIEW)
-def split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
+def split(ary: Node, indices_or_sections: Ints, axis: int = 0) -> list[Node]:
     parts = array_split(ary, indices_or_sections, axis)
     if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
         raise ShapeError("array split does not result in an equal division")
@@ -149,17 +149,17 @@ def split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
 
 
 @implements(np.vsplit, aliasing=Aliasing.VIEW)
-def vsplit(ary: Node, indices_or_sections: Any) -> list[Node]:
+def vsplit(ary: Node, indices_or_sections: Ints) -> list[Node]:
     return split(ary, indices_or_sections, 0)
 
 
 @implements(np.hsplit, aliasing=Aliasing.VIEW)
-def hsplit(ary: Node, indices_or_sections: Any) -> list[Node]:
+def hsplit(ary: Node, indices_or_sections: Ints) -> list[Node]:
     return split(ary, indices_or_sections, int(ary.ndim > 1))
 
 
 @implements(np.dsplit, aliasing=Aliasing.VIEW)
-def dsplit(ary: Node, indices_or_sections: Any) -> list[Node]:
+def dsplit(ary: Node, indices_or_sections: Ints) -> list[Node]:
     return split(ary, indices_or_sections, 2)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -69,7 +68,9 @@ def digitize(x: Node, bins: Node, right: bool = False) -> Node:
 
 
 @implements(np.interp)
-def interp(x: Node, xp: Node, fp: Node, left: Operand = None, right: Operand = None, period: Any = None) -> Node:
+def interp(
+    x: Node, xp: Node, fp: Node, left: Operand | None = None, right: Operand | None = None, period: float | None = None
+) -> Node:
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ShapeError(f"cannot interpolate between points {xp.type} with values {fp.type}")
     x, xp, fp = (ops.astype(node, FLOAT64) for node in (x, xp, fp))

@@ -11,12 +11,12 @@ from graphc.ops.checks import require
 
 from . import reductions
 from .matrices import diagonal
-from .nodes import inexact
+from .nodes import Axes, DTypeLike, inexact
 from .registry import Aliasing, implements
 from .shapes import atleast_2d, moveaxis, with_rank
 
 
-def weights_along(a: Node, weights: Node, axis: Any) -> Node:
+def weights_along(a: Node, weights: Node, axis: Axes) -> Node:
     """Weights that have the shape of `a` or of its reduced axes, so that they broadcast."""
     if weights.shape == a.shape:
         return weights
@@ -28,7 +28,7 @@ def weights_along(a: Node, weights: Node, axis: Any) -> Node:
 
 @implements(np.average)
 def average(
-    a: Node, axis: Any = None, weights: Node | None = None, returned: bool = False, *, keepdims: bool = False
+    a: Node, axis: Axes = None, weights: Node | None = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
     if weights is None:
         result = reductions.mean(a, axis, keepdims=keepdims)
@@ -50,7 +50,7 @@ def cov(
     fweights: Node | None = None,
     aweights: Node | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
 ) -> Node:
     tables = [ops.astype(atleast_2d(x), FLOAT64 if dtype is None else dtype) for x in (m, y) if x is not None]
     turned = [not rowvar and m.ndim != 1, not rowvar and tables[-1].shape[0] != 1]
@@ -69,7 +69,7 @@ def cov(
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Node, y: Node | None = None, rowvar: bool = True, *, dtype: Any = None) -> Node:
+def corrcoef(x: Node, y: Node | None = None, rowvar: bool = True, *, dtype: DTypeLike = None) -> Node:
     c = cov(x, y, rowvar, dtype=dtype)
     if c.ndim == 0:
         return c / c

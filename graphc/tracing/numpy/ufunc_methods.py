@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from graphc.errors import ShapeError
 from graphc.ir import BOOL, FLOAT32, Graph, Node, TensorType, is_half
 
 from . import indexing, reductions, sequences
-from .nodes import Operand, merged_in_front
+from .nodes import Axes, Casting, DTypeLike, Operand, merged_in_front
 from .registry import NO_VALUE, Aliasing, Nested, implements, unsupported
-from .ufuncs import UFUNCS, apply_ufunc, converted
+from .ufuncs import UFUNCS, Signature, apply_ufunc, converted
 
-_REDUCTIONS: dict[np.ufunc, Any] = {
+_REDUCTIONS: dict[np.ufunc, reductions.Reduction] = {
     np.add: reductions.sum,
     np.multiply: reductions.prod,
     np.maximum: reductions.max,
@@ -23,7 +22,7 @@ _REDUCTIONS: dict[np.ufunc, Any] = {
     np.logical_or: reductions.any,
     np.logical_and: reductions.all,
 }
-_ACCUMULATIONS: dict[np.ufunc, Any] = {
+_ACCUMULATIONS: dict[np.ufunc, reductions.Reduction] = {
     np.add: sequences.cumsum,
     np.multiply: sequences.cumprod,
     np.maximum: lambda x, axis, dtype: ops.cummax(x, axis=axis),
@@ -32,7 +31,7 @@ _ACCUMULATIONS: dict[np.ufunc, Any] = {
 _SCATTER_MODES: dict[np.ufunc, str] = {np.add: "add", np.multiply: "mul", np.maximum: "max", np.minimum: "min"}
 
 
-def _in_result_dtype(ufunc: np.ufunc, x: Node, dtype: Any) -> Node:
+def _in_result_dtype(ufunc: np.ufunc, x: Node, dtype: DTypeLike) -> Node:
     return ops.astype(x, ufunc.reduce(np.ones(1, x.dtype), dtype=dtype).dtype)
 
 
@@ -55,18 +54,18 @@ def _running(ufunc: np.ufunc, x: Node, where: Node | None = None) -> Node:
 def _reduce(
     ufunc: np.ufunc,
     array: Node,
-    axis: Any = 0,
-    dtype: Any = None,
+    axis: Axes = 0,
+    dtype: DTypeLike = None,
     *,
     keepdims: bool = False,
-    initial: Operand = NO_VALUE,
+    initial: Operand | None = NO_VALUE,
     where: Node | None = None,
 ) -> Node:
     x = _in_result_dtype(ufunc, array, dtype)
     axes = ops.axes_in(axis if x.ndim else None, x.ndim)
     if ufunc in _REDUCTIONS:
         initial = None if initial is NO_VALUE else initial
-        options = {"dtype": x.dtype} if ufunc in (np.add, np.multiply) else {}
+        options: dict[str, object] = {"dtype": x.dtype} if ufunc in (np.add, np.multiply) else {}
         total = _REDUCTIONS[ufunc]
         if initial is not None and ufunc in (np.logical_or, np.logical_and):
             return apply_ufunc(ufunc, total(x, axes, keepdims=keepdims, where=where), initial)
@@ -88,7 +87,7 @@ def _reduce(
     return ops.expand_dims(last, axes) if keepdims else last
 
 
-def _accumulate(ufunc: np.ufunc, array: Node, axis: int = 0, dtype: Any = None) -> Node:
+def _accumulate(ufunc: np.ufunc, array: Node, axis: int = 0, dtype: DTypeLike = None) -> Node:
     if array.ndim == 0:
         raise ShapeError("cannot accumulate on a scalar")
     x, axis = _in_result_dtype(ufunc, array, dtype), axis or 0
@@ -98,8 +97,14 @@ def _accumulate(ufunc: np.ufunc, array: Node, axis: int = 0, dtype: Any = None) 
 
 
 def _outer(
-    ufunc: np.ufunc, A: Node, B: Node, *, dtype: Any = None, casting: str = "same_kind", signature: Any = None
-) -> Any:
+    ufunc: np.ufunc,
+    A: Node,
+    B: Node,
+    *,
+    dtype: DTypeLike = None,
+    casting: Casting = "same_kind",
+    signature: Signature = None,
+) -> Node:
     columns = ops.reshape_to(A, A.shape + (1,) * B.ndim)
     return apply_ufunc(ufunc, columns, B, dtype=dtype, casting=casting, signature=signature)
 

@@ -6,7 +6,7 @@ NumPy itself picks the dtypes, and the table says what is computed in them.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,9 +15,11 @@ from graphc.errors import DTypeError, ShapeError
 from graphc.ir import BOOL, FLOAT64, INT64, DType, Graph, Node, as_dtype, is_float, is_half
 from graphc.ops.checks import require
 
-from .nodes import Operand, as_operand, check_cast
+from .nodes import Casting, DTypeLike, Ints, Operand, as_operand, check_cast
 from .registry import implements
 from .shapes import as_shape, moveaxis
+
+Signature: TypeAlias = tuple[DType | None, ...] | None
 
 
 def _on_floats(op: Callable[[Node], Node], otherwise: Callable[[Node], Node] = lambda x: x) -> Callable[[Node], Node]:
@@ -112,7 +114,7 @@ def _bitwise_count(x: Node) -> Node:
     return ops.astype((bits * (ones // 255)) >> (8 * unsigned.itemsize - 8), np.uint8)
 
 
-UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
+UFUNCS: dict[np.ufunc, Callable[..., Node | tuple[Node, Node]]] = {
     np.add: ops.add,
     np.subtract: ops.sub,
     np.multiply: ops.mul,
@@ -183,7 +185,7 @@ if hasattr(np, "matvec"):  # from NumPy 2.2 on
 _COMPARISONS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
 
 
-def _dtype_or_weak_type(operand: Any) -> Any:
+def _dtype_or_weak_type(operand: Operand) -> DType | type:
     if isinstance(operand, Node):
         return operand.dtype
     python_type = type(operand.node.dtype.type(0).item() if isinstance(operand, ops.Weak) else operand)
@@ -191,8 +193,13 @@ def _dtype_or_weak_type(operand: Any) -> Any:
 
 
 def apply_ufunc(
-    ufunc: np.ufunc, *inputs: Any, dtype: Any = None, casting: Any = "same_kind", signature: Any = None
+    ufunc: np.ufunc,
+    *inputs: Operand,
+    dtype: DTypeLike = None,
+    casting: Casting = "same_kind",
+    signature: Signature = None,
 ) -> Any:
+    """A node, or a pair of them for a ufunc with two results."""
     operands = [as_operand(value) for value in inputs]
     if ufunc in _COMPARISONS and not any(isinstance(v, Node) and is_float(v.dtype) for v in operands):
         operands = [v.node if isinstance(v, ops.Weak) else v for v in operands]  # integers are compared exactly
@@ -207,7 +214,7 @@ def apply_ufunc(
     return UFUNCS[ufunc](*(converted(operand, dtype) for operand, dtype in zip(operands, dtypes)))
 
 
-def converted(operand: Any, dtype: Any) -> Node:
+def converted(operand: Operand, dtype: DTypeLike) -> Node:
     """An array is cast, but a Python scalar has to fit."""
     dtype = as_dtype(dtype)
     if isinstance(operand, Node):
@@ -225,7 +232,7 @@ def converted(operand: Any, dtype: Any) -> Node:
     return ops.weak_as(operand, dtype)
 
 
-def in_one_dtype(operands: Sequence[Operand], dtype: Any, casting: str) -> Sequence[Node]:
+def in_one_dtype(operands: Sequence[Operand], dtype: DTypeLike, casting: Casting) -> Sequence[Node]:
     """In `dtype`, or else in the one that they promote to."""
     nodes = ops.promote(*operands) if dtype is None else [converted(operand, dtype) for operand in operands]
     if dtype is not None or casting in ("no", "equiv"):
@@ -235,7 +242,7 @@ def in_one_dtype(operands: Sequence[Operand], dtype: Any, casting: str) -> Seque
     return nodes
 
 
-def _mixed_comparison(ufunc: np.ufunc, operands: list[Any], dtypes: tuple[DType, ...]) -> Node | None:
+def _mixed_comparison(ufunc: np.ufunc, operands: list[Operand], dtypes: tuple[DType, ...]) -> Node | None:
     """NumPy compares integers exactly, even where no one dtype holds both."""
     for position, (operand, other) in enumerate([operands, operands[::-1]]):
         if type(operand) is int and isinstance(other, Node) and other.dtype.kind in "iu":
@@ -248,23 +255,17 @@ def _mixed_comparison(ufunc: np.ufunc, operands: list[Any], dtypes: tuple[DType,
     return None
 
 
-def _elementwise(
-    ufunc: np.ufunc, *inputs: Operand, dtype: Any = None, casting: str = "same_kind", signature: Any = None
-) -> Any:
-    return apply_ufunc(ufunc, *inputs, dtype=dtype, casting=casting, signature=signature)
-
-
 def generalized(
     ufunc: np.ufunc,
     x1: Node,
     x2: Node,
     *,
-    axes: Any = None,
+    axes: Sequence[Ints] | None = None,
     axis: int | None = None,
     keepdims: bool = False,
-    dtype: Any = None,
-    casting: str = "same_kind",
-    signature: Any = None,
+    dtype: DTypeLike = None,
+    casting: Casting = "same_kind",
+    signature: Signature = None,
 ) -> Node:
     """A product over the last axes, to which `axes` are moved first, and from which the result's are moved back."""
     if (axis is not None or keepdims) and ufunc is not np.vecdot:
@@ -279,5 +280,5 @@ def generalized(
 
 
 for _ufunc in UFUNCS:
-    _call = functools.partial(generalized if _ufunc.signature else _elementwise, _ufunc)
+    _call = functools.partial(generalized if _ufunc.signature else apply_ufunc, _ufunc)
     implements(_ufunc, keeps_order=not _ufunc.signature, signature=lambda *inputs, out=None, where=True: None)(_call)
