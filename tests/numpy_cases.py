@@ -6,6 +6,8 @@ import re
 import numpy as np
 from tracing_checks import normal
 
+RELEASE = tuple(map(int, np.__version__.split(".")[:2]))
+
 VALUES = {
     "v": normal(6),
     "w": normal(3, dtype=np.float32),

@@ -13,15 +13,24 @@ from .nodes import Operand, along, as_node
 from .registry import implements
 
 
+def _in_reverse_order(x: Node) -> Node:
+    """It is its own inverse. Ties stay ties, and NaN still sorts last."""
+    return -x if is_float(x.dtype) else ~x
+
+
 @implements(np.sort)
-def sort(a: Node, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Node:
-    return ops.sort(*along(a, axis))
+def sort(
+    a: Node, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None, descending: bool = False
+) -> Node:
+    return _in_reverse_order(sort(_in_reverse_order(a), axis)) if descending else ops.sort(*along(a, axis))
 
 
 @implements(np.argsort)
-def argsort(a: Node, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Node:
+def argsort(
+    a: Node, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None, descending: bool = False
+) -> Node:
     """Always stable, where NumPy's default leaves the order of ties open."""
-    x, axis = along(a, axis)
+    x, axis = along(_in_reverse_order(a) if descending else a, axis)
     return ops.argsort(x, axis=axis)
 
 

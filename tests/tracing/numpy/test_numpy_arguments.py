@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from numpy_cases import function_of
+from numpy_cases import RELEASE, VALUES, function_of
 from tracing_checks import check, normal, quietly
 
 import graphc
@@ -14,9 +14,11 @@ from graphc.tracing.arrays.methods import METHODS
 from graphc.tracing.numpy import IMPLEMENTATIONS
 from graphc.tracing.numpy.registry import FORMER_NAMES, NO_VALUE, WITHOUT_EFFECT
 from graphc.tracing.numpy.ufuncs import UFUNCS
+from graphc.tracing.tensor import on_tensors
 
 BY_POSITION = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
 ONLY_AT_THEIR_DEFAULTS = {"np.array": {"ndmax"}, "np.corrcoef": {"bias", "ddof"}}
+ONLY_IN_NEWER_RELEASES = {"descending"}
 
 
 def numpys_parameters(function):
@@ -62,7 +64,7 @@ def test_every_signature_is_numpys():
                 assert ours.default == given.default, (name, given.name)
         if not any(p.kind is p.VAR_KEYWORD for p in theirs.values()):
             named = {p.name for p in entry.parameters.values() if p.kind is p.KEYWORD_ONLY}
-            assert named <= theirs.keys(), name
+            assert named <= theirs.keys() | ONLY_IN_NEWER_RELEASES, name
 
 
 def test_every_method_takes_numpys_keywords():
@@ -131,6 +133,21 @@ x, y = np.atleast_2d(v, w); x += 1; y += 2
 np.meshgrid(v, w, copy=False, sparse=True)[1][0] = 5; np.meshgrid(v)[0][1] = 7
 x = m.T.copy(); x.reshape(-1)[0] = 1; y = np.add(m.T, 1, order="C"); y.ravel()[1] = 2; return x, y
 """
+if RELEASE >= (2, 5):
+    ARGUMENTS += """\
+return np.sort(n, 0, descending=True), np.sort(k, None, descending=True), np.sort(v, descending=None)
+n.sort(descending=True); return b.argsort(stable=True, descending=True), np.argsort(i, stable=True, descending=True)
+"""
+
+
+@pytest.mark.parametrize("name", ["n", "k", "b", "up", "i"])
+def test_descending_order_is_stable_with_nan_last(name, backend):
+    x = VALUES[name].astype(np.uint8) if name == "i" else VALUES[name]
+    order = np.argsort(-x.astype(float), stable=True)
+    ordered, positions = (on_tensors(IMPLEMENTATIONS[f].function) for f in (np.sort, np.argsort))
+    found = graphc.trace(lambda x: (ordered(x, descending=True), positions(x, descending=True)), backend=backend)(x)
+    np.testing.assert_array_equal(found[0].numpy(), np.take_along_axis(x, order, -1), strict=True)
+    np.testing.assert_array_equal(found[1].numpy(), order)
 
 
 @pytest.mark.parametrize("source", ARGUMENTS.strip().splitlines())

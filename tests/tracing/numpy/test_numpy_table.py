@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from numpy_cases import VALUES, function_of
+from numpy_cases import RELEASE, VALUES, function_of
 from tracing_checks import check
 
 import graphc
@@ -43,7 +43,7 @@ np.take(m, i), t.take(i, 1), np.take(v, i * 9, mode="clip"), np.take(v, j), np.t
 np.dot(m, m.T), np.dot(v, v), np.dot(s, k), np.dot(t, t.mT), np.dot(t, m[0]), w.dot(m), w @ t, np.vdot(m, k)
 np.inner(t, m), np.outer(w, m), np.kron(m, w), np.kron(q, k), np.linalg.multi_dot([w, q, m])
 np.tensordot(t, m), np.tensordot(t, m, ([1], [0])), np.tensordot(w, v, 0), np.tensordot(t, t, ([2, 0], [2, 0]))
-np.cross(w, q), np.cross(m, m[::-1], axis=0), np.cross(q[:, :2], w), np.cross(v[:2], v[2:4])
+np.cross(w, q), np.cross(m, m[::-1], axis=0)
 np.einsum("bij,kj->bik", t, m), np.einsum("ii", q), np.einsum("ii->i", q), np.einsum("ji", m), np.einsum("i,i", v, v)
 np.einsum("...j,...j->...", t, m), np.einsum("i,ij,jk->k", w, q, m), np.einsum("ij,ij->", k, k), np.einsum("i,j", v, w)
 np.einsum("bij,bij->b", t, t[:1]), np.einsum("ij,kj", b, b), np.einsum("ij->", m, optimize=True)
@@ -140,7 +140,7 @@ return int(k[0, 0]), k.tolist(), k.astype(np.uint64).item(2, 3), m.item(j), m.it
 return np.clip(k, -int(s * 400), int(s * 400)), np.full_like(k, s * 400), np.mean(abs(k) * 20, dtype=np.int8)
 return m.sum(0, None, None, True), np.sum(m, keepdims=np._NoValue), np.median(v, overwrite_input=False)
 return m.astype("f4", order="C", casting="same_kind"), np.zeros_like(m, order="C"), np.max(m, where=True)
-return np.gradient(n[0], np.arange(3.0)), np.gradient(v[:4], k[0] * 25), np.unwrap(k * 40), np.cross(n[:, :2], w)
+return np.gradient(n[0], np.arange(3.0)), np.gradient(v[:4], k[0] * 25), np.unwrap(k * 40)
 return np.pad(b, 1, "mean"), np.pad(m, {1: (1, 2)}), np.insert(v, np.arange(6) > 2, 0), np.roll(m, i[:2], (0, 1))
 return np.concatenate((s, w), None), np.select(np.array([b, ~b]), np.array([m, k])), (i % 2).choose(m, k)
 return np.average(t, (1, 2), m), np.average(m, np.int64(0), w), np.logical_or.reduce(b, initial=True), m == "auto"
@@ -149,6 +149,8 @@ return np.logspace(0, z, 3, base=s), np.linspace(0, s, 1, retstep=True), np.arra
 e = np.einsum("ij->ji", b); b[0] = True; np.put(v, [0, 9], s, mode="clip"); return e, math.isclose(1, 2, rel_tol=s)
 e = np.diagonal(t.T).reshape(-1); f = np.flip(m, 1).reshape(-1, order="F"); m += 1; return e, f
 """
+if RELEASE < (2, 5):
+    CORNERS += "return np.cross(q[:, :2], w), np.cross(v[:2], v[2:4]), np.cross(n[:, :2], w)\n"
 
 MASKS = """
 m[w > 0, 1] *= -1; m[:, b[0]] += w[:, None]; t[0, :, b[1]] = t[1, :, b[1]]; q[w > 0] /= w[w > 0, None]
