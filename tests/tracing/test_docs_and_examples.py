@@ -12,7 +12,11 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_table_of_calls_is_current():
-    assert (ROOT / "docs/numpy-calls.md").read_text() == page() + "\n"
+    written, current = (ROOT / "docs/numpy-calls.md").read_text(), page() + "\n"
+    if hasattr(np, "matvec"):
+        assert written == current
+    else:
+        assert re.sub(r",\s`(matvec|vecmat)`", "", written).split() == current.split()
 
 
 def test_the_code_in_the_manual_runs():

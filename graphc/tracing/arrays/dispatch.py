@@ -10,12 +10,12 @@ from graphc import ops
 from graphc.errors import DTypeError, ShapeError, TraceError
 from graphc.ir import DTYPE_NAMES, Array, Node
 
-from ..numpy import IMPLEMENTATIONS
+from ..numpy import IMPLEMENTATIONS, releases
 from ..numpy.registry import ALLOCATING, WRITING, Aliasing, Args, Call, Implementation, Keywords, NumPyFunction
 from ..recorder import Recorder, current_recorder, is_tensor
 from ..trees import leaves, map_leaves
 from . import masks
-from .array import Form, TracedArray, constant_node, in_form, is_constant, is_traced, new_array, untraced
+from .array import Form, TracedArray, as_form, constant_node, in_form, is_constant, is_traced, new_array, untraced
 from .views import Storage, View
 
 _ONLY_ASKS = np.shape, np.ndim, np.size, np.result_type, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj
@@ -54,6 +54,8 @@ def call_numpy(function: NumPyFunction, args: Args, kwargs: dict[str, Any]) -> A
     with trace.step():
         if function in _ABOUT_MEMORY:
             raise TraceError(f"{name_of(function)} cannot be traced, since it looks at memory; use slices")
+        if function in (np.round, np.around) and (same := _left_unrounded(function, args, kwargs)) is not None:
+            return same
         if (result := masks.applied(call_numpy, function, args, kwargs)) is not None:
             return result
         out = kwargs.pop("out", None)
@@ -65,6 +67,14 @@ def call_numpy(function: NumPyFunction, args: Args, kwargs: dict[str, Any]) -> A
             return _result(trace, function, args, kwargs)
         result = _result(trace, function, *_accumulating_in(leaves(out)[0], function, args, kwargs))
         return _written_to(out, result, where, kwargs.get("casting", "same_kind"))
+
+
+def _left_unrounded(function: NumPyFunction, args: Args, kwargs: Keywords) -> TracedArray | None:
+    """The argument of `np.round`, if NumPy returns that very array."""
+    options = IMPLEMENTATIONS[function].options(args, kwargs)
+    if releases.ROUND_RETURNS_ITS_INTEGERS and is_traced(x := options.get("a")) and options["out"] is None:
+        return x if x.ndim and x.dtype.kind in "iu" and options["decimals"] >= 0 else None
+    return None
 
 
 def _ufunc_of(method: NumPyFunction) -> np.ufunc | None:
@@ -148,6 +158,10 @@ def _result(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywor
     if aliasing is Aliasing.VIEW_OF_EACH and type(nodes) is tuple:
         return tuple(map(wrap, args, nodes))
     result = map_leaves(partial(wrap, first), nodes)
+    if function is np.count_nonzero and releases.COUNT_IS_A_PYTHON_INT:
+        return result if options["axis"] is not None or options["keepdims"] else as_form(result, Form.PYTHON_SCALAR)
+    if function is np.einsum and releases.OPTIMIZED_EINSUM_GIVES_ARRAYS and "optimize" in kwargs:
+        return result
     return result[()] if function in (np.einsum, np.flip) and not result.shape else result
 
 

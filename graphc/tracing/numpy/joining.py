@@ -11,6 +11,7 @@ from graphc.ir import Node
 
 from .nodes import Axes, Casting, DTypeLike, Ints, Operand, along, as_node, as_operand, flat, unstacked
 from .registry import Aliasing, Nested, implements, unsupported
+from .releases import INSERT_TAKES_A_MASK
 from .selection import taken
 from .shapes import as_shape, atleast_1d, atleast_2d, atleast_3d, with_rank
 from .ufuncs import in_one_dtype
@@ -142,7 +143,7 @@ def delete(arr: Node, obj: Any, axis: int | None = None) -> Node:
 @implements(np.insert)
 def insert(arr: Node, obj: Any, values: Node, axis: int | None = None) -> Node:
     x, axis = along(arr, axis)
-    obj = np.flatnonzero(obj) if np.asarray(obj).dtype == bool else obj
+    obj = np.flatnonzero(obj) if INSERT_TAKES_A_MASK and np.asarray(obj).dtype == bool else obj
     size, new = x.shape[axis], with_rank(ops.astype(values, x.dtype), x.ndim)
     new = new if np.ndim(obj) or isinstance(obj, slice) else ops.move_axis(new, 0, axis)
     places = len(range(size)[obj]) if isinstance(obj, slice) else int(np.size(obj))

@@ -28,10 +28,11 @@ np.roll({a}, 1, {axis}); np.pad({a}, 1, '{mode}'); np.convolve({a}, {b}); np.sea
 np.zeros_like({a}); np.zeros({shape}); np.array([{a}, {b}]); np.broadcast_to({a}, {shape}); np.take({a}, [0, -1])
 """
 # np.add.at would write even to a read-only view, which `[...] =` before it rules out.
+# Before NumPy 2.3 it would also pass a bad index into an empty array, which `[0]` rules out.
 WRITES = """
 {a}[{index}] = {b}; {a}[{index}] = {scalar}; {a}[..., {index}] += {b}; {a}[{index}, {index}] = {scalar}; {a} += {b}
 {a} -= {scalar}; {a}[{a} > 0] = {scalar}; {a}[{a} < 1] *= 2; {a}[{a}.sum(-1) > 0] += 1; np.negative({b}, out={a})
-{a}[...] = {a};np.add.at({a}, [0, 0, -1], True)
+{a}[...] = {a};{a}[0];np.add.at({a}, [0, 0, -1], True)
 """
 ROUNDED = """
 np.sin({a}); np.tanh({a}); np.sqrt(abs({a})); {a} / {b}; np.hypot({a}, {b}); np.mean({a}, {axis}); np.std({a})

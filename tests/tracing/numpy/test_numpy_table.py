@@ -105,7 +105,7 @@ np.histogram(long), np.histogram(k, 4, (-3, 5)), np.histogram(n, up), np.histogr
 np.bincount(i % 3, minlength=4), np.bincount([0, 2, 2], w), np.unravel_index(m.argmax(), m.shape), np.vander(w, 4)
 np.nanquantile(n[:2], [0.3, 1], 1), np.nanpercentile(n[0], 30), np.quantile(k, [0, 1]), np.lexsort((v, up))
 [np.quantile(v, [0.2, s], method=name) for name in ("lower", "higher", "nearest", "midpoint")]
-np.matvec(t, m[0]), np.vecmat(w, t), t.reshape(-1, 6, order="F"), m.flatten("F"), math.dist(w, v[:3])
+t.reshape(-1, 6, order="F"), m.flatten("F"), math.dist(w, v[:3])
 m.flat[i], m.T.flat[1:5], sum(q.flat), k.flat > 0
 np.eye(3) * s, np.hanning(6) * v, q[np.triu_indices(3)], np.linalg.eigvalsh(np.eye(3)) + w, np.zeros(3, dtype=float)
 """
@@ -141,14 +141,22 @@ return np.clip(k, -int(s * 400), int(s * 400)), np.full_like(k, s * 400), np.mea
 return m.sum(0, None, None, True), np.sum(m, keepdims=np._NoValue), np.median(v, overwrite_input=False)
 return m.astype("f4", order="C", casting="same_kind"), np.zeros_like(m, order="C"), np.max(m, where=True)
 return np.gradient(n[0], np.arange(3.0)), np.gradient(v[:4], k[0] * 25), np.unwrap(k * 40)
-return np.pad(b, 1, "mean"), np.pad(m, {1: (1, 2)}), np.insert(v, np.arange(6) > 2, 0), np.roll(m, i[:2], (0, 1))
+return np.pad(b, 1, "mean"), np.insert(v, np.arange(6) > 2, 0), np.roll(m, i[:2], (0, 1))
 return np.concatenate((s, w), None), np.select(np.array([b, ~b]), np.array([m, k])), (i % 2).choose(m, k)
 return np.average(t, (1, 2), m), np.average(m, np.int64(0), w), np.logical_or.reduce(b, initial=True), m == "auto"
-return np.linalg.norm(w, np.float64(3)), np.linalg.norm(v[:0], np.inf), np.linalg.matrix_power(b[:, :3], 3)
+return np.linalg.norm(w, np.float64(3)), np.linalg.matrix_power(b[:, :3], 3)
 return np.logspace(0, z, 3, base=s), np.linspace(0, s, 1, retstep=True), np.array_equal(n, n, equal_nan=True)
 e = np.einsum("ij->ji", b); b[0] = True; np.put(v, [0, 9], s, mode="clip"); return e, math.isclose(1, 2, rel_tol=s)
 e = np.diagonal(t.T).reshape(-1); f = np.flip(m, 1).reshape(-1, order="F"); m += 1; return e, f
+np.round(k)[0] = 1; k.round(2)[1] = 2; np.around(k, -1)[2] = 3; np.round(m)[0] = 4; return np.round(i[0, ...])
+e = k[b]; f = e.round(); f += 1; return e.sum(), np.count_nonzero(b) * z, np.count_nonzero(w, 0) * z
 """
+if RELEASE >= (2, 2):
+    EXPRESSIONS += "np.matvec(t, m[0]), np.vecmat(w, t)\n"
+if RELEASE >= (2, 3):
+    CORNERS += "return np.linalg.norm(v[:0], np.inf)\n"
+if RELEASE >= (2, 4):
+    CORNERS += "return np.pad(m, {1: (1, 2)})\n"
 if RELEASE < (2, 5):
     CORNERS += "return np.cross(q[:, :2], w), np.cross(v[:2], v[2:4]), np.cross(n[:, :2], w)\n"
 
