@@ -31,7 +31,7 @@ def on_tensors(function: Callable[..., object]) -> Callable[..., Any]:
         active = recorder()
         with active.step():
             if active.symbolic:
-                args, kwargs = _with_known_sizes(function, args, kwargs)
+                args, kwargs = _with_concrete_sizes(function, args, kwargs)
             args, kwargs = map_leaves(active.operand, (args, kwargs))
             result = function(*args, **kwargs)
             if policy := active.consult(precision_policy):
@@ -42,7 +42,7 @@ def on_tensors(function: Callable[..., object]) -> Callable[..., Any]:
     return lifted
 
 
-def _with_known_sizes(function: Callable[..., object], args: Args, kwargs: Keywords) -> Call:
+def _with_concrete_sizes(function: Callable[..., object], args: Args, kwargs: Keywords) -> Call:
     """A trace takes a captured `np.int64` for a run-time value, but a parameter annotated `int` needs it now."""
 
     def takes_int(annotation: object) -> bool:
@@ -251,12 +251,12 @@ class Tensor(TensorState):
         return _restored, (type(self), self._value("be copied or pickled"), self._type)
 
     def __getitem__(self, key: object) -> "Tensor":
-        return on_tensors(indexing.read)(self, _with_known_masks(key))
+        return on_tensors(indexing.read)(self, _with_concrete_masks(key))
 
     def __setitem__(self, key: object, value: object) -> None:
         active = recorder()
         with active.step():
-            key, value = map_leaves(active.operand, (key if active.symbolic else _with_known_masks(key), value))
+            key, value = map_leaves(active.operand, (key if active.symbolic else _with_concrete_masks(key), value))
             old = active.node_of(self)
             update = ops.weak_as(value, old.dtype) if ops.is_weak(value) else as_node(value)
             active.assign(self, ops.in_format(indexing.write(old, key, update), old.format))
@@ -373,7 +373,7 @@ def _node_of_data(active: Recorder, data: object, dtype: DTypeLike) -> Node:
     return ops.astype(node, dtype)
 
 
-def _with_known_masks(key: object) -> object:
+def _with_concrete_masks(key: object) -> object:
     """A mask decides a shape, so its values are needed."""
     purpose = "select elements, since the shape would depend on it; use F.where(mask, x, 0)"
     return map_leaves(lambda v: v._value(purpose) if hasattr(type(v), "_value") and v.dtype == BOOL else v, key)

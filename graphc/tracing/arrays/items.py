@@ -41,7 +41,7 @@ def get_item(x: TracedArray, key: object) -> object:
         key = _on_nodes(x, entries)
         if masked := indexing.masked_index(x.shape, key):
             return masks.select(trace, masked.read(x._view.read()), masked.mask, masked.axis)
-        result = indexing.read(x._view.read(), _with_known_masks(x, key))
+        result = indexing.read(x._view.read(), _with_concrete_masks(x, key))
         if result.ndim == 0 and not any(entry is ... for entry in entries):
             return new_array(trace, result, Form.NUMPY_SCALAR)
         return TracedArray(trace, x._view.through(result, gathers=_gives_a_view(entries, result)))
@@ -76,7 +76,7 @@ def _assigned(x: TracedArray, entries: Entries, value: object) -> Node:
     masked = indexing.masked_index(old.shape, key)
     if masked and (node := _along(x, value, masked.mask, masked.axis - masked.rank)) is not None:
         return masked.write(old, node)
-    return indexing.write(old, _with_known_masks(x, key), _value_for(x, value))
+    return indexing.write(old, _with_concrete_masks(x, key), _value_for(x, value))
 
 
 def _entries(key: object) -> Entries:
@@ -90,7 +90,7 @@ def _on_nodes(x: TracedArray, entries: Entries) -> Entries:
     return map_leaves(entry, entries)
 
 
-def _with_known_masks(x: TracedArray, key: Entries) -> Entries:
+def _with_concrete_masks(x: TracedArray, key: Entries) -> Entries:
     """Puts in the values of traced masks, for where they decide a shape."""
 
     def entry(value: object) -> object:
