@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from graphc.execution import Executable, build
 from graphc.ir import Array, DType, Graph, Node, TensorType, ancestors, building_at, evaluate_node
 from graphc.ir.origins import user_origin
 
-from .arrays.views import Buffer
+if TYPE_CHECKING:
+    from .arrays.views import Storage
 
 
 class TensorState:
@@ -33,6 +34,11 @@ class TensorState:
 
 
 State = TypeVar("State", bound=TensorState)
+
+
+def is_tensor(value: object) -> TypeGuard[TensorState]:
+    """Unlike `isinstance`, this never asks a traced array for the class that it pretends to have."""
+    return issubclass(type(value), TensorState)
 
 
 @lru_cache(maxsize=4096)
@@ -61,7 +67,7 @@ class Recorder(ABC):
         self._nodes: dict[int, tuple[TensorState, Node]] = {}
         self.differentiators: set[object] = set()
         """Those who want gradients of what is being recorded."""
-        self.notes: dict[Any, Any] = {}
+        self.notes: dict[object, Any] = {}
         """State of others, such as gradient managers, that lasts as long as this recording."""
 
     def step(self) -> AbstractContextManager[None]:
@@ -77,7 +83,7 @@ class Recorder(ABC):
             return value._operand() if value._trace is self else self.operand(value._value(""))
         return self.node_of_array(value) if issubclass(kind, np.ndarray) else value
 
-    def note_write(self, buffer: Buffer) -> None:  # noqa: B027  (only a trace has something to note)
+    def note_write(self, storage: "Storage") -> None:  # noqa: B027  (only a trace has something to note)
         """Called before a traced array is written."""
 
     def node_of(self, tensor: TensorState) -> Node:
@@ -112,7 +118,7 @@ class Recorder(ABC):
     def gradient_of(self, tensor: TensorState) -> Any:
         return tensor._grad
 
-    def set_gradient(self, tensor: TensorState, gradient: Any) -> None:
+    def set_gradient(self, tensor: TensorState, gradient: object) -> None:
         tensor._grad = gradient
 
     def consult(self, variable: ContextVar[Any]) -> Any:

@@ -10,15 +10,15 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import TraceError
-from graphc.ir import Graph, Node, TensorType, ancestors
+from graphc.ir import DType, Graph, Node, Shape, TensorType, ancestors
 
-from ..arrays.array import Form, TracedArray, fresh, untraced
+from ..arrays.array import Form, is_traced, new_array, untraced
 from ..capture.changes import first_change
 from ..capture.places import literal
 from ..capture.pruning import used_places
 from ..capture.walk import Captures
-from ..numpy.registry import as_node
-from ..recorder import TensorState
+from ..numpy.nodes import as_node
+from ..recorder import is_tensor
 from ..tensor import wrap
 from ..trace import Trace
 from ..trees import leaves, map_leaves, with_leaves
@@ -27,82 +27,90 @@ _MAX_COPIED_CONSTANT = 64
 
 
 @dataclass(frozen=True)
-class Value:
-    """A number or an array on its way into or out of a body."""
+class Leaf:
+    """A number, an array or a Tensor in a tree that goes into a body or comes out of one."""
 
     node: Node
     form: Form | None
     """None for a Tensor."""
 
-    def row(self) -> "Value":
+    def row(self) -> "Leaf":
         node = ops.input(type=TensorType(self.node.dtype, self.node.shape[1:]))
-        return Value(node, Form.NUMPY_SCALAR if self.form and not node.shape else self.form)
+        return Leaf(node, Form.NUMPY_SCALAR if self.form and not node.shape else self.form)
 
-    def stacked(self) -> "Value":
-        return Value(self.node, self.form and Form.ARRAY)
+    def stacked(self) -> "Leaf":
+        return Leaf(self.node, self.form and Form.ARRAY)
 
-    def joined(self, other: "Value") -> "Value":
+    def joined(self, other: "Leaf") -> "Leaf":
         """This value in the type that it shares with `other`. Only a Python scalar adapts."""
         if self.form is not Form.PYTHON_SCALAR:
             return self
         weak = other.form is Form.PYTHON_SCALAR
         node, _ = ops.promote(ops.Weak(self.node), ops.Weak(other.node) if weak else other.node)
-        return Value(node, other.form)
+        return Leaf(node, other.form)
 
 
-def value_of(trace: Trace, leaf: Any) -> Any:
-    """A `Value` for a number, an array or a Tensor. Anything else passes through."""
-    kind = type(leaf := untraced(leaf))
-    if kind is TracedArray or issubclass(kind, TensorState):
-        return Value(as_node(trace.operand(leaf)), leaf._form if kind is TracedArray else None)
-    if ops.is_weak(leaf):
-        return Value(ops.const(leaf), Form.PYTHON_SCALAR)
+def as_leaf(trace: Trace, value: object) -> object:
+    """A `Leaf` for a number, an array or a Tensor. Anything else passes through."""
+    kind = type(value := untraced(value))
+    if is_traced(value) or is_tensor(value):
+        return Leaf(as_node(trace.operand(value)), value._form if is_traced(value) else None)
+    if ops.is_weak(value):
+        return Leaf(ops.const(value), Form.PYTHON_SCALAR)
     if issubclass(kind, np.ndarray | np.generic):
-        return Value(as_node(trace.operand(leaf)), Form.ARRAY if kind is np.ndarray else Form.NUMPY_SCALAR)
-    return leaf
+        return Leaf(as_node(trace.operand(value)), Form.ARRAY if kind is np.ndarray else Form.NUMPY_SCALAR)
+    return value
 
 
-def wrapped(trace: Trace, tree: Any, nodes: Iterable[Node]) -> Any:
+def map_traced(function: Callable[[Leaf], object], tree: object) -> Any:
+    return map_leaves(lambda leaf: function(leaf) if type(leaf) is Leaf else leaf, tree)
+
+
+def nodes_of(tree: object) -> list[Node]:
+    return [leaf.node for leaf in leaves(tree) if type(leaf) is Leaf]
+
+
+def wrapped(trace: Trace, tree: object, nodes: Iterable[Node]) -> Any:
     """The tree as user code sees it, with `nodes` in the places of its values."""
     remaining = iter(nodes)
 
-    def leaf(value: Any) -> Any:
-        if type(value) is not Value:
-            return value
-        return wrap(trace, next(remaining)) if value.form is None else fresh(trace, next(remaining), value.form)
+    def wrap_next(leaf: Leaf) -> object:
+        return wrap(trace, next(remaining)) if leaf.form is None else new_array(trace, next(remaining), leaf.form)
 
-    return map_leaves(leaf, tree)
+    return map_traced(wrap_next, tree)
 
 
 @dataclass
-class Body:
+class OpenGraph:
+    """A recorded body, whose nodes still read those of the trace around it."""
+
     name: str
     inputs: list[Node]
     result: Any
-    """A tree of values."""
+    """A tree of leaves."""
     outputs: list[Node]
     first_serial: int
     """Nodes from this number on were made by the body."""
 
-    def give(self, result: Any) -> None:
-        self.result, self.outputs = result, [leaf.node for leaf in leaves(result) if type(leaf) is Value]
+    def set_result(self, result: object) -> None:
+        self.result, self.outputs = result, nodes_of(result)
 
-    def agree(self, other: "Body", what: str) -> Any:
+    def unify(self, other: "OpenGraph", what: str) -> object:
         """Gives both bodies the same type of result, and returns it."""
         ours = _joined(self.result, other.result, what)
         theirs = _joined(self.result, other.result, what, lambda first, second: second.joined(first))
         _check_types(ours, theirs, what)
-        self.give(ours)
-        other.give(theirs)
+        self.set_result(ours)
+        other.set_result(theirs)
         return ours
 
 
-def record(trace: Trace, name: str, function: Callable[..., Any], *arguments: Any) -> Body:
+def record(trace: Trace, name: str, function: Callable[..., object], *arguments: object) -> OpenGraph:
     """Calls `function` on stand-ins for the values among `arguments`."""
     first_serial = ops.const(0).order[1]
-    inputs = [ops.input(type=leaf.node.type) for leaf in leaves(arguments) if type(leaf) is Value]
+    inputs = [ops.input(type=node.type) for node in nodes_of(arguments)]
     state = Captures(None)
-    state.capture(function, [literal(leaf, "an operand") for leaf in leaves(arguments) if type(leaf) is not Value])
+    state.capture(function, [literal(leaf, "an operand") for leaf in leaves(arguments) if type(leaf) is not Leaf])
     with trace.inside(name), trace.monitor.telling(state.follow):
         result = function(*wrapped(trace, arguments, inputs))
     used = used_places(state.places, trace.monitor) if state.iterators else []
@@ -110,17 +118,22 @@ def record(trace: Trace, name: str, function: Callable[..., Any], *arguments: An
         raise TraceError(
             f"the body of a {name} changes {changed}, but is traced only once; return the new value instead"
         )
-    body = Body(name, inputs, None, [], first_serial)
-    body.give(map_leaves(functools.partial(value_of, trace), result))
+    body = OpenGraph(name, inputs, None, [], first_serial)
+    body.set_result(map_leaves(functools.partial(as_leaf, trace), result))
     return body
 
 
-def settled(
-    trace: Trace, name: str, function: Callable[..., Any], init: Any, carry_of: Callable[[Any], Any], *more: Any
-) -> tuple[Any, Body]:
+def record_to_fixed_point(
+    trace: Trace,
+    name: str,
+    function: Callable[..., object],
+    init: object,
+    carry_of: Callable[[object], object],
+    *more: object,
+) -> tuple[object, OpenGraph]:
     """The first carry and the body of a loop, which is recorded again for as long as a Python scalar changes type."""
     what = f"the body of a {name} must take and return a carry"
-    carry = map_leaves(functools.partial(value_of, trace), init)
+    carry = map_leaves(functools.partial(as_leaf, trace), init)
     while True:
         body = record(trace, name, function, carry, *more)
         widened = _joined(carry, carry_of(body.result), what)
@@ -129,13 +142,13 @@ def settled(
         carry = widened
     returned = _joined(carry, carry_of(body.result), what, lambda first, last: last.joined(first))
     _check_types(carry, returned, what)
-    body.give((returned, body.result[1]) if more else returned)
+    body.set_result((returned, body.result[1]) if more else returned)
     return carry, body
 
 
-def _joined(a: Any, b: Any, what: str, join: Callable[[Value, Value], Value] = Value.joined) -> Any:
+def _joined(a: object, b: object, what: str, join: Callable[[Leaf, Leaf], Leaf] = Leaf.joined) -> object:
     """The tree `a`, with `join` applied to each of its values and the one in that place of `b`."""
-    if type(a) is Value and type(b) is Value:
+    if type(a) is Leaf and type(b) is Leaf:
         return join(a, b)
     ours, theirs = _children(a), _children(b)
     if type(a) is not type(b) or set(ours) != set(theirs) or (not ours and a != b):
@@ -144,18 +157,18 @@ def _joined(a: Any, b: Any, what: str, join: Callable[[Value, Value], Value] = V
     return with_leaves(a, parts) if ours else a
 
 
-def _children(tree: Any) -> dict[Any, Any]:
-    if dataclasses.is_dataclass(tree) and type(tree) is not Value:
+def _children(tree: object) -> dict[object, object]:
+    if dataclasses.is_dataclass(tree) and type(tree) is not Leaf:
         return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
     return tree if isinstance(tree, dict) else dict(enumerate(tree)) if isinstance(tree, tuple | list) else {}
 
 
-def _types(tree: Any) -> list[Any]:
-    return [(leaf.node.dtype, leaf.node.shape, leaf.form) for leaf in leaves(tree) if type(leaf) is Value]
+def _types(tree: object) -> list[tuple[DType, Shape, Form | None]]:
+    return [(leaf.node.dtype, leaf.node.shape, leaf.form) for leaf in leaves(tree) if type(leaf) is Leaf]
 
 
-def _check_types(a: Any, b: Any, what: str) -> None:
-    def compare(ours: Value, theirs: Value) -> Value:
+def _check_types(a: object, b: object, what: str) -> None:
+    def compare(ours: Leaf, theirs: Leaf) -> Leaf:
         if (ours.node.dtype, ours.node.shape, not ours.form) != (theirs.node.dtype, theirs.node.shape, not theirs.form):
             raise TraceError(f"{what} of one type, not {_described(ours)} and {_described(theirs)}")
         return ours
@@ -163,14 +176,11 @@ def _check_types(a: Any, b: Any, what: str) -> None:
     _joined(a, b, what, compare)
 
 
-def _described(tree: Any) -> str:
-    def leaf(value: Any) -> Any:
-        return f"{'' if value.form else 'Tensor '}{value.node.type}" if type(value) is Value else value
-
-    return str(map_leaves(leaf, tree)).replace("'", "")
+def _described(tree: object) -> str:
+    return str(map_traced(lambda leaf: f"{'' if leaf.form else 'Tensor '}{leaf.node.type}", tree)).replace("'", "")
 
 
-def closed(bodies: Sequence[Body], hoist: bool) -> tuple[list[Graph], list[Node]]:
+def closure_convert(bodies: Sequence[OpenGraph], hoist: bool) -> tuple[list[Graph], list[Node]]:
     """Graphs that each take their own inputs and then all that any of them closes over, and those outer nodes.
 
     With `hoist`, work that is the same at every step is done once, outside.
@@ -193,7 +203,7 @@ def closed(bodies: Sequence[Body], hoist: bool) -> tuple[list[Graph], list[Node]
     return graphs, list(outer)
 
 
-class _MadeBefore:
+class _Outside:
     """The nodes at which the walk up from a body's results stops. Those that cost nothing to repeat are not."""
 
     def __init__(self, serial: int) -> None:
@@ -207,18 +217,18 @@ def _is_free(node: Node) -> bool:
     return node.op in (ops.broadcast, ops.iota) or (node.op is ops.constant and node.size <= _MAX_COPIED_CONSTANT)
 
 
-def _without_repeats(body: Body) -> list[Node]:
+def _without_repeats(body: OpenGraph) -> list[Node]:
     """The outputs with equal nodes merged. Each that is moved out becomes an operand, with a gradient to carry."""
     merged: dict[Node, Node] = {}
-    first: dict[Any, Node] = {}
-    for node in ancestors(body.outputs, stop=_MadeBefore(body.first_serial)):
+    first: dict[object, Node] = {}
+    for node in ancestors(body.outputs, stop=_Outside(body.first_serial)):
         new = node.with_operands([merged.get(operand, operand) for operand in node.operands])
         merged[node] = new if node.op.effect else first.setdefault((new.op, new.operands, new.attrs), new)
     return [merged.get(node, node) for node in body.outputs]
 
 
-def _inside(body: Body, hoist: bool) -> list[Node]:
-    nodes = ancestors(body.outputs, stop=_MadeBefore(body.first_serial))
+def _inside(body: OpenGraph, hoist: bool) -> list[Node]:
+    nodes = ancestors(body.outputs, stop=_Outside(body.first_serial))
     if not hoist:
         return nodes
     varying = set(body.inputs)

@@ -12,8 +12,8 @@ from graphc.ir import Node
 
 from ..trees import map_leaves
 from .indexing import fitted
-from .nodes import holds_nodes
-from .registry import Gives, Nested, Operand, as_node, implements, unsupported
+from .nodes import DTypeLike, Ints, Operand, as_node, as_operand, holds_nodes
+from .registry import Aliasing, Nested, implements, unsupported
 from .shapes import as_shape, atleast_1d, with_rank
 from .ufuncs import apply_ufunc, converted
 
@@ -21,75 +21,78 @@ from .ufuncs import apply_ufunc, converted
 @implements(
     np.asarray,
     np.asanyarray,
-    gives=Gives.SAME,
+    aliasing=Aliasing.SAME,
     keeps_order=True,
     signature=lambda a, dtype=None, order=None, *, device=None, copy=None, like=None: None,
 )
-def asarray(a: Nested, dtype: Any = None) -> Node:
+def asarray(a: Nested, dtype: DTypeLike = None) -> Node:
     if dtype is None:
         return as_node(a)
     if not holds_nodes(a):
         return ops.const(a, dtype)
-    return as_node(map_leaves(lambda item: converted(item if ops.is_weak(item) else as_node(item), dtype), a))
+    return as_node(map_leaves(lambda item: converted(as_operand(item), dtype), a))
 
 
 @implements(
     np.array,
-    gives=Gives.SAME,
+    aliasing=Aliasing.SAME,
     keeps_order=True,
     signature=lambda object, dtype=None, *, copy=True, order="K", subok=False, ndmin=0, ndmax=0, like=None: None,
 )
-def array(object: Nested, dtype: Any = None, *, ndmin: int = 0) -> Node:
+def array(object: Nested, dtype: DTypeLike = None, *, ndmin: int = 0) -> Node:
     return with_rank(asarray(object, dtype), ndmin)
 
 
 @implements(
-    np.ascontiguousarray, gives=Gives.CONTIGUOUS, keeps_order=True, signature=lambda a, dtype=None, *, like=None: None
+    np.ascontiguousarray,
+    aliasing=Aliasing.CONTIGUOUS,
+    keeps_order=True,
+    signature=lambda a, dtype=None, *, like=None: None,
 )
-def ascontiguousarray(a: Nested, dtype: Any = None) -> Node:
+def ascontiguousarray(a: Nested, dtype: DTypeLike = None) -> Node:
     return atleast_1d(asarray(a, dtype))
 
 
-@implements(np.copy, gives=Gives.ARRAY, keeps_order=True)
+@implements(np.copy, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
 def copy(a: Node) -> Node:
     return a
 
 
-@implements(np.astype, gives=Gives.SAME, keeps_order=True)
-def astype(x: Node, dtype: Any) -> Node:
+@implements(np.astype, aliasing=Aliasing.SAME, keeps_order=True)
+def astype(x: Node, dtype: DTypeLike) -> Node:
     return ops.astype(x, dtype)
 
 
-@implements(np.real, gives=Gives.SAME)
+@implements(np.real, aliasing=Aliasing.SAME)
 def real(val: Node) -> Node:
     return val
 
 
-def _filling(value: Any, dtype: Any) -> Node:
+def _filling(value: object, dtype: DTypeLike) -> Node:
     """Unlike an assignment, this casts a Python float that does not fit."""
     if dtype is not None and (type(value) is float or (type(value) is ops.Weak and value.node.dtype.kind == "f")):
         return ops.astype(as_node(value), dtype)
     return asarray(value, dtype)
 
 
-@implements(np.full, gives=Gives.ARRAY, keeps_order=True)
-def full(shape: Any, fill_value: Nested, dtype: Any = None) -> Node:
+@implements(np.full, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
+def full(shape: Ints, fill_value: Nested, dtype: DTypeLike = None) -> Node:
     return ops.broadcast_to(_filling(fill_value, dtype), as_shape(shape))
 
 
-@implements(np.full_like, gives=Gives.ARRAY, keeps_order=True)
-def full_like(a: Node, fill_value: Nested, dtype: Any = None, *, shape: Any = None) -> Node:
+@implements(np.full_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
+def full_like(a: Node, fill_value: Nested, dtype: DTypeLike = None, *, shape: "Ints | None" = None) -> Node:
     place = ops.full(a.shape if shape is None else as_shape(shape), 0, a.dtype if dtype is None else dtype)
     return fitted(_filling(fill_value, place.dtype), place)
 
 
-@implements(np.zeros_like, np.empty_like, gives=Gives.ARRAY, keeps_order=True)
-def zeros_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
+@implements(np.zeros_like, np.empty_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
+def zeros_like(a: Node, dtype: DTypeLike = None, *, shape: "Ints | None" = None) -> Node:
     return full_like(a, 0, dtype, shape=shape)
 
 
-@implements(np.ones_like, gives=Gives.ARRAY, keeps_order=True)
-def ones_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Node:
+@implements(np.ones_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
+def ones_like(a: Node, dtype: DTypeLike = None, *, shape: "Ints | None" = None) -> Node:
     return full_like(a, 1, dtype, shape=shape)
 
 
@@ -100,7 +103,7 @@ def linspace(
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Any:
     first, last, _ = ops.promote(start, stop, 0.0)
@@ -123,7 +126,7 @@ def logspace(
     num: int = 50,
     endpoint: bool = True,
     base: Operand = 10.0,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Node:
     if not ops.is_weak(base):
@@ -134,7 +137,7 @@ def logspace(
     return points if dtype is None else ops.astype(points, dtype)
 
 
-@implements(np.meshgrid, gives=Gives.VIEW_OF_EACH)
+@implements(np.meshgrid, aliasing=Aliasing.VIEW_OF_EACH)
 def meshgrid(*xi: Node, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Node, ...]:
     if not copy and any(x.ndim > 1 for x in xi):
         raise unsupported("np.meshgrid of matrices with copy=False, which depends on strides,", "flatten them first")

@@ -1,7 +1,7 @@
 """Linear algebra."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from graphc.errors import ShapeError
 from graphc.ir import FLOAT32, FLOAT64, DType, Node
 
 from . import reductions
-from .registry import Gives, implements, inexact, merged_in_front, unsupported
+from .nodes import Axes, inexact, merged_in_front
+from .registry import Aliasing, implements, unsupported
 from .ufuncs import matmul
 
-_SlogdetResult: Any = type(np.linalg.slogdet(np.eye(0)))
+_SlogdetResult: Callable[..., tuple[Node, Node]] = type(np.linalg.slogdet(np.eye(0)))
 
 
 def _in_double(*operands: Node) -> tuple[list[Node], DType]:
@@ -42,7 +43,7 @@ def det(a: Node) -> Node:
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Node) -> Any:
+def slogdet(a: Node) -> tuple[Node, Node]:
     (a,), dtype = _in_double(a)
     return _SlogdetResult(*(ops.astype(part, dtype) for part in ops.unpack(ops.linalg.slogdet(a))))
 
@@ -54,7 +55,7 @@ def cholesky(a: Node, *, upper: bool = False) -> Node:
     return ops.matrix_transpose(factor) if upper else factor
 
 
-@implements(np.linalg.matrix_power, gives=Gives.SAME)
+@implements(np.linalg.matrix_power, aliasing=Aliasing.SAME)
 def matrix_power(a: Node, n: int) -> Node:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ShapeError(f"matrix_power needs square matrices, not {a.type}")
@@ -69,7 +70,7 @@ def matrix_power(a: Node, n: int) -> Node:
 
 
 @implements(np.linalg.norm)
-def norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
+def norm(x: Node, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Node:
     x, axes = inexact(x), ops.axes_in(axis, x.ndim)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2), ("f", 2)):
         return ops.root(ops.sum(x * x, axes=axes, keepdims=keepdims))
@@ -88,12 +89,12 @@ def norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 
 @implements(np.linalg.vector_norm)
-def vector_norm(x: Node, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Node:
+def vector_norm(x: Node, *, axis: Axes = None, keepdims: bool = False, ord: float | str | None = 2) -> Node:
     axes = ops.axes_in(axis, x.ndim)
     length = norm(x, ord, axes) if len(axes) == 1 else norm(merged_in_front(x, axes), ord, 0)
     return ops.expand_dims(length, axes) if keepdims else length
 
 
 @implements(np.linalg.matrix_norm)
-def matrix_norm(x: Node, *, keepdims: bool = False, ord: Any = "fro") -> Node:
+def matrix_norm(x: Node, *, keepdims: bool = False, ord: float | str | None = "fro") -> Node:
     return norm(x, ord, (-2, -1), keepdims)

@@ -1,7 +1,5 @@
 """Diagonals and triangles."""
 
-from typing import Any
-
 import numpy as np
 
 from graphc import ops
@@ -9,7 +7,8 @@ from graphc.errors import ShapeError
 from graphc.ir import INT64, Node, common_dtype
 
 from . import reductions
-from .registry import Gives, flat, implements
+from .nodes import DTypeLike, flat
+from .registry import Aliasing, implements
 
 
 def _offsets(rows: int, columns: int) -> Node:
@@ -17,12 +16,12 @@ def _offsets(rows: int, columns: int) -> Node:
     return ops.positions((rows, columns), 1) - ops.positions((rows, columns), 0)
 
 
-@implements(np.diagonal, gives=Gives.READ_ONLY_VIEW)
+@implements(np.diagonal, aliasing=Aliasing.READ_ONLY_VIEW)
 def diagonal(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
     return ops.linalg.diagonal(a, offset, axis1, axis2)
 
 
-@implements(np.diag, gives=Gives.READ_ONLY_VIEW)
+@implements(np.diag, aliasing=Aliasing.READ_ONLY_VIEW)
 def diag(v: Node, k: int = 0) -> Node:
     if v.ndim not in (1, 2):
         raise ShapeError(f"np.diag takes a vector or a matrix, not {v.type}")
@@ -46,7 +45,7 @@ def vander(x: Node, N: int | None = None, increasing: bool = False) -> Node:
 
 
 @implements(np.trace)
-def trace(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Node:
+def trace(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None) -> Node:
     return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 

@@ -1,12 +1,29 @@
-"""Makes nodes of the values that NumPy accepts as arrays."""
+"""What NumPy's arguments are once arrays have become nodes, and the steps on nodes that its functions share."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
 
 from graphc import ops
-from graphc.ir import Node
+from graphc.errors import DTypeError
+from graphc.ir import FLOAT64, DType, Node, is_float
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
+
+Operand: TypeAlias = Node | ops.Weak | float
+"""A node, or a Python scalar that is still weak."""
+
+# Quoted, so that `on_tensors` finds no `int` in them: it would ask for the value of a traced index.
+Axes: TypeAlias = "int | Sequence[int] | None"
+Ints: TypeAlias = "int | Sequence[int]"
+DTypeLike: TypeAlias = "npt.DTypeLike | None"
+Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 
-def as_node(value: Any) -> Node:
+def as_node(value: object) -> Node:
     """What `np.asarray` makes of a node, a scalar, or nested lists of them."""
     if isinstance(value, ops.Weak):
         return value.node
@@ -15,10 +32,41 @@ def as_node(value: Any) -> Node:
     return value if isinstance(value, Node) else ops.const(value)
 
 
-def as_operand(value: Any) -> Any:
+def as_operand(value: Any) -> Operand:
     """As `as_node`, but a Python scalar stays weak."""
     return value if ops.is_weak(value) else as_node(value)
 
 
-def holds_nodes(value: Any) -> bool:
+def holds_nodes(value: object) -> bool:
     return isinstance(value, Node | ops.Weak) or (isinstance(value, list | tuple) and any(map(holds_nodes, value)))
+
+
+def inexact(x: Node) -> Node:
+    return x if is_float(x.dtype) else ops.astype(x, FLOAT64)
+
+
+def check_cast(source: DType, target: DType, casting: Casting) -> None:
+    if not np.can_cast(source, target, casting):
+        raise DTypeError(f"cannot cast {source.name} to {target.name} by the rule {casting!r}")
+
+
+def flat(x: Node) -> Node:
+    return ops.reshape_to(x, (x.size,))
+
+
+def along(x: Node, axis: int | None) -> tuple[Node, int]:
+    """The array and the axis to work along. No axis means the flattened array."""
+    x = flat(x) if axis is None or x.ndim == 0 else x
+    return x, ops.axis_in(axis or 0, x.ndim)
+
+
+def unstacked(x: Node, axis: int = 0) -> list[Node]:
+    axis = ops.axis_in(axis, x.ndim)
+    return [ops.squeeze(part, axis) for part in ops.split(x, [1] * x.shape[axis], axis)]
+
+
+def merged_in_front(x: Node, axes: Sequence[int]) -> Node:
+    """`x` with those axes as one, which comes first."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    shape = [math.prod(x.shape[axis] for axis in axes), *(x.shape[axis] for axis in kept)]
+    return ops.reshape_to(ops.transpose(x, axes=[*axes, *kept]), shape)

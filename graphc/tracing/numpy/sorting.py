@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,18 +9,28 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import FLOAT64, INT64, Node, is_float
 
-from .registry import Operand, along, as_node, implements
+from .nodes import Operand, along, as_node
+from .registry import implements
+
+
+def _in_reverse_order(x: Node) -> Node:
+    """It is its own inverse. Ties stay ties, and NaN still sorts last."""
+    return -x if is_float(x.dtype) else ~x
 
 
 @implements(np.sort)
-def sort(a: Node, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Node:
-    return ops.sort(*along(a, axis))
+def sort(
+    a: Node, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None, descending: bool = False
+) -> Node:
+    return _in_reverse_order(sort(_in_reverse_order(a), axis)) if descending else ops.sort(*along(a, axis))
 
 
 @implements(np.argsort)
-def argsort(a: Node, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Node:
+def argsort(
+    a: Node, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None, descending: bool = False
+) -> Node:
     """Always stable, where NumPy's default leaves the order of ties open."""
-    x, axis = along(a, axis)
+    x, axis = along(_in_reverse_order(a) if descending else a, axis)
     return ops.argsort(x, axis=axis)
 
 
@@ -68,7 +77,9 @@ def digitize(x: Node, bins: Node, right: bool = False) -> Node:
 
 
 @implements(np.interp)
-def interp(x: Node, xp: Node, fp: Node, left: Operand = None, right: Operand = None, period: Any = None) -> Node:
+def interp(
+    x: Node, xp: Node, fp: Node, left: Operand | None = None, right: Operand | None = None, period: float | None = None
+) -> Node:
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ShapeError(f"cannot interpolate between points {xp.type} with values {fp.type}")
     x, xp, fp = (ops.astype(node, FLOAT64) for node in (x, xp, fp))
