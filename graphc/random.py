@@ -13,7 +13,7 @@ from graphc.checkpoint import fitted_state
 from graphc.errors import DTypeError, GraphcError
 from graphc.ir import FLOAT32, FLOAT64, Array, DType, Node, as_dtype, is_float
 from graphc.ops.elementwise import broadcast_shapes
-from graphc.tracing.capture.walk import Stateful
+from graphc.tracing.capture.places import Stateful
 from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.numpy.shapes import as_shape
 from graphc.tracing.recorder import recorder

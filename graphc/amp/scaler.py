@@ -12,7 +12,7 @@ from graphc.checkpoint import fitted_state
 from graphc.errors import GraphcError
 from graphc.ir import FLOAT32, INT64, Array
 from graphc.optimizer import skip_step_if
-from graphc.tracing.capture.walk import Stateful
+from graphc.tracing.capture.places import Stateful
 from graphc.tracing.recorder import without_autocast
 from graphc.tracing.tensor import Tensor
 

@@ -13,7 +13,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.ir import Node, is_float
-from graphc.tracing.capture.walk import Stateful
+from graphc.tracing.capture.places import Stateful
 from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.recorder import Recorder, current_recorder, recorder, without_autocast
 from graphc.tracing.tensor import Tensor, as_gradient, wrap

@@ -56,7 +56,7 @@ class Compiled(Forwarder):
     def output_names(self) -> tuple[str, ...]:
         return self.graph.output_names
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Compiled, (self.graph, 0, self._backend)
 
     def __repr__(self) -> str:
@@ -81,7 +81,7 @@ def plain_plan(graph: Graph, bare: bool = True) -> CallPlan:
     return plan.returning(len(graph.outputs), bare)
 
 
-def _checked_call(executable: Executable, /, *args: Any, **kwargs: Any) -> Any:
+def _checked_call(executable: Executable, /, *args: object, **kwargs: object) -> object:
     graph = executable.graph
     values = bind_inputs(graph.input_names, args, kwargs)
     outputs = executable(
@@ -90,7 +90,7 @@ def _checked_call(executable: Executable, /, *args: Any, **kwargs: Any) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def bind_inputs(names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def bind_inputs(names: tuple[str, ...], args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, Any]:
     listed = f"the inputs are: {', '.join(names) or 'none'}"
     if any(isinstance(argument, dict) for argument in args):
         raise DTypeError(f"inputs go by position or by name, so write f(**feeds), not f(feeds); {listed}")

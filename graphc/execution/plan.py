@@ -73,7 +73,7 @@ class CallPlan:
         self.copied_back: dict[int, int] = {}
         """Outputs that are only copied over the array of an input, which overlaps no other; each with that input."""
 
-    def add(self, action: Action, *registers: int, detail: Any = None, subject: str = "") -> int:
+    def add(self, action: Action, *registers: int, detail: object = None, subject: str = "") -> int:
         self.steps.append(Step(action, registers, detail, subject))
         return len(self.steps) - 1
 
@@ -124,7 +124,7 @@ class CallPlan:
         return registers[self.result]
 
 
-def _entry(mapping: dict[Any, Any], key: Any) -> Any:
+def _entry(mapping: dict[object, object], key: object) -> object:
     if not dict.__contains__(mapping, key):  # a defaultdict would make the entry
         raise KeyError(key)
     return dict.__getitem__(mapping, key)
@@ -136,7 +136,7 @@ def _equals(a: Any, detail: Any) -> bool:
     return struct.pack("d", a) == struct.pack("d", detail) if type(a) is float else bool(a == detail)
 
 
-def _are_distinct(*values: Any, detail: int) -> bool:
+def _are_distinct(*values: object, detail: int) -> bool:
     marked = set(map(id, values[:detail]))
     return len(marked) == detail and marked.isdisjoint(map(id, values[detail:]))
 

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 from graphc.checkpoint import fitted_state
 from graphc.errors import DTypeError, UnsupportedError
 from graphc.ir import Array, Shape
-from graphc.tracing.capture.walk import Stateful
+from graphc.tracing.capture.places import Stateful
 from graphc.tracing.recorder import module_path
 from graphc.tracing.tensor import Parameter, Tensor
 

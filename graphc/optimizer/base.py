@@ -12,7 +12,7 @@ from graphc import ops
 from graphc.checkpoint import fitted_state
 from graphc.errors import DTypeError, GraphcError
 from graphc.ir import FLOAT64, Array, Format, Node, is_float, working_dtype
-from graphc.tracing.capture.walk import Stateful
+from graphc.tracing.capture.places import Stateful
 from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.recorder import Recorder, recorder
 from graphc.tracing.tensor import Tensor, Vetoed

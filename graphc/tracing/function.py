@@ -77,12 +77,12 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
     def _traced_function(self) -> Callable[..., Any]:
         return self.__wrapped__  # type: ignore[attr-defined]
 
-    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+    def graph(self, /, *args: object, **kwargs: object) -> Graph:
         """The graph as recorded for these arguments. Captures that it does not write become constants."""
         with self._traced(args, kwargs) as (_, planner):
             return planner.standalone_graph()
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _BoundMethod(self, instance)
 
     def __repr__(self) -> str:
@@ -135,7 +135,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
                 )
         run = variant.run if symbolic and reusable else build(recording.graph, 0, "interpreter")
         try:
-            return recording.plan.follow((), run, planner.fetched)
+            return recording.plan.follow((), run, planner.guards.fetched)
         finally:
             if reusable:
                 self._prefer(variant)
@@ -169,7 +169,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
                 )
 
     @contextlib.contextmanager
-    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[Trace, Planner]]:
+    def _traced(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Iterator[tuple[Trace, Planner]]:
         function = self._traced_function
         named = zip([*_parameter_names(function, len(args)), *kwargs], [*args, *kwargs.values()])
         places = [
@@ -195,14 +195,14 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
 
 
 class _BoundMethod(functools.partial[Any]):
-    def __new__(cls, function: TracedFunction, instance: Any) -> Any:
+    def __new__(cls, function: TracedFunction, instance: object) -> Any:
         return super().__new__(cls, types.MethodType(function, instance))
 
     def __reduce__(self) -> Any:
         method: Any = self.func
         return _BoundMethod, (method.__func__, method.__self__)
 
-    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+    def graph(self, /, *args: object, **kwargs: object) -> Graph:
         method: Any = self.func
         return method.__func__.graph(method.__self__, *args, **kwargs)
 
@@ -216,7 +216,7 @@ def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     return [names[i] if i < len(names) else f"input{i}" for i in range(count)]
 
 
-def _definition_of(function: Any) -> Origin | None:
+def _definition_of(function: object) -> Origin | None:
     code = getattr(function, "__code__", None)
     return code and Origin(code.co_filename, code.co_firstlineno, code.co_name)
 

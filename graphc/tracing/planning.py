@@ -3,8 +3,8 @@
 import copy
 import operator
 import re
-from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Container, Coroutine, Iterator, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Coroutine, Iterator, Sequence
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, SimpleNamespace
 from typing import Any
@@ -19,10 +19,11 @@ from graphc.ir import DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, ancest
 from .arrays.array import TEXT_MARK, Form, TracedArray, constant_node, untraced
 from .capture.changes import attributes_of, holds_traced
 from .capture.comparing import ATOMS
+from .capture.guards import GuardWriter
 from .capture.libraries import is_foreign_tensor, package_of
 from .capture.places import Place
 from .capture.stand_ins import original_of
-from .recorder import TensorState, current_recorder, shared_type
+from .recorder import TensorState, shared_type
 from .trace import Trace
 
 
@@ -45,22 +46,17 @@ class Planner:
     def __init__(self, trace: Trace, name: str, positional: int, keywords: Sequence[str]) -> None:
         self._trace = trace
         self._plan = CallPlan(positional, keywords)
-        self._registers: dict[Place, int] = {}
+        self.guards = GuardWriter(self._plan)
         self._built: dict[tuple[int, bool], int] = {}
         self._outputs: list[Node] = []
         self._places: list[Place] = []
         self._rebound = {place for place, _ in trace.changes.stores}
-        self.fetched: dict[int, Any] = {}
-        """What the plan's fetches find for the call that was traced."""
 
         # The guards, the fetches and the inputs all depend on the results, but their steps come first.
         outputs, needed = self._dry_run()
-        self._plan.add(Action.IS, self._plan.add(Action.CONTEXT, detail=current_recorder), subject="recording")
-        for place in trace.captures.places:
-            self._guard(place)
-        self._guard_overlaps()
+        self.guards.guard(trace)
         for place in needed:
-            self._register(place)
+            self.guards.register(place)
         used = set(ancestors(outputs))
         self._places = [p for node, p in trace.inputs.items() if p.argument or node in used]
         for position, place in enumerate(self._places):
@@ -89,87 +85,22 @@ class Planner:
         written = id(place.value) in trace.assigned or (place in trace.arrays and trace.arrays[place].written)
         return not (place.argument or written or place in self._rebound or place.key == "_grad")
 
-    def _register(self, place: Place) -> int:
-        if place not in self._registers:
-            parent = [self._register(place.parent)] if place.parent else []
-            self._registers[place] = self._fetch(place.action, parent, place.key, place.value, place.name)
-        return self._registers[place]
-
-    def _fetch(self, action: Action, parent: list[int], key: Any, value: Any, subject: str) -> int:
-        register = self._plan.add(action, *parent, detail=key, subject=subject)
-        self.fetched[register] = value
-        return register
-
-    def _attribute(self, place: Place, *names: str) -> int:
-        register, value = self._register(place), place.value
-        for name in names:
-            value = getattr(value, name)
-            register = self._fetch(Action.ATTRIBUTE, [register], name, value, place.name)
-        return register
-
-    def _guard(self, place: Place) -> None:
-        add = partial(self._plan.add, subject=place.name)
-        if place.same_as and place.action is not Action.LITERAL:
-            add(Action.SAME, self._register(place), self._register(place.same_as))
-        for action, detail in place.guards:
-            if place.action is not Action.LITERAL or action not in (Action.IS, Action.TYPE):
-                add(action, self._register(place), detail=detail)
-        if isinstance(place.value, TensorState) and not place.same_as:
-            add(Action.EQUALS, self._attribute(place, "_type"), detail=place.value._type)
-
-    def _guard_overlaps(self) -> None:
-        """What is written must overlap other things exactly as it did in the trace."""
-        trace, add = self._trace, self._plan.add
-        written = {id(place.value): place for place, storage in trace.arrays.items() if storage.written}
-        for place in trace.arrays:
-            if (twin := written.get(id(place.value), place)) is not place:
-                self._relate(Action.SAME, [twin], [place])
-        self._relate(Action.APART, list(written.values()), [p for p in trace.arrays if id(p.value) not in written])
-        if trace.compares_objects:
-            self._relate(Action.OTHER, list(trace.arrays), [])
-        for place, storage in trace.arrays.items():
-            for flag in ["writeable"] * storage.written + ["c_contiguous"] * trace.needs_c_order:
-                add(Action.IS, self._attribute(place, "flags", flag), detail=getattr(place.value.flags, flag))
-
-        changed = {*trace.assigned, *trace.gradients}
-        for place, _ in trace.changes.stores:
-            assert place.parent
-            changed.add(id(place.parent.value))
-        alike: dict[Any, dict[int, Place]] = defaultdict(dict)
-        for place in trace.captures.places:
-            if (
-                isinstance(place.value, TensorState)
-                or place.guards[:1] == [(Action.TYPE, type(place.value))]
-                or (place.action is Action.ATTRIBUTE and place.key == "__dict__")
-            ):
-                tensor_type = place.value._type if isinstance(place.value, TensorState) else None
-                alike[type(place.value), tensor_type].setdefault(id(place.value), place)
-        for group in alike.values():
-            marked, others = ([p for key, p in group.items() if (key in changed) is side] for side in (True, False))
-            self._relate(Action.OTHER, marked, others)
-
-    def _relate(self, action: Action, marked: Sequence[Place], others: Sequence[Place]) -> None:
-        """One guard for all the places, since one for each pair would cost a deep model more than its kernels."""
-        if marked and len(places := [*marked, *others]) > 1:
-            names = f"{places[0].name} and {places[1].name if len(places) == 2 else 'other values'}"
-            self._plan.add(action, *map(self._register, places), detail=len(marked), subject=f"the overlap of {names}")
-
     def _feed(self, place: Place, position: int) -> None:
         assert place.input is not None
         if isinstance(place.value, TensorState):
-            register = self._attribute(place, "_array")
+            register = self.guards.attribute(place, "_array")
             self._plan.add(Action.ARRAY, register, detail=place.input.type, subject=place.name)
         else:
-            register = self._register(place)
+            register = self.guards.register(place)
         is_array = isinstance(place.value, TensorState | np.ndarray)
         self._plan.add(Action.FEED if is_array else Action.FEED_SCALAR, register, detail=position, subject=place.name)
 
     def _dry_run(self) -> tuple[list[Node], list[Place]]:
         """The outputs, and the places that delivering them needs."""
         self._deliver()
-        found = self._outputs, list(self._registers)
+        found = self._outputs, list(self.guards.registers)
         self._plan.steps.clear()
-        self._registers, self.fetched, self._built, self._outputs = {}, {}, {}, []
+        self.guards, self._built, self._outputs = GuardWriter(self._plan), {}, []
         return found
 
     def _deliver(self) -> None:
@@ -178,22 +109,24 @@ class Planner:
         positions = {place: position for position, place in enumerate(self._places)}
         for place, storage in trace.arrays.items():
             if storage.written:
-                self._call(operator.setitem, self._register(place), self._literal(...), self._output(storage.node))
+                self._call(
+                    operator.setitem, self.guards.register(place), self._literal(...), self._output(storage.node)
+                )
                 if place in positions and not storage.must_alias:
                     self._plan.copied_back[len(self._outputs) - 1] = positions[place]
         for tensor in trace.assigned.values():
-            self._fill(self._register(trace.place_of(tensor)), tensor, tensor._type != trace.type_of(tensor))
+            self._fill(self.guards.register(trace.place_of(tensor)), tensor, tensor._type != trace.type_of(tensor))
         for tensor, gradient in trace.gradients.values():
             if gradient is not tensor._grad or not trace.gradient_was_read(tensor):
-                self._set(self._register(trace.place_of(tensor)), "_grad", self._build(gradient))
+                self._set(self.guards.register(trace.place_of(tensor)), "_grad", self._build(gradient))
         for place, value in trace.changes.stores:
             assert place.parent
-            self._call(place.setter, self._register(place.parent), self._literal(place.key), self._build(value))
+            self._call(place.setter, self.guards.register(place.parent), self._literal(place.key), self._build(value))
 
-    def _literal(self, value: Any) -> int:
+    def _literal(self, value: object) -> int:
         return self._plan.add(Action.LITERAL, detail=value)
 
-    def _call(self, function: Any, *registers: int) -> int:
+    def _call(self, function: Callable[..., object], *registers: int) -> int:
         return self._plan.add(Action.CALL, *registers, detail=function)
 
     def _set(self, holder: int, name: str, value: int) -> None:
@@ -214,7 +147,7 @@ class Planner:
         place = self._trace.captures.by_identity.get(id(value))
         copied = not stored and place is not None and (type(value) is TracedArray or isinstance(value, tuple))
         if place and not copied:
-            return self._register(place)
+            return self.guards.register(place)
         key = id(value), copied
         if key not in self._built:
             self._built[key] = self._build_new(value, stored)
@@ -254,7 +187,7 @@ class Planner:
             raise TraceError(
                 f"a traced function cannot give or keep a {_full_name(kind)}; use NumPy's arrays inside it"
             )
-        plain = not issubclass(kind, (*ATOMS, type, BaseException)) and captures.is_transparent(kind)
+        plain = not issubclass(kind, (*ATOMS, type, BaseException)) and captures.code.is_transparent(kind)
         if not holds_traced(value, captures) and not (plain and _is_only_attributes(kind)):
             is_mutable = plain or (kind.__hash__ is None and not callable(value))
             return self._call(copy.deepcopy, self._literal(value)) if is_mutable else self._literal(value)
@@ -280,7 +213,7 @@ class Planner:
         # What is stored keeps its aliasing, since a later call may write through it.
         owner = next((place for place, storage in self._trace.arrays.items() if storage is view.storage), None)
         if owner:
-            register = self._register(owner)
+            register = self.guards.register(owner)
         elif (register := self._built.get((id(view.storage), False), -1)) < 0:
             register = self._built[id(view.storage), False] = self._output(view.storage.node)
         for step in view.chain:
@@ -306,7 +239,7 @@ def _is_only_attributes(kind: type) -> bool:
     return not any(isinstance(vars(base).get("__new__"), BuiltinFunctionType) for base in bases)
 
 
-def _refuse_unfinished(value: Any) -> None:
+def _refuse_unfinished(value: object) -> None:
     """Raises for a result that later calls could not make afresh."""
     if isinstance(value, str) and TEXT_MARK in value:
         raise TraceError(

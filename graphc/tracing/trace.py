@@ -33,7 +33,7 @@ from .recorder import Recorder, TensorState, current_recorder
 from .trace_lock import tracing
 
 
-class _Body(NamedTuple):
+class _Region(NamedTuple):
     """The loop or branch that is being recorded."""
 
     name: str
@@ -59,16 +59,16 @@ class Trace(Recorder):
         self.needs_c_order = False
         self.compares_objects: Origin | None = None
         """The first line to run an `is` that may have arrays on both sides."""
-        self.result: Any = None
+        self.result: object = None
         self.changes = Changes()
         self.steps_by_line: Counter[Origin | None] = Counter()
         self._outer_context = copy_context()
         self._error: Exception | None = None
         self._steps = 0
-        self._body: _Body | None = None
+        self._region: _Region | None = None
         self._lifted: dict[Place, Storage] = {}
         self._values: dict[Node, Array] = {}
-        self._pinned: set[Any] = set()
+        self._pinned: set[object] = set()
         self._strays: list[tuple[weakref.ref[Array], Array]] = []
 
     def run(self, function: Callable[..., Any], arguments: Sequence[Place], keywords: Sequence[str]) -> None:
@@ -83,7 +83,7 @@ class Trace(Recorder):
                     self.result = function(*values[:positional], **dict(zip(keywords, values[positional:])))
             except Exception as error:
                 if isinstance(error, TypeError) and TracedArray.__name__ in str(error):
-                    self._error = self._error or _refused_by_library(error, captures.files)
+                    self._error = self._error or _refused_by_library(error, captures.code.files)
                 if self._error is None or self._error is error:
                     raise
             finally:
@@ -91,9 +91,8 @@ class Trace(Recorder):
                 try:
                     self.changes = take_changes(captures)
                 finally:  # Ctrl-C may cut that short, and the user's modules must not keep stand-ins
-                    captures.restore_builtins()
                     captures.restore()
-        if captures.compares_objects and not self.monitor.saw_everything:
+        if captures.code.compares_objects and not self.monitor.saw_everything:
             self._note_identity_test()
         if self.compares_objects:
             self._check_identities()
@@ -105,7 +104,7 @@ class Trace(Recorder):
                 self._pin(place)
         self._prune()
 
-    def _follow(self, code: CodeType, scope: dict[str, Any]) -> None:
+    def _follow(self, code: CodeType, scope: dict[str, object]) -> None:
         """An error cannot pass through Python's hook without ending it, so it waits for the function to end."""
         try:
             with building_at(None):
@@ -148,17 +147,17 @@ class Trace(Recorder):
     @contextmanager
     def inside(self, name: str) -> Iterator[None]:
         """The context of the body of a loop or a branch, which may write only to what it has made."""
-        check_nesting(depth := self._body.depth + 1 if self._body else 1)
-        outer, self._body = self._body, _Body(name, next(ages), set(), depth)
+        check_nesting(depth := self._region.depth + 1 if self._region else 1)
+        outer, self._region = self._region, _Region(name, next(ages), set(), depth)
         try:
             yield
         finally:
-            self._body = outer
+            self._region = outer
 
     def _outer_write(self) -> TraceError:
-        assert self._body
+        assert self._region
         return TraceError(
-            f"the body of a {self._body.name} cannot write to something from outside it; "
+            f"the body of a {self._region.name} cannot write to something from outside it; "
             "pass that in, and return its new value"
         )
 
@@ -173,7 +172,7 @@ class Trace(Recorder):
                 yield
         except (TraceError, DTypeError, UnsupportedError) as error:
             self._error = self._error or error
-            if error.origin and error.origin.file not in self.captures.files:
+            if error.origin and error.origin.file not in self.captures.code.files:
                 error.origin = self._users_line() or error.origin
             raise
 
@@ -182,7 +181,7 @@ class Trace(Recorder):
         for frame, line in traceback.walk_stack(None):
             if frame.f_code is Trace.run.__code__:
                 break
-            if frame.f_code.co_filename in self.captures.files:
+            if frame.f_code.co_filename in self.captures.code.files:
                 return Origin(frame.f_code.co_filename, line, frame.f_code.co_name)
         return None
 
@@ -231,10 +230,10 @@ class Trace(Recorder):
         return self.captures.by_identity[id(tensor)]
 
     def assign(self, tensor: TensorState, node: Node) -> None:
-        if self._body and id(tensor) not in self._body.tensors:
+        if self._region and id(tensor) not in self._region.tensors:
             if tensor._array is not None or id(tensor) in self._nodes:
                 raise self._outer_write()
-            self._body.tensors.add(id(tensor))
+            self._region.tensors.add(id(tensor))
         if tensor._array is not None:
             self.node_of(tensor)
             self.assigned[id(tensor)] = tensor
@@ -252,7 +251,7 @@ class Trace(Recorder):
         return tensor._grad
 
     def set_gradient(self, tensor: TensorState, gradient: Any) -> None:
-        if self._body and id(tensor) not in self._body.tensors:
+        if self._region and id(tensor) not in self._region.tensors:
             raise self._outer_write()
         if tensor._array is None:
             tensor._grad = gradient
@@ -273,7 +272,7 @@ class Trace(Recorder):
         return variable.get()
 
     def note_write(self, storage: Storage) -> None:
-        if self._body and storage.age < self._body.first_age:
+        if self._region and storage.age < self._region.first_age:
             raise self._outer_write()
         if storage.may_alias and any(b is not storage and b in storage.may_alias for b in self.arrays.values()):
             raise uncertain_sharing()
@@ -288,7 +287,7 @@ class Trace(Recorder):
             if other.value is not place.value:
                 raise TraceError(f"{place.name} is written, but overlaps {other.name}; pass a copy of one of them")
             theirs = self.arrays[other]
-            theirs.must_alias = [self.arrays[twin] for twin in sharing if twin is not other]
+            theirs.must_alias = [self.arrays[alias] for alias in sharing if alias is not other]
             self.needs_c_order |= theirs.relies_on_order or bool(theirs.must_alias)
 
     @cached_property
@@ -333,5 +332,5 @@ def _refused_by_library(cause: TypeError, files: Container[str]) -> TraceError:
     return error
 
 
-def _still_holds(contents: Array, value: Any) -> bool:
+def _still_holds(contents: Array, value: object) -> bool:
     return same_bits(contents, np.asarray(value._array if isinstance(value, TensorState) else value))

@@ -21,7 +21,7 @@ from .walk import Captures
 
 @dataclass
 class Changes:
-    stores: list[tuple[Place, Any]] = field(default_factory=list)
+    stores: list[tuple[Place, object]] = field(default_factory=list)
     """Traced values that were assigned somewhere. Every call has to assign its own."""
     python: list[Place] = field(default_factory=list)
     """Other state that changed. A compiled call would not change it again."""
@@ -30,7 +30,7 @@ class Changes:
 
 def take_changes(captures: Captures) -> Changes:
     """Lists the changes, and takes every traced value out of the user's objects."""
-    captures.restore_builtins()
+    captures.code.swap_builtins(False)
     changes = Changes()
     tracked = {(id(place.parent), place.key) for place in captures.mutable}
     places = list(captures.mutable)
@@ -92,15 +92,15 @@ def _may_be_another_threads(place: Place, captures: Captures) -> bool:
     holder = place.parent
     named = place.action is Action.ATTRIBUTE or (holder and (holder.name == "globals" or holder.key == "__dict__"))
     signs = [ANY_NAME, place.key, place.name] if named else [ANY_KEY]
-    return threading.active_count() > 1 and captures.assigned.isdisjoint(signs)
+    return threading.active_count() > 1 and captures.code.assigned.isdisjoint(signs)
 
 
-def _is_private_to(holder: Place, key: Any, captures: Captures) -> bool:
-    unnamed = key not in captures.names and not (holder.in_library and key in captures.library_names)
+def _is_private_to(holder: Place, key: object, captures: Captures) -> bool:
+    unnamed = key not in captures.code.names and not (holder.in_library and key in captures.code.library_names)
     return _is_dunder(key) or (holder in captures.borrowed and unnamed)
 
 
-def _is_dunder(key: Any) -> bool:
+def _is_dunder(key: object) -> bool:
     return isinstance(key, str) and key.startswith("__")
 
 
@@ -117,8 +117,9 @@ def _take_resized(holder: Place, before: Any, captures: Captures, changes: Chang
     now.update(items) if isinstance(now, set) else now.extend(items)
 
 
-def holds_traced(value: Any, captures: Captures) -> bool:
-    pending, seen = [value], set()
+def holds_traced(value: object, captures: Captures) -> bool:
+    pending: list[Any] = [value]
+    seen = set()
     while pending:
         item = pending.pop()
         if type(item) is TracedArray or (issubclass(type(item), TensorState) and item._array is None):
@@ -136,7 +137,7 @@ def holds_traced(value: Any, captures: Captures) -> bool:
     return False
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
+def attributes_of(value: object) -> dict[str, object]:
     slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ()) if not _is_dunder(name)]
     found = {name: getattr(value, name) for name in slots if hasattr(value, name)}
     return found | (vars(value) if type(getattr(value, "__dict__", None)) is dict and not callable(value) else {})

@@ -5,8 +5,11 @@ from enum import Enum, auto
 from functools import lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import CodeType, FunctionType, ModuleType
+from typing import TypeAlias
 
 from graphc.ir.origins import is_library_file
+
+Definition: TypeAlias = FunctionType | ModuleType | type
 
 _COMPILED_ELSEWHERE = {"jax"}
 
@@ -23,7 +26,7 @@ def package_of(value: object) -> str:
     return str(module).partition(".")[0]
 
 
-def owner_of(definition: FunctionType | ModuleType | type, own_package: str) -> Owner:
+def owner_of(definition: Definition, own_package: str) -> Owner:
     if isinstance(definition, FunctionType):
         return owner_of_code(definition.__code__, definition.__globals__, own_package)
     module = definition if isinstance(definition, ModuleType) else sys.modules.get(definition.__module__)

@@ -17,7 +17,7 @@ import numpy as np
 from .bytecode import Line, mentions, names_in
 from .libraries import Owner, owner_of_code, package_of_scope
 
-Listener: TypeAlias = Callable[[CodeType, dict[str, Any]], None]
+Listener: TypeAlias = Callable[[CodeType, dict[str, object]], None]
 """Is given a piece of code and its globals, just before that runs."""
 
 _Hook: TypeAlias = tuple[Callable[[], object], Callable[[Any], None]]

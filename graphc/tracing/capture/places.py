@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphc.execution import Action
 from graphc.ir import Node
@@ -38,13 +38,13 @@ class Place:
     reach: Reach = Reach.ALWAYS
     stand_in: Any = MISSING
     """What is here while tracing."""
-    guards: list[tuple[Action, Any]] = field(default_factory=list)
+    guards: list[tuple[Action, object]] = field(default_factory=list)
     same_as: "Place | None" = None
     links: list["Place"] = field(default_factory=list)
     """What is reached from here with no step of a plan: a class, a base, a closure's cell, a property's getter."""
     input: Node | None = None
 
-    def child(self, action: Action, key: Any, value: Any, name: str | None = None) -> "Place":
+    def child(self, action: Action, key: object, value: object, name: str | None = None) -> "Place":
         if name is None:
             name = f"{self.name}.{key}" if action is Action.ATTRIBUTE else f"{self.name}[{key!r}]"
         return Place(self, action, key, value, name, self.argument, self.in_library, self.pinned)
@@ -54,11 +54,11 @@ class Place:
         """How code names it."""
         return self.name if self.key == "cell_contents" else self.key
 
-    def guard(self, action: Action, detail: Any) -> None:
+    def guard(self, action: Action, detail: object) -> None:
         self.guards.append((action, detail))
 
     @property
-    def setter(self) -> Callable[[Any, Any, Any], None]:
+    def setter(self) -> Callable[..., None]:
         """`(holder, key, value)`, past any hook of the holder's."""
         assert self.parent
         if self.action is not Action.ATTRIBUTE:
@@ -75,7 +75,7 @@ class Place:
         except (AttributeError, IndexError, ValueError):
             return MISSING
 
-    def put(self, value: Any) -> None:
+    def put(self, value: object) -> None:
         assert self.parent
         if value is not MISSING:
             self.setter(self.parent.value, self.key, value)
@@ -85,5 +85,20 @@ class Place:
             object.__delattr__(self.parent.value, self.key)
 
 
-def literal(value: Any, name: str) -> Place:
+class Stateful:
+    """The base of graphc's own objects, such as modules, all of whose attributes a trace depends on."""
+
+
+class Namespace(NamedTuple):
+    """Attributes that are entered as their names turn up."""
+
+    unseen: dict[str, object]
+    place_of: Callable[[str], Place | None]
+    named_only: bool = False
+    """Whether even reflection does not enter them all."""
+    pins: bool = False
+    """Whether those that only an unfollowed package names are pinned."""
+
+
+def literal(value: object, name: str) -> Place:
     return Place(None, Action.LITERAL, value, value, name)

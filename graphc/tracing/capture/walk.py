@@ -1,10 +1,7 @@
 """Finds what a function can read, notes a guard for each thing, and swaps arrays for traced ones until `restore`.
 
-The walk starts at the arguments and the function, and follows globals, closures, containers and attributes. It reads
-the user's code beforehand, and an installed package's when that runs, and enters only the attributes that they name.
-
-A pure Python package, an object of which is reached, is then followed like the user's code. What only other packages
-name is pinned: it stays real, and is guarded by its contents.
+The walk starts at the arguments and the function, and follows globals, closures, containers and attributes. It enters
+only the attributes that some code names, which `code` finds out.
 """
 
 import array
@@ -14,11 +11,11 @@ import functools
 import io
 import operator
 import pickle
-import sys
 import types
+import weakref
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -29,34 +26,19 @@ from graphc.ir.limits import LimitError
 
 from ..arrays.array import Form, TracedArray
 from ..recorder import TensorState
-from .bytecode import mentions, names_in
+from .code import CodeWalk
 from .comparing import ATOMS, same_contents, same_pickle
 from .generators import Watched, is_generator, shared_generators
-from .libraries import Owner, is_foreign_tensor, owner_of, owner_of_code, package_of, package_of_scope
-from .places import MISSING, Place, Reach, literal
-from .stand_ins import BUILTINS, Lookalike, stand_in
+from .libraries import Owner, is_foreign_tensor, package_of
+from .places import MISSING, Namespace, Place, Reach, Stateful, literal
+from .stand_ins import Lookalike, stand_in
 
 _REFLECTION = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrgetter", "copy", "deepcopy"}
 _BULK_LENGTH = 32
 
 
-class Stateful:
-    """The base of graphc's own objects, such as modules, all of whose attributes a trace depends on."""
-
-
-class _Namespace(NamedTuple):
-    """Attributes that are entered as their names turn up."""
-
-    unseen: dict[str, object]
-    place_of: Callable[[str], Place | None]
-    named_only: bool = False
-    """Whether even reflection does not enter them all."""
-    pins: bool = False
-    """Whether those that only an unfollowed package names are pinned."""
-
-
 class Captures:
-    def __init__(self, lift: Callable[[Place, Form], Any] | None, runtime_floats: Container[str] = ()) -> None:
+    def __init__(self, lift: Callable[[Place, Form], object] | None, runtime_floats: Container[str] = ()) -> None:
         """`lift` makes the traced value for a place; without it nothing is swapped.
 
         Floats at `runtime_floats` are inputs, not constants.
@@ -75,42 +57,26 @@ class Captures:
         """Whether the function drew from one cannot be seen."""
         self.snapshots: list[tuple[Place, Callable[[object], bool]]] = []
         """What is guarded by its contents, each with the test of that."""
-        self.names: set[str] = set()
-        """Of the globals and attributes that followed code mentions."""
-        self.library_names: set[str] = set()
-        """Those that other packages' code does."""
-        self.assigned: set[str] = set()
-        """Those among them, and the closure variables, that it assigns to."""
         self.borrowed: set[Place] = set()
         """The attributes of objects whose code is not followed. It may keep those that nothing names as it likes."""
-        self.compares_objects = False
-        self.own_package = ""
-        self.files: set[str] = set()
-        """Those that hold the user's functions."""
+        self.namespaces: list[Namespace] = []
+        self.code = CodeWalk(weakref.proxy(self))
         self._swaps = lift is not None
         self._lift = lift or (lambda place, form: place.value)
-        self._near_is: set[str] = set()
-        self._stored: set[str] = set()
-        self._builtins: dict[tuple[int, str], dict[str, Any]] = {}
         self._runtime_floats = runtime_floats
-        self._followed_packages: set[str] = set()
-        self._meets_packages = False
-        self._read: set[tuple[int, int]] = set()
-        self._namespaces: list[_Namespace] = []
-        self._globals: dict[int, tuple[Place, dict[str, object]]] = {}
 
     def capture(self, function: Any, arguments: Iterable[Place]) -> tuple[Any, list[Any]]:
         """The function and its arguments as the trace should use them."""
-        self.own_package = package_of(function)
+        self.code.own_package = package_of(function)
         with self._walking():
             values = [self.visit(place) for place in arguments]
             return self.visit(literal(function, getattr(function, "__name__", "function"))), values
 
-    def follow(self, code: types.CodeType, scope: dict[str, Any]) -> None:
+    def follow(self, code: types.CodeType, scope: dict[str, object]) -> None:
         """Extends the walk to code that is about to run."""
-        if (id(code), id(scope)) not in self._read:
+        if (id(code), id(scope)) not in self.code.read:
             with self._walking():
-                self._code(code, scope)
+                self.code.follow(code, scope)
 
     @contextlib.contextmanager
     def _walking(self) -> Iterator[None]:
@@ -119,29 +85,28 @@ class Captures:
             count = -1
             while count != len(self.places):
                 count = len(self.places)
-                for namespace in self._namespaces:
+                for namespace in self.namespaces:
                     self._enter_named(namespace)
         except RecursionError:
             raise LimitError("the objects that the function can reach are nested too deeply to follow") from None
-        for (_, name), scope in self._builtins.items() if self._swaps else ():
-            if name not in ("bool", "int", "float") or name not in self._near_is:
-                scope.setdefault(name, BUILTINS[name])
-            elif scope.get(name) is BUILTINS[name]:
-                del scope[name]
+        if self._swaps:
+            self.code.swap_builtins(True)
 
-    def _enter_named(self, namespace: _Namespace) -> None:
+    def _enter_named(self, namespace: Namespace) -> None:
         unseen, place_of, named_only, pins = namespace
-        everything = not named_only and not _REFLECTION.isdisjoint(self.names)
-        for name in [name for name in unseen if everything or name in self.names or name in self.library_names]:
+        everything = not named_only and not _REFLECTION.isdisjoint(self.code.names)
+        for name in [
+            name for name in unseen if everything or name in self.code.names or name in self.code.library_names
+        ]:
             before = unseen.pop(name)
             # What the function has changed already is no longer captured state.
             if (place := place_of(name)) and place.value is before:
-                place.pinned |= pins and name not in self.names
-                self._swap(place)
+                place.pinned |= pins and name not in self.code.names
+                self.swap(place)
 
     def open_questions(self) -> set[object] | None:
         """The names whose guards may prove needless. None if the run has more to show: packages' code, or an `is`."""
-        if self.compares_objects or self._meets_packages:
+        if self.code.compares_objects or self.code.meets_packages:
             return None
         return {place.spelling for place in self.places if place.reach in (Reach.ATTRIBUTE, Reach.VARIABLE)}
 
@@ -149,12 +114,8 @@ class Captures:
         place = self.by_identity.get(id(value))
         return place.value if place and place.stand_in is value else value
 
-    def restore_builtins(self) -> None:
-        for (_, name), scope in self._builtins.items():
-            if scope.get(name) is BUILTINS[name]:
-                del scope[name]
-
     def restore(self) -> None:
+        self.code.swap_builtins(False)
         for place in self.mutable:
             if place.stand_in is not place.value and place.current() is place.stand_in:
                 place.put(place.value)
@@ -174,12 +135,12 @@ class Captures:
             self.by_identity.setdefault(id(place.stand_in), place)
         return place.stand_in
 
-    def _swap(self, place: Place) -> None:
+    def swap(self, place: Place) -> None:
         self.mutable.append(place)
         if self.visit(place) is not place.value:
             place.put(place.stand_in)
 
-    def _leaf(self, place: Place) -> Any:
+    def _leaf(self, place: Place) -> object:
         value = place.value
         numeric = (type(value) is np.ndarray or isinstance(value, np.generic)) and value.dtype.name in DTYPE_NAMES
         if place.argument and not numeric:
@@ -204,15 +165,17 @@ class Captures:
         place.guard(Action.TEST, holds)
         self.snapshots.append((place, holds))
 
-    def _enter(self, place: Place) -> Any:
+    def _enter(self, place: Place) -> object:
         value = place.value
-        replaceable = self._swaps and not place.pinned and not (isinstance(value, type | np.ufunc) and self._near_is)
-        if replaceable and (replacement := stand_in(value, self._near_is)) is not value:
+        replaceable = (
+            self._swaps and not place.pinned and not (isinstance(value, type | np.ufunc) and self.code.near_is)
+        )
+        if replaceable and (replacement := stand_in(value, self.code.near_is)) is not value:
             place.guard(Action.IS, value)
             return replacement
         if isinstance(value, types.FunctionType | types.ModuleType | type):
             place.guard(Action.IS, value)
-            self._definition(place)
+            self.code.enter(place)
             return value
         place.guard(Action.TYPE, type(value))
         if isinstance(value, TensorState):
@@ -231,7 +194,7 @@ class Captures:
             self._foreign_tensor(place)
         elif is_generator(value):
             self._opaque(place)
-        elif isinstance(value, Stateful | types.SimpleNamespace) or self.is_transparent(type(value)):
+        elif isinstance(value, Stateful | types.SimpleNamespace) or self.code.is_transparent(type(value)):
             self._instance(place)
         else:
             self._opaque(place)
@@ -246,7 +209,7 @@ class Captures:
         if getattr(place.value, "is_leaf", False):  # PyTorch leaves the gradient out of a pickle
             gradient = place.child(Action.ATTRIBUTE, "grad", place.value.grad)
             gradient.reach = Reach.VARIABLE
-            self._namespaces.append(_Namespace({"grad": gradient.value}, lambda _: gradient, named_only=True))
+            self.namespaces.append(Namespace({"grad": gradient.value}, lambda _: gradient, named_only=True))
 
     def _opaque(self, place: Place) -> None:
         value = place.value
@@ -261,20 +224,20 @@ class Captures:
         elif isinstance(value, Mapping):
             self._snapshot(place, functools.partial(same_contents, dict(value)))
         elif package_of(type(value)) != "graphc":
-            place.argument, place.in_library = False, self._owner(type(value)) is Owner.EXTENSION
+            place.argument, place.in_library = False, self.code.owner(type(value)) is Owner.EXTENSION
             self._slots(place, named_only=True, pins=True)
             if type(getattr(value, "__dict__", None)) is dict:
-                self.borrowed.add(self._namespace(place, named_only=True, pins=True))
+                self.borrowed.add(self.enter_attributes(place, named_only=True, pins=True))
         for part in ("fget", "fset", "__func__", "func", "__wrapped__"):  # properties, static methods, decorators
             with contextlib.suppress(AttributeError):
                 self._link(place, object.__getattribute__(value, part), place.name)
 
-    def _container(self, place: Place) -> Any:
+    def _container(self, place: Place) -> object:
         value = place.value
         if not isinstance(value, tuple):
             self.containers.append((place, value.copy()))
         if getattr(value, "__dict__", None) and vars(value) is not value:
-            self._namespace(place)
+            self.enter_attributes(place)
         items = value.values() if isinstance(value, dict) else value
         bulk = len(value) > _BULK_LENGTH and not place.argument and all(type(item) in ATOMS for item in items)
         if bulk or isinstance(value, set):
@@ -286,20 +249,20 @@ class Captures:
             if len(value) > 1 and not _runtime_keys(place):
                 place.guard(Action.KEYS, tuple(value))
             for key, item in list(value.items()):
-                self._swap(place.child(Action.ENTRY, key, item))
+                self.swap(place.child(Action.ENTRY, key, item))
         else:
             place.guard(Action.LENGTH, len(value))
             children = [place.child(Action.ELEMENT, position, item) for position, item in enumerate(value)]
             if isinstance(value, tuple):
                 items = [self.visit(child) for child in children]
-                self._link_classes(place, [type(value)])
+                self.link_classes(place, [type(value)])
                 return value if all(map(operator.is_, items, value)) else tuple.__new__(type(value), items)
             for child in children:
-                self._swap(child)
-        self._link_classes(place, [type(value)])
+                self.swap(child)
+        self.link_classes(place, [type(value)])
         return value
 
-    def _bound(self, place: Place) -> Any:
+    def _bound(self, place: Place) -> object:
         value = place.value
         names = ("__func__", "__self__") if isinstance(value, types.MethodType) else ("func", "args", "keywords")
         place.argument = False
@@ -312,17 +275,19 @@ class Captures:
         value = place.value
         is_data = dataclasses.is_dataclass(value)
         place.argument &= is_data
-        owners = {cls: self._owner(cls) for cls in type(value).__mro__}
+        owners = {cls: self.code.owner(cls) for cls in type(value).__mro__}
         place.in_library |= owners[type(value)] is Owner.PACKAGE
         place.pinned &= owners[type(value)] is not Owner.USER
         if not place.pinned:
-            self._followed_packages.update(package_of(cls) for cls, owner in owners.items() if owner is Owner.PACKAGE)
+            self.code.followed_packages.update(
+                package_of(cls) for cls, owner in owners.items() if owner is Owner.PACKAGE
+            )
         everything, pins = is_data or isinstance(value, Stateful), Owner.EXTENSION in owners.values()
         self._slots(place, everything, pins=pins)
         if hasattr(value, "__dict__"):
-            fields = self._namespace(place, everything, pins=pins)
+            fields = self.enter_attributes(place, everything, pins=pins)
             fields.guard(Action.LENGTH, len(fields.value))
-        self._link_classes(place, [type(value)])
+        self.link_classes(place, [type(value)])
 
     def _slots(self, owner: Place, everything: bool = False, named_only: bool = False, pins: bool = False) -> None:
         def place_of(name: str) -> Place:
@@ -335,16 +300,16 @@ class Captures:
         slots = [place_of(name) for name in sorted(members) if not name.startswith("__")]
         self.mutable += [slot for slot in slots if slot.value is MISSING]
         filled = {slot.key: slot.value for slot in slots if slot.value is not MISSING}
-        self._add(_Namespace(filled, place_of, named_only, pins), everything)
+        self._add(Namespace(filled, place_of, named_only, pins), everything)
 
-    def _add(self, namespace: _Namespace, everything: bool) -> None:
+    def _add(self, namespace: Namespace, everything: bool) -> None:
         if not everything:
-            self._namespaces.append(namespace)
+            self.namespaces.append(namespace)
         for place in filter(None, map(namespace.place_of, namespace.unseen)) if everything else ():
-            self._swap(place)
+            self.swap(place)
 
-    def _link_classes(self, place: Place, classes: Iterable[type]) -> None:
-        for cls in filter(self.is_transparent, classes):
+    def link_classes(self, place: Place, classes: Iterable[type]) -> None:
+        for cls in filter(self.code.is_transparent, classes):
             self._link(place, cls, cls.__name__)
 
     def _link(self, place: Place, value: object, name: str) -> None:
@@ -353,7 +318,9 @@ class Captures:
             self.visit(root)
         place.links.append(root)
 
-    def _namespace(self, owner: Place, everything: bool = False, named_only: bool = False, pins: bool = False) -> Place:
+    def enter_attributes(
+        self, owner: Place, everything: bool = False, named_only: bool = False, pins: bool = False
+    ) -> Place:
         fields = owner.child(Action.ATTRIBUTE, "__dict__", vars(owner.value), owner.name)
         self.places.append(fields)
         self.containers.append((fields, fields.value.copy()))
@@ -363,129 +330,8 @@ class Captures:
             place.reach = Reach.ALWAYS if everything else Reach.ATTRIBUTE
             return place
 
-        self._add(_Namespace(dict(fields.value), place_of, named_only, pins), everything)
+        self._add(Namespace(dict(fields.value), place_of, named_only, pins), everything)
         return fields
-
-    def _definition(self, place: Place) -> None:
-        value = place.value
-        place.argument = False
-        if isinstance(value, types.FunctionType):
-            self._function(place)
-        elif isinstance(value, type) and self.is_transparent(value):
-            self._class(place)
-        elif isinstance(value, types.ModuleType) and self.is_transparent(value):
-            is_users = self._owner(value) is Owner.USER
-            entry = functools.partial(self._global, vars(value), is_users)
-            self._namespaces.append(_Namespace(dict(vars(value)), entry, named_only=True, pins=not is_users))
-
-    def _class(self, place: Place) -> None:
-        cls, is_users = place.value, self._owner(place.value) is Owner.USER
-        members = {n: v for n, v in vars(cls).items() if callable(v) or not n.startswith(("__", "_abc"))}
-        implicit = {n for n in members if is_users and (n.startswith("__") or issubclass(cls, Stateful))}
-        self.names |= implicit
-        place.in_library = not is_users
-
-        def place_of(name: str) -> Place:
-            member = place.child(Action.ATTRIBUTE, name, vars(cls).get(name, MISSING))
-            member.reach = Reach.ALWAYS if name in implicit else Reach.ATTRIBUTE
-            return member
-
-        self._namespaces.append(_Namespace(members, place_of, named_only=not is_users, pins=not is_users))
-        if is_users and any(map(self.is_transparent, cls.__bases__)):  # a new member would hide an inherited one
-            self.places.append(own := literal(vars(cls), f"the members of {place.name}"))
-            own.guard(Action.LENGTH, len(own.value))
-            own.reach = Reach.LINK
-            place.links.append(own)
-        self._link_classes(place, cls.__bases__)
-
-    def _function(self, place: Place) -> None:
-        function = place.value
-        owner = self._owner(function)
-        place.pinned = owner is Owner.PACKAGE and package_of(function) not in self._followed_packages
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            if id(cell) not in self.by_identity and name != "__class__":
-                self.places.append(self.by_identity.setdefault(id(cell), root := literal(cell, name)))
-                root.in_library, root.pinned = owner is Owner.PACKAGE, place.pinned
-                child = root.child(Action.ATTRIBUTE, "cell_contents", MISSING, name)
-                child.value, child.reach = child.current(), Reach.VARIABLE if owner is Owner.USER else Reach.ALWAYS
-                if self.is_transparent(function):
-                    self.mutable.append(child) if child.value is MISSING else self._swap(child)
-                elif callable(child.value) and stand_in(child.value) is child.value:
-                    self._swap(child)  # a library's wrapper may hold the user's function
-        if not self.is_transparent(function):
-            return
-        for name in ("__defaults__", "__kwdefaults__"):
-            if getattr(function, name):
-                self._swap(place.child(Action.ATTRIBUTE, name, getattr(function, name)))
-        if vars(function):
-            self._namespace(place)
-        if owner is Owner.USER:
-            self._followed_code(function.__code__, function.__globals__, is_users=True)
-
-    def _code(self, code: types.CodeType, scope: dict[str, Any]) -> None:
-        owner = owner_of_code(code, scope, self.own_package)
-        if owner is Owner.PACKAGE and package_of_scope(scope) in self._followed_packages:
-            self._followed_code(code, scope, is_users=False)
-            return
-        self.library_names |= names_in(code)
-        for name in code.co_names if owner is not Owner.EXTENSION else ():
-            is_data = name in scope and not callable(scope[name]) and stand_in(scope[name]) is scope[name]
-            if is_data and (entry := self._global(scope, False, name)):
-                entry.pinned = True
-                self._swap(entry)
-
-    def _followed_code(self, code: types.CodeType, scope: dict[str, Any], is_users: bool) -> None:
-        self._read.add((id(code), id(scope)))
-        found = mentions(code)
-        self.names |= found.names
-        self.assigned |= found.assigned
-        self.files.update([code.co_filename] * is_users)
-        self._near_is |= found.near_is
-        self._stored |= found.stored
-        self.compares_objects |= any(line.compared for line in found.lines.values())
-        if self.compares_objects:  # after `kind = np.float64`, a later `is` may be about that class
-            self._near_is |= self._stored
-        for name in sorted(found.names):
-            if name in scope and (entry := self._global(scope, is_users, name)):
-                entry.pinned = not is_users and package_of(entry.value) == "time"  # as for a progress bar
-                self._swap(entry)
-            elif name in BUILTINS and name not in scope:
-                self._builtins[id(scope), name] = scope
-        for name in sorted(found.imports):
-            self._imported(name, scope.get("__package__"))
-
-    def _imported(self, name: str, package: str | None) -> None:
-        """An import inside a function gives the real module, so NumPy's cannot be followed."""
-        for full_name in (name, f"{package}.{name}".rstrip(".")):
-            module = sys.modules.get(full_name)
-            self._meets_packages |= module is None and full_name == name
-            if module and id(module) not in self.by_identity and self.is_transparent(module):
-                self.visit(literal(module, full_name))
-        if name.split(".")[0] in ("numpy", "random"):
-            self.generators += self.shared_generators
-
-    def _global(self, scope: dict[str, Any], is_users: bool, name: str) -> Place | None:
-        """None for an entry that has its place already, or that was set during the trace."""
-        if id(scope) not in self._globals:
-            self.places.append(root := literal(scope, "globals"))
-            root.in_library = not is_users
-            self.containers.append((root, scope.copy()))
-            self._globals[id(scope)] = root, scope.copy()
-        root, unseen = self._globals[id(scope)]
-        if unseen.pop(name, MISSING) is not scope.get(name, unseen):
-            return None
-        place = root.child(Action.ENTRY, name, scope[name], name)
-        place.reach = Reach.VARIABLE
-        return place
-
-    def _owner(self, definition: types.FunctionType | types.ModuleType | type) -> Owner:
-        owner = owner_of(definition, self.own_package)
-        self._meets_packages |= owner in (Owner.PACKAGE, Owner.EXTENSION)
-        return owner
-
-    def is_transparent(self, definition: types.FunctionType | types.ModuleType | type) -> bool:
-        """Whether it is the user's, or a pure Python package's."""
-        return self._owner(definition) in (Owner.USER, Owner.PACKAGE)
 
 
 def _refuse_unusable_numbers(place: Place) -> None:
