@@ -12,16 +12,13 @@ import numpy as np
 
 from graphc import ops
 from graphc.amp.policy import BATCH_NORMS, holds_floats, is_number, precision_of
-from graphc.ir import BOOL, FLOAT16, FLOAT32, Array, DType, Graph, Node, Precision, is_float
+from graphc.ir import BOOL, FLOAT16, FLOAT32, Array, DType, Graph, Node, Precision, Trait, is_float
 from graphc.rewrite import scalar_of
 
 from .fold import beneath_layout
 
 _MILD_FACTOR = 16
 _SHORT_CHAIN = 16
-_ADDITIONS = ops.add, ops.sub, ops.fma, ops.bias_add
-_UNBOUNDED = ops.exp, ops.exp2, ops.expm1, ops.sinh, ops.cosh, ops.tan, ops.pow, ops.prod, ops.cumprod, ops.sum_pool
-_PERIODIC = ops.sin, ops.cos, ops.tan, ops.mod, ops.fmod
 
 
 def reasons_to_stay_wide(graph: Graph, low: DType) -> dict[Node, str]:
@@ -90,11 +87,11 @@ def _leaves_the_range(node: Node) -> str | None:
         return "the product may leave the range of float16"
     if node.op in (ops.div, ops.floor_div) and not _is_mild(node.operands[1]):
         return "the quotient may leave the range of float16"
-    if node.op in _UNBOUNDED:
+    if Trait.UNBOUNDED in node.op.traits:
         return "its result may overflow float16"
     if node.op.precision is Precision.LOW:
         for source in map(beneath_layout, node.operands):
-            if source.op in _UNBOUNDED or _is_square(source):
+            if Trait.UNBOUNDED in source.op.traits or _is_square(source):
                 return f"it reads {'a square' if _is_square(source) else source.op.name}, which may overflow float16"
     return None
 
@@ -109,7 +106,7 @@ def _phases_and_indices(graph: Graph) -> Iterator[tuple[Node, str]]:
         elif node.op is ops.cast and not is_float(node.dtype) and node.dtype != BOOL:
             user = f"a cast to {node.dtype.name}"
         else:
-            user = node.op.name if node.op in _PERIODIC else None
+            user = node.op.name if Trait.PERIODIC in node.op.traits else None
         if user:
             needed_by |= dict.fromkeys(filter(holds_floats, node.operands), user)
 
@@ -119,8 +116,8 @@ def _long_sums(graph: Graph) -> dict[Node, str]:
     length: dict[Node, int] = defaultdict(int)
     for node in graph.nodes:
         if node.op.precision is not Precision.LOW:
-            length[node] = max((length[x] for x in node.operands), default=0) + (node.op in _ADDITIONS)
-    found = [node for node in graph.nodes if node.op in _ADDITIONS and length[node] > _SHORT_CHAIN]
+            length[node] = max((length[x] for x in node.operands), default=0) + (Trait.ADDS in node.op.traits)
+    found = [node for node in graph.nodes if Trait.ADDS in node.op.traits and length[node] > _SHORT_CHAIN]
     return dict.fromkeys(found, f"it ends a chain of more than {_SHORT_CHAIN} additions, which would lose small terms")
 
 

@@ -17,6 +17,7 @@ from graphc.tracing.capture.walk import Stateful
 from graphc.tracing.numpy.registry import as_node
 from graphc.tracing.recorder import Recorder, current_recorder, recorder, without_autocast
 from graphc.tracing.tensor import Tensor, as_gradient, wrap
+from graphc.transforms.vjp import backpropagate
 
 from .recording import hold_recording, release_recording
 
@@ -124,7 +125,7 @@ class GradManager(Stateful):
                 outputs = [_output(active, value) for value in ys]
                 seeds = [_seed(output, active.operand(value)) for output, value in zip(outputs, dys)]
                 watched = session.watched
-                found = ops.backpropagate(outputs, seeds, list(watched.values()))
+                found = backpropagate(outputs, seeds, list(watched.values()))
                 gradients = {
                     key: wrap(active, ops.in_format(gradient, watched[key].format))
                     for key, gradient in zip(watched, found)

@@ -8,7 +8,7 @@ from graphc import ops
 from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.ir import FLOAT32, OPS, DType, Graph, Node, TensorType, as_dtype, building_at, evaluate, is_float
 from graphc.ir.origins import user_origin
-from graphc.ops.gradients import or_zeros
+from graphc.ops.views import or_zeros
 from graphc.rewrite import resolve_pipeline
 from graphc.tracing.numpy.registry import as_node, as_operand
 from graphc.tracing.recorder import without_autocast

@@ -10,7 +10,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError, ShapeError, UnsupportedError
 from graphc.ir import Node, is_float
-from graphc.ops.gradients import or_zeros
+from graphc.ops.views import or_zeros
 from graphc.tracing import trace
 from graphc.tracing.arrays.array import Form, fresh
 from graphc.tracing.capture.stand_ins import stand_in
@@ -18,6 +18,7 @@ from graphc.tracing.numpy.registry import as_node
 from graphc.tracing.recorder import Recorder, current_recorder
 from graphc.tracing.tensor import Tensor, wrap
 from graphc.tracing.trees import leaves, with_leaves
+from graphc.transforms.vjp import backpropagate
 
 from .recording import hold_recording, release_recording
 
@@ -109,7 +110,7 @@ def _differentiate(
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise GraphcError("with has_aux, the function must return a pair: (result, aux)")
         output = _scalar_result(active, result[0] if has_aux else result)
-        found = ops.backpropagate([output], [ops.const(1, output.dtype)], watched)
+        found = backpropagate([output], [ops.const(1, output.dtype)], watched)
         gradients = shaped_like_chosen([ops.in_format(or_zeros(g, x), x.format) for g, x in zip(found, watched)])
     return result, tuple(gradients[i] for i in positions) if isinstance(argnums, Sequence) else gradients[positions[0]]
 

@@ -25,7 +25,7 @@ hswish = unary("hswish", lambda x: x * (_relu6(x + 3) / 6))
 def prelu(inp: TensorLike, weight: TensorLike) -> Node:
     """`weight` is one slope, or one for each channel."""
     x, slope = floats(inp, weight)
-    return ops.where(x > 0, x, x * (ops.along_axis(slope, 1, x.ndim) if slope.ndim == 1 < x.ndim else slope))
+    return ops.leaky_relu(x, ops.along_axis(slope, 1, x.ndim) if slope.ndim == 1 < x.ndim else slope, scale_zero=True)
 
 
 def leaky_relu(inp: TensorLike, negative_slope: float = 0.01) -> Tensor:

@@ -65,4 +65,4 @@ def linspace(start: float, stop: float, num: int, dtype: Any = FLOAT32, device: 
 def one_hot(inp: TensorLike, num_classes: int) -> Node:
     """int32, with the classes on a new last axis."""
     classes = ops.astype(ops.check_index(data(inp), size=num_classes, negative=False), INT32)
-    return ops.astype(ops.equal(ops.expand_dims(classes, -1), ops.iota(size=num_classes, dtype=INT32)), INT32)
+    return ops.astype(ops.one_hot(classes, num_classes, -1), INT32)

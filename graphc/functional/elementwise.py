@@ -73,8 +73,8 @@ def clip(x: TensorLike, lower: Any = None, upper: Any = None) -> Node:
     """A value that lies on a bound keeps its whole gradient."""
     if lower is None and upper is None:
         raise GraphcError("clip needs a lower bound, an upper bound, or both")
-    for bound, beyond in ((lower, Node.__lt__), (upper, Node.__gt__)):
+    for side, bound in (("low", lower), ("high", upper)):
         if bound is not None:
             x, bound = promoted(x, bound)
-            x = ops.where(beyond(x, bound), bound, x)
+            x = ops.clip(x, select=True, **{side: bound})
     return x

@@ -140,13 +140,8 @@ def group_norm(
 ) -> Node:
     """Normalizes each group of channels in each sample. The weight and the bias are per channel."""
     x = real(inp)
-    if x.ndim < 2 or num_groups < 1 or x.shape[1] % num_groups:
-        raise ShapeError(f"the channels of {x.type} do not form {num_groups} groups")
-    batch, channels, *size = x.shape
-    grouped = ops.reshape_to(x, (batch, num_groups, channels // num_groups, *size))
-    unit = ops.layer_norm(grouped, axes=range(2, grouped.ndim), eps=fixed("eps", eps))
-    y = ops.in_format(ops.reshape_to(unit, x.shape), x.format)
-    return _affine(y, weight, bias, (channels, *[1] * len(size))) if _is_affine(affine) else y
+    y = ops.in_format(ops.reshape_to(ops.normalize_groups(x, num_groups, fixed("eps", eps)), x.shape), x.format)
+    return _affine(y, weight, bias, (x.shape[1], *[1] * (x.ndim - 2))) if _is_affine(affine) else y
 
 
 def _is_affine(affine: Any) -> bool:

@@ -1,10 +1,9 @@
 """Reductions, and the functions that order elements along an axis."""
 
-import math
+import operator
 from collections.abc import Callable
 
 from graphc import ops
-from graphc.errors import ShapeError
 from graphc.ir import INT64, Node, is_float
 from graphc.tracing.numpy import reductions as numpy_reductions
 from graphc.tracing.tensor import Tensor, data, on_tensors
@@ -43,10 +42,7 @@ def normalize(inp: TensorLike, ord: float | None = None, axis: Axes = None, eps:
 @on_tensors
 def logsumexp(inp: TensorLike, axis: Axes = None, keepdims: bool = False) -> Node:
     x = real(inp)
-    greatest = ops.stop_gradient(ops.max(x, axes=axis, keepdims=True))
-    shift = ops.where(ops.abs(greatest) < math.inf, greatest, 0)
-    result = ops.log(ops.sum(ops.exp(x - shift), axes=axis, keepdims=True)) + shift
-    return result if keepdims else ops.squeeze(result, ops.axes_in(axis, x.ndim))
+    return ops.logsumexp(x, ops.axes_in(axis, x.ndim), keepdims)
 
 
 @on_tensors
@@ -55,29 +51,19 @@ def cumsum(inp: TensorLike, axis: int) -> Node:
     return ops.cumsum(x if is_float(x.dtype) else ops.astype(x, INT64), axis=axis)
 
 
-def _order(x: Node, descending: bool) -> Node:
-    if not descending:
-        return ops.argsort(x, axis=-1)
-    # Sorting the mirror image keeps equal elements in their order.
-    return x.shape[-1] - 1 - ops.flip(ops.argsort(ops.flip(x, -1), axis=-1), -1)
-
-
 @on_tensors
 def argsort(inp: TensorLike, descending: bool = False) -> Node:
     """Stable, along the last axis."""
-    return _order(data(inp), descending)
+    return ops.sort_order(data(inp), -1, descending)
 
 
 @on_tensors
 def sort(inp: TensorLike, descending: bool = False) -> tuple[Node, Node]:
     """The values and their indices, along the last axis."""
-    indices = _order(data(inp), descending)
+    indices = ops.sort_order(data(inp), -1, descending)
     return ops.take_along_axis(data(inp), indices, -1), indices
 
 
 def topk(inp: TensorLike, k: int, descending: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` greatest values along the last axis, or the least, and their indices."""
-    values, indices = sort(inp, descending)
-    if not 0 <= k <= values.shape[-1]:
-        raise ShapeError(f"topk cannot take {k} of {values.shape[-1]} elements")
-    return values[..., :k], indices[..., :k]
+    return on_tensors(ops.top_k)(on_tensors(data)(inp), operator.index(k), -1, descending)

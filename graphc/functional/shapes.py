@@ -1,11 +1,7 @@
 """Functions that rearrange, join and select elements."""
 
-import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
@@ -40,9 +36,7 @@ def broadcast_to(inp: TensorLike, shape: Any) -> Tensor:
 
 @on_tensors
 def swapaxes(inp: TensorLike, axis1: int, axis2: int) -> Node:
-    x = data(inp)
-    first, second = ops.axis_in(axis1, x.ndim), ops.axis_in(axis2, x.ndim)
-    return ops.transpose(x, axes=[{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+    return ops.swap_axes(data(inp), axis1, axis2)
 
 
 @on_tensors
@@ -57,10 +51,7 @@ def squeeze(inp: TensorLike, axis: Axes = None) -> Node:
 
 @on_tensors
 def flip(inp: TensorLike, axis: Axes = None) -> Node:
-    x = data(inp)
-    for one in ops.axes_in(axis, x.ndim):
-        x = ops.flip(x, one)
-    return x
+    return ops.flip(data(inp), axis)
 
 
 def _parts(inps: Sequence[TensorLike]) -> list[Node]:
@@ -82,26 +73,13 @@ def stack(inps: Sequence[TensorLike], axis: int = 0) -> Node:
 @on_tensors
 def split(inp: TensorLike, nsplits_or_sections: int | Sequence[int], axis: int = 0) -> list[Node]:
     """Into that many parts, the longer ones first, or at those positions."""
-    x = data(inp)
-    if isinstance(nsplits_or_sections, Sequence):
-        return [ops.slice_axis(x, axis, *span) for span in itertools.pairwise([None, *nsplits_or_sections, None])]
-    if (count := operator.index(nsplits_or_sections)) < 1:
-        raise ShapeError(f"cannot split into {count} parts")
-    size, longer = divmod(x.shape[ops.axis_in(axis, x.ndim)], count)
-    return ops.split(x, [size + (part < longer) for part in range(count)], axis)
-
-
-def _repeated(x: Node, axis: int, count: int, inner: bool) -> Node:
-    spread = ops.expand_dims(x, axis + inner)
-    spread = ops.broadcast_to(spread, [count if a == axis + inner else n for a, n in enumerate(spread.shape)])
-    return ops.reshape_to(spread, [n * count if a == axis else n for a, n in enumerate(x.shape)])
+    return ops.split_into(data(inp), nsplits_or_sections, axis)
 
 
 @on_tensors
 def repeat(inp: TensorLike, repeats: int, axis: int | None = None) -> Node:
     x = data(inp)
-    x = ops.reshape_to(x, (x.size,)) if axis is None else x
-    return _repeated(x, ops.axis_in(axis or 0, x.ndim), repeats, inner=True)
+    return ops.repeat(ops.reshape_to(x, (x.size,)) if axis is None else x, repeats, axis or 0)
 
 
 @on_tensors
@@ -109,7 +87,7 @@ def tile(inp: TensorLike, reps: int | Sequence[int]) -> Node:
     x, counts = data(inp), as_shape(reps)
     x = ops.reshape_to(x, (1,) * (len(counts) - x.ndim) + x.shape)
     for axis, count in enumerate(counts, x.ndim - len(counts)):
-        x = _repeated(x, axis, count, inner=False)
+        x = ops.tile(x, [count if a == axis else 1 for a in range(x.ndim)])  # so the gradient is summed axis by axis
     return x
 
 
@@ -125,15 +103,7 @@ def pad(
     padding = [*pad_width, *[(0, 0)] * (x.ndim - len(pad_width))]
     value = constant_value if type(constant_value) is int else fixed("constant_value", constant_value)
     padded = ops.pad(x, padding=padding, value=value)
-    if mode == "constant":
-        return padded
-    for axis, pair in enumerate(padding):
-        if any(pair):
-            if not x.shape[axis]:
-                raise ShapeError(f"{mode} padding has nothing to copy along axis {axis} of {x.type}")
-            sources = np.pad(np.arange(x.shape[axis]), pair, _PAD_MODES[mode])  # type: ignore[call-overload]
-            x = ops.gather(x, ops.const(sources), axis=axis)
-    return x
+    return padded if mode == "constant" else ops.pad_by_copying(x, padding, _PAD_MODES[mode])
 
 
 def _indices(x: Node, axis: int, index: Node) -> list[Node]:

@@ -23,7 +23,7 @@ from .dtypes import (
 )
 from .evaluate import evaluate, evaluate_graph, evaluate_node
 from .graph import Graph, ancestors, nested_graphs
-from .node import OPS, AxisMap, Kind, Node, Op, Precision
+from .node import OPS, AxisMap, Kind, Node, Op, Precision, Trait
 from .origins import building_at
 from .parser import parse_graph, parse_type
 from .printer import abridged, format_graph, node_names
@@ -53,6 +53,7 @@ __all__ = [
     "Precision",
     "Shape",
     "TensorType",
+    "Trait",
     "TupleType",
     "Type",
     "abridged",

@@ -6,8 +6,8 @@ import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from enum import Enum, auto
-from typing import Any, TypeAlias
+from enum import Enum, Flag, auto
+from typing import Any, TypeAlias, TypedDict
 
 from graphc.errors import DTypeError, GraphcError, Origin, ShapeError, TraceError
 from graphc.locks import cached_property
@@ -45,6 +45,28 @@ class Precision(Enum):
     AS_INPUT = auto()
 
 
+class Trait(Flag):
+    """How an op's result follows its operands, for autocast and for the tolerances of tests."""
+
+    NONE = 0
+    ADDS = auto()  # a long chain of such ops loses small terms
+    UNBOUNDED = auto()  # moderate operands may give a result beyond the range of float16
+    PERIODIC = auto()  # needs the low digits of a large operand
+    JUMPS = auto()  # operands that differ by one rounding may give unrelated results
+    POLES = auto()  # the result may pass through infinity between two near operands
+
+
+class OpProperties(TypedDict, total=False):
+    """The fields of `Op` that a family of ops leaves to each member."""
+
+    precision: Precision
+    cost: int
+    commutative: bool
+    traits: Trait
+    ulps: int
+    effect: bool
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
     """The one definition of an operation. Creating it registers it under its name."""
@@ -76,6 +98,9 @@ class Op:
     cost: int = 1
     """Roughly, the vector instructions that one element takes."""
     commutative: bool = False
+    traits: Trait = Trait.NONE
+    ulps: int = 4
+    """How far a back end may stray from the exact result of an elementwise op. 0 means that it rounds correctly."""
     effect: bool = False
     """An op with an effect is never folded or merged."""
 

@@ -1,12 +1,17 @@
 """Every op, each defined once. Calling one on nodes builds a node; the plain functions here combine a few."""
 
+from typing import TYPE_CHECKING
+
+from graphc._moved import reexport
+
 from . import linalg, losses, random
-from .activations import elu, gelu, log_softmax, relu, sigmoid, softmax, softplus
+from .activations import elu, gelu, leaky_relu, log_softmax, relu, sigmoid, softmax, softplus
 from .arithmetic import (
     abs,
     add,
     bias_add,
     ceil,
+    clip,
     copysign,
     div,
     floor,
@@ -34,8 +39,7 @@ from .control import cond, scan, while_loop
 from .convolution import conv, conv_transpose, conv_weight_grad
 from .descriptors import GetVarShape, Reduce, TypeCvt
 from .elementwise import binary, unary
-from .gradients import backpropagate, backward_graph
-from .indexing import check_index, gather, indices_along_axis, scatter, take_along_axis
+from .indexing import check_index, gather, indices_along_axis, one_hot, pad_by_copying, scatter, take_along_axis
 from .logic import (
     bit_and,
     bit_or,
@@ -51,14 +55,14 @@ from .logic import (
     where,
 )
 from .nested import call, fused, item, unpack
-from .normalization import batch_norm, batch_norm_grad, batch_norm_training, layer_norm
-from .ordering import argmax, argmin, argsort, cummax, cummin, cumprod, cumsum, sort
+from .normalization import batch_norm, batch_norm_grad, batch_norm_training, layer_norm, normalize_groups
+from .ordering import argmax, argmin, argsort, cummax, cummin, cumprod, cumsum, sort, sort_order, top_k
 from .pooling import avg_pool, max_pool, sum_pool
 from .products import matmul, matmul_any_rank, matrix_transpose
 from .reductions import max, min, prod, sum, sum_to
-from .slicing import concat, flip, pad, region_of, slice, slice_axis, split, stack, update_slice
+from .slicing import concat, flip, pad, region_of, slice, slice_axis, split, split_into, stack, update_slice
 from .sources import Weak, axes_in, axis_in, const, constant, input, iota, is_weak, value_of, weak_as
-from .statistics import mean, norm, std, var
+from .statistics import logsumexp, mean, norm, std, var
 from .transcendental import (
     arccos,
     arccosh,
@@ -91,20 +95,29 @@ from .views import (
     beneath_views,
     broadcast,
     broadcast_to,
+    diagonal_offsets,
     expand_dims,
     full,
     in_format,
     move_axis,
     positions,
     reformat,
+    repeat,
     reshape,
     reshape_to,
     squeeze,
+    swap_axes,
+    tile,
     transpose,
     zeros_like,
 )
 from .windows import ceil_mode_padding, same_padding
 from .winograd import conv_winograd
+
+if TYPE_CHECKING:
+    from graphc.transforms.vjp import backpropagate, backward_graph
+else:
+    __getattr__ = reexport(__name__, dict.fromkeys(["backpropagate", "backward_graph"], "graphc.transforms.vjp"))
 
 __all__ = [
     "GetVarShape",
@@ -149,6 +162,7 @@ __all__ = [
     "ceil",
     "ceil_mode_padding",
     "check_index",
+    "clip",
     "composite",
     "concat",
     "cond",
@@ -165,6 +179,7 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "diagonal_offsets",
     "div",
     "elu",
     "equal",
@@ -193,6 +208,7 @@ __all__ = [
     "isnan",
     "item",
     "layer_norm",
+    "leaky_relu",
     "less",
     "less_equal",
     "linalg",
@@ -201,6 +217,7 @@ __all__ = [
     "log2",
     "log10",
     "log_softmax",
+    "logsumexp",
     "losses",
     "matmul",
     "matmul_any_rank",
@@ -217,8 +234,11 @@ __all__ = [
     "neg",
     "nextafter",
     "norm",
+    "normalize_groups",
     "not_equal",
+    "one_hot",
     "pad",
+    "pad_by_copying",
     "positions",
     "pow",
     "prod",
@@ -228,6 +248,7 @@ __all__ = [
     "reformat",
     "region_of",
     "relu",
+    "repeat",
     "reshape",
     "reshape_to",
     "rint",
@@ -247,7 +268,9 @@ __all__ = [
     "softmax",
     "softplus",
     "sort",
+    "sort_order",
     "split",
+    "split_into",
     "sqrt",
     "squeeze",
     "stack",
@@ -257,9 +280,12 @@ __all__ = [
     "sum",
     "sum_pool",
     "sum_to",
+    "swap_axes",
     "take_along_axis",
     "tan",
     "tanh",
+    "tile",
+    "top_k",
     "transpose",
     "trunc",
     "unary",

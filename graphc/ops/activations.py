@@ -34,6 +34,11 @@ def elu(x: Node, *, alpha: float = 1.0) -> Node:
     return astype(where(x > 0, widened(x), expm1(minimum(widened(x), 0)) * alpha), x.dtype)
 
 
+def leaky_relu(x: Node, slope: Node | float, *, scale_zero: bool = False) -> Node:
+    """With `scale_zero`, 0 counts as negative, and so its gradient is `slope` and not 1."""
+    return where(x > 0, x, x * slope) if scale_zero else where(x < 0, x * slope, x)
+
+
 @composite()
 def gelu(x: Node, *, approximate: bool = False) -> Node:
     """With `approximate`, the tanh form."""

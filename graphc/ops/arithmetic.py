@@ -2,34 +2,46 @@
 
 import numpy as np
 
-from graphc.ir import Array, Node, Precision, is_float, working_dtype
+from graphc.ir import Array, Node, Precision, Trait, is_float, working_dtype
 
 from .casts import astype
 from .elementwise import ANY, NUMBERS, binary, elementwise, unary
 from .logic import equal, where
 
-add = binary("add", np.add, ANY, vjp=lambda dy, a, b, y: (dy, dy), commutative=True)
+_WRAPS = Trait.PERIODIC | Trait.JUMPS
+
+add = binary("add", np.add, ANY, vjp=lambda dy, a, b, y: (dy, dy), commutative=True, traits=Trait.ADDS, ulps=0)
 bias_add = binary(
-    "bias_add", np.add, NUMBERS, vjp=lambda dy, a, b, y: (dy, dy), expand=add, precision=Precision.AS_INPUT
+    "bias_add",
+    np.add,
+    NUMBERS,
+    vjp=lambda dy, a, b, y: (dy, dy),
+    expand=add,
+    precision=Precision.AS_INPUT,
+    traits=Trait.ADDS,
 )
 """An addition that belongs to the layer before it, and so keeps that layer's precision under autocast."""
-sub = binary("sub", np.subtract, NUMBERS, vjp=lambda dy, a, b, y: (dy, -dy))
-mul = binary("mul", np.multiply, ANY, vjp=lambda dy, a, b, y: (dy * b, dy * a), commutative=True)
-div = binary("div", np.divide, vjp=lambda dy, a, b, y: (dy / b, -(dy / b * y)), cost=8)
-neg = unary("neg", np.negative, NUMBERS, vjp=lambda dy, x, y: -dy)
-sign = unary("sign", np.sign, NUMBERS, cost=3)
-abs = unary("abs", np.abs, NUMBERS, vjp=lambda dy, x, y: dy * sign(x))
-copysign = binary("copysign", np.copysign, vjp=lambda dy, a, b, y: (dy * sign(a) * sign(y), None), cost=2)
-sqrt = unary("sqrt", np.sqrt, vjp=lambda dy, x, y: dy * (0.5 / y), cost=8)
+sub = binary("sub", np.subtract, NUMBERS, vjp=lambda dy, a, b, y: (dy, -dy), traits=Trait.ADDS, ulps=0)
+mul = binary("mul", np.multiply, ANY, vjp=lambda dy, a, b, y: (dy * b, dy * a), commutative=True, ulps=0)
+div = binary("div", np.divide, vjp=lambda dy, a, b, y: (dy / b, -(dy / b * y)), cost=8, ulps=0)
+neg = unary("neg", np.negative, NUMBERS, vjp=lambda dy, x, y: -dy, ulps=0)
+sign = unary("sign", np.sign, NUMBERS, cost=3, ulps=0)
+abs = unary("abs", np.abs, NUMBERS, vjp=lambda dy, x, y: dy * sign(x), ulps=0)
+copysign = binary("copysign", np.copysign, vjp=lambda dy, a, b, y: (dy * sign(a) * sign(y), None), cost=2, ulps=0)
+sqrt = unary("sqrt", np.sqrt, vjp=lambda dy, x, y: dy * (0.5 / y), cost=8, ulps=0)
 
-floor = unary("floor", np.floor)
-ceil = unary("ceil", np.ceil)
-trunc = unary("trunc", np.trunc)
-rint = unary("rint", np.rint)
+floor = unary("floor", np.floor, ulps=0)
+ceil = unary("ceil", np.ceil, ulps=0)
+trunc = unary("trunc", np.trunc, ulps=0)
+rint = unary("rint", np.rint, ulps=0)
 
-floor_div = binary("floor_div", np.floor_divide, NUMBERS, cost=40)
-mod = binary("mod", np.remainder, NUMBERS, vjp=lambda dy, a, b, y: (dy, -(dy * (a // b))), cost=40)
-fmod = binary("fmod", np.fmod, NUMBERS, vjp=lambda dy, a, b, y: (dy, -(dy * rint((a - y) / b))), cost=40)
+floor_div = binary("floor_div", np.floor_divide, NUMBERS, cost=40, traits=Trait.JUMPS, ulps=0)
+mod = binary(
+    "mod", np.remainder, NUMBERS, vjp=lambda dy, a, b, y: (dy, -(dy * (a // b))), cost=40, traits=_WRAPS, ulps=0
+)
+fmod = binary(
+    "fmod", np.fmod, NUMBERS, vjp=lambda dy, a, b, y: (dy, -(dy * rint((a - y) / b))), cost=40, traits=_WRAPS, ulps=0
+)
 
 
 def _to_the_winner(dy: Node, a: Node, b: Node, y: Node) -> tuple[Node, Node]:
@@ -38,15 +50,24 @@ def _to_the_winner(dy: Node, a: Node, b: Node, y: Node) -> tuple[Node, Node]:
     return where(equal(a, y), share, 0), where(equal(b, y), share, 0)
 
 
-maximum = binary("maximum", np.maximum, ANY, vjp=_to_the_winner, commutative=True)
-minimum = binary("minimum", np.minimum, ANY, vjp=_to_the_winner, commutative=True)
+maximum = binary("maximum", np.maximum, ANY, vjp=_to_the_winner, commutative=True, ulps=0)
+minimum = binary("minimum", np.minimum, ANY, vjp=_to_the_winner, commutative=True, ulps=0)
+
+
+def clip(x: Node, low: Node | float | None = None, high: Node | float | None = None, *, select: bool = False) -> Node:
+    """With `select`, a value on a bound keeps its whole gradient, and a bound that is NaN bounds nothing."""
+    if low is not None:
+        x = where(x < low, low, x) if select else maximum(x, low)
+    if high is not None:
+        x = where(x > high, high, x) if select else minimum(x, high)
+    return x
 
 
 def _multiply_add(a: Array, b: Array, c: Array) -> Array:
     return np.asarray(a, np.float64) * b + c if is_float(a.dtype) else a * b + c
 
 
-fma = elementwise("fma", 3, _multiply_add, NUMBERS, vjp=lambda dy, a, b, c, y: (dy * b, dy * a, dy))
+fma = elementwise("fma", 3, _multiply_add, NUMBERS, vjp=lambda dy, a, b, c, y: (dy * b, dy * a, dy), traits=Trait.ADDS)
 """a * b + c, which a back end may round once or twice."""
 
 reciprocal = unary(

@@ -16,6 +16,7 @@ from graphc.ir import (
     Node,
     Op,
     TensorType,
+    Trait,
     as_dtype,
     common_dtype,
     is_float,
@@ -59,6 +60,7 @@ cast: Op = Op(
     prepare=_canonical_dtype,
     vjp=lambda dy, node: [cast(dy, dtype=node.operands[0].dtype, inserted=node.attrs.inserted)],
     follows=follows_broadcast,
+    ulps=0,
 )
 """A cast that a pass `inserted` may be merged away. The user's own never is."""
 
@@ -78,6 +80,8 @@ bitcast = Op(
     vjp=lambda dy, node: [None],
     follows=follows_broadcast,
     cost=0,
+    traits=Trait.JUMPS,
+    ulps=0,
 )
 
 identity = unary("identity", np.asarray, ANY, vjp=lambda dy, x, y: dy, expand=lambda x: x, cost=0)

@@ -9,13 +9,17 @@ import numpy as np
 from graphc.errors import BoundsError, DTypeError, ShapeError, UnsupportedError
 from graphc.ir import Array, AxisMap, Kind, Node, Op, Shape, TensorType, working_dtype
 
+from .arithmetic import add, maximum, minimum, mul
 from .elementwise import broadcast_axes, broadcast_shapes, shared_dtype
 from .failures import failure_error
 from .logic import equal, where
-from .sources import axis_in, canonical_axis, iota
-from .views import full, positions, reshape_to, zeros_like
+from .reductions import UFUNCS
+from .sources import axis_in, canonical_axis, const, iota
+from .views import along_axis, expand_dims, full, positions, reshape_to, zeros_like
 
-SCATTER_MODES = {"set": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+SCATTER_MODES = {"set": None, "add": add, "mul": mul, "max": maximum, "min": minimum}
+"""The combiner of each mode."""
+
 _ACCUMULATING = "add", "mul"
 
 
@@ -92,8 +96,8 @@ def _scatter_type(x: TensorType, updates: TensorType, *indices: TensorType, axis
 def _scatter(x: Array, updates: Array, *indices: Array, axis: int, mode: str) -> Array:
     dtype = working_dtype(x.dtype) if mode in _ACCUMULATING else x.dtype
     result, key = x.astype(dtype, order="C"), _key(x, indices, axis)
-    if combine := SCATTER_MODES[mode]:
-        combine.at(result, key, updates.astype(dtype, copy=False))
+    if combiner := SCATTER_MODES[mode]:
+        UFUNCS[combiner].at(result, key, updates.astype(dtype, copy=False))
     else:
         result[key] = updates
     return result.astype(x.dtype, copy=False)
@@ -142,3 +146,19 @@ def take_along_axis(x: Node, indices: Node, axis: int) -> Node:
     if indices.ndim != x.ndim:
         raise ShapeError(f"take_along_axis needs indices of the rank of {x.type}, not {indices.type}")
     return gather(x, *indices_along_axis(indices, axis, x.shape), axis=0)
+
+
+def one_hot(indices: Node, count: int, axis: int) -> Node:
+    """Whether each of `count` positions along a new `axis` is the one named. An index out of range names none."""
+    hot = expand_dims(indices, axis)
+    return equal(hot, along_axis(iota(size=count, dtype=hot.dtype), axis_in(axis, hot.ndim), hot.ndim))
+
+
+def pad_by_copying(x: Node, padding: Sequence[Sequence[int]], mode: str) -> Node:
+    """`mode` is that of `np.pad`: edge, reflect or wrap."""
+    for axis, pair in enumerate(padding):
+        if any(pair):
+            if not x.shape[axis]:
+                raise ShapeError(f"{mode} padding has nothing to copy along axis {axis} of {x.type}")
+            x = gather(x, const(np.pad(np.arange(x.shape[axis]), pair, mode)), axis=axis)  # type: ignore[call-overload]
+    return x

@@ -43,6 +43,7 @@ where: Op = Op(
     vjp=lambda dy, node: [None, where(node.operands[0], dy, 0), where(node.operands[0], 0, dy)],
     follows=follows_broadcast,
     precision=Precision.WIDEST,
+    ulps=0,
 )
 
 

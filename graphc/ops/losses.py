@@ -10,11 +10,12 @@ from .activations import below_maximum, sigmoid, softmax, softplus, sum_along
 from .arithmetic import abs, maximum
 from .casts import astype
 from .composite import composite
-from .logic import equal, where
+from .indexing import one_hot
+from .logic import where
 from .sources import canonical_axis
 from .statistics import widened
 from .transcendental import exp, log, log1p
-from .views import expand_dims, positions, squeeze
+from .views import expand_dims, squeeze
 
 _LEAST_LOG = -100.0
 _LEAST_VARIANCE = 1e-12
@@ -24,7 +25,7 @@ def _is_label(scores: Node, label: Node, axis: int) -> Node:
     """A comparison fuses with its neighbours, where a gather would not. The caller checks the labels' range."""
     if label.shape != (expected := reductions.reduced_shape(scores.shape, [axis], keepdims=False)):
         raise ShapeError(f"{scores.type} with classes on axis {axis} needs labels {list(expected)}, not {label.type}")
-    return equal(expand_dims(astype(label, INT32), axis), positions(scores.shape, axis, INT32))
+    return one_hot(astype(label, INT32), scores.shape[axis], axis)
 
 
 def _at_label(scores: Node, label: Node, axis: int) -> Node:

@@ -1,13 +1,10 @@
 """Nodes that hold a graph, and the way to their several results."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 from graphc.errors import DTypeError, ShapeError
-from graphc.ir import Graph, Node, Op, TensorType, TupleType, Type, evaluate_graph, interchangeable, is_float
-
-from .gradients import or_zeros, partial_backward_graph, pull_back_expansion
+from graphc.ir import Graph, Node, Op, TensorType, TupleType, Type, evaluate_graph, interchangeable
 
 
 def _item_type(results: Type, *, index: int) -> TensorType:
@@ -42,40 +39,14 @@ def result_type(body: Graph, arguments: Sequence[Type]) -> TupleType:
     return TupleType(tuple(node.tensor_type for node in body.outputs))
 
 
-def float_seeds(gradients: Sequence[Node | None], results: Sequence[Node]) -> list[Node]:
-    """A gradient for each float result, as a backward graph takes them."""
-    return [or_zeros(gradient, node) for gradient, node in zip(gradients, results) if is_float(node.dtype)]
-
-
-def among_floats(gradients: Sequence[Node], operands: Sequence[Node]) -> list[Node | None]:
-    """A backward graph's results, lined up with all the operands."""
-    remaining = iter(gradients)
-    return [next(remaining) if is_float(operand.dtype) else None for operand in operands]
-
-
 def _call_type(*arguments: Type, body: Graph, backward: Graph | None = None, level: int | None = None) -> TupleType:
     return result_type(body, arguments)
 
 
-_derived_backward = lru_cache(maxsize=256)(partial_backward_graph)
-"""Eager code compiles each graph once, so it has to meet the same one again."""
-
-
-def _call_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
-    if custom := node.attrs.backward:
-        results = call(*node.operands, *float_seeds(gradients, unpack(node)), body=custom, level=node.attrs.level)
-        return among_floats(unpack(results), node.operands)
-    backward, reached = _derived_backward(node.attrs.body, tuple(seed is not None for seed in gradients))
-    seeds = [seed for seed in gradients if seed is not None]
-    found = iter(unpack(call(*node.operands, *seeds, body=backward, level=node.attrs.level)))
-    return [next(found) if has_gradient else None for has_gradient in reached]
-
-
-call: Op = Op(
+call = Op(
     "call",
     _call_type,
     lambda *arguments, body, **_: evaluate_graph(body, arguments),
-    vjp=_call_vjp,
     expand=lambda *arguments, body, **_: body.inline(arguments),
 )
 """A subgraph. `backward` replaces its derived gradient; eager code compiles it at `level`, if there is one."""
@@ -91,10 +62,5 @@ def _evaluate_fused(*arguments: Any, body: Graph) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-def _fused_vjp(gradient: Any, node: Node) -> list[Node | None]:
-    gradients = gradient if isinstance(node.type, TupleType) else [gradient]
-    return pull_back_expansion(gradients, call(*node.operands, body=node.attrs.body))
-
-
-fused = Op("fused", _fused_type, _evaluate_fused, vjp=_fused_vjp)
+fused = Op("fused", _fused_type, _evaluate_fused)
 """A group of ops that runs as one kernel. A lone result comes bare."""

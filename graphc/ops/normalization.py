@@ -9,11 +9,10 @@ from . import reductions, statistics
 from .arithmetic import rsqrt
 from .casts import astype
 from .composite import composite
-from .gradients import or_zeros
 from .nested import unpack
 from .sources import canonical_axes, canonical_axis
 from .statistics import widened
-from .views import along_axis
+from .views import along_axis, or_zeros, reshape_to
 
 
 def _other_axes(x: Node, axis: int) -> list[int]:
@@ -87,3 +86,11 @@ def layer_norm(x: Node, *, axes: Shape, eps: float = 1e-5) -> Node:
     """Zero mean and unit variance over `axes`. A weight and a bias are ordinary ops after it."""
     centred = widened(x) - statistics.mean(widened(x), axes=axes, keepdims=True)
     return astype(centred * rsqrt(statistics.mean(centred * centred, axes=axes, keepdims=True) + eps), x.dtype)
+
+
+def normalize_groups(x: Node, groups: int, eps: float) -> Node:
+    """Group norm without its weight and bias. (N, C, ...) gives (N, groups, C / groups, ...)."""
+    if x.ndim < 2 or groups < 1 or x.shape[1] % groups:
+        raise ShapeError(f"the channels of {x.type} do not form {groups} groups")
+    grouped = reshape_to(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    return layer_norm(grouped, axes=range(2, grouped.ndim), eps=eps)

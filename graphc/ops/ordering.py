@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphc.errors import ShapeError
-from graphc.ir import INT32, INT64, Array, Node, Op, Precision, TensorType, is_float, working_dtype
+from graphc.ir import INT32, INT64, Array, Node, Op, Precision, TensorType, Trait, is_float, working_dtype
 
 from . import reductions
 from .arithmetic import add, maximum, minimum, mul
@@ -14,8 +14,8 @@ from .composite import composite
 from .elementwise import ANY, NUMBERS, shared_dtype
 from .indexing import take_along_axis
 from .logic import equal, isnan, where
-from .slicing import flip
-from .sources import canonical_axis
+from .slicing import flip, slice_axis
+from .sources import axis_in, canonical_axis
 from .views import positions
 
 
@@ -55,7 +55,9 @@ cumsum: Op = _cumulative(
     vjp=lambda dy, node: [_sum_from_the_end(dy, node.attrs.axis)],
     precision=Precision.FLOAT32,
 )
-cumprod: Op = _cumulative("cumprod", mul, NUMBERS, vjp=_cumprod_vjp, precision=Precision.FLOAT32)
+cumprod: Op = _cumulative(
+    "cumprod", mul, NUMBERS, vjp=_cumprod_vjp, precision=Precision.FLOAT32, traits=Trait.UNBOUNDED
+)
 cummax = _cumulative("cummax", maximum, ANY)
 cummin = _cumulative("cummin", minimum, ANY)
 
@@ -73,8 +75,23 @@ argsort = Op(
 """Stable and ascending, with NaN last."""
 
 
+def sort_order(x: Node, axis: int, descending: bool = False) -> Node:
+    """As `argsort`, in either direction. Sorting the mirror image keeps equal elements in their order."""
+    if not descending:
+        return argsort(x, axis=axis)
+    return x.shape[axis] - 1 - flip(argsort(flip(x, axis), axis=axis), axis)
+
+
 def sort(x: Node, axis: int) -> Node:
     return take_along_axis(x, argsort(x, axis=axis), axis)
+
+
+def top_k(x: Node, k: int, axis: int, largest: bool = True) -> tuple[Node, Node]:
+    """The `k` greatest elements, or the least, and their indices."""
+    if not 0 <= k <= (length := x.shape[axis_in(axis, x.ndim)]):
+        raise ShapeError(f"cannot take the top {k} of the {length} elements along axis {axis}")
+    indices = slice_axis(sort_order(x, axis, largest), axis, 0, k)
+    return take_along_axis(x, indices, axis), indices
 
 
 def _first_position_of(best: Op, x: Node, axis: int, keepdims: bool) -> Node:

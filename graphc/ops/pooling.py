@@ -16,6 +16,7 @@ from graphc.ir import (
     Op,
     Shape,
     TensorType,
+    Trait,
     evaluate,
     is_float,
     value_range,
@@ -40,7 +41,9 @@ _MAX_COUNTED_AHEAD = 2**24
 """Pixels. Only building the node must not take the memory of a larger image."""
 
 
-def _pool(name: str, combiner: Op, kinds: str, vjp: Callable[[Node, Node], list[Node]]) -> Op:
+def _pool(
+    name: str, combiner: Op, kinds: str, vjp: Callable[[Node, Node], list[Node]], traits: Trait = Trait.NONE
+) -> Op:
     ufunc = reductions.UFUNCS[combiner]
 
     def infer(
@@ -66,6 +69,7 @@ def _pool(name: str, combiner: Op, kinds: str, vjp: Callable[[Node, Node], list[
         follows=lambda node: [(0, 1, *[None] * (node.ndim - 2))],
         window=lambda node: node.attrs.window,
         combiner=combiner,
+        traits=traits,
         prefers=(Format.NHWC,),
     )
 
@@ -133,7 +137,7 @@ def _max_pool_vjp(dy: Node, node: Node) -> list[Node]:
 
 
 max_pool = _pool("max_pool", maximum, ANY, _max_pool_vjp)
-sum_pool = _pool("sum_pool", add, NUMBERS, _sum_pool_vjp)
+sum_pool = _pool("sum_pool", add, NUMBERS, _sum_pool_vjp, traits=Trait.UNBOUNDED)
 
 
 @composite(prepare=canonical_window)

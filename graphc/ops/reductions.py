@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphc.errors import ShapeError
-from graphc.ir import Array, AxisMap, Kind, Node, Op, Precision, Shape, TensorType, is_float, working_dtype
+from graphc.ir import Array, AxisMap, Kind, Node, Op, Precision, Shape, TensorType, Trait, is_float, working_dtype
 
 from .arithmetic import add, maximum, minimum, mul
 from .casts import astype
@@ -81,7 +81,7 @@ def _product_of_the_others(dy: Node, x: Node, y: Node, axes: Shape) -> Node:
 
 
 sum = _reduction("sum", add, NUMBERS, lambda dy, x, y, _: broadcast_to(dy, x.shape), precision=Precision.FLOAT32)
-prod = _reduction("prod", mul, NUMBERS, _product_of_the_others, precision=Precision.FLOAT32)
+prod = _reduction("prod", mul, NUMBERS, _product_of_the_others, precision=Precision.FLOAT32, traits=Trait.UNBOUNDED)
 max = _reduction("max", maximum, ANY, shared_among_ties)
 min = _reduction("min", minimum, ANY, shared_among_ties)
 

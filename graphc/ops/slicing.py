@@ -2,6 +2,7 @@
 
 import builtins
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -11,7 +12,7 @@ from graphc.errors import ShapeError
 from graphc.ir import Array, AxisMap, Format, Kind, Node, Op, Precision, Shape, TensorType
 
 from .elementwise import shared_dtype
-from .sources import axis_in, canonical_axis
+from .sources import axes_in, axis_in, canonical_axis
 from .views import expand_dims, zeros_like
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
@@ -153,8 +154,20 @@ def split(x: Node, sizes: Sequence[int], axis: int) -> list[Node]:
     return [slice_axis(x, axis, stop - size, stop) for size, stop in zip(sizes, itertools.accumulate(sizes))]
 
 
-def flip(x: Node, axis: int) -> Node:
-    return slice_axis(x, axis, None, None, -1)
+def split_into(x: Node, sections: int | Sequence[int], axis: int) -> list[Node]:
+    """Into that many parts, the longer ones first, or at those positions."""
+    if isinstance(sections, Sequence):
+        return [slice_axis(x, axis, *span) for span in itertools.pairwise([None, *sections, None])]
+    if (count := operator.index(sections)) < 1:
+        raise ShapeError(f"cannot split into {count} parts")
+    size, longer = divmod(x.shape[axis_in(axis, x.ndim)], count)
+    return split(x, [size + (part < longer) for part in range(count)], axis)
+
+
+def flip(x: Node, axis: int | Sequence[int] | None) -> Node:
+    for one in axes_in(axis, x.ndim):
+        x = slice_axis(x, one, None, None, -1)
+    return x
 
 
 def stack(parts: Sequence[Node], axis: int = 0) -> Node:

@@ -6,11 +6,12 @@ from graphc.ir import Node, Precision, Shape, working_dtype
 
 from . import reductions
 from .arithmetic import abs, over_length, root, sign
-from .casts import astype
+from .casts import astype, stop_gradient
 from .composite import composite
 from .logic import equal, not_equal, where
 from .sources import ALL_AXES, canonical_axes
-from .views import reshape_to
+from .transcendental import exp, log
+from .views import reshape_to, squeeze
 
 
 def _count(x: Node, axes: Shape) -> int:
@@ -70,3 +71,11 @@ def norm(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False, order: floa
         return astype(reductions.sum(terms, axes=axes, keepdims=keepdims), x.dtype)
     total = reductions.sum(wide * wide if order == 2 else abs(wide) ** order, axes=axes, keepdims=keepdims)
     return astype(root(total) if order == 2 else total ** (1 / order), x.dtype)
+
+
+def logsumexp(x: Node, axes: Shape, keepdims: bool = False, peak: Node | None = None) -> Node:
+    """`peak` is the maximum with its axes kept, for a caller that defines one over an empty axis."""
+    peak = stop_gradient(reductions.max(x, axes=axes, keepdims=True)) if peak is None else peak
+    shift = where(abs(peak) < math.inf, peak, 0)
+    result = log(reductions.sum(exp(x - shift), axes=axes, keepdims=True) if axes else exp(x - shift)) + shift
+    return result if keepdims else squeeze(result, axes)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.ir import Array, Node, Op, Precision, is_float
+from graphc.ir import Array, Node, Op, Precision, Trait, is_float
 
 from .arithmetic import over_length, sqrt
 from .elementwise import NUMBERS, binary, unary
@@ -19,9 +19,9 @@ def _function(name: str, compute: Callable[..., Any], vjp: Callable[..., Node], 
     return unary(name, compute, vjp=vjp, cost=20, **properties)
 
 
-exp = _function("exp", np.exp, lambda dy, x, y: dy * y, precision=_WIDE)
-exp2 = _function("exp2", np.exp2, lambda dy, x, y: dy * y * math.log(2), precision=_WIDE)
-expm1 = _function("expm1", np.expm1, lambda dy, x, y: dy * (y + 1), precision=_WIDE)
+exp = _function("exp", np.exp, lambda dy, x, y: dy * y, precision=_WIDE, traits=Trait.UNBOUNDED)
+exp2 = _function("exp2", np.exp2, lambda dy, x, y: dy * y * math.log(2), precision=_WIDE, traits=Trait.UNBOUNDED)
+expm1 = _function("expm1", np.expm1, lambda dy, x, y: dy * (y + 1), precision=_WIDE, traits=Trait.UNBOUNDED)
 log = _function("log", np.log, lambda dy, x, y: dy / x, precision=_WIDE)
 log2 = _function("log2", np.log2, lambda dy, x, y: dy / (x * math.log(2)), precision=_WIDE)
 log10 = _function("log10", np.log10, lambda dy, x, y: dy / (x * math.log(10)), precision=_WIDE)
@@ -31,15 +31,15 @@ erf = _function(
     "erf", np.vectorize(math.erf, [np.float64]), lambda dy, x, y: dy * exp(-(x * x)) * (2 / math.sqrt(math.pi))
 )
 
-sin: Op = _function("sin", np.sin, lambda dy, x, y: dy * cos(x))
-cos: Op = _function("cos", np.cos, lambda dy, x, y: -(dy * sin(x)))
-tan = _function("tan", np.tan, lambda dy, x, y: dy * (1 + y * y))
+sin: Op = _function("sin", np.sin, lambda dy, x, y: dy * cos(x), traits=Trait.PERIODIC)
+cos: Op = _function("cos", np.cos, lambda dy, x, y: -(dy * sin(x)), traits=Trait.PERIODIC)
+tan = _function("tan", np.tan, lambda dy, x, y: dy * (1 + y * y), traits=Trait.PERIODIC | Trait.UNBOUNDED | Trait.POLES)
 arcsin = _function("arcsin", np.arcsin, lambda dy, x, y: dy / sqrt(1 - x * x))
 arccos = _function("arccos", np.arccos, lambda dy, x, y: -(dy / sqrt(1 - x * x)))
 arctan = _function("arctan", np.arctan, lambda dy, x, y: dy / (1 + x * x))
 
-sinh: Op = _function("sinh", np.sinh, lambda dy, x, y: dy * cosh(x), precision=_WIDE)
-cosh: Op = _function("cosh", np.cosh, lambda dy, x, y: dy * sinh(x), precision=_WIDE)
+sinh: Op = _function("sinh", np.sinh, lambda dy, x, y: dy * cosh(x), precision=_WIDE, traits=Trait.UNBOUNDED)
+cosh: Op = _function("cosh", np.cosh, lambda dy, x, y: dy * sinh(x), precision=_WIDE, traits=Trait.UNBOUNDED)
 tanh = _function("tanh", np.tanh, lambda dy, x, y: dy * (1 - y * y))
 arcsinh = _function("arcsinh", np.arcsinh, lambda dy, x, y: dy / sqrt(x * x + 1))
 arccosh = _function("arccosh", np.arccosh, lambda dy, x, y: dy / sqrt(x * x - 1))
@@ -65,6 +65,7 @@ nextafter = binary(
     vjp=lambda dy, a, b, y: (dy, None),
     widens=False,
     cost=40,
+    ulps=0,
 )
 
 
@@ -82,5 +83,5 @@ def _power_vjp(dy: Node, base: Node, exponent: Node, y: Node) -> tuple[Node, Nod
     return dy * exponent * base**lowered, dy * y * log(where(equal(base, 0), 1, base))
 
 
-pow = binary("pow", _power, NUMBERS, vjp=_power_vjp, cost=60, precision=_WIDE)
+pow = binary("pow", _power, NUMBERS, vjp=_power_vjp, cost=60, precision=_WIDE, traits=Trait.UNBOUNDED | Trait.POLES)
 """An integer to a negative power is the exact result rounded towards zero."""

@@ -10,7 +10,7 @@ from graphc.errors import ShapeError
 from graphc.ir import INT64, AxisMap, DType, Format, Kind, Node, Op, Shape, TensorType
 
 from .elementwise import broadcast_shapes, follows_broadcast
-from .sources import axes_in, const, iota
+from .sources import axes_in, axis_in, const, iota
 
 
 def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
@@ -106,6 +106,7 @@ reformat = Op(
     vjp=lambda dy, node: [dy],
     follows=follows_broadcast,
     cost=0,
+    ulps=0,
 )
 """Stores the same values in another format."""
 
@@ -149,6 +150,26 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
     return x if axes == sorted(axes) else transpose(x, axes=axes)
 
 
+def swap_axes(x: Node, first: int, second: int) -> Node:
+    first, second = axis_in(first, x.ndim), axis_in(second, x.ndim)
+    return transpose(x, axes=[{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+
+
+def repeat(x: Node, count: int, axis: int) -> Node:
+    """Each element `count` times in a row."""
+    axis = axis_in(axis, x.ndim)
+    before, (size, *after) = x.shape[:axis], x.shape[axis:]
+    copies = broadcast_to(expand_dims(x, axis + 1), (*before, size, count, *after))
+    return reshape_to(copies, (*before, size * count, *after))
+
+
+def tile(x: Node, counts: Sequence[int]) -> Node:
+    """The whole of `x`, as many times along each axis as `counts` says."""
+    pairs = list(zip(counts, x.shape, strict=True))
+    copies = broadcast_to(expand_dims(x, range(0, 2 * x.ndim, 2)), [size for pair in pairs for size in pair])
+    return reshape_to(copies, [count * size for count, size in pairs])
+
+
 def along_axis(vector: Node, axis: int, rank: int) -> Node:
     """A vector shaped to broadcast along `axis` of an array of `rank` axes."""
     return reshape_to(vector, [vector.size if a == axis else 1 for a in range(rank)])
@@ -159,9 +180,18 @@ def positions(shape: Shape, axis: int, dtype: DType = INT64) -> Node:
     return along_axis(iota(size=shape[axis], dtype=dtype), axis, len(shape))
 
 
+def diagonal_offsets(shape: Shape) -> Node:
+    """How far above the main diagonal each element of a matrix lies."""
+    return positions(shape, 1) - positions(shape, 0)
+
+
 def full(shape: Sequence[int], value: Any, dtype: Any) -> Node:
     return broadcast_to(const(value, dtype), shape)
 
 
 def zeros_like(x: Node) -> Node:
     return full(x.shape, 0, x.dtype)
+
+
+def or_zeros(gradient: Node | None, value: Node) -> Node:
+    return zeros_like(value) if gradient is None else gradient

@@ -12,24 +12,13 @@ import ml_dtypes
 import numpy as np
 
 from graphc import ops
-from graphc.ir import FLOAT32, Array, DType, Kind, Node, evaluate_node, is_float, working_dtype
+from graphc.ir import FLOAT32, Array, DType, Kind, Node, Trait, evaluate_node, is_float, working_dtype
+from graphc.ops.indexing import SCATTER_MODES
 from graphc.rewrite import ROUNDING, Numerics
 
-_MATH_ULPS = 8  # four for each side
 _SUM_ULPS = 16  # a sum's error does not grow with its length, unless it is accumulated in its own dtype
 _WINOGRAD_GROWTH = 100  # the transform of a 6 x 6 tile enlarges values, and so errors, by up to this much
-_CORRECTLY_ROUNDED = {
-    *(ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.abs, ops.sign, ops.copysign, ops.sqrt, ops.maximum, ops.minimum),
-    *(ops.floor, ops.ceil, ops.trunc, ops.rint, ops.mod, ops.fmod, ops.floor_div, ops.nextafter),
-    *(ops.cast, ops.bitcast, ops.reformat, ops.where),
-}
 _ULPS_IF_REWRITTEN = {ops.mul: 1, ops.div: 3}
-_JUMPY = {ops.mod, ops.fmod, ops.floor_div, ops.bitcast}
-_PERIODIC = {ops.sin, ops.cos, ops.tan}
-_WITH_POLES = {ops.tan, ops.pow}
-_SUMS = {ops.sum, ops.cumsum, ops.sum_pool}
-_PRODUCTS = {ops.prod, ops.cumprod}
-_EXTREMES = {ops.max, ops.min, ops.cummax, ops.cummin, ops.max_pool}
 
 
 class Estimate(NamedTuple):
@@ -90,26 +79,26 @@ def _tolerance(node: Node, operands: Sequence[Estimate], result: Estimate, numer
     if any(index.tolerance.any() for index in indices):
         return np.inf
     data = operands[: len(operands) - len(indices)]
-    mode = node.attrs.get("mode")
+    combiner = SCATTER_MODES[node.attrs.mode] if op is ops.scatter else op.combiner
 
     def apply(*arrays: Array) -> Array:
         """The op on float64 stand-ins for its data."""
         attrs = {**node.attrs, "value": 0} if op is ops.pad else node.attrs
         return np.asarray(op.evaluate(*map(np.asarray, arrays), *(index.value for index in indices), **attrs))
 
-    if op.kind in (Kind.VIEW, Kind.ASSEMBLY) or mode == "set":
+    if op.kind in (Kind.VIEW, Kind.ASSEMBLY) or (op is ops.scatter and not combiner):
         return apply(*(x.tolerance for x in data))
     if is_float(node.dtype):
         if op.kind is Kind.CONTRACTION:
             # A scale that is folded into the weights may remove an overflow.
             overflow = np.where(np.isinf(result.wide) & (numerics >= ROUNDING), np.inf, 0)
             return _of_contraction(node, apply, *data) + _of_winograd(node, data, numerics) + overflow
-        if op in _SUMS or mode == "add":
+        if combiner is ops.add:
             return _of_sum(node, apply, data, result)
-        if op in _PRODUCTS or mode == "mul":
+        if combiner is ops.mul:
             return _of_product(node, apply, data, result)
-        if op in _EXTREMES or mode in ("max", "min"):
-            sign = -1 if op in (ops.min, ops.cummin) or mode == "min" else 1
+        if combiner in (ops.maximum, ops.minimum):
+            sign = -1 if combiner is ops.minimum else 1
             worst = np.maximum(sign * apply(*(sign * x.tolerance for x in data)), 0)
             return worst + _either_zero(node.dtype, data, result)
     return np.inf if any(x.tolerance.any() for x in data) else 0
@@ -130,7 +119,9 @@ def _inherited(node: Node, operands: Sequence[Estimate], result: Estimate) -> An
     """The spread of an elementwise op's results over the ends of its operands' ranges."""
     op, spread = node.op, np.zeros(result.value.shape)
     slack = sum(x.tolerance for x in operands)
-    undecided = np.isinf(slack) | (slack > (0 if op in _JUMPY else 0.1 if op in _PERIODIC else np.inf))
+    undecided = np.isinf(slack) | (
+        slack > (0 if Trait.JUMPS in op.traits else 0.1 if Trait.PERIODIC in op.traits else np.inf)
+    )
     if op is ops.where:
         condition, x, y = operands
         return condition.tolerance + np.where(condition.value, x.tolerance, y.tolerance)
@@ -148,7 +139,7 @@ def _inherited(node: Node, operands: Sequence[Estimate], result: Estimate) -> An
             spread = np.maximum(spread, np.where(same, 0, distance))
         if is_float(node.dtype):  # a range that holds zero holds both zeros
             spread = spread + _ulps((slack > 0) & (result.wide == 0), node.dtype, np.zeros(()))
-    if op in _WITH_POLES:
+    if Trait.POLES in op.traits:
         undecided = undecided | (spread > np.abs(result.wide) / 2)
     return np.where(undecided, np.inf, spread)
 
@@ -178,9 +169,7 @@ def _own_rounding(node: Node, operands: Sequence[Estimate], result: Estimate, nu
         return np.where(overflow, np.inf, _ulps(_ULPS_IF_REWRITTEN.get(op, 2), dtype, magnitude))
     if numerics >= ROUNDING and op in (ops.add, ops.sub, ops.cast):  # what follows a rounding may be reassociated
         return _ulps(2 * (sum(x.tolerance for x in operands) > 0), dtype, magnitude)
-    if op in _CORRECTLY_ROUNDED:
-        return 0
-    return _accumulated(_MATH_ULPS, dtype, magnitude, magnitude)
+    return _accumulated(2 * op.ulps, dtype, magnitude, magnitude) if op.ulps else 0  # both sides may stray
 
 
 def _accumulated(ulps: Any, dtype: DType, magnitude: Array, final: Array) -> Array:

@@ -8,6 +8,7 @@ from graphc import Graph, ops, testing
 from graphc.errors import UnsupportedError
 from graphc.ir import DTYPE_NAMES, OPS, TensorType, as_dtype, evaluate, evaluate_graph, evaluate_node, is_float
 from graphc.rewrite import EXACT, ROUNDING
+from graphc.transforms.vjp import backward_graph
 
 
 def well_conditioned(a):
@@ -117,7 +118,7 @@ def check_gradient(graph, arrays, rng):
     """Compares the slope along a random direction for each input. Returns the backward graph and its inputs."""
     floats = [position for position, node in enumerate(graph.outputs) if is_float(node.dtype)]
     seeds = [np.asarray(rng.standard_normal(graph.outputs[position].shape)) for position in floats]
-    backward = ops.backward_graph(graph)
+    backward = backward_graph(graph)
     gradients = iter(evaluate_graph(backward, arrays + seeds))
 
     def terms(position, shift):
@@ -145,7 +146,7 @@ def test_first_and_second_gradients_match_finite_differences(op):
             continue
         if op.name in WITHOUT_GRADIENT:
             with pytest.raises(UnsupportedError, match="no gradient"):
-                ops.backward_graph(graph)
+                backward_graph(graph)
             return
         check_gradient(*check_gradient(graph, arrays, rng), rng)
         if (checked := checked + 1) == 4:

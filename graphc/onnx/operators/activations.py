@@ -11,17 +11,16 @@ from graphc.ir import FLOAT16, Node
 
 from ..registry import converter
 from ..values import one_of
-from .elementwise import clamp
 
 
 @converter("LeakyRelu")
 def leaky_relu(x: Node, *, alpha: float) -> Node:
-    return ops.where(x < 0, x * alpha, x)
+    return ops.leaky_relu(x, alpha)
 
 
 @converter("PRelu")
 def _prelu(x: Node, slope: Node) -> Node:
-    return ops.where(x < 0, x * slope, x)
+    return ops.leaky_relu(x, slope)
 
 
 @converter("ThresholdedRelu")
@@ -46,7 +45,7 @@ def _selu(x: Node, *, alpha: float, gamma: float) -> Node:
 
 @converter("HardSigmoid")
 def hard_sigmoid(x: Node, *, alpha: float, beta: float) -> Node:
-    return clamp(x * alpha + beta, 0, 1)
+    return ops.clip(x * alpha + beta, 0, 1)
 
 
 @converter("Softsign")

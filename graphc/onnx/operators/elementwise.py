@@ -103,19 +103,14 @@ def _is_inf(x: Node, *, detect_negative: int, detect_positive: int) -> Node:
     return ops.full(x.shape, False, BOOL)
 
 
-def clamp(x: Node, low: Node | float, high: Node | float) -> Node:
-    return ops.minimum(ops.maximum(x, low), high)
-
-
 @converter("Clip")
 def _clip_by_attributes(x: Node, *, min: float, max: float) -> Node:
-    return clamp(x, min, max)
+    return ops.clip(x, min, max)
 
 
 @converter("Clip", since=11)
 def _clip(x: Node, low: Node | None = None, high: Node | None = None) -> Node:
-    x = x if low is None else ops.maximum(x, scalar(low))
-    return x if high is None else ops.minimum(x, scalar(high))
+    return ops.clip(x, None if low is None else scalar(low), None if high is None else scalar(high))
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats.

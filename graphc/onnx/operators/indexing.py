@@ -87,12 +87,4 @@ def _reverse_sequence(x: Node, lengths: Node, *, batch_axis: int, time_axis: int
 
 @converter("TopK")
 def _top_k(x: Node, k: Node | int, *, axis: int, largest: int = 1, sorted: int = 1) -> list[Node]:
-    count, length = number(k), x.shape[ops.axis_in(axis, x.ndim)]
-    if not 0 <= count <= length:
-        raise ShapeError(f"TopK cannot take {count} of the {length} elements along axis {axis}")
-    if largest:  # sorting the reversed axis, and reversing that, puts the first of equal elements first
-        order = length - 1 - ops.flip(ops.argsort(ops.flip(x, axis), axis=axis), axis)
-    else:
-        order = ops.argsort(x, axis=axis)
-    indices = ops.slice_axis(order, axis, 0, count)
-    return [ops.take_along_axis(x, indices, axis), indices]
+    return list(ops.top_k(x, number(k), axis, bool(largest)))

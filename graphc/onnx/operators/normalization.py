@@ -54,8 +54,7 @@ def _per_channel(x: Node, scale: Node, bias: Node) -> Node:
 
 
 def _normalized_groups(x: Node, groups: int, epsilon: float) -> Node:
-    grouped = ops.reshape_to(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
-    return ops.layer_norm(grouped, axes=2, eps=epsilon)
+    return ops.normalize_groups(ops.reshape_to(x, (x.shape[0], math.prod(x.shape[1:]))), groups, epsilon)
 
 
 @converter("InstanceNormalization")

@@ -1,7 +1,5 @@
 """Pad, which also crops."""
 
-from typing import Any
-
 import numpy as np
 
 from graphc import ops
@@ -13,7 +11,7 @@ from ..values import Integers, numbers, one_of, scalar
 
 
 @converter("Pad")
-def _pad(x: Node, pads: Integers, value: Node | float | None = None, axes: Integers = None, *, mode: Any) -> Node:
+def _pad(x: Node, pads: Integers, value: Node | float | None = None, axes: Integers = None, *, mode: str) -> Node:
     one_of("mode", mode, dict.fromkeys(["constant", "reflect", "edge", "wrap"]))
     amounts, padded = numbers(pads), ops.axes_in(numbers(axes) or None, x.ndim)
     changes = np.zeros((x.ndim, 2), np.int64)
@@ -23,11 +21,7 @@ def _pad(x: Node, pads: Integers, value: Node | float | None = None, axes: Integ
     padding = np.maximum(changes, 0).tolist()
     if mode == "constant":
         return _cropped(_pad_with(x, padding, value) if changes.max(initial=0) else x, changes)
-    x = _cropped(x, changes)
-    for axis, pair in enumerate(padding):
-        if any(pair):
-            x = ops.gather(x, ops.const(np.pad(np.arange(x.shape[axis]), pair, mode)), axis=axis)
-    return x
+    return ops.pad_by_copying(_cropped(x, changes), padding, mode)
 
 
 def _cropped(x: Node, changes: Array) -> Node:

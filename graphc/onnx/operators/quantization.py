@@ -12,7 +12,6 @@ from ..registry import converter
 from ..tensors import dtype_of
 from ..values import scalar
 from .convolution import conv
-from .elementwise import clamp
 
 
 def _spread(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
@@ -29,7 +28,7 @@ def _saturated(steps: Node, zero: Node | None, dtype: DType) -> Node:
     """A real number of steps from the zero point, as the nearest value of `dtype`."""
     rounded = ops.rint(widened(steps))
     shifted = rounded if zero is None else rounded + ops.astype(zero, rounded.dtype)
-    return ops.astype(clamp(shifted, *value_range(dtype)), dtype)
+    return ops.astype(ops.clip(shifted, *value_range(dtype)), dtype)
 
 
 def _centred(x: Node, zero: Node | None) -> Node:

@@ -11,7 +11,6 @@ from ..closures import scan_leading_axis
 from ..registry import converter
 from ..values import one_of
 from . import activations
-from .elementwise import clamp
 
 _Activation = Callable[[Node], Node]
 
@@ -60,7 +59,7 @@ class _Cell(NamedTuple):
         return ops.matrix_transpose(_row(self.recurrences, self.direction))
 
     def gate(self, function: int, x: Node) -> Node:
-        return self.functions[function](x if self.clip is None else clamp(x, -self.clip, self.clip))
+        return self.functions[function](x if self.clip is None else ops.clip(x, -self.clip, self.clip))
 
 
 def _equal_parts(x: Node, count: int) -> list[Node]:

@@ -38,10 +38,7 @@ def _mean(x: Node, axes: Shape, keepdims: bool) -> Node:
 
 
 def _log_sum_exp(x: Node, axes: Shape, keepdims: bool) -> Node:
-    peak = _extreme(ops.max, _real(x), axes, True)
-    shift = ops.where(ops.abs(peak) < math.inf, peak, 0)
-    total = _sum(ops.exp(_real(x) - shift), axes, keepdims)
-    return ops.log(total) + ops.reshape_to(shift, total.shape)
+    return ops.logsumexp(_real(x), axes, keepdims, peak=_extreme(ops.max, _real(x), axes, True))
 
 
 _REDUCTIONS: dict[str, _Reduction] = {

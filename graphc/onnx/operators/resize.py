@@ -13,7 +13,6 @@ from graphc.ir import FLOAT32, Array, Node, is_float, value_range, working_dtype
 
 from ..registry import converter
 from ..values import numbers, one_of
-from .elementwise import clamp
 
 
 class _Axis(NamedTuple):
@@ -135,7 +134,7 @@ def _resize(
             fill = ops.const(extrapolation_value, y.dtype)
             y = ops.where(ops.along_axis(ops.const(outside), number, y.ndim), fill, y)
     if radius and not is_float(x.dtype):
-        y = clamp(ops.rint(y), *value_range(x.dtype))
+        y = ops.clip(ops.rint(y), *value_range(x.dtype))
     return ops.astype(y, x.dtype)
 
 

@@ -17,7 +17,6 @@ from graphc.ops.windows import output_size
 from ..registry import converter
 from ..values import numbers, one_of
 from .convolution import with_bias
-from .elementwise import clamp
 from .indexing import components
 from .resize import cubic_kernel
 from .windows import geometry_of
@@ -60,7 +59,7 @@ def _sampled(images: Node, image: Node, taps: Sequence[Sequence[_Tap]], combine:
 def _reflected(position: Node, size: int, margin: float) -> Node:
     """Mirrored at `margin` beyond the centres of the outermost pixels, as often as it takes."""
     span = size - 1 + 2 * margin
-    return clamp(span - ops.abs((position + margin) % (2 * span or 1) - span) - margin, 0, size - 1)
+    return ops.clip(span - ops.abs((position + margin) % (2 * span or 1) - span) - margin, 0, size - 1)
 
 
 @converter("GridSample")
@@ -70,7 +69,7 @@ def _grid_sample(x: Node, grid: Node, *, mode: str, padding_mode: str, align_cor
     margin = 0 if align_corners else 0.5
     paddings: dict[str, Callable[[Node, int], Node]] = {
         "zeros": lambda position, size: position,
-        "border": lambda position, size: clamp(position, 0, size - 1),
+        "border": lambda position, size: ops.clip(position, 0, size - 1),
         "reflection": lambda position, size: _reflected(position, size, margin),
     }
     moved_in, taps = one_of("padding_mode", padding_mode, paddings), []
@@ -118,7 +117,7 @@ def _roi_align(
         at = start + bins * ((end - start if shift else ops.maximum(end - start, 1)) / shape[axis])
         near = (at >= -1) & (at <= size)
         taps.append(
-            [_Tap(position, ops.where(near, weight, 0)) for position, weight in _linear(clamp(at, 0, size - 1))]
+            [_Tap(position, ops.where(near, weight, 0)) for position, weight in _linear(ops.clip(at, 0, size - 1))]
         )
     # In its max mode, ONNX takes the greatest of the weighted corners rather than of the samples.
     combine, pool = one_of("mode", mode, {"avg": (ops.add, ops.mean), "max": (ops.maximum, ops.max)})

@@ -50,9 +50,7 @@ def _expand(x: Node, shape: Node) -> Node:
 
 @converter("Tile")
 def _tile(x: Node, repeats: Node) -> Node:
-    pairs = list(zip(numbers(repeats), x.shape, strict=True))
-    spread = ops.broadcast_to(ops.expand_dims(x, range(0, 2 * x.ndim, 2)), [size for pair in pairs for size in pair])
-    return ops.reshape_to(spread, [count * size for count, size in pairs])
+    return ops.tile(x, numbers(repeats))
 
 
 @converter("Concat")
@@ -110,6 +108,5 @@ def _space_to_depth(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
 
 @converter("Trilu")
 def _trilu(x: Node, k: Node | None = None, *, upper: int) -> Node:
-    diagonal = ops.positions(x.shape[-2:], 1) - ops.positions(x.shape[-2:], 0)
-    offset = 0 if k is None else scalar(k)
+    diagonal, offset = ops.diagonal_offsets(x.shape[-2:]), 0 if k is None else scalar(k)
     return ops.where(diagonal >= offset if upper else diagonal <= offset, x, False)

@@ -74,10 +74,9 @@ def _non_zero(x: Node) -> Node:
 @converter("OneHot")
 def _one_hot(indices: Node, depth: Node, values: Node, *, axis: int) -> Node:
     """Before opset 11, a negative index turns nothing on."""
-    count, axis = int(number(depth)), ops.axis_in(axis, indices.ndim + 1)
-    hot = ops.expand_dims(ops.astype(indices, INT64), axis)
+    hot = ops.one_hot(ops.astype(indices, INT64), int(number(depth)), axis)
     off, on = map(scalar, ops.split(values, [1, 1], 0))
-    return ops.where(ops.equal(hot, ops.along_axis(ops.iota(size=count), axis, hot.ndim)), on, off)
+    return ops.where(hot, on, off)
 
 
 @converter("OneHot", since=11)

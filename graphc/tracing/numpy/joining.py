@@ -96,10 +96,8 @@ def block(arrays: Nested) -> Node:
 
 @implements(np.tile, gives=Gives.ARRAY)
 def tile(A: Node, reps: Any) -> Node:
-    x = with_rank(A, len(as_shape(reps)))
-    pairs = list(zip((1,) * (x.ndim - len(as_shape(reps))) + as_shape(reps), x.shape))
-    copies = ops.broadcast_to(ops.expand_dims(x, range(0, 2 * x.ndim, 2)), [n for pair in pairs for n in pair])
-    return ops.reshape_to(copies, [count * size for count, size in pairs])
+    counts = as_shape(reps)
+    return ops.tile(with_rank(A, len(counts)), (1,) * (A.ndim - len(counts)) + counts)
 
 
 @implements(np.repeat)
@@ -107,9 +105,7 @@ def repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
     x, axis = along(a, axis)
     if np.ndim(repeats):
         return taken(x, np.repeat(np.arange(x.shape[axis]), repeats), axis)
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    copies = ops.broadcast_to(ops.expand_dims(x, axis + 1), (*before, size, int(repeats), *after))
-    return ops.reshape_to(copies, (*before, size * int(repeats), *after))
+    return ops.repeat(x, int(repeats), axis)
 
 
 @implements(np.roll, gives=Gives.ARRAY, keeps_order=True)

@@ -12,11 +12,6 @@ from . import reductions
 from .registry import Gives, flat, implements
 
 
-def _offsets(rows: int, columns: int) -> Node:
-    """How far above the main diagonal each element lies."""
-    return ops.positions((rows, columns), 1) - ops.positions((rows, columns), 0)
-
-
 @implements(np.diagonal, gives=Gives.READ_ONLY_VIEW)
 def diagonal(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
     return ops.linalg.diagonal(a, offset, axis1, axis2)
@@ -33,7 +28,7 @@ def diag(v: Node, k: int = 0) -> Node:
 def diagflat(v: Node, k: int = 0) -> Node:
     size = v.size + abs(k)
     row = ops.pad(flat(v), padding=[(max(k, 0), max(-k, 0))]) if k else flat(v)
-    return ops.where(ops.equal(_offsets(size, size), k), row, ops.const(0, v.dtype))
+    return ops.where(ops.equal(ops.diagonal_offsets((size, size)), k), row, ops.const(0, v.dtype))
 
 
 @implements(np.vander)
@@ -52,9 +47,9 @@ def trace(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any =
 
 @implements(np.tril)
 def tril(m: Node, k: int = 0) -> Node:
-    return ops.where(_offsets(*(m.shape * 2)[-2:]) <= k, m, ops.const(0, m.dtype))
+    return ops.where(ops.diagonal_offsets((m.shape * 2)[-2:]) <= k, m, ops.const(0, m.dtype))
 
 
 @implements(np.triu)
 def triu(m: Node, k: int = 0) -> Node:
-    return ops.where(_offsets(*(m.shape * 2)[-2:]) >= k, m, ops.const(0, m.dtype))
+    return ops.where(ops.diagonal_offsets((m.shape * 2)[-2:]) >= k, m, ops.const(0, m.dtype))

@@ -27,11 +27,8 @@ def clip(
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if a.dtype.kind in "iu":
         low, high = _integer_bound(low, a.dtype, upper=False), _integer_bound(high, a.dtype, upper=True)
-    bounds = [(op, bound) for op, bound in ((ops.maximum, low), (ops.minimum, high)) if bound is not None]
-    x, *limits = in_one_dtype([a, *(bound for _, bound in bounds)], dtype, casting)
-    for (op, _), limit in zip(bounds, limits):
-        x = op(x, limit)
-    return x
+    x, *limits = in_one_dtype([a, *(bound for bound in (low, high) if bound is not None)], dtype, casting)
+    return ops.clip(x, None if low is None else limits[0], None if high is None else limits[-1])
 
 
 def _integer_bound(bound: Any, dtype: DType, upper: bool) -> Any:

@@ -1,6 +1,5 @@
 """Views and changes of shape."""
 
-import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -44,10 +43,7 @@ def transpose(a: Node, axes: Any = None) -> Node:
 
 @implements(np.swapaxes, gives=Gives.VIEW)
 def swapaxes(a: Node, axis1: int, axis2: int) -> Node:
-    axes = list(range(a.ndim))
-    first, second = ops.axis_in(axis1, a.ndim), ops.axis_in(axis2, a.ndim)
-    axes[first], axes[second] = second, first
-    return transpose(a, axes)
+    return ops.swap_axes(a, axis1, axis2)
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose, gives=Gives.VIEW)
@@ -105,9 +101,7 @@ def broadcast_to(array: Node, shape: Any) -> Node:
 
 @implements(np.flip, gives=Gives.VIEW)
 def flip(m: Node, axis: Any = None) -> Node:
-    for reversed_axis in ops.axes_in(axis, m.ndim):
-        m = ops.flip(m, reversed_axis)
-    return m
+    return ops.flip(m, axis)
 
 
 @implements(np.flipud, gives=Gives.VIEW)
@@ -130,13 +124,8 @@ def rot90(m: Node, k: int = 1, axes: Any = (0, 1)) -> Node:
 
 @implements(np.array_split, gives=Gives.VIEW)
 def array_split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
-    length, cuts = ary.shape[ops.axis_in(axis, ary.ndim)], indices_or_sections
-    if np.ndim(cuts) == 0:
-        if cuts <= 0:
-            raise ShapeError("the number of sections must be larger than 0")
-        size, longer = divmod(length, int(cuts))
-        cuts = [i * size + min(i, longer) for i in range(1, int(cuts))]
-    return [ops.slice_axis(ary, axis, start, stop) for start, stop in itertools.pairwise([0, *cuts, length])]
+    cuts = indices_or_sections
+    return ops.split_into(ary, list(cuts) if np.ndim(cuts) else int(cuts), axis)
 
 
 @implements(np.split, gives=Gives.VIEW)

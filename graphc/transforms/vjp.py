@@ -1,0 +1,229 @@
+"""Reverse-mode differentiation from nodes to nodes. Eager and traced code both use it."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from graphc import ops
+from graphc.errors import UnsupportedError
+from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_float, working_dtype
+from graphc.ops.casts import on_wide_operands
+from graphc.ops.control import sections
+from graphc.ops.statistics import widened
+from graphc.ops.views import or_zeros
+
+_PASS_TOTALS_ON = ops.add, ops.sub, ops.identity, ops.update_slice
+"""Like views, these hand a gradient on without reading their operands, so a sum may go on through them."""
+
+
+def backpropagate(
+    outputs: Sequence[Node], seeds: Sequence[Node | None], wrt: Sequence[Node], constants: Sequence[Node] = ()
+) -> list[Node | None]:
+    """The gradient of `sum(output * seed)` for each node of `wrt`, or None where no output depends on it.
+
+    The walk does not enter `constants`. Nothing is computed here, so a gradient that goes unused costs nothing.
+    """
+    return list(map(_rounded, _gradient_totals(outputs, seeds, wrt, constants), wrt))
+
+
+def _gradient_totals(
+    outputs: Sequence[Node], seeds: Sequence[Node | None], wrt: Sequence[Node], constants: Sequence[Node] = ()
+) -> list[Node | None]:
+    """As `backpropagate`, but a sum of half-precision gradients is left in float32, and a seed may be such a sum."""
+    active = set(wrt)
+    nodes = ancestors(outputs, stop=set(constants) - active)
+    for node in nodes:
+        if _carries_gradient(node) and not active.isdisjoint(node.operands):
+            active.add(node)
+
+    gradients: dict[Node, Any] = {}
+
+    def accumulate(node: Node, gradient: Any) -> None:
+        if gradient is not None and node in active:
+            gradients[node] = _total(gradients.get(node), _fitted(gradient, node))
+
+    for output, seed in zip(outputs, seeds, strict=True):
+        accumulate(output, seed)
+    for node in reversed(nodes):
+        if node in gradients and not active.isdisjoint(node.operands):
+            with building_at(node.origin):
+                for operand, gradient in zip(node.operands, _pull_back(gradients[node], node), strict=True):
+                    accumulate(operand, gradient)
+    return [gradients.get(node) for node in wrt]
+
+
+def backward_graph(graph: Graph, wanted: Sequence[int] | None = None) -> Graph:
+    """`(*inputs, *gradients of the float outputs) -> gradients of the wanted inputs`, all float ones by default."""
+    inputs = [ops.input(type=node.type) for node in graph.inputs]
+    outputs = _floats(graph.inline(inputs))
+    seeds = [ops.input(type=node.type) for node in outputs]
+    wrt = _floats(inputs) if wanted is None else [inputs[i] for i in wanted]
+    found = backpropagate(outputs, seeds, wrt)
+    return Graph([*inputs, *seeds], map(or_zeros, found, wrt), name=f"{graph.name}_backward")
+
+
+def _partial_backward_graph(graph: Graph, seeded: Sequence[bool]) -> tuple[Graph, list[bool]]:
+    """`(*inputs, *gradients of the seeded outputs) -> gradients of the inputs reached`, and which those are."""
+    seeds = [
+        ops.input(type=node.type) if has_seed else None for node, has_seed in zip(graph.outputs, seeded, strict=True)
+    ]
+    found = backpropagate(graph.outputs, seeds, graph.inputs)
+    parameters = [*graph.inputs, *(seed for seed in seeds if seed is not None)]
+    backward = Graph(parameters, [node for node in found if node is not None], name=f"{graph.name}_backward")
+    return backward, [node is not None for node in found]
+
+
+def _carries_gradient(node: Node) -> bool:
+    return isinstance(node.type, TupleType) or is_float(node.dtype)
+
+
+def _pull_back(gradient: Any, node: Node) -> Sequence[Any]:
+    if (node.op in _PASS_TOTALS_ON or node.op.kind is Kind.VIEW) and gradient.dtype != node.dtype:
+        node = on_wide_operands(node)
+    gradient = _rounded(gradient, node)
+    if rule := node.op.vjp or _RULES.get(node.op):
+        return rule(gradient, node)
+    if not node.op.expand:
+        raise UnsupportedError(f"{node.op.name} has no gradient")
+    return _pull_back_expansion(gradient, node)
+
+
+def _pull_back_expansion(gradient: Any, node: Node) -> list[Node | None]:
+    """The gradients of a composite's operands, found by differentiating its definition."""
+    assert node.op.expand
+    stand_ins = [ops.input(type=operand.type) for operand in node.operands]
+    results = node.op.expand(*stand_ins, **node.attrs)
+    results, seeds = ([results], [gradient]) if isinstance(results, Node) else (results, gradient)
+    backward, reached = _partial_backward_graph(Graph(stand_ins, results), [seed is not None for seed in seeds])
+    found = iter(backward.inline([*node.operands, *(seed for seed in seeds if seed is not None)]))
+    return [next(found) if has_gradient else None for has_gradient in reached]
+
+
+def _fitted(gradient: Any, node: Node) -> Any:
+    """A rule may leave a gradient in the shape that its operand was broadcast to."""
+    return gradient if isinstance(node.type, TupleType) else ops.sum_to(gradient, node.shape)
+
+
+def _rounded(total: Any, node: Node) -> Any:
+    """In the dtype of its node."""
+    if isinstance(total, tuple) and isinstance(node.type, TupleType):
+        return tuple(x if x is None else ops.astype(x, type.dtype) for x, type in zip(total, node.type.items))
+    return total if total is None else ops.astype(total, node.dtype)
+
+
+def _total(old: Any, new: Any) -> Any:
+    if old is None or new is None:
+        return new if old is None else old
+    return widened(old) + widened(new) if isinstance(new, Node) else tuple(map(_total, old, new))
+
+
+def _floats(nodes: Sequence[Node]) -> list[Node]:
+    return [node for node in nodes if is_float(node.dtype)]
+
+
+def _float_seeds(gradients: Sequence[Node | None], results: Sequence[Node]) -> list[Node]:
+    """A gradient for each float result, as a backward graph takes them."""
+    return [or_zeros(gradient, node) for gradient, node in zip(gradients, results) if is_float(node.dtype)]
+
+
+def _among_floats(gradients: Sequence[Node], operands: Sequence[Node]) -> list[Node | None]:
+    """A backward graph's results, lined up with all the operands."""
+    remaining = iter(gradients)
+    return [next(remaining) if is_float(operand.dtype) else None for operand in operands]
+
+
+_derived_backward = lru_cache(maxsize=256)(_partial_backward_graph)
+"""Eager code compiles each graph once, so it has to meet the same one again."""
+
+
+def _call_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
+    if custom := node.attrs.backward:
+        results = ops.call(
+            *node.operands, *_float_seeds(gradients, ops.unpack(node)), body=custom, level=node.attrs.level
+        )
+        return _among_floats(ops.unpack(results), node.operands)
+    backward, reached = _derived_backward(node.attrs.body, tuple(seed is not None for seed in gradients))
+    seeds = [seed for seed in gradients if seed is not None]
+    found = iter(ops.unpack(ops.call(*node.operands, *seeds, body=backward, level=node.attrs.level)))
+    return [next(found) if has_gradient else None for has_gradient in reached]
+
+
+def _fused_vjp(gradient: Any, node: Node) -> list[Node | None]:
+    gradients = gradient if isinstance(node.type, TupleType) else [gradient]
+    return _pull_back_expansion(gradients, ops.call(*node.operands, body=node.attrs.body))
+
+
+def _cond_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
+    branches = {name: backward_graph(graph) for name, graph in node.attrs.items()}
+    results = ops.cond(*node.operands, *_float_seeds(gradients, ops.unpack(node)), **branches)
+    return _among_floats(ops.unpack(results), node.operands)
+
+
+def _while_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
+    raise UnsupportedError("while_loop has no gradient, since its length is not known; use scan")
+
+
+def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
+    """Keeps the carry of every step, then scans the other way, computing each step again.
+
+    What is summed over the steps is carried in float32 or wider.
+    """
+    body, carries, sequences = node.attrs.body, node.attrs.carries, node.attrs.sequences
+    _, stacked, constants = sections(node.operands, carries, sequences)
+    keeping = Graph(body.inputs, [*body.outputs[:carries], *body.inputs[:carries]], name=body.name)
+    history = ops.unpack(node.with_operands(node.operands, {"body": keeping}))[carries:]
+
+    results = ops.unpack(node)
+    carry_seeds = list(map(widened, _float_seeds(gradients[:carries], results[:carries])))
+    stacked_seeds = _float_seeds(gradients[carries:], results[carries:])
+    totals = [ops.full(constant.shape, 0, working_dtype(constant.dtype)) for constant in _floats(constants)]
+    found = ops.unpack(
+        ops.scan(
+            *(*carry_seeds, *totals),
+            *(*history, *stacked, *stacked_seeds),
+            *constants,
+            body=_backward_step(body, carries, sequences),
+            length=node.attrs.length,
+            carries=len(carry_seeds) + len(totals),
+            sequences=len(history) + len(stacked) + len(stacked_seeds),
+            reverse=not node.attrs.reverse,
+        )
+    )
+    of_carry, of_constants, of_stacked = sections(found, len(carry_seeds), len(totals))
+    rounded = [
+        ops.astype(total, x.dtype) for total, x in zip([*of_carry, *of_stacked, *of_constants], _floats(node.operands))
+    ]
+    return _among_floats(rounded, node.operands)
+
+
+def _backward_step(body: Graph, carries: int, sequences: int) -> Graph:
+    def like(nodes: Sequence[Node]) -> list[Node]:
+        return [ops.input(type=node.type) for node in nodes]
+
+    def totals_like(nodes: Sequence[Node]) -> list[Node]:
+        return like([widened(node) for node in _floats(nodes)])
+
+    carry, xs, constants = sections(inputs := like(body.inputs), carries, sequences)
+    carry_seeds, y_seeds = totals_like(body.outputs[:carries]), like(_floats(body.outputs[carries:]))
+    totals, wrt = totals_like(constants), _floats(inputs)
+    found = _gradient_totals(_floats(body.inline(inputs)), [*carry_seeds, *y_seeds], wrt)
+    of_carry, of_xs, of_constants = sections(list(map(or_zeros, found, wrt)), len(carry_seeds), len(_floats(xs)))
+    return Graph(
+        [*carry_seeds, *totals, *carry, *xs, *y_seeds, *constants],
+        [
+            *map(widened, of_carry),
+            *(total + widened(step) for total, step in zip(totals, of_constants)),
+            *(ops.astype(gradient, x.dtype) for gradient, x in zip(of_xs, _floats(xs))),
+        ],
+        name=f"{body.name}_backward",
+    )
+
+
+_RULES: dict[Op, Callable[[Any, Node], Sequence[Node | None]]] = {
+    ops.call: _call_vjp,
+    ops.fused: _fused_vjp,
+    ops.cond: _cond_vjp,
+    ops.while_loop: _while_vjp,
+    ops.scan: _scan_vjp,
+}
+"""The ops that hold graphs, whose gradients need this whole module. Any other op declares its own `vjp`."""
