@@ -85,7 +85,7 @@ def _command(function: Callable[..., Iterator[str] | None]) -> None:
     """Only what a command yields reaches standard output, whatever a source or a plug-in prints."""
 
     @functools.wraps(function)
-    def command(**options: Any) -> None:
+    def command(**options: object) -> None:
         results = sys.stdout
         with redirect_stdout(sys.stderr):
             results.writelines(function(**options) or ())

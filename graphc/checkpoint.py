@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Protocol
+
+from numpy.typing import ArrayLike
 
 from graphc.array_files import read_arrays, write_arrays
 from graphc.dlpack import as_array
@@ -17,9 +19,9 @@ _NAMES_SHOWN = 8
 
 
 class HasState(Protocol):
-    def state_dict(self) -> Mapping[str, Any]: ...
+    def state_dict(self) -> Mapping[str, ArrayLike]: ...
 
-    def load_state_dict(self, state: Mapping[str, Any], /) -> object: ...
+    def load_state_dict(self, state: Mapping[str, ArrayLike], /) -> object: ...
 
 
 def save(path: str | os.PathLike[str], module: HasState | None = None, /, **parts: HasState | Tensor) -> None:
@@ -52,7 +54,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Array]:
 
 def fitted_state(
     present: Mapping[str, Tensor | Array],
-    state: Mapping[str, Any],
+    state: Mapping[str, ArrayLike],
     strict: bool = True,
     same_layout: Callable[[Shape, Shape], bool] = tuple.__eq__,
 ) -> dict[str, Array]:
@@ -85,7 +87,7 @@ class _TensorState:
     def state_dict(self) -> dict[str, Array]:
         return {self._name: self._tensor.numpy()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         self._tensor[...] = fitted_state({self._name: self._tensor}, state)[self._name]
 
 

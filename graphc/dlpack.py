@@ -26,7 +26,7 @@ def to_capsule(array: NDArray[Any], **options: Any) -> object:
     return _with_code(array.view(f"u{array.itemsize}").__dlpack__(**options), _CODES[array.dtype.name])
 
 
-def as_array(value: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
+def as_array(value: object, dtype: DTypeLike | None = None) -> NDArray[Any]:
     """`np.asarray`, which also takes what another library offers only through DLPack, such as PyTorch's bfloat16."""
     if hasattr(value, "__dlpack__") and not isinstance(getattr(value, "dtype", None), np.dtype):
         name = str(getattr(value, "dtype", "")).rpartition(".")[2]
@@ -48,7 +48,7 @@ class _AsUnsigned:
         return _with_code(capsule, _UNSIGNED) if self.dtype_name else capsule
 
 
-def _imported(export: Callable[..., object]) -> NDArray[Any]:
+def _imported(export: Callable[..., object]) -> NDArray[np.generic]:
     import ml_dtypes  # noqa: F401  (it teaches NumPy the names)
 
     producer: Any = _AsUnsigned(export)

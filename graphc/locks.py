@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-Lock = TypeVar("Lock", bound=AbstractContextManager[Any])
+Lock = TypeVar("Lock", bound=AbstractContextManager[object])
 
-_outer: list[AbstractContextManager[Any]] = []
-_inner: list[AbstractContextManager[Any]] = []
+_outer: list[AbstractContextManager[object]] = []
+_inner: list[AbstractContextManager[object]] = []
 _forking = threading.local()
 
 
@@ -45,6 +45,6 @@ if hasattr(os, "register_at_fork"):
 class cached_property(functools.cached_property[T]):
     """Python 3.11's takes one lock for all instances. Here threads may each compute, and all get the first result."""
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         assert self.attrname
         return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))

@@ -3,10 +3,11 @@
 import math
 import operator
 import secrets
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import SupportsIndex
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from graphc import ops
 from graphc.checkpoint import fitted_state
@@ -21,6 +22,9 @@ from graphc.tracing.tensor import Tensor, wrap
 
 __all__ = ["RNG", "default_rng", "normal", "permutation", "seed", "uniform"]
 
+_Parameter = Tensor | ArrayLike
+_Size = SupportsIndex | Iterable[SupportsIndex] | None
+
 
 class RNG(Stateful):
     """A stream of random numbers. Without a seed it starts from the system's entropy."""
@@ -34,7 +38,9 @@ class RNG(Stateful):
             raise GraphcError(f"a seed must be an integer from 0 to 2**64 - 1, not {seed!r}")
         self._key[...], self._offset[...] = np.uint64(seed), 0
 
-    def uniform(self, low: Any = 0, high: Any = 1, size: Any = None, dtype: Any = FLOAT32) -> Tensor:
+    def uniform(
+        self, low: _Parameter = 0, high: _Parameter = 1, size: _Size = None, dtype: DTypeLike = FLOAT32
+    ) -> Tensor:
         """Values in `[low, high)`."""
         dtype = _float_dtype(dtype)
 
@@ -50,7 +56,9 @@ class RNG(Stateful):
 
         return self._draw(spread, size, low, high)
 
-    def normal(self, mean: Any = 0, std: Any = 1, size: Any = None, dtype: Any = FLOAT32) -> Tensor:
+    def normal(
+        self, mean: _Parameter = 0, std: _Parameter = 1, size: _Size = None, dtype: DTypeLike = FLOAT32
+    ) -> Tensor:
         dtype = _float_dtype(dtype)
 
         def box_muller(a: Node, b: Node, mean: Node, std: Node) -> Node:
@@ -67,11 +75,11 @@ class RNG(Stateful):
     def state_dict(self) -> dict[str, Array]:
         return {"key": self._key.numpy(), "offset": self._offset.numpy()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         values = fitted_state({"key": self._key, "offset": self._offset}, state)
         self._key[...], self._offset[...] = values["key"], values["offset"]
 
-    def _draw(self, transform: Callable[..., Node], size: Any, *parameters: Any) -> Tensor:
+    def _draw(self, transform: Callable[..., Node], size: _Size, *parameters: _Parameter) -> Tensor:
         """`transform` takes two random words for each element, then the parameters.
 
         Those are float64, so that back ends, which round and approximate differently, agree on a narrower result.
@@ -89,7 +97,7 @@ class RNG(Stateful):
             return result
 
 
-def _float_dtype(spec: Any) -> DType:
+def _float_dtype(spec: DTypeLike) -> DType:
     if not is_float(dtype := as_dtype(spec)):
         raise DTypeError(f"random values are floats, not {dtype.name}")
     return dtype

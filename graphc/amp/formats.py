@@ -1,7 +1,9 @@
 """Storing Tensors with their channels last."""
 
 import copy
-from typing import Any, TypeVar
+from typing import TypeVar
+
+from numpy.typing import ArrayLike
 
 from graphc import ops
 from graphc.errors import DTypeError
@@ -15,7 +17,7 @@ AnyModule = TypeVar("AnyModule", bound=Module)
 _CONVERTED_RANKS = 4, 5
 
 
-def convert_tensor_format(x: Any, inplace: bool = True) -> Tensor:
+def convert_tensor_format(x: Tensor | ArrayLike, inplace: bool = True) -> Tensor:
     """`x` in nhwc, if its rank is 4 or 5. No value, shape or axis changes. An array gives a new Tensor."""
     source = x if isinstance(x, Tensor) else Tensor(x)
     active = recorder()

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+
+from numpy.typing import DTypeLike
 
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError
@@ -64,7 +65,7 @@ class Policy:
                 return floats[0].dtype
         return widest
 
-    def __call__(self, results: Sequence[Any], operands: Sequence[Node]) -> list[Any]:
+    def __call__(self, results: Sequence[object], operands: Sequence[Node]) -> list[object]:
         """Rebuilds one Tensor op, which leads from `operands` to `results`, in the dtypes that it should run in."""
         built: dict[Node, Node] = {}
         casts = Casts()
@@ -87,7 +88,7 @@ class Policy:
         return working_dtype(dtype) if self.widens_on_cpu else dtype
 
 
-def policy_of(low: Any, **options: bool) -> Policy:
+def policy_of(low: DTypeLike, **options: bool) -> Policy:
     """Equal policies are one object, so that the guard of a compiled call finds them identical."""
     if not is_half(dtype := as_dtype(low)):
         raise DTypeError(f"the low precision must be float16 or bfloat16, not {dtype.name}")

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
 from graphc import functional as F
 from graphc.autodiff import GradManager
 from graphc.checkpoint import fitted_state
@@ -107,14 +109,14 @@ class GradScaler(Stateful):
     def state_dict(self) -> dict[str, Array]:
         return {name: tensor.numpy() for name, tensor in self._state().items()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         """If anything does not fit, the scaler is left as it was."""
         values = fitted_state(self._state(), state)
         self.scale_factor = values["scale_factor"].item()
         self._clean_steps[...] = values["clean_steps"]
 
 
-def _within(name: str, value: Any, least: float, greatest: float) -> float:
+def _within(name: str, value: object, least: float, greatest: float) -> float:
     if not isinstance(value, Real) or not least <= float(value) <= greatest:
         raise GraphcError(f"{name} must be a number from {least:g} to {greatest:g}, not {value!r}")
     return float(value)

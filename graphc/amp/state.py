@@ -3,18 +3,20 @@
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import ParamSpec, Self, TypeVar
+
+from numpy.typing import DTypeLike
 
 from graphc.errors import DTypeError
 from graphc.ir import FLOAT16
-from graphc.tracing.recorder import precision_policy, recorder
+from graphc.tracing.recorder import PrecisionPolicy, precision_policy, recorder
 
 from .policy import Policy, policy_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_outer_policies: ContextVar[tuple[Any, ...]] = ContextVar("outer_policies", default=())
+_outer_policies: ContextVar[tuple[PrecisionPolicy | None, ...]] = ContextVar("outer_policies", default=())
 
 
 def present_policy() -> Policy | None:
@@ -27,7 +29,7 @@ def set_enabled(enabled: bool) -> None:
     precision_policy.set((present_policy() or policy_of(FLOAT16, narrows_batch_norm=True)) if on else None)
 
 
-def _checked(name: str, flag: Any) -> bool:
+def _checked(name: str, flag: object) -> bool:
     if flag not in (True, False):
         advice = "; as a decorator, write @amp.autocast()" if callable(flag) else ""
         raise DTypeError(f"{name} must be True or False, not {flag!r}{advice}")
@@ -37,7 +39,7 @@ def _checked(name: str, flag: Any) -> bool:
 class autocast:
     """A context manager or a decorator, inside which Tensor ops follow the cast policy. `enabled=False` stops that."""
 
-    def __init__(self, enabled: bool = True, low_prec_dtype: Any = "float16") -> None:
+    def __init__(self, enabled: bool = True, low_prec_dtype: DTypeLike = "float16") -> None:
         policy = policy_of(low_prec_dtype, narrows_batch_norm=True)
         self._policy = policy if _checked("enabled", enabled) else None
 
@@ -81,7 +83,7 @@ class Handle:
         self.deactivate()
 
 
-def init(enabled: bool = True, allow_banned: bool = False, low_prec_dtype: Any = "float16") -> Handle:
+def init(enabled: bool = True, allow_banned: bool = False, low_prec_dtype: DTypeLike = "float16") -> Handle:
     """Switches autocast on, as apex does: batch norm follows its input, and `.cpu()` gives float32."""
     policy = policy_of(low_prec_dtype, widens_on_cpu=True, allow_banned=_checked("allow_banned", allow_banned))
     return Handle(policy if _checked("enabled", enabled) else None)

@@ -110,7 +110,7 @@ class GradManager(Stateful):
     def __exit__(self, *exception: object) -> None:
         self.release()
 
-    def backward(self, y: Any, dy: Any = None) -> None:
+    def backward(self, y: Tensor | Sequence[Tensor], dy: Any = None) -> None:
         """Differentiates `sum(y * dy)`. Each may be a sequence, and `dy` defaults to ones."""
         active = current_recorder.get()
         if active is None or not self._session(active).recording:
@@ -160,7 +160,7 @@ def _watch(active: Recorder, session: _Session) -> None:
 
 def _wanted_by_callbacks(attached: Mapping[int, Attachment], reached: Container[int]) -> set[int]:
     """A callback's `wanted_gradients(which have one)` may ask for zeros in place of those that are missing."""
-    keys_of: dict[Callable[..., Any], list[int]] = defaultdict(list)
+    keys_of: dict[Callable[[list[bool]], Sequence[bool]], list[int]] = defaultdict(list)
     for key, (_, _, callbacks) in attached.items():
         for callback in callbacks:
             if isinstance(callback, FunctionType) and (ask := vars(callback).get("wanted_gradients")):
@@ -168,7 +168,7 @@ def _wanted_by_callbacks(attached: Mapping[int, Attachment], reached: Container[
     return {key for ask, keys in keys_of.items() for key in compress(keys, ask([key in reached for key in keys]))}
 
 
-def _output(active: Recorder, y: Any) -> Node:
+def _output(active: Recorder, y: object) -> Node:
     if not isinstance(y, Tensor):
         raise DTypeError("backward needs a Tensor; .numpy(), .item() and NumPy's functions end the gradient")
     if not is_float(y.dtype):

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
+from numpy.typing import ArrayLike, DTypeLike
+
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.ir import FLOAT32, OPS, DType, Graph, Node, TensorType, as_dtype, building_at, evaluate, is_float
@@ -42,14 +44,14 @@ class _Definition(NamedTuple):
 
 def subgraph_fn(
     name: str,
-    dtype: Any,
+    dtype: DTypeLike | None,
     device: str | None,
     nr_inputs: int,
     gopt_level: int | None = None,
     *,
     interpret: bool = False,
     custom_grad: bool = False,
-) -> Callable[[Callable[..., Any]], Callable[..., list[Tensor]]]:
+) -> Callable[[Callable[..., object]], Callable[..., list[Tensor]]]:
     """Decorates `build(inputs, f, c) -> (outputs, has_grad)`. `f(op, *args)` applies an op; `c(value)` is a constant.
 
     The result is one node that holds a graph, which eager code compiles at `gopt_level`, if that is given. With
@@ -61,7 +63,7 @@ def subgraph_fn(
     if gopt_level is not None:
         resolve_pipeline(gopt_level, None)
 
-    def decorate(build: Callable[..., Any]) -> Callable[..., list[Tensor]]:
+    def decorate(build: Callable[..., object]) -> Callable[..., list[Tensor]]:
         @functools.lru_cache(maxsize=64)
         def definition(*types: TensorType) -> _Definition:
             return _define(name, build, types, constant_dtype, custom_grad)
@@ -79,7 +81,7 @@ def subgraph_fn(
             return _stopped(ops.unpack(node), has_grad)
 
         @functools.wraps(build)
-        def call(*inputs: Any) -> list[Tensor]:
+        def call(*inputs: object) -> list[Tensor]:
             with without_autocast():  # the builder has chosen every dtype
                 return apply(*inputs)
 
@@ -93,7 +95,7 @@ def _stopped(nodes: Sequence[Node], flows: Sequence[bool]) -> list[Node]:
     return [node if flow else ops.stop_gradient(node) for node, flow in zip(nodes, flows)]
 
 
-def _apply_op(op: Any, *arguments: Any, **attrs: Any) -> Any:
+def _apply_op(op: str | Callable[..., object], *arguments: object, **attrs: object) -> object:
     """The builder's `f`."""
     with building_at(user_origin()):
         operands = [as_operand(argument) for argument in arguments]
@@ -118,7 +120,7 @@ def _folded(node: Node) -> Node:
 def _define(
     name: str, build: Callable[..., Any], types: Sequence[TensorType], dtype: DType, custom_grad: bool
 ) -> _Definition:
-    def constant(value: Any, dtype: Any = dtype, device: str | None = None) -> Node:
+    def constant(value: ArrayLike, dtype: DTypeLike = dtype, device: str | None = None) -> Node:
         check_device(device)
         return ops.const(value, dtype)
 
@@ -143,11 +145,11 @@ def _define(
     return _Definition(body, has_grad, backward, [gradient is not None for gradient in gradients])
 
 
-def _nodes(values: Any) -> list[Any]:
+def _nodes(values: object) -> list[Any]:
     return list(values) if isinstance(values, Sequence) else [values]
 
 
-def _outputs(name: str, built: Any, may_be_bare: bool) -> tuple[list[Node], list[bool]]:
+def _outputs(name: str, built: object, may_be_bare: bool) -> tuple[list[Node], list[bool]]:
     """A generator may yield its outputs without `has_grad`."""
     match _nodes(built):
         case [outputs, has_grad] if all(isinstance(flag, bool) for flag in _nodes(has_grad)):

@@ -24,7 +24,7 @@ from .recording import hold_recording, release_recording
 
 
 def value_and_grad(
-    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+    fun: Callable[..., object], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """A function that gives `fun`'s scalar result, and its gradient for each argument that `argnums` names.
 
@@ -36,7 +36,7 @@ def value_and_grad(
         raise GraphcError(f"only a function has a gradient, not {fun!r}")
 
     @_wraps(fun)
-    def recorded(*args: Any, **kwargs: Any) -> Any:
+    def recorded(*args: object, **kwargs: object) -> object:
         active = hold_recording(owner := object())
         try:
             return _differentiate(active, fun, args, kwargs, argnums, has_aux)
@@ -46,7 +46,7 @@ def value_and_grad(
     compiled = functools.cache(lambda: trace(recorded))  # eager Tensors never need a back end
 
     @_wraps(fun)
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
+    def differentiated(*args: object, **kwargs: object) -> object:
         active = current_recorder.get()
         tensors = [isinstance(leaf, Tensor) for leaf in leaves([args[i] for i in _positions(argnums, len(args))])]
         if all(tensors) or (active is not None and active.symbolic):
@@ -60,19 +60,19 @@ def value_and_grad(
     return differentiated
 
 
-def grad(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(fun: Callable[..., object], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
     """As `value_and_grad`, without the value. With `has_aux` the new function gives `(gradient, aux)`."""
     both = value_and_grad(fun, argnums, has_aux)
 
     @_wraps(fun)
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: object, **kwargs: object) -> object:
         value, gradients = both(*args, **kwargs)
         return (gradients, value[1]) if has_aux else gradients
 
     return gradient
 
 
-def _wraps(fun: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _wraps(fun: Callable[..., object]) -> Callable[[Callable[..., object]], Callable[..., Any]]:
     """A trace reads `__module__` to tell the user's package, and to spot NumPy's functions, which this is not."""
     replaced = isinstance(fun, np.ufunc) or stand_in(fun) is not fun
     return functools.wraps(fun, ("__name__", "__doc__") if replaced else functools.WRAPPER_ASSIGNMENTS, updated=())
@@ -87,17 +87,17 @@ def _positions(argnums: int | Sequence[int], count: int) -> list[int]:
 
 def _differentiate(
     active: Recorder,
-    fun: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
+    fun: Callable[..., object],
+    args: Sequence[object],
+    kwargs: dict[str, object],
     argnums: int | Sequence[int],
     has_aux: bool,
-) -> Any:
+) -> tuple[object, object]:
     positions = _positions(argnums, len(args))
     chosen = {i: args[i] for i in positions}
     given = [leaf for leaf in leaves(chosen) if leaf is not None]
 
-    def shaped_like_chosen(nodes: Sequence[Node]) -> dict[int, Any]:
+    def shaped_like_chosen(nodes: Sequence[Node]) -> dict[int, object]:
         values = (_like(active, leaf, node) for leaf, node in zip(given, nodes))
         return with_leaves(chosen, [None if leaf is None else next(values) for leaf in leaves(chosen)])
 
@@ -115,7 +115,7 @@ def _differentiate(
     return result, tuple(gradients[i] for i in positions) if isinstance(argnums, Sequence) else gradients[positions[0]]
 
 
-def _variable(active: Recorder, value: Any) -> Node:
+def _variable(active: Recorder, value: object) -> Node:
     if not isinstance(value, Tensor | np.ndarray | np.generic | float):
         raise DTypeError(f"a gradient needs floats, arrays or Tensors to vary, not {type(value).__name__}")
     node = as_node(active.operand(value))
@@ -124,7 +124,7 @@ def _variable(active: Recorder, value: Any) -> Node:
     return node
 
 
-def _like(active: Recorder, example: Any, node: Node) -> Any:
+def _like(active: Recorder, example: object, node: Node) -> object:
     """`node` as the kind of value that `example` is."""
     if isinstance(example, Tensor):
         return wrap(active, node)
@@ -133,7 +133,7 @@ def _like(active: Recorder, example: Any, node: Node) -> Any:
     return fresh(active, node, Form.NUMPY_SCALAR if isinstance(example, np.generic) else Form.PYTHON_SCALAR)
 
 
-def _scalar_result(active: Recorder, value: Any) -> Node:
+def _scalar_result(active: Recorder, value: object) -> Node:
     if not isinstance(value, Tensor | np.ndarray | np.generic | float):
         hint = "; to return more, use has_aux=True" if isinstance(value, tuple | list) else ""
         raise DTypeError(f"the function must return one float, not a {type(value).__name__}{hint}")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError
@@ -21,7 +22,7 @@ _UNEQUAL_GRADIENTS = (
 )
 
 
-def all_reduce(x: Any, mode: str = "sum") -> Any:
+def all_reduce(x: Tensor | ArrayLike, mode: str = "sum") -> Any:
     """The "sum", "mean", "prod", "max" or "min" of every rank's `x`. An array gives an array, all else a Tensor."""
     if mode != "mean" and mode not in REDUCTIONS:
         raise GraphcError(f"mode must be one of mean, {', '.join(REDUCTIONS)}, not {mode!r}")
@@ -35,7 +36,7 @@ def all_reduce(x: Any, mode: str = "sum") -> Any:
     return _applied(reduced, x)
 
 
-def broadcast(x: Any, root: int = 0) -> Any:
+def broadcast(x: Tensor | ArrayLike, root: int = 0) -> Any:
     """The `x` of the rank `root`."""
     if not isinstance(root, int | np.integer) or not 0 <= root < world_size():
         raise GraphcError(f"root must be a rank from 0 to {world_size() - 1}, not {root!r}")
@@ -63,13 +64,13 @@ def _reached_on_any_rank(reached: Sequence[bool]) -> Sequence[bool]:
 average_gradient.wanted_gradients = _reached_on_any_rank  # type: ignore[attr-defined]
 
 
-def exchanged(active: Recorder, op: Op, x: Node, **attrs: Any) -> Node:
+def exchanged(active: Recorder, op: Op, x: Node, **attrs: object) -> Node:
     """A collective's result, in a dtype that MPI knows. A lone process has nothing to exchange."""
     x = ops.astype(x, INT32 if x.dtype == BOOL else working_dtype(x.dtype))
     return x if world_size() == 1 else collective.in_order(active, op, x, **attrs)
 
 
-def _applied(function: Callable[[Recorder, Node], Node], x: Any) -> Any:
+def _applied(function: Callable[[Recorder, Node], Node], x: Tensor | ArrayLike) -> Any:
     """Not `on_tensors`, under which autocast may build an op a second time."""
     active = recorder()
     with active.step():

@@ -4,7 +4,8 @@ import ctypes
 import importlib
 import os
 from functools import cache
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 from graphc.errors import GraphcError
 
@@ -76,7 +77,7 @@ def _launch() -> str:
     return ",".join(os.environ.get(name, "") for name in (*_JOB_VARIABLES, *_RANK_VARIABLES, *_CONNECTION_VARIABLES))
 
 
-def mpi() -> Any:
+def mpi() -> ModuleType:
     """`mpi4py.MPI`."""
     if not _was_launched():
         raise GraphcError("this graph holds collectives, so it has to be started by mpiexec")
@@ -85,7 +86,7 @@ def mpi() -> Any:
     return _started_mpi()
 
 
-def _started_mpi() -> Any:
+def _started_mpi() -> ModuleType:
     try:
         return importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:

@@ -22,7 +22,7 @@ _token = new_tensor(Tensor, np.zeros((), INT32), _TOKEN_TYPE)
 """State that every collective reads and writes. A trace makes it an input and an output, so none is dead code."""
 
 
-def in_order(active: Recorder, op: Op, x: Node, **attrs: Any) -> Node:
+def in_order(active: Recorder, op: Op, x: Node, **attrs: object) -> Node:
     """Applies a collective after all those that came before it."""
     token, result = ops.unpack(op(active.node_of(_token), x, **attrs))
     try:
@@ -63,7 +63,7 @@ def _run_all_reduce(token: Array, x: Array, *, mode: str) -> tuple[Array, Array]
     return token, evaluate([from_keys(ops.const(message[0]), x.dtype)])[0] if mode in EXTREMES else message[0]
 
 
-def _all_reduce_vjp(gradients: Sequence[Any], node: Node) -> list[Node | None]:
+def _all_reduce_vjp(gradients: Sequence[Node], node: Node) -> list[Node | None]:
     """Of the sum of every rank's loss."""
     if node.attrs.mode != "sum":
         raise UnsupportedError(f"all_reduce has no gradient in the mode {node.attrs.mode!r}")
@@ -82,7 +82,7 @@ def _run_from_rank(token: Array, x: Array, *, root: int) -> tuple[Array, Array]:
     return token, message[0]
 
 
-def _from_rank_vjp(gradients: Sequence[Any], node: Node) -> list[Node | None]:
+def _from_rank_vjp(gradients: Sequence[Node], node: Node) -> list[Node | None]:
     return [None, ops.where(rank() == node.attrs.root, in_order(recorder(), all_reduce, gradients[1]), 0)]
 
 

@@ -1,6 +1,6 @@
 """The statistics of a batch that is spread over the ranks."""
 
-from typing import Any
+from numpy.typing import ArrayLike
 
 from graphc import ops
 from graphc.ir import FLOAT64, Node
@@ -13,7 +13,7 @@ from .collectives import exchanged
 from .job import rank, world_size
 
 
-def channel_statistics(inp: Any) -> list[Tensor]:
+def channel_statistics(inp: Tensor | ArrayLike) -> list[Tensor]:
     """The count, mean and biased variance of each channel (axis 1) over all ranks' inputs, in float64.
 
     Each rank sums around its own mean, and the sums are then moved to the common one, so nothing large cancels.

@@ -1,8 +1,7 @@
 """New Tensors. Floats default to float32."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphc import ops
 from graphc.errors import ShapeError
@@ -10,24 +9,24 @@ from graphc.ir import FLOAT32, INT32, Node, Shape, as_dtype
 from graphc.tracing.numpy.shapes import as_shape
 from graphc.tracing.tensor import Tensor, check_device, data, on_tensors
 
-from .operands import TensorLike, in_dtype
+from .operands import ShapeLike, TensorLike, in_dtype
 
 
 @on_tensors
-def _filled(shape: Shape, value: TensorLike, dtype: Any) -> Node:
+def _filled(shape: Shape, value: TensorLike, dtype: DTypeLike | None) -> Node:
     return ops.broadcast_to(data(value) if dtype is None else in_dtype(value, as_dtype(dtype)), shape)
 
 
-def full(shape: Any, value: TensorLike, dtype: Any = None, device: str | None = None) -> Tensor:
+def full(shape: ShapeLike, value: TensorLike, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
     check_device(device)
     return _filled(as_shape(shape), value, dtype)
 
 
-def zeros(shape: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
     return full(shape, 0.0, dtype, device)
 
 
-def ones(shape: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
     return full(shape, 1.0, dtype, device)
 
 
@@ -45,19 +44,19 @@ def ones_like(inp: TensorLike) -> Tensor:
     return full_like(inp, 1)
 
 
-def eye(N: int, M: int | None = None, *, dtype: Any = FLOAT32, device: str | None = None) -> Tensor:
+def eye(N: int, M: int | None = None, *, dtype: DTypeLike = FLOAT32, device: str | None = None) -> Tensor:
     return Tensor(np.arange(N)[:, None] == np.arange(N if M is None else M), dtype, device)
 
 
 def arange(
-    start: float = 0, stop: float | None = None, step: float = 1, dtype: Any = FLOAT32, device: str | None = None
+    start: float = 0, stop: float | None = None, step: float = 1, dtype: DTypeLike = FLOAT32, device: str | None = None
 ) -> Tensor:
     if step == 0:
         raise ShapeError("the step of arange cannot be 0")
     return Tensor(np.arange(start, stop, step), dtype, device)
 
 
-def linspace(start: float, stop: float, num: int, dtype: Any = FLOAT32, device: str | None = None) -> Tensor:
+def linspace(start: float, stop: float, num: int, dtype: DTypeLike = FLOAT32, device: str | None = None) -> Tensor:
     return Tensor(np.linspace(float(start), float(stop), num), dtype, device)
 
 

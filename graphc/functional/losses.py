@@ -1,7 +1,5 @@
 """Losses. `reduction` is "mean", "sum" or "none"."""
 
-from typing import Any
-
 from graphc import ops
 from graphc.errors import GraphcError, ShapeError
 from graphc.ir import Node, Op
@@ -15,14 +13,14 @@ def _reduced(losses: Node, reduction: str) -> Node:
     return losses if reduction == "none" else ops.mean(losses) if reduction == "mean" else ops.sum(losses)
 
 
-def _against_labels(op: Op, pred: TensorLike, label: TensorLike, axis: int, reduction: str, **attrs: Any) -> Node:
+def _against_labels(op: Op, pred: TensorLike, label: TensorLike, axis: int, reduction: str, **attrs: object) -> Node:
     scores = real(pred)
     # The gradient reads the checked labels too, so a bad one fails a step that never uses the loss itself.
     checked = ops.check_index(data(label), size=scores.shape[ops.axis_in(axis, scores.ndim)], negative=False)
     return _reduced(op(scores, checked, axis=axis, **attrs), reduction)
 
 
-def _against_targets(op: Op, pred: TensorLike, target: TensorLike, reduction: str, **attrs: Any) -> Node:
+def _against_targets(op: Op, pred: TensorLike, target: TensorLike, reduction: str, **attrs: object) -> Node:
     prediction, wanted = floats(pred, target)
     losses = op(prediction, wanted, **attrs)
     if losses.shape != prediction.shape:

@@ -144,7 +144,7 @@ def group_norm(
     return _affine(y, weight, bias, (x.shape[1], *[1] * (x.ndim - 2))) if _is_affine(affine) else y
 
 
-def _is_affine(affine: Any) -> bool:
+def _is_affine(affine: object) -> bool:
     """PyTorch has the weight in this position."""
     if not isinstance(affine, bool):
         raise GraphcError("the third argument of this norm is `affine`, a bool; give weight= and bias= by name")

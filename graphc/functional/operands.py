@@ -1,7 +1,7 @@
 """What the functions here make of their arguments, once `on_tensors` has turned Tensors and arrays into nodes."""
 
-from collections.abc import Collection
-from typing import Any, TypeAlias
+from collections.abc import Collection, Iterable
+from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
 
 from graphc import ops
 from graphc.errors import GraphcError, TraceError
@@ -12,6 +12,7 @@ from graphc.tracing.tensor import data
 TensorLike: TypeAlias = Any
 """A Tensor, an array, a number, or nested lists of numbers."""
 
+ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 Axes: TypeAlias = int | tuple[int, ...] | list[int] | None
 
 
@@ -36,13 +37,13 @@ def in_dtype(value: TensorLike, dtype: DType) -> Node:
     return ops.weak_as(value, dtype) if ops.is_weak(value) else ops.astype(as_node(value), dtype)
 
 
-def fixed(name: str, value: Any) -> float:
+def fixed(name: str, value: SupportsFloat) -> float:
     """A number that becomes an attribute of an op, and so cannot wait until run time."""
     if isinstance(value, Node | ops.Weak):
         raise TraceError(f"{name} must be a Python number that is known while tracing, not an argument or a Tensor")
     return float(value)
 
 
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise GraphcError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

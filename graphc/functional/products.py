@@ -1,11 +1,12 @@
 """Matrix products, convolutions and embeddings: the functions that apply a weight."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node, Shape
+from graphc.ops.slicing import Padding
 from graphc.ops.windows import reach
 from graphc.tracing.tensor import data, on_tensors
 
@@ -72,7 +73,7 @@ def _operands(name: str, rank: int, inp: TensorLike, weight: TensorLike, groups:
 
 
 def _convolve(
-    x: Node, weight: Node, bias: TensorLike, stride: Sizes, padding: Any, dilation: Sizes, groups: int
+    x: Node, weight: Node, bias: TensorLike, stride: Sizes, padding: Sizes | str | Padding, dilation: Sizes, groups: int
 ) -> Node:
     strides, dilations = per_axis("stride", stride, x.ndim - 2), per_axis("dilation", dilation, x.ndim - 2)
     if isinstance(padding, str):

@@ -1,7 +1,6 @@
 """Functions that rearrange, join and select elements."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from graphc import ops
 from graphc.errors import ShapeError
@@ -9,7 +8,7 @@ from graphc.ir import Node
 from graphc.tracing.numpy.shapes import as_shape
 from graphc.tracing.tensor import Tensor, data, on_tensors
 
-from .operands import Axes, TensorLike, check_choice, fixed, in_dtype, promoted
+from .operands import Axes, ShapeLike, TensorLike, check_choice, fixed, in_dtype, promoted
 
 _PAD_MODES = {"constant": "constant", "replicate": "edge", "reflect": "reflect", "circular": "wrap"}
 
@@ -18,7 +17,7 @@ def _tensor(inp: TensorLike) -> Tensor:
     return inp if isinstance(inp, Tensor) else on_tensors(data)(inp)
 
 
-def reshape(inp: TensorLike, target_shape: Any) -> Tensor:
+def reshape(inp: TensorLike, target_shape: ShapeLike) -> Tensor:
     return _tensor(inp).reshape(target_shape)
 
 
@@ -30,7 +29,7 @@ def transpose(inp: TensorLike, pattern: Sequence[int]) -> Tensor:
     return _tensor(inp).transpose(pattern)
 
 
-def broadcast_to(inp: TensorLike, shape: Any) -> Tensor:
+def broadcast_to(inp: TensorLike, shape: ShapeLike) -> Tensor:
     return on_tensors(ops.broadcast_to)(_tensor(inp), as_shape(shape))
 
 

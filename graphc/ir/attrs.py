@@ -36,13 +36,13 @@ def same_bits(a: Array, b: Array) -> bool:
 class Attrs(Mapping[str, Any]):
     """Read as `attrs.axis`, or unpack as `**attrs`."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, object]) -> None:
         self.__dict__.update({name: _frozen(value) for name, value in values.items()})
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"no attribute {name!r}; there are: {', '.join(self) or 'none'}")
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("attributes are frozen; build a new node")
 
     def __getitem__(self, name: str) -> Any:
@@ -67,7 +67,7 @@ class Attrs(Mapping[str, Any]):
         return tuple((name, _exact(value)) for name, value in self.__dict__.items())
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: object) -> object:
     if isinstance(value, list | tuple | range):
         return tuple(map(_frozen, value))
     if isinstance(value, np.generic):
@@ -77,7 +77,7 @@ def _frozen(value: Any) -> Any:
     return Literal(value) if isinstance(value, np.ndarray) else value
 
 
-def _exact(value: Any) -> Hashable:
+def _exact(value: object) -> Hashable:
     """Tells 0.0 from -0.0, and lets a NaN equal itself."""
     if isinstance(value, tuple):
         return tuple(map(_exact, value))

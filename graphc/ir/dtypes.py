@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphc.errors import DTypeError
 
@@ -21,10 +22,10 @@ DTYPE_NAMES = (
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
     *("float16", "bfloat16", "float32", "float64"),
 )
-_canonical: dict[Any, DType] = {}
+_canonical: dict[object, DType] = {}
 
 
-def as_dtype(spec: Any) -> DType:
+def as_dtype(spec: DTypeLike) -> DType:
     """The supported dtype that `spec` names, in native byte order."""
     try:
         return _canonical[spec]

@@ -20,7 +20,7 @@ def _input_type(*, type: TensorType, name: str = "", stable: bool = False) -> Te
     return type
 
 
-def _unfed(*, name: str, **attrs: Any) -> NoReturn:
+def _unfed(*, name: str, **attrs: object) -> NoReturn:
     raise VerifyError(f"the input {name!r} has no value here")
 
 
@@ -103,7 +103,7 @@ class Graph:
             result.add_edges_from((operand, node, position) for position, operand in enumerate(node.operands))
         return result
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """As a flat list, since pickle would recurse along the longest path."""
         numbers = {node: number for number, node in enumerate((*self.inputs, *self.nodes))}
         rows = [(n.op, [numbers[operand] for operand in n.operands], dict(n.attrs), n.origin) for n in numbers]

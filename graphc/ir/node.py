@@ -108,10 +108,10 @@ class Op:
         if OPS.setdefault(self.name, self) is not self:
             raise GraphcError(f"an op named {self.name!r} already exists")
 
-    def __call__(self, /, *operands: Any, **attrs: Any) -> Node:
+    def __call__(self, /, *operands: object, **attrs: object) -> Node:
         if attrs or self._defaults:
             attrs = self._completed(attrs)
-        nodes = tuple(self.prepare(operands, attrs) if self.prepare else operands)
+        nodes: tuple[Any, ...] = tuple(self.prepare(operands, attrs) if self.prepare else operands)
         for operand in nodes:
             if not isinstance(operand, Node):
                 raise DTypeError(f"{self.name} takes nodes, not {type(operand).__name__}")
@@ -120,7 +120,7 @@ class Op:
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _op_named, (self.name,)
 
     @cached_property
@@ -137,10 +137,10 @@ class Op:
             raise ShapeError(f"{self.name} takes {wanted}, not {count}")
 
     @cached_property
-    def _defaults(self) -> dict[str, Any]:
+    def _defaults(self) -> dict[str, object]:
         return {name: parameter.default for name, parameter in self.attributes.items()}
 
-    def _completed(self, given: dict[str, Any]) -> dict[str, Any]:
+    def _completed(self, given: dict[str, object]) -> dict[str, object]:
         attrs = self._defaults | given
         for name, value in attrs.items():
             if name not in self._defaults:
@@ -156,7 +156,7 @@ def _op_named(name: str) -> Op:
     return OPS[name]
 
 
-def _operator(name: str, *, reflected: bool = False) -> Callable[[Node, Any], Node]:
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Node, object], Node]:
     return (lambda a, b: OPS[name](b, a)) if reflected else (lambda a, b: OPS[name](a, b))
 
 
@@ -187,14 +187,14 @@ class Node:
         initialize(self, "origin", origin)
         initialize(self, "order", (position, serial))
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("nodes are immutable; build a new one")
 
     def site(self) -> building_at:
         """A context in which new nodes stand in for this one: they take its origin and its place."""
         return building_at(self.origin, self.order[0])
 
-    def with_operands(self, operands: Sequence[Node], attrs: Mapping[str, Any] | None = None) -> Node:
+    def with_operands(self, operands: Sequence[Node], attrs: Mapping[str, object] | None = None) -> Node:
         """This op on other operands, and with some attributes changed; the node itself if nothing differs."""
         if not attrs and tuple(operands) == self.operands:
             return self

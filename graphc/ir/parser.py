@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from graphc.errors import GraphcError, Origin, ParseError
 
@@ -158,9 +158,9 @@ class _Parser:
         if declaration and declaration[1] != node.type:
             raise tokens.error(f"{name} gives {node.type} here, not {declaration[1]}", declaration[0])
 
-    def _arguments(self, scope: _Scope) -> tuple[list[Node], dict[str, Any]]:
+    def _arguments(self, scope: _Scope) -> tuple[list[Node], dict[str, object]]:
         tokens = self._tokens
-        attrs: dict[str, Any] = {}
+        attrs: dict[str, object] = {}
 
         def argument() -> Node | None:
             if tokens.next.text == "%":
@@ -215,7 +215,7 @@ class _Parser:
             tokens.expect(")")
         return origin
 
-    def _value(self) -> Any:
+    def _value(self) -> object:
         tokens, token = self._tokens, self._tokens.next
         if token.text in ("[", "graph"):
             return self._nested_value()
@@ -235,7 +235,7 @@ class _Parser:
             return int(tokens.take().text)
         return parse_elements([self._element(FLOAT64, "a value")], FLOAT64).item()
 
-    def _nested_value(self) -> Any:
+    def _nested_value(self) -> object:
         tokens = self._tokens
         if self._depth == MAX_NESTING:
             raise tokens.error(f"graphs and lists nest {MAX_NESTING} deep at most", tokens.next)
@@ -274,7 +274,7 @@ class _Parser:
         return array
 
 
-def _build(name: str, operands: list[Node], attrs: dict[str, Any]) -> Node:
+def _build(name: str, operands: list[Node], attrs: dict[str, object]) -> Node:
     try:
         node = OPS[name](*operands, **attrs)
     except GraphcError:

@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -86,7 +86,7 @@ class _Printer:
         function = f" in {_word(origin.function)}" if origin.function else ""
         return f" @ {_word(self._files[origin.file])}:{origin.line}{function}{name * bool(origin.name)}"
 
-    def _value(self, value: Any) -> str:
+    def _value(self, value: object) -> str:
         match value:
             case Graph():
                 return "\n".join(self.lines(value))

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from graphc.errors import ShapeError
 
@@ -87,7 +88,7 @@ class TensorType:
     def with_format(self, format: Format) -> "TensorType":
         return TensorType(self.dtype, self.shape, format)
 
-    def store(self, values: Any, *, copy: bool = False) -> Array:
+    def store(self, values: ArrayLike, *, copy: bool = False) -> Array:
         """`values` as an array of logical shape whose memory is in this type's format."""
         stored = np.array(np.transpose(values, self.order), self.dtype, order="C", copy=copy or None)
         return stored if self.format is Format.DEFAULT else stored.transpose(np.argsort(self.order))

@@ -4,7 +4,6 @@ import types
 import typing
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -53,14 +52,14 @@ def _verify_unique(graph: Graph, what: str, names: Iterable[str]) -> None:
             raise VerifyError(f"graph {graph.name} has {count} {what} named {name!r}")
 
 
-def verify_attributes(op: Op, attrs: Mapping[str, Any]) -> None:
+def verify_attributes(op: Op, attrs: Mapping[str, object]) -> None:
     """Checks attributes against the annotations that declare them, which building a node is too hurried to do."""
     for name, declared in op.attributes.items():
         if name in attrs and not _conforms(attrs[name], declared.annotation):
             raise VerifyError(f"the attribute {name!r} of {op.name} must be {_described(declared.annotation)}")
 
 
-def _conforms(value: Any, annotation: Any) -> bool:
+def _conforms(value: object, annotation: object) -> bool:
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
         return any(_conforms(value, option) for option in arguments)
@@ -78,7 +77,7 @@ def _conforms(value: Any, annotation: Any) -> bool:
     return origin not in _CHECKED_CLASSES or isinstance(value, origin)
 
 
-def _described(annotation: Any) -> str:
+def _described(annotation: object) -> str:
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
         return " or ".join(map(_described, arguments))

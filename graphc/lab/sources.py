@@ -144,7 +144,7 @@ def _input_types(graph: Graph) -> dict[str, TensorType]:
     return {name: node.tensor_type for name, node in zip(graph.input_names, graph.inputs)}
 
 
-def _stand_in(given: Input) -> Any:
+def _stand_in(given: Input) -> object:
     """A type as an array that takes no memory."""
     return np.broadcast_to(np.zeros((), given.dtype), given.shape) if isinstance(given, TensorType) else given
 
@@ -186,11 +186,11 @@ class _PythonSource(Source):
         return {f"output{position}": array for position, array in enumerate(results)}
 
 
-def _without_tracing(function: Callable[..., Any]) -> Callable[..., Any]:
+def _without_tracing(function: Callable[..., object]) -> Callable[..., object]:
     return inspect.unwrap(function, stop=lambda wrapper: not isinstance(wrapper, TracedFunction))
 
 
-def _load_function(path: Path, name: str) -> Callable[..., Any]:
+def _load_function(path: Path, name: str) -> Callable[..., object]:
     """Imports the file as its folder's other modules would, so its `__main__` block does not run."""
     module_name = f"{path.stem}_source" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(module_name, path.absolute())
@@ -204,7 +204,7 @@ def _load_function(path: Path, name: str) -> Callable[..., Any]:
             spec.loader.exec_module(module)
     finally:
         sys.argv = arguments
-    function: Any = module
+    function: object = module
     for part in name.split("."):
         function = getattr(function, part, None)
     if not callable(function):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
+from numpy.typing import ArrayLike
+
 from graphc.checkpoint import fitted_state
 from graphc.errors import DTypeError, UnsupportedError
 from graphc.ir import Array, Shape
@@ -19,7 +21,7 @@ _paths: ContextVar[Mapping[int, tuple[str, ...]]] = ContextVar("module_paths")
 
 
 class HookHandle(Stateful):
-    def __init__(self, module: "Module", hook: Callable[..., Any], before: bool) -> None:
+    def __init__(self, module: "Module", hook: Callable[..., object], before: bool) -> None:
         if not callable(hook):
             raise DTypeError(f"a hook must be a function, not {hook!r}")
         self.module, self.hook, self.before = module, hook, before
@@ -39,7 +41,7 @@ class Module(Stateful):
 
     training: bool
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
         module = super().__new__(cls)
         module.training = True
         return module
@@ -47,12 +49,12 @@ class Module(Stateful):
     def __init__(self) -> None:
         pass
 
-    def _no_forward(self, *inputs: Any, **kwargs: Any) -> Any:
+    def _no_forward(self, *inputs: object, **kwargs: object) -> object:
         raise UnsupportedError(f"{type(self).__name__} defines no forward method")
 
     forward: Callable[..., Any] = _no_forward
 
-    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+    def __call__(self, *inputs: object, **kwargs: object) -> Any:
         paths = _paths.get({})
         if id(self) not in paths:
             root = (*module_path.get(), type(self).__name__) if paths else ()
@@ -64,7 +66,7 @@ class Module(Stateful):
             _paths.reset(outer_paths)
             module_path.reset(outer_path)
 
-    def _forward_with_hooks(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _forward_with_hooks(self, inputs: tuple[object, ...], kwargs: dict[str, object]) -> object:
         for handle in self._hooks:
             if handle.before and (changed := handle.hook(self, inputs)) is not None:
                 inputs = changed if isinstance(changed, tuple) else (changed,)
@@ -74,20 +76,20 @@ class Module(Stateful):
                 outputs = changed
         return outputs
 
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+    def register_forward_pre_hook(self, hook: Callable[..., object]) -> HookHandle:
         """`hook(module, inputs)` may return new inputs."""
         return HookHandle(self, hook, before=True)
 
-    def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
+    def register_forward_hook(self, hook: Callable[..., object]) -> HookHandle:
         """`hook(module, inputs, outputs)` may return new outputs."""
         return HookHandle(self, hook, before=False)
 
-    def _members(self) -> Iterator[tuple[str, Any]]:
+    def _members(self) -> Iterator[tuple[str, "Tensor | Module"]]:
         """The Tensors and the modules that this module holds itself."""
         for name, value in vars(self).items():
             yield from _found_in(value, name, set())
 
-    def _walk(self, prefix: str, recursive: bool, inside: frozenset[int]) -> Iterator[tuple[str, Any]]:
+    def _walk(self, prefix: str, recursive: bool, inside: frozenset[int]) -> Iterator[tuple[str, "Tensor | Module"]]:
         """Every name of every member. A module's reference to one above it is not followed."""
         inside |= {id(self)}
         for name, member in self._members():
@@ -154,7 +156,7 @@ class Module(Stateful):
         """A copy of each parameter and buffer, under each of its dotted names."""
         return {name: tensor.numpy() for name, tensor in self._state().items()}
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, state: Mapping[str, ArrayLike], strict: bool = True) -> None:
         """Takes PyTorch's shapes too. If anything does not fit, the module is left as it was."""
         tensors = self._state()
         if isinstance(state, Mapping):
@@ -181,7 +183,7 @@ def _values(named: Iterator[tuple[str, T]]) -> Iterator[T]:
     return (value for _, value in named)
 
 
-def _found_in(value: Any, name: str, entered: set[int]) -> Iterator[tuple[str, Any]]:
+def _found_in(value: object, name: str, entered: set[int]) -> Iterator[tuple[str, "Tensor | Module"]]:
     if isinstance(value, Tensor | Module):
         yield name, value
     elif isinstance(value, list | tuple | dict) and id(value) not in entered:

@@ -5,11 +5,11 @@ from typing import Any
 
 from graphc.errors import DTypeError
 
-from .base import Module
+from .base import Module, T
 
 
 class Identity(Module):
-    def forward(self, inp: Any) -> Any:
+    def forward(self, inp: T) -> T:
         return inp
 
 
@@ -24,7 +24,7 @@ class Sequential(Module):
     def _layers(self) -> dict[str, Module]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Module)}
 
-    def forward(self, inp: Any) -> Any:
+    def forward(self, inp: object) -> Any:
         for module in self:
             inp = module(inp)
         return inp

@@ -1,7 +1,7 @@
 """Modules that apply a weight: linear, the convolutions and embeddings."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from graphc import functional as F
 from graphc import random
@@ -82,7 +82,7 @@ class _Convolution(Module):
     def out_channels(self) -> int:
         return self.groups * self.weight.shape[-self._rank - (1 if self._transposed else 2)]
 
-    def _geometry(self) -> dict[str, Any]:
+    def _geometry(self) -> dict[str, object]:
         return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation, "groups": self.groups}
 
 

@@ -1,6 +1,6 @@
 """Batch, layer and group norm as modules."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from graphc import functional as F
 from graphc.distributed import world_size
 from graphc.distributed.statistics import channel_statistics
 from graphc.errors import GraphcError, ShapeError
-from graphc.functional.operands import TensorLike
+from graphc.functional.operands import ShapeLike, TensorLike
 from graphc.ir import Shape
 from graphc.tracing.numpy.shapes import as_shape
 from graphc.tracing.tensor import Parameter, Tensor
@@ -91,7 +91,7 @@ class SyncBatchNorm(_BatchNorm):
 
 
 class LayerNorm(_Norm):
-    def __init__(self, normalized_shape: Any, eps: float = 1e-5, affine: bool = True) -> None:
+    def __init__(self, normalized_shape: ShapeLike, eps: float = 1e-5, affine: bool = True) -> None:
         self.normalized_shape = as_shape(normalized_shape)
         super().__init__(self.normalized_shape, eps, affine)
 

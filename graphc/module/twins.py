@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class _Twin(Module):
         cls._options = inspect.Signature(list(inspect.signature(function).parameters.values())[inputs:])
         cls.__doc__ = f"`graphc.functional.{function.__name__}` as a module."
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         try:
             options = self._options.bind(*args, **kwargs)
         except TypeError as error:

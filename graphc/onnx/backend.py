@@ -9,7 +9,7 @@ from onnx import helper
 from onnx.backend import base
 
 from graphc.errors import GraphcError, UnsupportedError
-from graphc.ir import as_dtype
+from graphc.ir import Array, as_dtype
 
 from . import api
 from .compiled import CompiledModel
@@ -26,7 +26,7 @@ class BackendRep(base.BackendRep):
         self._compiled = compiled
         self._outputs = base.namedtupledict("Outputs", compiled.output_names)
 
-    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def run(self, inputs: object, **kwargs: object) -> tuple[Array, ...]:
         """Takes a list of arrays, a dict of them by name, or one array. The results can be indexed by name too."""
         if isinstance(inputs, Mapping):
             results = self._compiled(**inputs)
@@ -41,7 +41,7 @@ class Backend(base.Backend):
         return device.partition(":")[0] == "CPU"
 
     @classmethod
-    def is_compatible(cls, model: Source, device: str = "CPU", **kwargs: Any) -> bool:
+    def is_compatible(cls, model: Source, device: str = "CPU", **kwargs: object) -> bool:
         try:
             cls.prepare(model, device)
         except GraphcError:
@@ -57,8 +57,8 @@ class Backend(base.Backend):
 
     @classmethod
     def run_node(
-        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
-    ) -> tuple[Any, ...]:
+        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: object = None, **kwargs: Any
+    ) -> tuple[Array, ...]:
         """Runs one node, by the newest opset or by `opset_version`."""
         named = inputs.items() if isinstance(inputs, Mapping) else zip(filter(None, node.input), inputs)
         feeds = {name: np.asarray(value) for name, value in named}

@@ -47,7 +47,7 @@ def takes_several_nodes(inputs: Sequence[Value], results: Sequence[Node | None])
 
 
 def as_one_call(
-    op_type: str, opset: int, attrs: Mapping[str, Any], inputs: Sequence[Any], results: Sequence[Node | None]
+    op_type: str, opset: int, attrs: Mapping[str, object], inputs: Sequence[Any], results: Sequence[Node | None]
 ) -> list[Node | None]:
     operands, outputs = _operands(inputs), [node for node in results if node is not None]
     places = tuple(operands.index(node) if node in operands else node for node in inputs)

@@ -31,7 +31,7 @@ class Importer:
 
     model: Model
     opsets: Opsets
-    attributes: Mapping[str, Any]
+    attributes: Mapping[str, object]
     """What the caller gave for the function's attributes."""
     depth: int = 0
     origin: Origin | None = None
@@ -79,7 +79,7 @@ class Importer:
             raise ParseError(f"{operation.op_type} does not fit its inputs ({types}) or attributes: {error}") from error
 
     def _call(
-        self, function: Function, inputs: Sequence[Value], attrs: Mapping[str, Any], origin: Origin | None = None
+        self, function: Function, inputs: Sequence[Value], attrs: Mapping[str, object], origin: Origin | None = None
     ) -> list[Value]:
         if self.depth >= _MAX_CALL_DEPTH:
             raise ParseError(f"the function {function.body.name} calls itself, or lies {_MAX_CALL_DEPTH} calls deep")
@@ -90,7 +90,7 @@ class Importer:
         return callee.build(function.body, arguments, {})
 
     def _standard_results(
-        self, operation: Operation, inputs: list[Value], given: Mapping[str, Any], scope: Mapping[str, Value]
+        self, operation: Operation, inputs: list[Value], given: Mapping[str, object], scope: Mapping[str, Value]
     ) -> list[Any]:
         op_type, opset = operation.op_type, self.opsets.get("", 0)
         schema, converter = find_schema(op_type, opset), find_converter(op_type, opset)
@@ -139,7 +139,7 @@ class Importer:
         return self.build(block, arguments, outer)
 
 
-def _converted(converter: Converter, outputs: int, inputs: list[Value], attrs: dict[str, Any]) -> list[Any]:
+def _converted(converter: Converter, outputs: int, inputs: list[Value], attrs: dict[str, object]) -> list[Any]:
     count = {"outputs": outputs} if converter.counts_outputs else {}
     results = converter.function(*inputs, **attrs, **count)
     return [results] if isinstance(results, Node | TensorSequence) else list(results)

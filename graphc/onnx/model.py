@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -32,7 +32,7 @@ class Operation:
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    attrs: Mapping[str, Any]
+    attrs: Mapping[str, object]
 
     @property
     def qualified_type(self) -> str:
@@ -81,7 +81,7 @@ class Block:
 
 class Function(NamedTuple):
     body: Block
-    defaults: Mapping[str, Any]
+    defaults: Mapping[str, object]
     opsets: Opsets
 
 
@@ -116,10 +116,10 @@ class Model:
     """Those that need a value come first, then those that have an initializer as their default."""
     opsets: Opsets
     functions: Mapping[tuple[str, str, str], Function]
-    derived_weights: dict[Any, list[Any]] = field(default_factory=dict)
+    derived_weights: dict[Hashable, list[Node | None]] = field(default_factory=dict)
     """The results of operations on weights alone, which every specialisation shares."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """Without the derived weights, which come back when they are needed."""
         _ConstantPickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(
             (self.main, self.inputs, self.opsets, self.functions)
@@ -130,7 +130,7 @@ class Model:
 class _ConstantPickler(pickle.Pickler):
     """A node can be pickled only as part of a graph."""
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         return (_only_output, (Graph([], [value]),)) if isinstance(value, Node) else NotImplemented
 
 

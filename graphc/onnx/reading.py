@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
@@ -58,7 +58,7 @@ def read_function(proto: onnx.FunctionProto, outer: Opsets, file: Snapshot | Non
     return Function(body, defaults, {**outer, **_read_opsets(proto.opset_import)})
 
 
-def read_attribute(proto: onnx.AttributeProto, file: Snapshot | None = None) -> Any:
+def read_attribute(proto: onnx.AttributeProto, file: Snapshot | None = None) -> object:
     """A number, a string or a list of them; a constant node for a tensor; a `Block` for a graph."""
     _check_names(proto.name, proto.ref_attr_name)
     if proto.ref_attr_name:

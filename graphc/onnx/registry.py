@@ -11,7 +11,7 @@ from onnx import defs
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)

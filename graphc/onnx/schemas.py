@@ -18,7 +18,7 @@ Schema: TypeAlias = Any
 """A `defs.OpSchema`, whose type stubs leave out all that concerns function bodies."""
 
 
-def complaint_about(schema: Schema, inputs: Sequence[object], attrs: Mapping[str, Any]) -> str | None:
+def complaint_about(schema: Schema, inputs: Sequence[object], attrs: Mapping[str, object]) -> str | None:
     """How a node fails to fit the schema, if it does. An input that is left out is None."""
     if not schema.min_input <= len(inputs) <= schema.max_input:
         return f"has {len(inputs)} inputs, but takes {', '.join(formal.name for formal in schema.inputs) or 'none'}"
@@ -33,14 +33,14 @@ def complaint_about(schema: Schema, inputs: Sequence[object], attrs: Mapping[str
     return None
 
 
-def completed_attributes(schema: Schema, inputs: Sequence[object], attrs: Mapping[str, Any]) -> dict[str, Any]:
+def completed_attributes(schema: Schema, inputs: Sequence[object], attrs: Mapping[str, object]) -> dict[str, object]:
     """The attributes of a well-formed node, with the schema's defaults."""
     if complaint := complaint_about(schema, inputs, attrs):
         raise ParseError(f"{schema.name}, in its version of opset {schema.since_version}, {complaint}")
     return with_defaults(schema, attrs)
 
 
-def with_defaults(schema: Schema, attrs: Mapping[str, Any]) -> dict[str, Any]:
+def with_defaults(schema: Schema, attrs: Mapping[str, object]) -> dict[str, object]:
     defaults = {name: attribute.default_value for name, attribute in schema.attributes.items() if name not in attrs}
     return {name: read_attribute(value) for name, value in defaults.items() if value.type} | dict(attrs)
 
@@ -57,7 +57,7 @@ def has_body(schema: Schema) -> bool:
 
 
 def body_of(
-    schema: Schema, opset: int, operation: Operation, inputs: Sequence[Value], attrs: Mapping[str, Any]
+    schema: Schema, opset: int, operation: Operation, inputs: Sequence[Value], attrs: Mapping[str, object]
 ) -> Function:
     """The function that defines the op, for these inputs and attributes."""
     fixed, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions
@@ -75,7 +75,7 @@ def body_of(
     return read_function(onnx.FunctionProto.FromString(body), {"": version})
 
 
-def attribute_protos(schema: Schema, attrs: Mapping[str, Any]) -> list[onnx.AttributeProto]:
+def attribute_protos(schema: Schema, attrs: Mapping[str, object]) -> list[onnx.AttributeProto]:
     types: dict[str, Any] = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
     return [helper.make_attribute(name, value, attr_type=types[name]) for name, value in attrs.items()]
 

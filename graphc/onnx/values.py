@@ -1,11 +1,13 @@
 """What flows between ONNX nodes, and the values that must be known while a graph is built."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from graphc import ops
 from graphc.errors import ShapeError, UnsupportedError
 from graphc.ir import Array, Node, ancestors, evaluate
+
+T = TypeVar("T")
 
 
 class TensorSequence(tuple[Node, ...]):
@@ -53,7 +55,7 @@ def scalar(node: Node) -> Node:
     return ops.reshape_to(node, ())
 
 
-def one_of(name: str, value: Any, choices: dict[Any, Any]) -> Any:
+def one_of(name: str, value: str, choices: Mapping[str, T]) -> T:
     """What `choices` holds for the value of the attribute `name`."""
     if value not in choices:
         raise UnsupportedError(f"{name} is {value!r}, which is none of {', '.join(map(repr, choices))}")

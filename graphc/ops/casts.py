@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphc.errors import DTypeError
 from graphc.ir import (
@@ -31,7 +32,7 @@ def _cast_type(x: TensorType, *, dtype: DType, inserted: bool = False) -> Tensor
     return x.with_dtype(dtype)
 
 
-def _canonical_dtype(operands: Sequence[Any], attrs: dict[str, Any]) -> Sequence[Node]:
+def _canonical_dtype(operands: Sequence[Node], attrs: dict[str, DTypeLike]) -> Sequence[Node]:
     attrs["dtype"] = as_dtype(attrs["dtype"])
     return operands
 
@@ -88,7 +89,7 @@ identity = unary("identity", np.asarray, ANY, vjp=lambda dy, x, y: dy, expand=la
 stop_gradient = unary("stop_gradient", np.asarray, ANY, expand=lambda x: x, cost=0)
 
 
-def astype(x: Node, dtype: Any) -> Node:
+def astype(x: Node, dtype: DTypeLike) -> Node:
     """`x` itself if it has the dtype, else a cast."""
     return x if x.dtype == as_dtype(dtype) else cast(x, dtype=dtype)
 

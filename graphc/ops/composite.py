@@ -1,7 +1,7 @@
 """Composites: ops defined by other ops. One stays a single node until the `decompose` pass splits it."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,13 +10,13 @@ from graphc.ir import Array, Attrs, Graph, Node, Op, TensorType, TupleType, Type
 from .sources import input
 
 
-def composite(**properties: Any) -> Callable[[Callable[..., Any]], Op]:
+def composite(**properties: Any) -> Callable[[Callable[..., Node | Sequence[Node]]], Op]:
     """Makes an op of a function from nodes to a node or a tuple of them; keyword-only parameters are attributes.
 
     Its type, its value and, unless a `vjp` is given, its gradient all follow from that function.
     """
 
-    def define(expand: Callable[..., Any]) -> Op:
+    def define(expand: Callable[..., Node | Sequence[Node]]) -> Op:
         @lru_cache(maxsize=256)
         def definition(types: tuple[TensorType, ...], attrs: Attrs) -> tuple[Graph, Type]:
             with building_at(None):
@@ -24,12 +24,12 @@ def composite(**properties: Any) -> Callable[[Callable[..., Any]], Op]:
                 results = expand(*operands, **attrs)
             if isinstance(results, Node):
                 return Graph(operands, [results]), results.type
-            return Graph(operands, results), TupleType(tuple(node.type for node in results))
+            return Graph(operands, results), TupleType(tuple(node.tensor_type for node in results))
 
-        def infer(*types: TensorType, **attrs: Any) -> Type:
+        def infer(*types: TensorType, **attrs: object) -> Type:
             return definition(types, Attrs(attrs))[1]
 
-        def evaluate(*arrays: Array, **attrs: Any) -> Any:
+        def evaluate(*arrays: Array, **attrs: object) -> Array | list[Array]:
             graph, type = definition(tuple(map(TensorType.of, arrays)), Attrs(attrs))
             values = evaluate_graph(graph, arrays)
             return values if isinstance(type, TupleType) else values[0]

@@ -1,7 +1,8 @@
 """Convolution over any number of spatial axes, and its two adjoints. Each one's gradients are the other two."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from types import EllipsisType
 
 import numpy as np
 
@@ -10,19 +11,16 @@ from graphc.ir import Array, Format, Kind, Node, Op, Precision, Shape, TensorTyp
 
 from .elementwise import NUMBERS, shared_dtype
 from .slicing import Padding, pad_array
-from .windows import canonical_window, image_padding, output_size, taps
-
-_ONE: Any = 1
-_NONE: Any = 0
+from .windows import ONES, UNPADDED, canonical_window, image_padding, output_size, taps
 
 
 def _conv_type(
     x: TensorType,
     weight: TensorType,
     *,
-    strides: Shape = _ONE,
-    padding: Padding = _NONE,
-    dilations: Shape = _ONE,
+    strides: Shape = ONES,
+    padding: Padding = UNPADDED,
+    dilations: Shape = ONES,
     groups: int = 1,
 ) -> TensorType:
     shared_dtype("conv", (x, weight), NUMBERS)
@@ -37,9 +35,9 @@ def _conv_transpose_type(
     weight: TensorType,
     *,
     size: Shape,
-    strides: Shape = _ONE,
-    padding: Padding = _NONE,
-    dilations: Shape = _ONE,
+    strides: Shape = ONES,
+    padding: Padding = UNPADDED,
+    dilations: Shape = ONES,
     groups: int = 1,
 ) -> TensorType:
     x = y.with_shape((y.shape[0], weight.shape[1] * groups, *size))
@@ -53,9 +51,9 @@ def _conv_weight_grad_type(
     y: TensorType,
     *,
     window: Shape,
-    strides: Shape = _ONE,
-    padding: Padding = _NONE,
-    dilations: Shape = _ONE,
+    strides: Shape = ONES,
+    padding: Padding = UNPADDED,
+    dilations: Shape = ONES,
     groups: int = 1,
 ) -> TensorType:
     weight = TensorType(y.dtype, (y.shape[1], x.shape[1] // max(groups, 1), *window))
@@ -72,8 +70,8 @@ def _by_group(images: Array, groups: int) -> Array:
     )
 
 
-def _at(tap: Shape) -> tuple[Any, ...]:
-    return ..., *tap
+def _at(tap: Shape) -> tuple[int | EllipsisType, ...]:
+    return (..., *tap)
 
 
 def _tap_weights(weight: Array, tap: Shape, groups: int) -> Array:
@@ -85,11 +83,11 @@ def _tap_weights(weight: Array, tap: Shape, groups: int) -> Array:
 def _conv(x: Array, weight: Array, *, strides: Shape, padding: Padding, dilations: Shape, groups: int) -> Array:
     size = output_size(x.shape[2:], weight.shape[2:], strides, padding, dilations)
     padded = pad_array(x, padding=image_padding(padding))
-    total: Any = sum(
+    total = sum(
         _tap_weights(weight, tap, groups) @ _by_group(padded[seen], groups)
         for tap, seen in taps(weight.shape[2:], size, strides, dilations)
     )
-    return total.reshape(len(x), len(weight), *size).astype(x.dtype)
+    return np.reshape(total, (len(x), len(weight), *size)).astype(x.dtype)
 
 
 def _conv_transpose(
@@ -113,7 +111,7 @@ def _conv_weight_grad(
     return weight
 
 
-def _geometry(node: Node) -> dict[str, Any]:
+def _geometry(node: Node) -> dict[str, object]:
     return {name: node.attrs[name] for name in ("strides", "padding", "dilations", "groups")}
 
 
@@ -135,7 +133,13 @@ def _conv_weight_grad_vjp(dw: Node, node: Node) -> list[Node]:
     return [conv_transpose(y, dw, size=x.shape[2:], **_geometry(node)), conv(x, dw, **_geometry(node))]
 
 
-def _convolution(name: str, infer: Any, evaluate: Any, vjp: Any, images: int) -> Op:
+def _convolution(
+    name: str,
+    infer: Callable[..., TensorType],
+    evaluate: Callable[..., Array],
+    vjp: Callable[..., list[Node]],
+    images: int,
+) -> Op:
     return Op(
         name,
         infer,

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+
+from numpy.typing import DTypeLike
 
 from graphc.errors import ShapeError
 from graphc.ir import INT32, Node, ancestors, evaluate
@@ -34,7 +35,7 @@ class GetVarShape:
 
 @dataclass(frozen=True)
 class TypeCvt:
-    dtype: Any
+    dtype: DTypeLike
 
     def __call__(self, x: Node) -> Node:
         return astype(x, self.dtype)

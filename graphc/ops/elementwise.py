@@ -1,9 +1,10 @@
 """The elementwise family: operands of one dtype, broadcast as in NumPy."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import (
@@ -21,10 +22,20 @@ from graphc.ir import (
     kind_of,
     working_dtype,
 )
+from graphc.ir.node import OpProperties
 
 from .sources import as_nodes
 
 ANY, NUMBERS, INTEGERS, BITS, FLOATS = "biuf", "iuf", "iu", "biu", "f"
+
+_Gradient = Callable[..., Node | tuple[Node | None, ...] | None]
+
+
+class _Options(OpProperties, total=False):
+    result: DType | None
+    vjp: _Gradient | None
+    expand: Callable[..., Node] | None
+    widens: bool
 
 
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
@@ -67,13 +78,14 @@ def shared_dtype(name: str, types: Sequence[TensorType], kinds: str = ANY) -> DT
 def elementwise(
     name: str,
     arity: int,
-    compute: Callable[..., Any],
+    compute: Callable[..., ArrayLike],
     kinds: str = FLOATS,
     *,
     result: DType | None = None,
-    vjp: Callable[..., Any] | None = None,
+    vjp: _Gradient | None = None,
+    expand: Callable[..., Node] | None = None,
     widens: bool = True,
-    **properties: Any,
+    **properties: Unpack[OpProperties],
 ) -> Op:
     """`kinds` are NumPy's letters for the dtypes taken. `vjp(dy, *operands, y)` may leave gradients broadcast.
 
@@ -104,14 +116,15 @@ def elementwise(
         kind=Kind.ELEMENTWISE,
         prepare=lambda operands, attrs: as_nodes(operands),
         vjp=gradients,
+        expand=expand,
         follows=follows_broadcast,
         **properties,
     )
 
 
-def unary(name: str, compute: Callable[..., Any], kinds: str = FLOATS, **properties: Any) -> Op:
+def unary(name: str, compute: Callable[..., ArrayLike], kinds: str = FLOATS, **properties: Unpack[_Options]) -> Op:
     return elementwise(name, 1, compute, kinds, **properties)
 
 
-def binary(name: str, compute: Callable[..., Any], kinds: str = FLOATS, **properties: Any) -> Op:
+def binary(name: str, compute: Callable[..., ArrayLike], kinds: str = FLOATS, **properties: Unpack[_Options]) -> Op:
     return elementwise(name, 2, compute, kinds, **properties)

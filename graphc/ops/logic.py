@@ -1,7 +1,6 @@
 """Comparisons, bit operations (which on bool are the logical ones), and selection."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ def _where_type(condition: TensorType, x: TensorType, y: TensorType) -> TensorTy
     return broadcast_type("where", shared_dtype("where", (x, y)), (condition, x, y))
 
 
-def _where_operands(operands: Sequence[Any], attrs: dict[str, Any]) -> list[Node]:
+def _where_operands(operands: Sequence[object], attrs: dict[str, object]) -> list[Node]:
     return as_nodes(operands[:1]) + as_nodes(operands[1:])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.errors import DTypeError, ShapeError
-from graphc.ir import Graph, Node, Op, TensorType, TupleType, Type, evaluate_graph, interchangeable
+from graphc.ir import Array, Graph, Node, Op, TensorType, TupleType, Type, evaluate_graph, interchangeable
 
 
 def _item_type(results: Type, *, index: int) -> TensorType:
@@ -57,7 +57,7 @@ def _fused_type(*arguments: Type, body: Graph) -> Type:
     return results.items[0] if len(results.items) == 1 else results
 
 
-def _evaluate_fused(*arguments: Any, body: Graph) -> Any:
+def _evaluate_fused(*arguments: Array, body: Graph) -> Array | list[Array]:
     results = evaluate_graph(body, arguments)
     return results[0] if len(results) == 1 else results
 

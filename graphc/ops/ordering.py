@@ -1,11 +1,13 @@
 """Ops that depend on the order of the elements along an axis."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Unpack
 
 import numpy as np
 
 from graphc.errors import ShapeError
 from graphc.ir import INT32, INT64, Array, Node, Op, Precision, TensorType, Trait, is_float, working_dtype
+from graphc.ir.node import OpProperties
 
 from . import reductions
 from .arithmetic import add, maximum, minimum, mul
@@ -19,7 +21,13 @@ from .sources import axis_in, canonical_axis
 from .views import positions
 
 
-def _cumulative(name: str, combiner: Op, kinds: str, **properties: Any) -> Op:
+def _cumulative(
+    name: str,
+    combiner: Op,
+    kinds: str,
+    vjp: Callable[[Node, Node], list[Node]] | None = None,
+    **properties: Unpack[OpProperties],
+) -> Op:
     def infer(x: TensorType, *, axis: int) -> TensorType:
         shared_dtype(name, [x], kinds)
         return x
@@ -31,7 +39,7 @@ def _cumulative(name: str, combiner: Op, kinds: str, **properties: Any) -> Op:
             .astype(x.dtype)
         )
 
-    return Op(name, infer, evaluate, prepare=canonical_axis, combiner=combiner, **properties)
+    return Op(name, infer, evaluate, prepare=canonical_axis, vjp=vjp, combiner=combiner, **properties)
 
 
 def _sum_from_the_end(x: Node, axis: int) -> Node:

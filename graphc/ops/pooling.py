@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -33,10 +32,8 @@ from .slicing import Padding, pad, pad_array, region_of, slice, update_slice
 from .sources import constant, iota
 from .statistics import widened
 from .views import broadcast_to, full, reshape_to
-from .windows import canonical_window, ceil_mode_padding, image_padding, output_size, taps
+from .windows import ONES, UNPADDED, canonical_window, ceil_mode_padding, image_padding, output_size, taps
 
-_ONE: Any = 1
-_NONE: Any = 0
 _MAX_COUNTED_AHEAD = 2**24
 """Pixels. Only building the node must not take the memory of a larger image."""
 
@@ -47,7 +44,7 @@ def _pool(
     ufunc = reductions.UFUNCS[combiner]
 
     def infer(
-        x: TensorType, *, window: Shape, strides: Shape = _ONE, padding: Padding = _NONE, dilations: Shape = _ONE
+        x: TensorType, *, window: Shape, strides: Shape = ONES, padding: Padding = UNPADDED, dilations: Shape = ONES
     ) -> TensorType:
         shared_dtype(name, [x], kinds)
         return x.with_shape((*x.shape[:2], *output_size(x.shape[2:], window, strides, padding, dilations)))
@@ -145,9 +142,9 @@ def avg_pool(
     x: Node,
     *,
     window: Shape,
-    strides: Shape = _ONE,
-    padding: Padding = _NONE,
-    dilations: Shape = _ONE,
+    strides: Shape = ONES,
+    padding: Padding = UNPADDED,
+    dilations: Shape = ONES,
     count_padding: bool = False,
     ceil_mode: bool = False,
 ) -> Node:

@@ -2,12 +2,13 @@
 
 import builtins
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, AxisMap, Kind, Node, Op, Precision, Shape, TensorType, Trait, is_float, working_dtype
+from graphc.ir.node import OpProperties
 
 from .arithmetic import add, maximum, minimum, mul
 from .casts import astype
@@ -30,7 +31,7 @@ def _follows(node: Node) -> list[AxisMap]:
     return [tuple(node.ndim + axes.index(axis) if axis in axes else kept.index(axis) for axis in range(rank))]
 
 
-def _reduction(name: str, combiner: Op, kinds: str, vjp: Callable[..., Node], **properties: Any) -> Op:
+def _reduction(name: str, combiner: Op, kinds: str, vjp: Callable[..., Node], **properties: Unpack[OpProperties]) -> Op:
     """`vjp(dy, x, y, axes)` sees dy and y with their reduced axes kept."""
     ufunc = UFUNCS[combiner]
 

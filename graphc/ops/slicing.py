@@ -4,7 +4,8 @@ import builtins
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from types import EllipsisType
+from typing import TypeAlias
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def _check_region(name: str, x: TensorType, starts: Shape, sizes: Shape, steps: 
         raise ShapeError(f"{name} of {list(sizes)} from {list(starts)} in steps of {list(steps)} does not fit {x}")
 
 
-def _region(starts: Shape, sizes: Shape, steps: Shape) -> tuple[Any, ...]:
+def _region(starts: Shape, sizes: Shape, steps: Shape) -> tuple[builtins.slice | EllipsisType, ...]:
     def span(start: int, size: int, step: int) -> builtins.slice:
         stop = start + size * step
         return builtins.slice(start, stop if stop >= 0 else None, step) if size else builtins.slice(0)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphc.dlpack import as_array
 from graphc.errors import DTypeError, ShapeError
@@ -31,7 +32,7 @@ iota = Op("iota", _iota_type, lambda *, size, dtype: np.arange(size).astype(dtyp
 """0, 1, ..., size - 1."""
 
 
-def const(value: Any, dtype: Any = None) -> Node:
+def const(value: object, dtype: DTypeLike | None = None) -> Node:
     """A constant node holding a copy of `value`."""
     try:
         with np.errstate(all="ignore"):
@@ -51,7 +52,7 @@ class Weak(NamedTuple):
     node: Node
 
 
-def is_weak(value: Any) -> bool:
+def is_weak(value: object) -> bool:
     return type(value) in (bool, int, float, Weak)
 
 
@@ -70,7 +71,7 @@ def weak_dtype(scalar: bool | int | float | Weak, other: DType) -> DType:
     return INT64 if other == BOOL and not isinstance(scalar, bool) else other
 
 
-def as_nodes(values: Sequence[Any]) -> list[Node]:
+def as_nodes(values: Sequence[object]) -> list[Node]:
     """Python scalars take the dtype of the nodes among `values`; arrays become constants."""
     dtype = next((value.dtype for value in values if isinstance(value, Node)), None)
     return [value if isinstance(value, Node) else _as_constant(value, dtype) for value in values]
@@ -101,13 +102,13 @@ def axes_in(axes: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
     return result
 
 
-def canonical_axis(operands: Sequence[Any], attrs: dict[str, Any]) -> Sequence[Node]:
+def canonical_axis(operands: Sequence[Node], attrs: dict[str, int]) -> Sequence[Node]:
     """The `prepare` of an op with an `axis` attribute."""
     attrs["axis"] = axis_in(attrs["axis"], operands[0].ndim)
     return operands
 
 
-def canonical_axes(operands: Sequence[Any], attrs: dict[str, Any]) -> Sequence[Node]:
+def canonical_axes(operands: Sequence[Node], attrs: dict[str, int | Sequence[int] | None]) -> Sequence[Node]:
     """The `prepare` of an op with an `axes` attribute whose order does not matter."""
     attrs["axes"] = tuple(sorted(axes_in(attrs["axes"], operands[0].ndim)))
     return operands

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from graphc.ir import Array, Node, Op, Precision, Trait, is_float
+from graphc.ir.node import OpProperties
 
 from .arithmetic import over_length, sqrt
 from .elementwise import NUMBERS, binary, unary
@@ -15,8 +16,11 @@ from .logic import equal, where
 _WIDE = Precision.FLOAT32
 
 
-def _function(name: str, compute: Callable[..., Any], vjp: Callable[..., Node], **properties: Any) -> Op:
-    return unary(name, compute, vjp=vjp, cost=20, **properties)
+def _function(
+    name: str, compute: Callable[..., Array], vjp: Callable[..., Node], **properties: Unpack[OpProperties]
+) -> Op:
+    properties.setdefault("cost", 20)
+    return unary(name, compute, vjp=vjp, **properties)
 
 
 exp = _function("exp", np.exp, lambda dy, x, y: dy * y, precision=_WIDE, traits=Trait.UNBOUNDED)

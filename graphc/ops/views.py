@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from graphc.errors import ShapeError
 from graphc.ir import INT64, AxisMap, DType, Format, Kind, Node, Op, Shape, TensorType
@@ -19,7 +19,7 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     return TensorType(x.dtype, shape)
 
 
-def _resolve_unknown_size(operands: Sequence[Node], attrs: dict[str, Any]) -> Sequence[Node]:
+def _resolve_unknown_size(operands: Sequence[Node], attrs: dict[str, Sequence[int]]) -> Sequence[Node]:
     shape = tuple(attrs["shape"])
     if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and operands[0].size % known == 0:
         attrs["shape"] = tuple(operands[0].size // known if size == -1 else size for size in shape)
@@ -54,7 +54,7 @@ def _transpose_type(x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
     return TensorType(x.dtype, tuple(x.shape[axis] for axis in axes))
 
 
-def _canonical_permutation(operands: Sequence[Node], attrs: dict[str, Any]) -> Sequence[Node]:
+def _canonical_permutation(operands: Sequence[Node], attrs: dict[str, Sequence[int]]) -> Sequence[Node]:
     attrs["axes"] = axes_in(attrs["axes"], operands[0].ndim)
     return operands
 
@@ -185,7 +185,7 @@ def diagonal_offsets(shape: Shape) -> Node:
     return positions(shape, 1) - positions(shape, 0)
 
 
-def full(shape: Sequence[int], value: Any, dtype: Any) -> Node:
+def full(shape: Sequence[int], value: ArrayLike, dtype: DTypeLike) -> Node:
     return broadcast_to(const(value, dtype), shape)
 
 

@@ -1,8 +1,7 @@
 """The geometry of a window that slides over the spatial axes, shared by convolution and pooling."""
 
-import builtins
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -10,6 +9,16 @@ from graphc.errors import ShapeError
 from graphc.ir import Node, Shape
 
 from .slicing import Padding
+
+ONES: Any = 1
+UNPADDED: Any = 0
+"""The defaults of a window's attributes. `canonical_window` spells them out before a rule sees them."""
+
+
+class Geometry(TypedDict):
+    strides: Shape
+    padding: Padding
+    dilations: Shape
 
 
 def canonical_window(operands: Sequence[Node], attrs: dict[str, Any]) -> Sequence[Node]:
@@ -56,13 +65,11 @@ def ceil_mode_padding(size: Shape, window: Shape, strides: Shape, padding: Paddi
     return tuple(result)
 
 
-def taps(window: Shape, outputs: Shape, strides: Shape, dilations: Shape) -> Iterator[tuple[Shape, tuple[Any, ...]]]:
+def taps(window: Shape, outputs: Shape, strides: Shape, dilations: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
     """Each position in the window, with the slices of the padded (N, C, ...) image that it sees."""
     for tap in np.ndindex(*window):
-        spans = (
-            builtins.slice(t * d, t * d + (n - 1) * s + 1, s) for t, n, s, d in zip(tap, outputs, strides, dilations)
-        )
-        yield tap, (builtins.slice(None), builtins.slice(None), *spans)
+        spans = (slice(t * d, t * d + (n - 1) * s + 1, s) for t, n, s, d in zip(tap, outputs, strides, dilations))
+        yield tap, (slice(None), slice(None), *spans)
 
 
 def image_padding(padding: Padding) -> Padding:

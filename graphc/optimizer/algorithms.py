@@ -1,13 +1,12 @@
 """SGD, Adam and AdamW, with PyTorch's update rules."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from graphc import ops
 from graphc.errors import GraphcError
 from graphc.ir import FLOAT64, Node
 
-from .base import Optimizer, ParamGroup, Slot, check_range
+from .base import Optimizer, ParamGroup, Params, Slot, check_range
 
 
 def _decayed(slot: Slot, weight_decay: float) -> Node:
@@ -16,7 +15,7 @@ def _decayed(slot: Slot, weight_decay: float) -> Node:
 
 class SGD(Optimizer):
     def __init__(
-        self, params: Iterable[Any], lr: float, momentum: float = 0, nesterov: bool = False, weight_decay: float = 0
+        self, params: Params, lr: float, momentum: float = 0, nesterov: bool = False, weight_decay: float = 0
     ) -> None:
         if not isinstance(nesterov, bool):
             raise GraphcError(f"nesterov must be a bool, not {nesterov!r}; give weight_decay by name")
@@ -47,7 +46,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Params,
         lr: float,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -90,7 +89,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Params,
         lr: float,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,

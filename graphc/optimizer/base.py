@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from graphc import functional as F
 from graphc import ops
@@ -16,6 +17,8 @@ from graphc.tracing.capture.walk import Stateful
 from graphc.tracing.numpy.registry import as_node
 from graphc.tracing.recorder import Recorder, recorder
 from graphc.tracing.tensor import Tensor, Vetoed
+
+Params = Iterable[Tensor] | Iterable[Mapping[str, object]]
 
 
 class ParamGroup(dict[str, Any]):
@@ -58,7 +61,7 @@ class Optimizer(Stateful, ABC):
 
     _counts_steps = False
 
-    def __init__(self, params: Iterable[Tensor] | Iterable[Mapping[str, Any]], defaults: Mapping[str, Any]) -> None:
+    def __init__(self, params: Params, defaults: Mapping[str, object]) -> None:
         self.param_groups: list[ParamGroup] = []
         self._states: list[_GroupState] = []
         self._defaults = ParamGroup(defaults)
@@ -74,7 +77,7 @@ class Optimizer(Stateful, ABC):
     def _update(self, group: ParamGroup, lr: Node, slots: Sequence[Slot], steps: Node | None) -> list[Sequence[Node]]:
         """For each slot, the new value and then the new state. `lr` is float64, and `steps` counts this step too."""
 
-    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+    def add_param_group(self, param_group: Mapping[str, object]) -> None:
         if not isinstance(param_group, Mapping) or "params" not in param_group:
             raise GraphcError('a parameter group is a dict with the key "params"')
         group = ParamGroup()
@@ -160,7 +163,7 @@ class Optimizer(Stateful, ABC):
         """Copies of the settings, as "0.lr", and of the state, as "0.3.exp_avg" for group 0's parameter 3."""
         return self._settings() | {name: tensor.numpy() for name, tensor in self._tensors().items()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         """If anything does not fit, the optimizer is left as it was."""
         settings, tensors = self._settings(), self._tensors()
         values = fitted_state({**settings, **tensors}, state)
@@ -173,12 +176,12 @@ class Optimizer(Stateful, ABC):
                 self.param_groups[int(number)][key] = tuple(value) if isinstance(value, list) else value
 
 
-def check_range(name: str, value: Any, below: float = np.inf) -> None:
+def check_range(name: str, value: object, below: float = np.inf) -> None:
     if not isinstance(value, int | float | np.number | Tensor) or not 0 <= value < below:
         raise GraphcError(f"{name} must be a number, at least 0 and below {below}, not {value!r}")
 
 
-def _as_parameters(given: Any) -> list[Tensor]:
+def _as_parameters(given: Tensor | Iterable[Tensor]) -> list[Tensor]:
     params = [given] if isinstance(given, Tensor) else list(given)
     if not params:
         raise GraphcError("there are no parameters to optimize; a generator of them can be used only once")

@@ -1,7 +1,8 @@
 """What can be done to stored gradients between `backward` and `step`."""
 
 from collections.abc import Iterable
-from typing import Any
+
+from numpy.typing import ArrayLike
 
 from graphc import functional as F
 from graphc.errors import DTypeError
@@ -31,7 +32,7 @@ def clip_grad_value(tensors: Tensor | Iterable[Tensor], lower: float, upper: flo
         tensor.grad = F.clip(gradient, lower, upper)
 
 
-def skip_step_if(condition: Any, tensors: Tensor | Iterable[Tensor]) -> None:
+def skip_step_if(condition: Tensor | ArrayLike, tensors: Tensor | Iterable[Tensor]) -> None:
     """If `condition` holds at run time, a `step()` with these tensors' present gradients changes nothing at all.
 
     The veto stays with the gradients, through clipping and accumulation, until they are cleared or written anew.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from graphc import ops
 from graphc.errors import GraphcError
@@ -212,7 +212,7 @@ def _matmul(b: Builder, op: Op) -> Node:
     return op(x, b.exactly(x.dtype, (*batch, x.shape[-1], b.size())))
 
 
-def _window(b: Builder, x: Node) -> tuple[Shape, dict[str, Any]]:
+def _window(b: Builder, x: Node) -> tuple[Shape, dict[str, object]]:
     window = tuple(b.rng.choice([1, 2, 3, 3]) for _ in x.shape[2:])
     return window, {
         "strides": [b.rng.choice([1, 1, 2, 3]) for _ in window],

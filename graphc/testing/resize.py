@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from graphc import ops
 from graphc.errors import GraphcError
@@ -27,11 +27,11 @@ class _Crop(NamedTuple):
 
     def array(self, array: Array) -> Array:
         window = slice(self.start, self.start + self.kept)
-        key: Any = [window if self._hits(*axis) else slice(None) for axis in enumerate(array.shape, -array.ndim)]
+        key = [window if self._hits(*axis) else slice(None) for axis in enumerate(array.shape, -array.ndim)]
         return array[(*key, ...)].copy()
 
     def node(self, node: Node, operands: list[Node], bodies: dict[str, Graph]) -> Node:
-        attrs: dict[str, Any] = dict(bodies)
+        attrs: dict[str, object] = dict(bodies)
         for name, value in node.attrs.items():
             if isinstance(value, Literal):
                 attrs[name] = self.array(value.array)

@@ -5,8 +5,8 @@ that rounding decides the element, as in a comparison of nearly equal values, so
 """
 
 import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -72,7 +72,7 @@ def narrowed(estimate: Estimate, low: DType) -> Estimate:
         return Estimate(value, np.where(reach > float(ml_dtypes.finfo(low).max), np.inf, tolerance))
 
 
-def _tolerance(node: Node, operands: Sequence[Estimate], result: Estimate, numerics: Numerics) -> Any:
+def _tolerance(node: Node, operands: Sequence[Estimate], result: Estimate, numerics: Numerics) -> Array | float:
     op, indices = node.op, operands[node.op.index_operands or slice(0)]
     if op.kind is Kind.ELEMENTWISE:
         return _inherited(node, operands, result) + _own_rounding(node, operands, result, numerics)
@@ -104,18 +104,18 @@ def _tolerance(node: Node, operands: Sequence[Estimate], result: Estimate, numer
     return np.inf if any(x.tolerance.any() for x in data) else 0
 
 
-def _ulps(count: Any, dtype: DType, magnitude: Array) -> Array:
+def _ulps(count: Array | int, dtype: DType, magnitude: Array) -> Array:
     info = ml_dtypes.finfo(dtype)
     return count * (float(info.eps) * magnitude + float(info.smallest_subnormal))
 
 
-def _either_zero(dtype: DType, operands: Sequence[Estimate], result: Estimate) -> Any:
+def _either_zero(dtype: DType, operands: Sequence[Estimate], result: Estimate) -> Array | float:
     """Which of 0 and -0 wins a maximum depends on the order."""
     negative_zero = any((np.signbit(x.wide) & (x.wide == 0)).any() for x in operands)
     return _ulps(negative_zero & (result.wide == 0), dtype, np.zeros(()))
 
 
-def _inherited(node: Node, operands: Sequence[Estimate], result: Estimate) -> Any:
+def _inherited(node: Node, operands: Sequence[Estimate], result: Estimate) -> Array | float:
     """The spread of an elementwise op's results over the ends of its operands' ranges."""
     op, spread = node.op, np.zeros(result.value.shape)
     slack = sum(x.tolerance for x in operands)
@@ -154,7 +154,7 @@ def _probes(x: Estimate) -> list[Array]:
     return [x.value, *(np.where(x.tolerance > 0, point, x.wide).astype(x.value.dtype) for point in points)]
 
 
-def _own_rounding(node: Node, operands: Sequence[Estimate], result: Estimate, numerics: Numerics) -> Any:
+def _own_rounding(node: Node, operands: Sequence[Estimate], result: Estimate, numerics: Numerics) -> Array | float:
     op, dtype = node.op, node.dtype
     if not is_float(dtype):
         return 0
@@ -172,14 +172,14 @@ def _own_rounding(node: Node, operands: Sequence[Estimate], result: Estimate, nu
     return _accumulated(2 * op.ulps, dtype, magnitude, magnitude) if op.ulps else 0  # both sides may stray
 
 
-def _accumulated(ulps: Any, dtype: DType, magnitude: Array, final: Array) -> Array:
+def _accumulated(ulps: Array | int, dtype: DType, magnitude: Array, final: Array) -> Array:
     """`ulps` errors at `magnitude` in the working precision, then one rounding of `final` to a narrower dtype."""
     working = working_dtype(dtype)
     error = _ulps(ulps, working, magnitude) + _ulps(int(working != dtype), dtype, final)
     return np.where(magnitude > float(ml_dtypes.finfo(working).max), np.inf, error)
 
 
-def _of_sum(node: Node, apply: Any, data: Sequence[Estimate], result: Estimate) -> Array:
+def _of_sum(node: Node, apply: Callable[..., Array], data: Sequence[Estimate], result: Estimate) -> Array:
     terms = apply(*(np.ones(x.value.shape) for x in data))
     inherited, magnitude = apply(*(x.tolerance for x in data)), apply(*(x.finite_magnitude for x in data))
     if node.op is ops.scatter:
@@ -188,7 +188,7 @@ def _of_sum(node: Node, apply: Any, data: Sequence[Estimate], result: Estimate) 
     return inherited + _accumulated(ulps, node.dtype, magnitude + inherited, result.finite_magnitude + inherited)
 
 
-def _of_product(node: Node, apply: Any, data: Sequence[Estimate], result: Estimate) -> Array:
+def _of_product(node: Node, apply: Callable[..., Array], data: Sequence[Estimate], result: Estimate) -> Array:
     """The order decides whether a partial product overflows or underflows."""
     dtype = working_dtype(node.dtype)
     info, sizes = ml_dtypes.finfo(dtype), [x.finite_magnitude for x in data]
@@ -207,7 +207,7 @@ def _of_product(node: Node, apply: Any, data: Sequence[Estimate], result: Estima
     return np.where(undecided, np.inf, inherited + rounding)
 
 
-def _of_contraction(node: Node, apply: Any, a: Estimate, b: Estimate) -> Any:
+def _of_contraction(node: Node, apply: Callable[..., Array], a: Estimate, b: Estimate) -> Array | float:
     """A value that is not finite may spread within its tile."""
     if not all(np.isfinite(x.wide).all() and np.isfinite(x.tolerance).all() for x in (a, b)):
         return np.inf
@@ -218,7 +218,7 @@ def _of_contraction(node: Node, apply: Any, a: Estimate, b: Estimate) -> Any:
     return inherited + _accumulated(terms + 2, node.dtype, magnitude, 2 * magnitude)
 
 
-def _of_winograd(node: Node, data: Sequence[Estimate], numerics: Numerics) -> Any:
+def _of_winograd(node: Node, data: Sequence[Estimate], numerics: Numerics) -> Array | float:
     """Winograd's algorithm mixes neighbours, so an element's error follows the largest values and not its own."""
     x, weight = (operand.finite_magnitude for operand in data)
     plain = node.op is ops.conv and {*node.attrs.strides, *node.attrs.dilations, node.attrs.groups} == {1}

@@ -12,6 +12,9 @@ from graphc.ops.control import sections
 from graphc.ops.statistics import widened
 from graphc.ops.views import or_zeros
 
+_Gradient = Node | tuple[Node | None, ...] | None
+"""A node with several results has a tuple."""
+
 _PASS_TOTALS_ON = ops.add, ops.sub, ops.identity, ops.update_slice
 """Like views, these hand a gradient on without reading their operands, so a sum may go on through them."""
 
@@ -38,7 +41,7 @@ def _gradient_totals(
 
     gradients: dict[Node, Any] = {}
 
-    def accumulate(node: Node, gradient: Any) -> None:
+    def accumulate(node: Node, gradient: _Gradient) -> None:
         if gradient is not None and node in active:
             gradients[node] = _total(gradients.get(node), _fitted(gradient, node))
 
@@ -77,7 +80,7 @@ def _carries_gradient(node: Node) -> bool:
     return isinstance(node.type, TupleType) or is_float(node.dtype)
 
 
-def _pull_back(gradient: Any, node: Node) -> Sequence[Any]:
+def _pull_back(gradient: Any, node: Node) -> Sequence[_Gradient]:
     if (node.op in _PASS_TOTALS_ON or node.op.kind is Kind.VIEW) and gradient.dtype != node.dtype:
         node = on_wide_operands(node)
     gradient = _rounded(gradient, node)
@@ -99,9 +102,9 @@ def _pull_back_expansion(gradient: Any, node: Node) -> list[Node | None]:
     return [next(found) if has_gradient else None for has_gradient in reached]
 
 
-def _fitted(gradient: Any, node: Node) -> Any:
+def _fitted(gradient: _Gradient, node: Node) -> _Gradient:
     """A rule may leave a gradient in the shape that its operand was broadcast to."""
-    return gradient if isinstance(node.type, TupleType) else ops.sum_to(gradient, node.shape)
+    return ops.sum_to(gradient, node.shape) if isinstance(gradient, Node) else gradient
 
 
 def _rounded(total: Any, node: Node) -> Any:
@@ -148,8 +151,8 @@ def _call_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]
     return [next(found) if has_gradient else None for has_gradient in reached]
 
 
-def _fused_vjp(gradient: Any, node: Node) -> list[Node | None]:
-    gradients = gradient if isinstance(node.type, TupleType) else [gradient]
+def _fused_vjp(gradient: Node | Sequence[Node | None], node: Node) -> list[Node | None]:
+    gradients = [gradient] if isinstance(gradient, Node) else gradient
     return _pull_back_expansion(gradients, ops.call(*node.operands, body=node.attrs.body))
 
 

@@ -11,7 +11,6 @@ from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from string import Template
-from typing import Any
 
 from graphc.errors import GraphcError
 from graphc.files import replacing
@@ -93,7 +92,7 @@ def _asset(name: str) -> str:
     return (resources.files(__package__) / name).read_text(encoding="utf-8")
 
 
-def _step(run: PassRun | None, before: Scene | None, scene: Scene, kernel_of: dict[Node, int]) -> dict[str, Any]:
+def _step(run: PassRun | None, before: Scene | None, scene: Scene, kernel_of: dict[Node, int]) -> dict[str, object]:
     placement, numbers = place(scene), {box: number for number, box in enumerate(scene.boxes)}
     marks: dict[Box | None, str] = {}
     previous: dict[Box | None, int] = {}

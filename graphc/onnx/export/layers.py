@@ -1,7 +1,5 @@
 """Writes products, convolutions, pools and norms, each with the bias and the scale that ONNX lets it carry."""
 
-from typing import Any
-
 import numpy as np
 
 from graphc import ops
@@ -81,7 +79,7 @@ def _matmul(writer: Writer, node: Node) -> None:
         writer.emit("MatMul", *node.operands, to=node)
 
 
-def _window(node: Node) -> dict[str, Any]:
+def _window(node: Node) -> dict[str, object]:
     return {"strides": node.attrs.strides, "pads": unpaired(node.attrs.padding), "dilations": node.attrs.dilations}
 
 

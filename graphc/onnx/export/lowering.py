@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.ir import BOOL, INT32, INT64, Graph, Node, Op, TupleType, is_float, is_half, value_range
+from graphc.ir import BOOL, INT32, INT64, Graph, Node, Op, Shape, TupleType, is_float, is_half, value_range
 from graphc.ops.casts import on_wide_operands
+from graphc.ops.slicing import Padding
 from graphc.ops.statistics import widened
 from graphc.ops.windows import image_padding, output_size, taps
 
@@ -182,7 +183,7 @@ def _update_slice(x: Node, update: Node, *, starts: tuple[int, ...], steps: tupl
 
 
 def _conv_weight_grad(
-    x: Node, y: Node, *, window: Any, strides: Any, padding: Any, dilations: Any, groups: int
+    x: Node, y: Node, *, window: Shape, strides: Shape, padding: Padding, dilations: Shape, groups: int
 ) -> Node:
     """A convolution in which the batch is summed over, and y is the weight."""
     batch, channels, *size = x.shape
@@ -203,13 +204,13 @@ def pads_within_window(window: tuple[int, ...], padding: tuple[tuple[int, int], 
     return all(max(pair) < size for pair, size in zip(padding, window))
 
 
-def _pool_by_taps(combine: Op, padded: Node, window: Any, **geometry: Any) -> Node:
+def _pool_by_taps(combine: Op, padded: Node, window: Shape, **geometry: Shape) -> Node:
     size = output_size(padded.shape[2:], window, padding=((0, 0),) * len(window), **geometry)
     seen = (ops.slice(padded, **ops.region_of(padded.shape, key)) for _, key in taps(window, size, **geometry))
     return functools.reduce(combine, seen)
 
 
-def _max_pool(x: Node, *, window: Any, padding: Any, **geometry: Any) -> Node | None:
+def _max_pool(x: Node, *, window: Shape, padding: Padding, **geometry: Shape) -> Node | None:
     pooled_by_onnx = is_float(x.dtype) or x.dtype in (np.int8, np.uint8)
     if pooled_by_onnx and pads_within_window(window, padding):
         return None
@@ -219,7 +220,7 @@ def _max_pool(x: Node, *, window: Any, padding: Any, **geometry: Any) -> Node | 
     return _pool_by_taps(ops.maximum, padded, window, **geometry)
 
 
-def _sum_pool(x: Node, *, window: Any, padding: Any, **geometry: Any) -> Node:
+def _sum_pool(x: Node, *, window: Shape, padding: Padding, **geometry: Shape) -> Node:
     padded = ops.pad(x, padding=image_padding(padding))
     if is_float(x.dtype):
         return ops.avg_pool(padded, window=window, **geometry) * math.prod(window)

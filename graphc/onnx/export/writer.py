@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -96,7 +96,7 @@ class Writer:
     def __init__(self, document: Document, graph: Graph, inputs: Sequence[str]) -> None:
         self.document = document
         self.graph = graph
-        self.memo: dict[Any, Any] = {}
+        self.memo: dict[Hashable, Any] = {}
         """For what a pattern works out once per graph."""
         self._names: dict[Node, str] = dict(zip(graph.inputs, inputs, strict=True))
         self._results: dict[Node, dict[int, str]] = {}
@@ -162,7 +162,9 @@ class Writer:
     def temporary(self) -> str:
         return self.document.fresh_name(f"{self._hint}_step")
 
-    def emit(self, op_type: str, *inputs: Operand, to: Node | str | Sequence[str] | None = None, **attrs: Any) -> str:
+    def emit(
+        self, op_type: str, *inputs: Operand, to: Node | str | Sequence[str] | None = None, **attrs: object
+    ) -> str:
         """Adds an ONNX node whose output is the value of `to`, or else a temporary. Gives that output's name."""
         outputs = [self.name(to) or self.temporary()] if to is None or isinstance(to, Node | str) else list(to)
         names = list(map(self.name, inputs))

@@ -21,7 +21,7 @@ def _alike(first: Sequence[Value], second: Sequence[Value]) -> bool:
     )
 
 
-def _if_known(node: Node) -> Any:
+def _if_known(node: Node) -> float | None:
     try:
         return number(node)
     except ValueNeeded:

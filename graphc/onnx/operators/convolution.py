@@ -1,7 +1,7 @@
 """Convolutions."""
 
 import math
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from graphc.ops.windows import image_padding, output_size
 
 from ..registry import converter
 from ..values import numbers
-from .windows import covered_by, geometry_of
+from .windows import Window, covered_by, geometry_of
 
 
 def with_bias(y: Node, bias: Node | None) -> Node:
@@ -26,7 +26,13 @@ def _check_window(weight: Node, kernel_shape: list[int] | None) -> None:
 
 @converter("Conv", whole=False)
 def conv(
-    x: Node, weight: Node, bias: Node | None = None, *, group: int, kernel_shape: Any = None, **window: Any
+    x: Node,
+    weight: Node,
+    bias: Node | None = None,
+    *,
+    group: int,
+    kernel_shape: list[int] | None = None,
+    **window: Unpack[Window],
 ) -> Node:
     _check_window(weight, kernel_shape)
     return with_bias(ops.conv(x, weight, groups=group, **geometry_of(x.shape[2:], weight.shape[2:], **window)), bias)
@@ -39,13 +45,13 @@ def _conv_transpose(
     bias: Node | None = None,
     *,
     group: int,
-    auto_pad: str,
-    kernel_shape: Any = None,
-    output_padding: Any = None,
-    output_shape: Any = None,
-    **window: Any,
+    kernel_shape: list[int] | None = None,
+    output_padding: list[int] | None = None,
+    output_shape: list[int] | None = None,
+    **window: Unpack[Window],
 ) -> Node:
     _check_window(weight, kernel_shape)
+    auto_pad = window.pop("auto_pad")  # here it sets the size of the result
     geometry, rank = geometry_of(x.shape[2:], weight.shape[2:], **window), x.ndim - 2
     strides, extra = np.array(geometry["strides"]), np.array(output_padding or [0] * rank)
     reached = covered_by(x.shape[2:], weight.shape[2:], geometry["strides"], geometry["dilations"])
@@ -63,7 +69,7 @@ def _conv_transpose(
 
 
 @converter("Col2Im")
-def _col2im(columns: Node, image_shape: Node, block_shape: Node, **window: Any) -> Node:
+def _col2im(columns: Node, image_shape: Node, block_shape: Node, **window: Unpack[Window]) -> Node:
     """The adjoint of taking patches, which is a convolution with one-hot weights."""
     size, block = tuple(numbers(image_shape)), tuple(numbers(block_shape))
     geometry, taps = geometry_of(size, block, **window), math.prod(block)

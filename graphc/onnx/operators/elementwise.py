@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 from graphc import ops
 from graphc.errors import UnsupportedError
@@ -138,7 +137,7 @@ def _dropout_with_numeric_mask(x: Node, *, ratio: float) -> list[Node]:
 
 
 @converter("Dropout", since=10, whole=False)
-def _dropout(x: Node, ratio: Node | float | None = None, training: Node | None = None, *, seed: Any = 0) -> list[Node]:
+def _dropout(x: Node, ratio: Node | float | None = None, training: Node | None = None, *, seed: int = 0) -> list[Node]:
     if training is not None and number(training) and (ratio is None or number(ratio)):
         raise UnsupportedError("Dropout in training mode draws random numbers; export the model in eval mode")
     return [x, ops.full(x.shape, True, BOOL)]

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Unpack
 
 from graphc import ops
 from graphc.errors import UnsupportedError
 from graphc.ir import Node, Shape, value_range
 from graphc.ops.statistics import widened
-from graphc.ops.windows import image_padding, taps
+from graphc.ops.windows import Geometry, image_padding, taps
 
 from ..registry import converter
 from ..values import numbers
-from .windows import Geometry, geometry_of
+from .windows import Window, geometry_of
 
 
-def _pool_geometry(x: Node, window: Shape, ceil_mode: int, attrs: dict[str, Any]) -> Geometry:
+def _pool_geometry(x: Node, window: Shape, ceil_mode: int, attrs: Window) -> Geometry:
     geometry = geometry_of(x.shape[2:], window, **attrs)
     if ceil_mode:
         geometry["padding"] = ops.ceil_mode_padding(x.shape[2:], window, **geometry)
@@ -24,7 +24,7 @@ def _pool_geometry(x: Node, window: Shape, ceil_mode: int, attrs: dict[str, Any]
 
 @converter("MaxPool")
 def _max_pool(
-    x: Node, *, kernel_shape: Shape, outputs: int, ceil_mode: int = 0, storage_order: int = 0, **window: Any
+    x: Node, *, kernel_shape: Shape, outputs: int, ceil_mode: int = 0, storage_order: int = 0, **window: Unpack[Window]
 ) -> list[Node]:
     geometry = _pool_geometry(x, kernel_shape, ceil_mode, window)
     y = ops.max_pool(x, window=kernel_shape, **geometry)
@@ -46,7 +46,9 @@ def _first_maxima(y: Node, column_major: bool) -> Node:
 
 
 @converter("AveragePool")
-def _average_pool(x: Node, *, kernel_shape: Shape, count_include_pad: int, ceil_mode: int = 0, **window: Any) -> Node:
+def _average_pool(
+    x: Node, *, kernel_shape: Shape, count_include_pad: int, ceil_mode: int = 0, **window: Unpack[Window]
+) -> Node:
     geometry = geometry_of(x.shape[2:], kernel_shape, **window)
     if count_include_pad and ceil_mode and max(geometry["dilations"]) > 1:
         extended = _pool_geometry(x, kernel_shape, ceil_mode, window)["padding"]
@@ -66,7 +68,7 @@ def p_norm(x: Node, p: int, total: Callable[[Node], Node]) -> Node:
 
 
 @converter("LpPool")
-def _lp_pool(x: Node, *, kernel_shape: Shape, p: int, ceil_mode: int = 0, **window: Any) -> Node:
+def _lp_pool(x: Node, *, kernel_shape: Shape, p: int, ceil_mode: int = 0, **window: Unpack[Window]) -> Node:
     geometry = _pool_geometry(x, kernel_shape, ceil_mode, window)
     return p_norm(x, p, lambda powers: ops.sum_pool(powers, window=kernel_shape, **geometry))
 
@@ -88,7 +90,7 @@ def _global_lp_pool(x: Node, *, p: int) -> Node:
 
 @converter("MaxUnpool")
 def _max_unpool(
-    x: Node, indices: Node, output_shape: Node | None = None, *, kernel_shape: Shape, **window: Any
+    x: Node, indices: Node, output_shape: Node | None = None, *, kernel_shape: Shape, **window: Unpack[Window]
 ) -> Node:
     geometry = geometry_of(x.shape[2:], kernel_shape, **window)
     axes = zip(x.shape[2:], kernel_shape, geometry["strides"], geometry["padding"])

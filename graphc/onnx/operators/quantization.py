@@ -1,6 +1,6 @@
 """Linear quantization, and the products of quantized tensors."""
 
-from typing import Any
+from typing import NotRequired, Unpack
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from ..registry import converter
 from ..tensors import dtype_of
 from ..values import scalar
 from .convolution import conv
+from .windows import Window
+
+
+class _ConvAttributes(Window):
+    group: int
+    kernel_shape: NotRequired[list[int]]
 
 
 def _spread(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
@@ -90,12 +96,16 @@ def _qlinear_matmul(
     return _saturated(ops.astype(_matmul_integer(a, b, a_zero, b_zero), FLOAT32) * factor, zero, zero.dtype)
 
 
-def _integer_conv(x: Node, w: Node, x_zero: Node | None, w_zero: Node | None, bias: Node | None, **attrs: Any) -> Node:
+def _integer_conv(
+    x: Node, w: Node, x_zero: Node | None, w_zero: Node | None, bias: Node | None, **attrs: Unpack[_ConvAttributes]
+) -> Node:
     return conv(_centred(x, x_zero), _centred(w, None if w_zero is None else _spread(w_zero, w, 0)), bias, **attrs)
 
 
 @converter("ConvInteger")
-def _conv_integer(x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None, **attrs: Any) -> Node:
+def _conv_integer(
+    x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None, **attrs: Unpack[_ConvAttributes]
+) -> Node:
     return _integer_conv(x, w, x_zero, w_zero, None, **attrs)
 
 
@@ -110,7 +120,7 @@ def _qlinear_conv(
     scale: Node,
     zero: Node,
     bias: Node | None = None,
-    **attrs: Any,
+    **attrs: Unpack[_ConvAttributes],
 ) -> Node:
     totals = ops.astype(_integer_conv(x, w, x_zero, w_zero, bias, **attrs), FLOAT32)
     return _saturated(totals * (x_scale * _spread(w_scale, totals, 1) / scale), zero, zero.dtype)

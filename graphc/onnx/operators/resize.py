@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from graphc.ir import FLOAT32, Array, Node, is_float, value_range, working_dtype
 
 from ..registry import converter
 from ..values import numbers, one_of
+
+_Values = TypeVar("_Values", Array, Node)
 
 
 class _Axis(NamedTuple):
@@ -50,7 +52,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
 
 
-def cubic_kernel(distance: Any, a: float, where: Callable[..., Any]) -> Any:
+def cubic_kernel(distance: _Values, a: float, where: Callable[..., _Values]) -> _Values:
     """Keys' kernel, for distances of up to 2, on arrays or on nodes."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
@@ -141,7 +143,7 @@ def _resize(
 @converter("Resize", "Upsample")
 def _resize_from_the_corner(x: Node, scales: Node | Sequence[float], *, mode: str) -> Node:
     """Before opset 11, the nearest element is the one before when an axis grows, and the one after when it shrinks."""
-    options: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
+    resize = functools.partial(_resize, mode=mode, coordinate_transformation_mode="asymmetric")
     for axis, scale in zip(range(x.ndim), numbers(scales), strict=True):
-        x = _resize(x, None, [scale], axes=[axis], nearest_mode="floor" if scale >= 1 else "ceil", **options)
+        x = resize(x, None, [scale], axes=[axis], nearest_mode="floor" if scale >= 1 else "ceil")
     return x

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ..values import numbers, one_of
 from .convolution import with_bias
 from .indexing import components
 from .resize import cubic_kernel
-from .windows import geometry_of
+from .windows import Window, geometry_of
 
 _CUBIC_COEFFICIENT = -0.75
 
@@ -135,8 +135,8 @@ def _deform_conv(
     *,
     group: int,
     offset_group: int,
-    kernel_shape: Any = None,
-    **window: Any,
+    kernel_shape: list[int] | None = None,
+    **window: Unpack[Window],
 ) -> Node:
     """Samples each tap's input where its offset says, which leaves a convolution with a window of one element."""
     (batch, channels, *size), kernel = x.shape, weight.shape[2:]

@@ -1,7 +1,5 @@
 """Sequences and optional values inside a model. Their structure is known, so they are Python's."""
 
-from typing import Any
-
 from graphc import ops
 from graphc.errors import BoundsError, ParseError
 from graphc.ir import INT64, Node
@@ -56,7 +54,7 @@ def _concat_from_sequence(items: TensorSequence, *, axis: int, new_axis: int) ->
 
 
 @converter("Optional")
-def _optional(value: Value = None, *, type: Any = None) -> list[Value]:
+def _optional(value: Value = None, *, type: object = None) -> list[Value]:
     return [value]
 
 

@@ -1,7 +1,6 @@
 """Ops that make a tensor from attributes, or from a few numbers."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -23,8 +22,8 @@ def _constant(
     value_floats: list[float] | None = None,
     value_int: int | None = None,
     value_ints: list[int] | None = None,
-    value_string: Any = None,
-    value_strings: Any = None,
+    value_string: object = None,
+    value_strings: object = None,
 ) -> Node:
     if value_string is not None or value_strings is not None:
         raise UnsupportedError("the constant holds strings; graphc has bool, integer and float tensors")

@@ -1,7 +1,7 @@
 """The attributes that place a sliding window, which convolution and pooling share."""
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
@@ -9,15 +9,18 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Array, Shape
 from graphc.ops.slicing import Padding
-from graphc.ops.windows import reach
+from graphc.ops.windows import Geometry, reach
 
 from ..values import one_of
 
 
-class Geometry(TypedDict):
-    strides: Shape
-    padding: Padding
-    dilations: Shape
+class Window(TypedDict, total=False):
+    """The attributes as ONNX gives them."""
+
+    auto_pad: str
+    pads: Sequence[int]
+    strides: Sequence[int]
+    dilations: Sequence[int]
 
 
 def paired(pads: Sequence[int] | None, rank: int) -> Padding:
@@ -41,9 +44,9 @@ def geometry_of(
     size: Shape,
     window: Sequence[int],
     auto_pad: str = "NOTSET",
-    pads: Any = None,
-    strides: Any = None,
-    dilations: Any = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
 ) -> Geometry:
     ones = (1,) * len(size)
     strides, dilations = tuple(strides or ones), tuple(dilations or ones)
