@@ -9,20 +9,15 @@ from graphc.errors import GraphcError
 from graphc.ir import BOOL, Node, is_float
 from graphc.tracing.tensor import Tensor, data, on_tensors, true_divide
 
-from .operands import TensorLike, floats, promoted
-
-
-def _named(name: str, function: Callable[..., Node]) -> Callable[..., Tensor]:
-    function.__name__ = function.__qualname__ = name
-    return on_tensors(function)
+from .operands import TensorLike, floats, named, promoted
 
 
 def unary(name: str, op: Callable[..., Node], convert: Callable[..., list[Node]] = floats) -> Callable[..., Tensor]:
-    return _named(name, lambda x: op(*convert(x)))
+    return named(name, lambda x: op(*convert(x)))
 
 
 def _binary(name: str, op: Callable[..., Node], convert: Callable[..., list[Node]] = promoted) -> Callable[..., Tensor]:
-    return _named(name, lambda x, y: op(*convert(x, y)))
+    return named(name, lambda x, y: op(*convert(x, y)))
 
 
 def _truths(*values: TensorLike) -> list[Node]:

@@ -1,13 +1,13 @@
 """What the functions here make of their arguments, once `on_tensors` has turned Tensors and arrays into nodes."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
 
 from graphc import ops
 from graphc.errors import GraphcError, TraceError
 from graphc.ir import FLOAT32, DType, Node, is_float
 from graphc.tracing.numpy.registry import as_node
-from graphc.tracing.tensor import data
+from graphc.tracing.tensor import Tensor, data, on_tensors
 
 TensorLike: TypeAlias = Any
 """A Tensor, an array, a number, or nested lists of numbers."""
@@ -47,3 +47,8 @@ def fixed(name: str, value: SupportsFloat) -> float:
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise GraphcError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def named(name: str, function: Callable[..., Node]) -> Callable[..., Tensor]:
+    function.__name__ = function.__qualname__ = name
+    return on_tensors(function)

@@ -8,7 +8,7 @@ from graphc.errors import ShapeError
 from graphc.ir import Node, Op, Shape
 from graphc.tracing.tensor import Tensor, data, on_tensors
 
-from .operands import TensorLike, check_choice, real
+from .operands import TensorLike, check_choice, named, real
 from .products import Sizes, check_images, per_axis
 
 _AVERAGE_MODES = "average", "average_count_exclude_padding"
@@ -43,8 +43,7 @@ def _max_pool(name: str, rank: int) -> Callable[..., Tensor]:
             geometry["padding"] = ops.ceil_mode_padding(x.shape[2:], **geometry)
         return ops.max_pool(x, **geometry)
 
-    max_pool.__name__ = max_pool.__qualname__ = name
-    return on_tensors(max_pool)
+    return named(name, max_pool)
 
 
 def _avg_pool(name: str, rank: int) -> Callable[..., Tensor]:
@@ -62,8 +61,7 @@ def _avg_pool(name: str, rank: int) -> Callable[..., Tensor]:
         geometry = _geometry(name, x, rank, kernel_size, stride, padding)
         return ops.avg_pool(x, count_padding=mode == "average", ceil_mode=ceil_mode, **geometry)
 
-    avg_pool.__name__ = avg_pool.__qualname__ = name
-    return on_tensors(avg_pool)
+    return named(name, avg_pool)
 
 
 max_pool1d, max_pool2d = _max_pool("max_pool1d", 1), _max_pool("max_pool2d", 2)

@@ -1,6 +1,6 @@
 """Matrix products, convolutions and embeddings: the functions that apply a weight."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from graphc import ops
@@ -8,9 +8,9 @@ from graphc.errors import ShapeError
 from graphc.ir import Node, Shape
 from graphc.ops.slicing import Padding
 from graphc.ops.windows import reach
-from graphc.tracing.tensor import data, on_tensors
+from graphc.tracing.tensor import Tensor, data, on_tensors
 
-from .operands import TensorLike, check_choice, in_dtype, promoted
+from .operands import TensorLike, check_choice, in_dtype, named, promoted
 
 Sizes: TypeAlias = int | Sequence[int]
 """One size for every spatial axis, or one for each."""
@@ -72,43 +72,32 @@ def _operands(name: str, rank: int, inp: TensorLike, weight: TensorLike, groups:
     return x, kernel
 
 
-def _convolve(
-    x: Node, weight: Node, bias: TensorLike, stride: Sizes, padding: Sizes | str | Padding, dilation: Sizes, groups: int
-) -> Node:
-    strides, dilations = per_axis("stride", stride, x.ndim - 2), per_axis("dilation", dilation, x.ndim - 2)
-    if isinstance(padding, str):
-        check_choice("padding", padding, ("same", "valid"))
-        padding = ops.same_padding(x.shape[2:], weight.shape[2:], strides, dilations) if padding == "same" else 0
-    y = ops.conv(x, weight, strides=strides, padding=padding, dilations=dilations, groups=groups)
-    return _with_bias(y, bias, 1)
+def _convolution(rank: int) -> Callable[..., Tensor]:
+    name = f"conv{rank}d"
+
+    def conv(
+        inp: TensorLike,
+        weight: TensorLike,
+        bias: TensorLike = None,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+    ) -> Node:
+        """The weight is (O, I / G, *window) or (G, O / G, I / G, *window). `padding` may be "same" or "valid"."""
+        x, kernel = _operands(name, rank, inp, weight, groups)
+        strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
+        pads: Sizes | str | Padding = padding
+        if isinstance(padding, str):
+            check_choice("padding", padding, ("same", "valid"))
+            pads = ops.same_padding(x.shape[2:], kernel.shape[2:], strides, dilations) if padding == "same" else 0
+        y = ops.conv(x, kernel, strides=strides, padding=pads, dilations=dilations, groups=groups)
+        return _with_bias(y, bias, 1)
+
+    return named(name, conv)
 
 
-@on_tensors
-def conv1d(
-    inp: TensorLike,
-    weight: TensorLike,
-    bias: TensorLike = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Node:
-    """As `conv2d`, over (N, C, L)."""
-    return _convolve(*_operands("conv1d", 1, inp, weight, groups), bias, stride, padding, dilation, groups)
-
-
-@on_tensors
-def conv2d(
-    inp: TensorLike,
-    weight: TensorLike,
-    bias: TensorLike = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Node:
-    """The weight is (O, I / G, kh, kw) or (G, O / G, I / G, kh, kw). `padding` may be "same" or "valid"."""
-    return _convolve(*_operands("conv2d", 2, inp, weight, groups), bias, stride, padding, dilation, groups)
+conv1d, conv2d = _convolution(1), _convolution(2)
 
 
 @on_tensors

@@ -8,15 +8,14 @@ from graphc.ir import INT64, Node, is_float
 from graphc.tracing.numpy import reductions as numpy_reductions
 from graphc.tracing.tensor import Tensor, data, on_tensors
 
-from .operands import Axes, TensorLike, fixed, floats, real
+from .operands import Axes, TensorLike, fixed, floats, named, real
 
 
 def _reduction(function: Callable[..., Node]) -> Callable[..., Tensor]:
     def reduce(inp: TensorLike, axis: Axes = None, keepdims: bool = False) -> Node:
         return function(data(inp), axis, keepdims=keepdims)
 
-    reduce.__name__ = reduce.__qualname__ = function.__name__
-    return on_tensors(reduce)
+    return named(function.__name__, reduce)
 
 
 sum, prod, mean = map(_reduction, (numpy_reductions.sum, numpy_reductions.prod, numpy_reductions.mean))

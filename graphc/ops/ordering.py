@@ -33,11 +33,8 @@ def _cumulative(
         return x
 
     def evaluate(x: Array, *, axis: int) -> Array:
-        return (
-            reductions.UFUNCS[combiner]
-            .accumulate(x, axis, np.float64 if is_float(x.dtype) else x.dtype)
-            .astype(x.dtype)
-        )
+        accumulator = np.float64 if is_float(x.dtype) else x.dtype
+        return reductions.UFUNCS[combiner].accumulate(x, axis, accumulator).astype(x.dtype)
 
     return Op(name, infer, evaluate, prepare=canonical_axis, vjp=vjp, combiner=combiner, **properties)
 

@@ -1,5 +1,7 @@
 """Walks the registry of ops. A new op fails here until it has a recipe in `graphc.testing` or a line in SAMPLES."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from graphc import Graph, ops, testing
 from graphc.errors import UnsupportedError
 from graphc.ir import DTYPE_NAMES, OPS, TensorType, as_dtype, evaluate, evaluate_graph, evaluate_node, is_float
 from graphc.rewrite import EXACT, ROUNDING
-from graphc.transforms.vjp import backward_graph
+from graphc.transforms.vjp import backpropagate, backward_graph
 
 
 def well_conditioned(a):
@@ -170,5 +172,20 @@ def test_an_op_without_a_sample_fails():
     try:
         with pytest.raises(UnsupportedError, match="no recipe for a random unsampled"):
             samples(op)
+    finally:
+        del OPS[op.name]
+
+
+def test_reverse_mode_still_imports_from_ops():
+    assert (ops.backpropagate, ops.backward_graph) == (backpropagate, backward_graph)
+
+
+@pytest.mark.parametrize(("ulps", "passes"), [(4, True), (0, False)])
+def test_an_op_declares_its_own_tolerance(ulps, passes):
+    op = ops.unary("declared", np.cbrt, ulps=ulps)
+    try:
+        graph, arrays = Graph([x := ops.input(type=TensorType(as_dtype("float32"), (3,)))], [op(x)]), [np.ones(3, "f4")]
+        with nullcontext() if passes else pytest.raises(AssertionError):
+            testing.assert_equivalent(graph, lambda a: np.nextafter(np.cbrt(a), np.float32(9)), arrays)
     finally:
         del OPS[op.name]
