@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from graphc import ops
 from graphc.ir import Node
+from graphc.ops.indexing import SCATTER_MODES
 
 from ..loops.index import Index, Lookup, indices, variables
 from ..memory.regions import Region
@@ -15,8 +15,6 @@ from .nest import Assignment, LoopBody, LoopNest
 
 if TYPE_CHECKING:
     from .lowering import Lowering, Operand
-
-_SCATTER_COMBINERS = {"add": ops.add, "mul": ops.mul, "max": ops.maximum, "min": ops.minimum}
 
 
 class Argsort(NamedTuple):
@@ -52,7 +50,7 @@ def scatter(lowering: Lowering, node: Node, operands: Sequence[Operand], results
         picked.append(Index.of(Lookup(size, load(region, [Index.of(var) if n > 1 else Index() for var, n in own]))))
     place = [*indices(loops[:axis]), *picked, *indices(loops[after:])]
     value: Formula = load(updates, indices(loops))
-    if combiner := _SCATTER_COMBINERS.get(node.attrs.mode):
+    if combiner := SCATTER_MODES[node.attrs.mode]:
         value = Apply(node.dtype, combiner, (load(result, place), value))
     body = LoopBody([Assignment(load(result, place), value)], kept=loops[after:])
     lowering.run(LoopNest(loops[:after], [body], in_order=True))

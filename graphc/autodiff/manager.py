@@ -17,6 +17,7 @@ from graphc.tracing.capture.places import Stateful
 from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.recorder import Recorder, current_recorder, recorder, without_autocast
 from graphc.tracing.tensor import Tensor, as_gradient, wrap
+from graphc.transforms.vjp import backpropagate
 
 from .recording import hold_recording, release_recording
 
@@ -109,7 +110,7 @@ class GradManager(Stateful):
     def __exit__(self, *exception: object) -> None:
         self.release()
 
-    def backward(self, y: Any, dy: Any = None) -> None:
+    def backward(self, y: Tensor | Sequence[Tensor], dy: Any = None) -> None:
         """Differentiates `sum(y * dy)`. Each may be a sequence, and `dy` defaults to ones."""
         active = current_recorder.get()
         if active is None or not self._session(active).recording:
@@ -124,7 +125,7 @@ class GradManager(Stateful):
                 outputs = [_output(active, value) for value in ys]
                 seeds = [_seed(output, active.operand(value)) for output, value in zip(outputs, dys)]
                 watched = session.watched
-                found = ops.backpropagate(outputs, seeds, list(watched.values()))
+                found = backpropagate(outputs, seeds, list(watched.values()))
                 gradients = {
                     key: wrap(active, ops.in_format(gradient, watched[key].format))
                     for key, gradient in zip(watched, found)
@@ -159,7 +160,7 @@ def _watch(active: Recorder, session: _Session) -> None:
 
 def _wanted_by_callbacks(attached: Mapping[int, Attachment], reached: Container[int]) -> set[int]:
     """A callback's `wanted_gradients(which have one)` may ask for zeros in place of those that are missing."""
-    keys_of: dict[Callable[..., Any], list[int]] = defaultdict(list)
+    keys_of: dict[Callable[[list[bool]], Sequence[bool]], list[int]] = defaultdict(list)
     for key, (_, _, callbacks) in attached.items():
         for callback in callbacks:
             if isinstance(callback, FunctionType) and (ask := vars(callback).get("wanted_gradients")):
@@ -167,7 +168,7 @@ def _wanted_by_callbacks(attached: Mapping[int, Attachment], reached: Container[
     return {key for ask, keys in keys_of.items() for key in compress(keys, ask([key in reached for key in keys]))}
 
 
-def _output(active: Recorder, y: Any) -> Node:
+def _output(active: Recorder, y: object) -> Node:
     if not isinstance(y, Tensor):
         raise DTypeError("backward needs a Tensor; .numpy(), .item() and NumPy's functions end the gradient")
     if not is_float(y.dtype):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphc.errors import DTypeError
 from graphc.ir import (
@@ -16,6 +17,7 @@ from graphc.ir import (
     Node,
     Op,
     TensorType,
+    Trait,
     as_dtype,
     common_dtype,
     is_float,
@@ -30,7 +32,7 @@ def _cast_type(x: TensorType, *, dtype: DType, inserted: bool = False) -> Tensor
     return x.with_dtype(dtype)
 
 
-def _canonical_dtype(operands: Sequence[Any], attrs: dict[str, Any]) -> Sequence[Node]:
+def _canonical_dtype(operands: Sequence[Node], attrs: dict[str, DTypeLike]) -> Sequence[Node]:
     attrs["dtype"] = as_dtype(attrs["dtype"])
     return operands
 
@@ -59,6 +61,7 @@ cast: Op = Op(
     prepare=_canonical_dtype,
     vjp=lambda dy, node: [cast(dy, dtype=node.operands[0].dtype, inserted=node.attrs.inserted)],
     follows=follows_broadcast,
+    ulps=0,
 )
 """A cast that a pass `inserted` may be merged away. The user's own never is."""
 
@@ -78,13 +81,15 @@ bitcast = Op(
     vjp=lambda dy, node: [None],
     follows=follows_broadcast,
     cost=0,
+    traits=Trait.JUMPS,
+    ulps=0,
 )
 
 identity = unary("identity", np.asarray, ANY, vjp=lambda dy, x, y: dy, expand=lambda x: x, cost=0)
 stop_gradient = unary("stop_gradient", np.asarray, ANY, expand=lambda x: x, cost=0)
 
 
-def astype(x: Node, dtype: Any) -> Node:
+def astype(x: Node, dtype: DTypeLike) -> Node:
     """`x` itself if it has the dtype, else a cast."""
     return x if x.dtype == as_dtype(dtype) else cast(x, dtype=dtype)
 

@@ -1,11 +1,13 @@
 """Ops that depend on the order of the elements along an axis."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Unpack
 
 import numpy as np
 
 from graphc.errors import ShapeError
-from graphc.ir import INT32, INT64, Array, Node, Op, Precision, TensorType, is_float, working_dtype
+from graphc.ir import INT32, INT64, Array, Node, Op, Precision, TensorType, Trait, is_float, working_dtype
+from graphc.ir.node import OpProperties
 
 from . import reductions
 from .arithmetic import add, maximum, minimum, mul
@@ -14,24 +16,27 @@ from .composite import composite
 from .elementwise import ANY, NUMBERS, shared_dtype
 from .indexing import take_along_axis
 from .logic import equal, isnan, where
-from .slicing import flip
-from .sources import canonical_axis
+from .slicing import flip, slice_axis
+from .sources import axis_in, canonical_axis
 from .views import positions
 
 
-def _cumulative(name: str, combiner: Op, kinds: str, **properties: Any) -> Op:
+def _cumulative(
+    name: str,
+    combiner: Op,
+    kinds: str,
+    vjp: Callable[[Node, Node], list[Node]] | None = None,
+    **properties: Unpack[OpProperties],
+) -> Op:
     def infer(x: TensorType, *, axis: int) -> TensorType:
         shared_dtype(name, [x], kinds)
         return x
 
     def evaluate(x: Array, *, axis: int) -> Array:
-        return (
-            reductions.UFUNCS[combiner]
-            .accumulate(x, axis, np.float64 if is_float(x.dtype) else x.dtype)
-            .astype(x.dtype)
-        )
+        accumulator = np.float64 if is_float(x.dtype) else x.dtype
+        return reductions.UFUNCS[combiner].accumulate(x, axis, accumulator).astype(x.dtype)
 
-    return Op(name, infer, evaluate, prepare=canonical_axis, combiner=combiner, **properties)
+    return Op(name, infer, evaluate, prepare=canonical_axis, vjp=vjp, combiner=combiner, **properties)
 
 
 def _sum_from_the_end(x: Node, axis: int) -> Node:
@@ -55,7 +60,9 @@ cumsum: Op = _cumulative(
     vjp=lambda dy, node: [_sum_from_the_end(dy, node.attrs.axis)],
     precision=Precision.FLOAT32,
 )
-cumprod: Op = _cumulative("cumprod", mul, NUMBERS, vjp=_cumprod_vjp, precision=Precision.FLOAT32)
+cumprod: Op = _cumulative(
+    "cumprod", mul, NUMBERS, vjp=_cumprod_vjp, precision=Precision.FLOAT32, traits=Trait.UNBOUNDED
+)
 cummax = _cumulative("cummax", maximum, ANY)
 cummin = _cumulative("cummin", minimum, ANY)
 
@@ -73,8 +80,23 @@ argsort = Op(
 """Stable and ascending, with NaN last."""
 
 
+def sort_order(x: Node, axis: int, descending: bool = False) -> Node:
+    """As `argsort`, in either direction. Sorting the mirror image keeps equal elements in their order."""
+    if not descending:
+        return argsort(x, axis=axis)
+    return x.shape[axis] - 1 - flip(argsort(flip(x, axis), axis=axis), axis)
+
+
 def sort(x: Node, axis: int) -> Node:
     return take_along_axis(x, argsort(x, axis=axis), axis)
+
+
+def top_k(x: Node, k: int, axis: int, largest: bool = True) -> tuple[Node, Node]:
+    """The `k` greatest elements, or the least, and their indices."""
+    if not 0 <= k <= (length := x.shape[axis_in(axis, x.ndim)]):
+        raise ShapeError(f"cannot take the top {k} of the {length} elements along axis {axis}")
+    indices = slice_axis(sort_order(x, axis, largest), axis, 0, k)
+    return take_along_axis(x, indices, axis), indices
 
 
 def _first_position_of(best: Op, x: Node, axis: int, keepdims: bool) -> Node:

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from graphc.ir import (
     Op,
     Shape,
     TensorType,
+    Trait,
     evaluate,
     is_float,
     value_range,
@@ -32,19 +32,19 @@ from .slicing import Padding, pad, pad_array, region_of, slice, update_slice
 from .sources import constant, iota
 from .statistics import widened
 from .views import broadcast_to, full, reshape_to
-from .windows import canonical_window, ceil_mode_padding, image_padding, output_size, taps
+from .windows import ONES, UNPADDED, canonical_window, ceil_mode_padding, image_padding, output_size, taps
 
-_ONE: Any = 1
-_NONE: Any = 0
 _MAX_COUNTED_AHEAD = 2**24
 """Pixels. Only building the node must not take the memory of a larger image."""
 
 
-def _pool(name: str, combiner: Op, kinds: str, vjp: Callable[[Node, Node], list[Node]]) -> Op:
+def _pool(
+    name: str, combiner: Op, kinds: str, vjp: Callable[[Node, Node], list[Node]], traits: Trait = Trait.NONE
+) -> Op:
     ufunc = reductions.UFUNCS[combiner]
 
     def infer(
-        x: TensorType, *, window: Shape, strides: Shape = _ONE, padding: Padding = _NONE, dilations: Shape = _ONE
+        x: TensorType, *, window: Shape, strides: Shape = ONES, padding: Padding = UNPADDED, dilations: Shape = ONES
     ) -> TensorType:
         shared_dtype(name, [x], kinds)
         return x.with_shape((*x.shape[:2], *output_size(x.shape[2:], window, strides, padding, dilations)))
@@ -66,6 +66,7 @@ def _pool(name: str, combiner: Op, kinds: str, vjp: Callable[[Node, Node], list[
         follows=lambda node: [(0, 1, *[None] * (node.ndim - 2))],
         window=lambda node: node.attrs.window,
         combiner=combiner,
+        traits=traits,
         prefers=(Format.NHWC,),
     )
 
@@ -133,7 +134,7 @@ def _max_pool_vjp(dy: Node, node: Node) -> list[Node]:
 
 
 max_pool = _pool("max_pool", maximum, ANY, _max_pool_vjp)
-sum_pool = _pool("sum_pool", add, NUMBERS, _sum_pool_vjp)
+sum_pool = _pool("sum_pool", add, NUMBERS, _sum_pool_vjp, traits=Trait.UNBOUNDED)
 
 
 @composite(prepare=canonical_window)
@@ -141,9 +142,9 @@ def avg_pool(
     x: Node,
     *,
     window: Shape,
-    strides: Shape = _ONE,
-    padding: Padding = _NONE,
-    dilations: Shape = _ONE,
+    strides: Shape = ONES,
+    padding: Padding = UNPADDED,
+    dilations: Shape = ONES,
     count_padding: bool = False,
     ceil_mode: bool = False,
 ) -> Node:

@@ -2,8 +2,10 @@
 
 import builtins
 import itertools
+import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from types import EllipsisType
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from graphc.errors import ShapeError
 from graphc.ir import Array, AxisMap, Format, Kind, Node, Op, Precision, Shape, TensorType
 
 from .elementwise import shared_dtype
-from .sources import axis_in, canonical_axis
+from .sources import axes_in, axis_in, canonical_axis
 from .views import expand_dims, zeros_like
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
@@ -26,7 +28,7 @@ def _check_region(name: str, x: TensorType, starts: Shape, sizes: Shape, steps: 
         raise ShapeError(f"{name} of {list(sizes)} from {list(starts)} in steps of {list(steps)} does not fit {x}")
 
 
-def _region(starts: Shape, sizes: Shape, steps: Shape) -> tuple[Any, ...]:
+def _region(starts: Shape, sizes: Shape, steps: Shape) -> tuple[builtins.slice | EllipsisType, ...]:
     def span(start: int, size: int, step: int) -> builtins.slice:
         stop = start + size * step
         return builtins.slice(start, stop if stop >= 0 else None, step) if size else builtins.slice(0)
@@ -153,8 +155,20 @@ def split(x: Node, sizes: Sequence[int], axis: int) -> list[Node]:
     return [slice_axis(x, axis, stop - size, stop) for size, stop in zip(sizes, itertools.accumulate(sizes))]
 
 
-def flip(x: Node, axis: int) -> Node:
-    return slice_axis(x, axis, None, None, -1)
+def split_into(x: Node, sections: int | Sequence[int], axis: int) -> list[Node]:
+    """Into that many parts, the longer ones first, or at those positions."""
+    if isinstance(sections, Sequence):
+        return [slice_axis(x, axis, *span) for span in itertools.pairwise([None, *sections, None])]
+    if (count := operator.index(sections)) < 1:
+        raise ShapeError(f"cannot split into {count} parts")
+    size, longer = divmod(x.shape[axis_in(axis, x.ndim)], count)
+    return split(x, [size + (part < longer) for part in range(count)], axis)
+
+
+def flip(x: Node, axis: int | Sequence[int] | None) -> Node:
+    for one in axes_in(axis, x.ndim):
+        x = slice_axis(x, one, None, None, -1)
+    return x
 
 
 def stack(parts: Sequence[Node], axis: int = 0) -> Node:

@@ -1,5 +1,7 @@
 """Walks the registry of ops. A new op fails here until it has a recipe in `graphc.testing` or a line in SAMPLES."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from graphc import Graph, ops, testing
 from graphc.errors import UnsupportedError
 from graphc.ir import DTYPE_NAMES, OPS, TensorType, as_dtype, evaluate, evaluate_graph, evaluate_node, is_float
 from graphc.rewrite import EXACT, ROUNDING
+from graphc.transforms.vjp import backpropagate, backward_graph
 
 
 def well_conditioned(a):
@@ -117,7 +120,7 @@ def check_gradient(graph, arrays, rng):
     """Compares the slope along a random direction for each input. Returns the backward graph and its inputs."""
     floats = [position for position, node in enumerate(graph.outputs) if is_float(node.dtype)]
     seeds = [np.asarray(rng.standard_normal(graph.outputs[position].shape)) for position in floats]
-    backward = ops.backward_graph(graph)
+    backward = backward_graph(graph)
     gradients = iter(evaluate_graph(backward, arrays + seeds))
 
     def terms(position, shift):
@@ -145,7 +148,7 @@ def test_first_and_second_gradients_match_finite_differences(op):
             continue
         if op.name in WITHOUT_GRADIENT:
             with pytest.raises(UnsupportedError, match="no gradient"):
-                ops.backward_graph(graph)
+                backward_graph(graph)
             return
         check_gradient(*check_gradient(graph, arrays, rng), rng)
         if (checked := checked + 1) == 4:
@@ -171,3 +174,23 @@ def test_an_op_without_a_sample_fails():
             samples(op)
     finally:
         del OPS[op.name]
+
+
+def test_reverse_mode_still_imports_from_ops():
+    assert (ops.backpropagate, ops.backward_graph) == (backpropagate, backward_graph)
+
+
+@pytest.mark.parametrize(("ulps", "passes"), [(4, True), (0, False)])
+def test_an_op_declares_its_own_tolerance(ulps, passes):
+    op = ops.unary("declared", np.cbrt, ulps=ulps)
+    try:
+        graph, arrays = Graph([x := ops.input(type=TensorType(as_dtype("float32"), (3,)))], [op(x)]), [np.ones(3, "f4")]
+        with nullcontext() if passes else pytest.raises(AssertionError):
+            testing.assert_equivalent(graph, lambda a: np.nextafter(np.cbrt(a), np.float32(9)), arrays)
+    finally:
+        del OPS[op.name]
+
+
+def test_the_last_of_repeated_indices_wins_whatever_their_layout():
+    updates, indices = np.asfortranarray(np.arange(4.0).reshape(1, 2, 2)), np.asfortranarray([[0, 1], [1, 2]])
+    assert ops.scatter.evaluate(np.zeros((1, 3)), updates, indices, axis=1, mode="set").tolist() == [[0, 2, 3]]

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 from graphc import ops
 from graphc.errors import UnsupportedError
@@ -103,19 +102,14 @@ def _is_inf(x: Node, *, detect_negative: int, detect_positive: int) -> Node:
     return ops.full(x.shape, False, BOOL)
 
 
-def clamp(x: Node, low: Node | float, high: Node | float) -> Node:
-    return ops.minimum(ops.maximum(x, low), high)
-
-
 @converter("Clip")
 def _clip_by_attributes(x: Node, *, min: float, max: float) -> Node:
-    return clamp(x, min, max)
+    return ops.clip(x, min, max)
 
 
 @converter("Clip", since=11)
 def _clip(x: Node, low: Node | None = None, high: Node | None = None) -> Node:
-    x = x if low is None else ops.maximum(x, scalar(low))
-    return x if high is None else ops.minimum(x, scalar(high))
+    return ops.clip(x, None if low is None else scalar(low), None if high is None else scalar(high))
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats.
@@ -143,7 +137,7 @@ def _dropout_with_numeric_mask(x: Node, *, ratio: float) -> list[Node]:
 
 
 @converter("Dropout", since=10, whole=False)
-def _dropout(x: Node, ratio: Node | float | None = None, training: Node | None = None, *, seed: Any = 0) -> list[Node]:
+def _dropout(x: Node, ratio: Node | float | None = None, training: Node | None = None, *, seed: int = 0) -> list[Node]:
     if training is not None and number(training) and (ratio is None or number(ratio)):
         raise UnsupportedError("Dropout in training mode draws random numbers; export the model in eval mode")
     return [x, ops.full(x.shape, True, BOOL)]

@@ -1,7 +1,6 @@
 """Ops that make a tensor from attributes, or from a few numbers."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -23,8 +22,8 @@ def _constant(
     value_floats: list[float] | None = None,
     value_int: int | None = None,
     value_ints: list[int] | None = None,
-    value_string: Any = None,
-    value_strings: Any = None,
+    value_string: object = None,
+    value_strings: object = None,
 ) -> Node:
     if value_string is not None or value_strings is not None:
         raise UnsupportedError("the constant holds strings; graphc has bool, integer and float tensors")
@@ -74,10 +73,9 @@ def _non_zero(x: Node) -> Node:
 @converter("OneHot")
 def _one_hot(indices: Node, depth: Node, values: Node, *, axis: int) -> Node:
     """Before opset 11, a negative index turns nothing on."""
-    count, axis = int(number(depth)), ops.axis_in(axis, indices.ndim + 1)
-    hot = ops.expand_dims(ops.astype(indices, INT64), axis)
+    hot = ops.one_hot(ops.astype(indices, INT64), int(number(depth)), axis)
     off, on = map(scalar, ops.split(values, [1, 1], 0))
-    return ops.where(ops.equal(hot, ops.along_axis(ops.iota(size=count), axis, hot.ndim)), on, off)
+    return ops.where(hot, on, off)
 
 
 @converter("OneHot", since=11)

@@ -1,6 +1,5 @@
 """Views and changes of shape."""
 
-import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -45,10 +44,7 @@ def transpose(a: Node, axes: Axes = None) -> Node:
 
 @implements(np.swapaxes, aliasing=Aliasing.VIEW)
 def swapaxes(a: Node, axis1: int, axis2: int) -> Node:
-    axes = list(range(a.ndim))
-    first, second = ops.axis_in(axis1, a.ndim), ops.axis_in(axis2, a.ndim)
-    axes[first], axes[second] = second, first
-    return transpose(a, axes)
+    return ops.swap_axes(a, axis1, axis2)
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose, aliasing=Aliasing.VIEW)
@@ -106,9 +102,7 @@ def broadcast_to(array: Node, shape: Ints) -> Node:
 
 @implements(np.flip, aliasing=Aliasing.VIEW)
 def flip(m: Node, axis: Axes = None) -> Node:
-    for reversed_axis in ops.axes_in(axis, m.ndim):
-        m = ops.flip(m, reversed_axis)
-    return m
+    return ops.flip(m, axis)
 
 
 @implements(np.flipud, aliasing=Aliasing.VIEW)
@@ -131,13 +125,8 @@ def rot90(m: Node, k: int = 1, axes: Axes = (0, 1)) -> Node:
 
 @implements(np.array_split, aliasing=Aliasing.VIEW)
 def array_split(ary: Node, indices_or_sections: Ints, axis: int = 0) -> list[Node]:
-    length, cuts = ary.shape[ops.axis_in(axis, ary.ndim)], indices_or_sections
-    if not isinstance(cuts, Sequence):
-        if cuts <= 0:
-            raise ShapeError("the number of sections must be larger than 0")
-        size, longer = divmod(length, int(cuts))
-        cuts = [i * size + min(i, longer) for i in range(1, int(cuts))]
-    return [ops.slice_axis(ary, axis, start, stop) for start, stop in itertools.pairwise([0, *cuts, length])]
+    cuts = indices_or_sections
+    return ops.split_into(ary, list(cuts) if isinstance(cuts, Sequence) else int(cuts), axis)
 
 
 @implements(np.split, aliasing=Aliasing.VIEW)
