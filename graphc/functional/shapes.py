@@ -18,7 +18,7 @@ def _tensor(inp: TensorLike) -> Tensor:
 
 
 def reshape(inp: TensorLike, target_shape: ShapeLike) -> Tensor:
-    return _tensor(inp).reshape(target_shape)
+    return _tensor(inp).reshape(as_shape(target_shape))
 
 
 def flatten(inp: TensorLike, start_axis: int = 0, end_axis: int = -1) -> Tensor:

@@ -25,7 +25,7 @@ DTYPE_NAMES = (
 _canonical: dict[object, DType] = {}
 
 
-def as_dtype(spec: DTypeLike) -> DType:
+def as_dtype(spec: DTypeLike | None) -> DType:
     """The supported dtype that `spec` names, in native byte order."""
     try:
         return _canonical[spec]

@@ -89,7 +89,7 @@ identity = unary("identity", np.asarray, ANY, vjp=lambda dy, x, y: dy, expand=la
 stop_gradient = unary("stop_gradient", np.asarray, ANY, expand=lambda x: x, cost=0)
 
 
-def astype(x: Node, dtype: DTypeLike) -> Node:
+def astype(x: Node, dtype: DTypeLike | None) -> Node:
     """`x` itself if it has the dtype, else a cast."""
     return x if x.dtype == as_dtype(dtype) else cast(x, dtype=dtype)
 
