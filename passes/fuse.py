@@ -4,13 +4,13 @@ from graphc import ops
 from graphc.analysis import Nest, find_nests
 from graphc.ir import Graph, Node, ancestors, building_at
 from graphc.rewrite import EXACT, explain, fire, graph_pass
-from graphc.target import current_target
+from graphc.target import current_tuning
 
 
 @graph_pass(numerics=EXACT)
 def fuse(graph: Graph) -> Graph:
     """Groups ops into kernels, so that values between them stay in registers or in cache."""
-    nests = find_nests(graph, lambda node, reason: explain("fuse", node, reason), current_target())
+    nests = find_nests(graph, lambda node, reason: explain("fuse", node, reason), current_tuning())
     home = {node: nest for nest in nests for node in nest.stages}
     needed = _needed_outside(graph, nests, home)
     built = {node: node for node in graph.inputs}

@@ -6,19 +6,19 @@ from graphc import ops
 from graphc.ir import FLOAT32, FLOAT64, Node
 from graphc.ops.winograd import TILES
 from graphc.rewrite import ROUNDING, Outcome, Refusal, is_weight, rule, rule_pass
-from graphc.target import Target, current_target
+from graphc.target import Tuning, current_tuning
 
 
-def _time(multiply_adds: int, weight_bytes: int, target: Target) -> float:
+def _time(multiply_adds: int, weight_bytes: int, tuning: Tuning) -> float:
     """One multiply-add of a register tile is the unit."""
-    return multiply_adds + target.costs.streamed_byte * max(weight_bytes - target.caches.last, 0)
+    return multiply_adds + tuning.costs.streamed_byte * max(weight_bytes - tuning.caches.last, 0)
 
 
-def _winograd_time(node: Node, tile: int, target: Target) -> float:
+def _winograd_time(node: Node, tile: int, tuning: Tuning) -> float:
     batch, outputs, *size = node.shape
-    inputs, points, costs = node.operands[0].shape[1], (tile + 2) ** 2, target.costs
+    inputs, points, costs = node.operands[0].shape[1], (tile + 2) ** 2, tuning.costs
     values = batch * math.prod(-(-n // tile) for n in size) * points
-    products = _time(values * inputs * outputs, points * inputs * outputs * node.dtype.itemsize, target)
+    products = _time(values * inputs * outputs, points * inputs * outputs * node.dtype.itemsize, tuning)
     return 1.1 * products + values * (inputs + outputs) * costs.winograd_transform + costs.winograd_kernels
 
 
@@ -33,9 +33,9 @@ def use_winograd(node: Node) -> Outcome:
         return Refusal(f"the transforms need more precision than {node.dtype.name} has")
     if not is_weight(weight):
         return Refusal("the weight would have to be transformed at every call")
-    target = current_target()
-    time, tile = min((_winograd_time(node, tile, target), tile) for tile in TILES)
-    if time > 0.9 * _time(node.size * 9 * x.shape[1], weight.tensor_type.nbytes, target):
+    tuning = current_tuning()
+    time, tile = min((_winograd_time(node, tile, tuning), tile) for tile in TILES)
+    if time > 0.9 * _time(node.size * 9 * x.shape[1], weight.tensor_type.nbytes, tuning):
         return Refusal("the transforms, or the larger weights, would cost more than is saved")
     return ops.conv_winograd(x, weight, padding=node.attrs.padding, tile=tile)
 

@@ -59,7 +59,7 @@ class Scope:
         return self._outputs()
 
     def lower_fused(self) -> list[Operand]:
-        nests = find_nests(self._graph, target=self._lowering.target)
+        nests = find_nests(self._graph, tuning=self._lowering.target)
         needed = set(self._graph.outputs)
         for nest in nests:
             needed.update(

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from graphc.ir import FLOAT32, Graph, Kind, Node
-from graphc.target import Target, current_target
+from graphc.target import Tuning, current_tuning
 
 from .stages import Read, Stage, find_stages
 
@@ -39,8 +39,8 @@ class Sweep:
 
 
 class Nest:
-    def __init__(self, first: Stage, target: Target | None = None) -> None:
-        self._target = target or current_target()
+    def __init__(self, first: Stage, tuning: Tuning | None = None) -> None:
+        self._tuning = tuning or current_tuning()
         self.extents: list[int] = []
         """By label."""
         self.labels: dict[Stage, Labels] = {}
@@ -119,7 +119,7 @@ class Nest:
         labelled = self.labels | {stage: labels}
         largest = max(labelled, key=_work)
         work, count = _work(largest), math.prod(self.extents[label] for label in rows)
-        caches, costs = self._target.caches, self._target.costs
+        caches, costs = self._tuning.caches, self._tuning.costs
         if work <= costs.small_kernel_elements:
             return None
         if not rows:
@@ -144,10 +144,10 @@ class Nest:
 
 
 def find_nests(
-    graph: Graph, refused: Callable[[Node, str], None] = lambda node, reason: None, target: Target | None = None
+    graph: Graph, refused: Callable[[Node, str], None] = lambda node, reason: None, tuning: Tuning | None = None
 ) -> list[Nest]:
     """Groups the graph's stages. No nest reads, even through other nodes, what a later nest computes."""
-    target = target or current_target()
+    tuning = tuning or current_tuning()
     stages = {stage.node: stage for stage in find_stages(graph)}
     nests: list[Nest] = []
     home: dict[Node, int] = {}
@@ -167,7 +167,7 @@ def find_nests(
         first = max(map(earliest, sources), default=0)
         related = [home[s] for s in sources if s in home]
         related += [last_reader[s] for s in sources if s in last_reader and s.size * 2 >= _work(stage)]
-        related += [len(nests) - 1] * (_work(stage) <= target.costs.small_kernel_elements)
+        related += [len(nests) - 1] * (_work(stage) <= tuning.costs.small_kernel_elements)
         candidates = [] if node.op.kind is Kind.CONTRACTION or not _work(stage) else related
         if node.op.kind is Kind.CONTRACTION and not home.keys().isdisjoint(sources):
             refused(node, "it reads each element of its operands many times, so they are stored first")
@@ -178,7 +178,7 @@ def find_nests(
             refused(node, reason)
         else:
             home[node] = len(nests)
-            nests.append(Nest(stage, target))
+            nests.append(Nest(stage, tuning))
         last_reader.update(dict.fromkeys(sources, home[node]))
     return nests
 

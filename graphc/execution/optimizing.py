@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from graphc.ir import OPS, Graph, Literal, Node
 from graphc.ir.limits import check_limits
 from graphc.rewrite import Pipeline, optimize, resolve_pipeline
-from graphc.target import current_target
+from graphc.target import current_tuning
 
 from . import disk_cache
 from .phases import timed
@@ -52,7 +52,7 @@ def optimized(graph: Graph, opt_level: int, passes: Pipeline | None) -> Graph:
     if steps and built_in and stored <= _MAX_CONSTANT_BYTES and disk_cache.folder():
         with timed("cache"):
             pipeline = [(step.name, step.options, [rule.name for rule in step.rules]) for step in steps]
-            key = disk_cache.key_of(pipeline, current_target(), *describe(graph, digest, lambda node: node.origin))
+            key = disk_cache.key_of(pipeline, current_tuning(), *describe(graph, digest, lambda node: node.origin))
             if (entry := disk_cache.read(key)) is not None:
                 return pickle.loads(entry)
     with timed("optimize"):

@@ -14,7 +14,7 @@ from typing import Any
 from graphc.errors import GraphcError
 from graphc.locks import innermost
 
-from .description import Target
+from .description import Target, Tuning
 
 _BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic", "arm64": "generic"}
 _OTHER_CONVENTIONS = re.compile("win32|windows|mingw|cygwin|msys|msvc|uefi|x32|ilp32")
@@ -36,6 +36,10 @@ _chosen: ContextVar[Target | None] = ContextVar("target", default=None)
 def current_target() -> Target:
     """The one that `targeting` has set, or else the CPU that GRAPHC_CPU names, or else the host."""
     return _chosen.get() or select_target(cpu=os.environ.get("GRAPHC_CPU", "").strip() or "native")
+
+
+def current_tuning() -> Tuning:
+    return _chosen.get() or Tuning()
 
 
 @contextmanager

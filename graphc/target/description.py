@@ -54,8 +54,16 @@ class Costs:
     high, since transformed weights also cost memory and start-up); and starting the two extra kernels."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """The part of a target that graph passes use. It needs no LLVM to find out."""
+
+    caches: Caches = Caches()
+    costs: Costs = Costs()
+
+
 @dataclass(frozen=True)
-class Target:
+class Target(Tuning):
     triple: str
     cpu: str
     features: str
@@ -65,8 +73,6 @@ class Target:
     """Whether loads and stores of some lanes are as fast as those of all."""
     has_fma: bool
     converts_float16: bool
-    caches: Caches = Caches()
-    costs: Costs = Costs()
 
     @property
     def is_x86(self) -> bool:
