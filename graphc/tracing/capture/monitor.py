@@ -5,7 +5,9 @@ to follow as well, and afterwards which of its guards matter.
 """
 
 import functools
+import gc
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -36,6 +38,7 @@ class Monitor:
         self.saw_everything = True
         """Not if it stopped early, another thread may have done some of the work, or a debugger took the hook over."""
         self._own_package, self._on_identity_test = own_package, on_identity_test
+        self._collecting_thread: int | None = None
         self._listeners: list[Listener] = []
         self._seen: dict[int, CodeType] = {}
         self._unrun: dict[int, dict[int | None, Line]] = {}
@@ -55,10 +58,12 @@ class Monitor:
             return self._on_line(frame, event, argument) if key in unrun else None
 
         self._outermost, self._stop = sys._getframe(2), functools.partial(install, outer)
+        gc.callbacks.append(self._on_collection)
         install(on_call)
         try:
             yield
         finally:
+            gc.callbacks.remove(self._on_collection)
             self.saw_everything &= current() is on_call
             install(outer if current() in (on_call, None) else current())
             del self._outermost, self._stop
@@ -71,6 +76,9 @@ class Monitor:
             yield
         finally:
             self._listeners.pop()
+
+    def _on_collection(self, phase: str, info: object) -> None:
+        self._collecting_thread = threading.get_ident() if phase == "start" else None
 
     def _first_call(self, frame: FrameType) -> None:
         code, package = frame.f_code, package_of_scope(frame.f_globals)
@@ -91,7 +99,9 @@ class Monitor:
                 self._note(mentions(code).lines.values(), frame)
 
     def _is_side_effect(self, frame: FrameType) -> bool:
-        """An import or a message is no part of what the function computes."""
+        """An import, a message or a finalizer is no part of what the function computes."""
+        if self._collecting_thread == threading.get_ident():  # which may be in the middle of any of our own code
+            return True
         for caller, _ in traceback.walk_stack(frame):
             if caller is self._outermost:
                 break

@@ -1,5 +1,6 @@
 """State in installed packages, and tensors of other libraries."""
 
+import gc
 import importlib
 import itertools
 import sys
@@ -204,3 +205,32 @@ class TestPyTorch:
                 graphc.trace(function)(np.ones(2))
         with pytest.raises(TraceError, match=r"torch\.Tensor"):
             graphc.trace(torch.nn.Linear(3, 2))(torch.ones(1, 3))
+
+
+def test_a_finalizer_that_runs_during_a_trace_is_no_part_of_it(install):
+    package = install("""
+        import gc
+        import numpy as np
+        freed = np.zeros(1)
+
+        class Tidy:
+            def __call__(self, x):
+                gc.collect()
+                return x
+
+        class Cycle:
+            def __del__(self):
+                freed[0] += 1
+    """)
+    gc.collect()
+    gc.disable()
+    try:
+        garbage = package.Cycle()
+        garbage.itself = garbage
+        del garbage
+        tidy = package.Tidy()
+        function = graphc.trace(lambda x: tidy(x), backend="interpreter")
+        assert [function(np.ones(1)).item() for _ in range(3)] == [1, 1, 1]
+    finally:
+        gc.enable()
+    assert package.freed.tolist() == [1]
