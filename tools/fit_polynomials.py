@@ -1,6 +1,6 @@
-"""Fits the polynomials of the vector math functions, and prints backends/llvm/vector_math/coefficients.py.
+"""Fits the polynomials of the vector math functions, and prints backends/loops/vector_math/coefficients.py.
 
-python tools/fit_polynomials.py | ruff format - > backends/llvm/vector_math/coefficients.py
+python tools/fit_polynomials.py | ruff format - > backends/loops/vector_math/coefficients.py
 """
 
 import math

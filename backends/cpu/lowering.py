@@ -69,7 +69,7 @@ class _CpuLowering(Lowering):
                 self.run(check_kernel(work, self.failed_index))
             case Launch():
                 halos = [halo_kernel(self._unzeroed.pop(b)) for b in work.buffers if b in self._unzeroed]
-                self.steps.append(replace(work, node=self.subject, fused=halos))
+                self.steps.append(replace(work, node=self.subject, alongside=halos))
             case _:
                 self.steps.append(work)
 

@@ -168,6 +168,6 @@ def _task(launch: Launch, names: Sequence[str]) -> Function:
         builder.call(
             name,
             *pointers,
-            *(bound if each is launch else bound * each.tasks // launch.tasks for bound in (begin, end)),
+            *(bound if each is launch else (bound * each.tasks).quot(launch.tasks) for bound in (begin, end)),
         )
     return builder.finish()

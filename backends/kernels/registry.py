@@ -73,9 +73,11 @@ PLUGGED_IN: set[Op] = set()
 
 
 def register_lowering(op: Op, lowering: Row) -> None:
-    """Gives the native back end a way to run `op`. An op that has an `expand` needs none."""
+    """Gives the native back end a way to run `op`. An op that has an `expand` takes none."""
     if not isinstance(op, Op):
         raise GraphcError(f"a lowering is registered for an op, such as ops.exp, not for {op!r}")
+    if op.expand and not isinstance(lowering, Contraction):
+        raise GraphcError(f"{op.name} has an `expand`, so it is replaced by other ops before any lowering is looked up")
     if not isinstance(lowering, forms := _FORMS.get(op.kind, (Inline,))):
         raise GraphcError(f"the lowering of {op.name} must be {forms[0].__name__}(...), not {lowering!r}")
     if isinstance(lowering, Reduction) and op.combiner not in ops.reductions.UFUNCS:

@@ -20,6 +20,7 @@ from ..cpu.lowering import Scheduler, lower
 from ..cpu.program import Check, Program
 from ..kernels.legalize import legalize
 from ..kernels.registry import PLUGGED_IN
+from ..loops.verifier import verify
 from ..memory.in_place import overwritable_inputs
 from ..memory.steps import cycles_of
 from .emit import emit_module
@@ -55,6 +56,8 @@ def build_artifact(
             return cached._replace(constants=weights.follow(graph, *recipes))
     with timed("lower"):
         program = lower(graph, target, scheduler)
+        if not cacheable:  # LLVM would answer their mistakes with a parse error, or an abort
+            verify(program.functions)
     lowered(program.constants)
     artifact = compile_program(program, len(graph.inputs))
     if cacheable:

@@ -70,7 +70,10 @@ class NativeExecutable(Executable):
         rows = (LOWERINGS.get(op) for op in {node.op for node in self.graph.walk()})
         imports = {name: at for row in rows if isinstance(row, Standalone) for name, at in row.symbols().items()}
         with timed("link"):
-            return Library(self._artifact.code, ["run"], runtime().symbols | imports)
+            try:
+                return Library(self._artifact.code, ["run"], runtime().symbols | imports)
+            except RuntimeError as error:
+                raise GraphcError("cannot link the code; LLVM has printed the functions that it lacks") from error
 
     def _bind(self, stable: dict[int, Array]) -> tuple[Constants, dict[CallPlan, Table]]:
         bound = self._bound

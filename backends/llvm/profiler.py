@@ -20,7 +20,7 @@ from ..loops.builder import Variable
 from ..memory.regions import Buffer, Space
 from ..memory.steps import Launch, launches
 
-Load: TypeAlias = Callable[[Graph, Program], Executable]
+Loader: TypeAlias = Callable[[Graph, Program], Executable]
 
 _SECONDS = 0.3
 _CHAINS = 12
@@ -29,7 +29,7 @@ _CACHED_BYTES = 128 * 2**10
 _UNCACHED_BYTES = 256 * 2**20
 
 
-def profile(graph: Graph, program: Program, inputs: Sequence[Array], load: Load) -> Profile:
+def profile(graph: Graph, program: Program, inputs: Sequence[Array], load: Loader) -> Profile:
     found = list(launches(program.steps))
     clocks = Buffer(Space.ARGUMENT, 0, len(graph.inputs) + len(graph.outputs))
     with_clocks = Graph(graph.inputs, [*graph.outputs, ops.full((len(found), 2), 0, INT64)])
@@ -50,7 +50,7 @@ def _repeated(function: Callable[[], object]) -> Array:
     return np.array(results)
 
 
-def measure_limits(target: Target, load: Load) -> Limits:
+def measure_limits(target: Target, load: Loader) -> Limits:
     threads, lanes = thread_count(), target.lanes(FLOAT32)
 
     def rate(launch: Launch, work: float, data_bytes: int) -> float:

@@ -66,7 +66,7 @@ class Value:
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
-    __floordiv__, __mod__ = _operator("quot"), _operator("rem")
+    quot, rem = _operator("quot"), _operator("rem")  # of unsigned numbers, so they are not `//` and `%`
     __and__, __or__, __xor__ = _operator("bit_and"), _operator("bit_or"), _operator("bit_xor")
     __lshift__, __rshift__ = _operator("shift_left"), _operator("shift_right")
     __lt__, __gt__ = _operator("less"), _operator("less", reflected=True)

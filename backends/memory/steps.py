@@ -26,7 +26,7 @@ class Launch:
     """The bounds check that has failed if the kernel returns true."""
     node: Node | None = None
     """What the kernel computes."""
-    fused: list["Launch"] = field(default_factory=list)
+    alongside: list["Launch"] = field(default_factory=list)
     """Independent kernels, fused horizontally: they run in the same tasks, each thread taking the same part of them."""
     schedule: object = None
     """The one that it was emitted from, for listings."""
@@ -44,7 +44,7 @@ class Launch:
 
     @property
     def together(self) -> list["Launch"]:
-        return [*self.fused, self]
+        return [*self.alongside, self]
 
 
 @dataclass

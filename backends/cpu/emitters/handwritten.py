@@ -87,7 +87,7 @@ def argsort_kernel(sort: Argsort, target: Target) -> Launch:
             return Point(kernel).value(element(region, position))
 
         def merge(old: Region, new: Region, width: Value) -> None:
-            with builder.loop(0, builder.const(length - 1) // (2 * width) + 1) as run:
+            with builder.loop(0, builder.const(length - 1).quot(2 * width) + 1) as run:
                 start = run * 2 * width
                 middle, stop = builder.least(start + width, length), builder.least(start + 2 * width, length)
                 left, right = Variable(start), Variable(middle)

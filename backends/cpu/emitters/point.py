@@ -38,7 +38,7 @@ def _terms(builder: Builder, index: Index) -> list[Value]:
 def _atom_value(builder: Builder, atom: Atom) -> Value:
     if isinstance(atom, Division):
         dividend = index_value(builder, atom.dividend)
-        return dividend % atom.divisor if atom.remainder else dividend // atom.divisor
+        return dividend.rem(atom.divisor) if atom.remainder else dividend.quot(atom.divisor)
     assert isinstance(atom, Var) and atom.value is not None, "an index refers to a loop that it is not in"
     return atom.value
 

@@ -51,7 +51,7 @@ def _tasks(
         yield origin, kernel.divide(blocks) if blocks > 1 else None
         return
     with kernel.count(chunks.extent, kernel.divide(chunks.extent)) as chunk:
-        start, stop = (index_value(kernel.builder, (chunk + step) * blocks) // chunks.extent for step in (0, 1))
+        start, stop = (index_value(kernel.builder, (chunk + step) * blocks).quot(chunks.extent) for step in (0, 1))
         yield origin.at(chunks, Span(chunk)), (start, stop)
 
 
@@ -111,7 +111,7 @@ class _LoopWriter:
         for start, blocks, count in axis.runs():
             low: ValueLike = builder.greatest(part[0] - first, 0) if part else 0
             high: ValueLike = builder.least(part[1] - first, blocks) if part else blocks
-            groups = builder.greatest(high - low + (size - 1), 0) // size if part else -(-blocks // size)
+            groups = builder.greatest(high - low + (size - 1), 0).quot(size) if part else -(-blocks // size)
             with kernel.repeat(groups) as group:
                 steps = builder.least(high - low - group * size, size) if part or blocks % size else size
                 with kernel.repeat(steps) as step:

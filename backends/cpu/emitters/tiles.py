@@ -93,7 +93,7 @@ class _TileWriter:
         return kernel.launch(self._tile.cycles, 2 * self._loops.results * self._loops.terms, self._tile)
 
     def _part(self, number: Index, items: int, parts: int) -> BlockRange:
-        start, stop = (index_value(self._builder, (number + step) * items) // parts for step in (0, 1))
+        start, stop = (index_value(self._builder, (number + step) * items).quot(parts) for step in (0, 1))
         return start, stop
 
     def _write_tile(self, batch: Index, tile: Index, panel: Span) -> None:

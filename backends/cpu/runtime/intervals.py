@@ -25,7 +25,7 @@ class Intervals:
         end_of_any, end_of_marked = Variable(builder.const(0)), Variable(builder.const(0))
         with builder.loop(0, self._count) as position:
             start, packed = self._load(position)
-            stop, marked = packed // 2, (packed & 1).equals(1)
+            stop, marked = packed.quot(2), (packed & 1).equals(1)
             found.set(found.get() | (start < builder.where(marked, end_of_any.get(), end_of_marked.get())))
             end_of_any.set(builder.greatest(end_of_any.get(), stop))
             end_of_marked.set(builder.greatest(end_of_marked.get(), builder.where(marked, stop, 0)))
@@ -35,7 +35,7 @@ class Intervals:
         """Shell's sort, which for a few intervals is one pass of insertion."""
         builder, gaps = self._builder, Variable(self._count)
         with builder.forever():
-            gaps.set(gap := builder.greatest(gaps.get() * 5 // 16, 1))
+            gaps.set(gap := builder.greatest((gaps.get() * 5).quot(16), 1))
             with builder.loop(gap, self._count) as position:
                 interval, holes = self._load(position), Variable(position)
                 with builder.forever():

@@ -69,7 +69,7 @@ def _run(
     with builder.when(piece.equals(0)):
         builder.call(task, context, begin, end)
     with builder.otherwise(), builder.loop(0, team) as turn:
-        owner = field(slot, ((number + turn) % team - number) * SLOT_BYTES)
+        owner = field(slot, ((number + turn).rem(team) - number) * SLOT_BYTES)
         last = builder.load(field(owner, _LAST), INT64)
         with builder.forever():
             first = builder.effect("fetch_add", (field(owner, _NEXT), piece), INT64)
@@ -82,7 +82,7 @@ def _spin(spins: Variable) -> Value:
     count = spins.get() + 1
     spins.set(count)
     count.builder.effect("pause")
-    due = (count % _SPINS_BETWEEN_YIELDS).equals(0)
+    due = count.rem(_SPINS_BETWEEN_YIELDS).equals(0)
     with count.builder.when(due):
         count.builder.call("sched_yield", result=INT32)
     return due
@@ -96,13 +96,13 @@ def parallel_function() -> Function:
         builder.finish()
     threads = builder.least(builder.load(field(pool, THREADS), INT64), count)
     in_pieces = pieces >= 2 * threads
-    piece = builder.where(in_pieces, (count - 1) // builder.least(pieces, _PIECES_EACH * threads) + 1, 0)
+    piece = builder.where(in_pieces, (count - 1).quot(builder.least(pieces, _PIECES_EACH * threads)) + 1, 0)
     with builder.when(in_pieces), builder.loop(0, threads) as number:
         for offset, share in ((_NEXT, number), (_LAST, number + 1)):
-            builder.store(field(pool, number * SLOT_BYTES + offset), share * count // threads)
+            builder.store(field(pool, number * SLOT_BYTES + offset), (share * count).quot(threads))
     with builder.loop(1, threads) as number:
         slot = field(pool, number * SLOT_BYTES)
-        begin, end = number * count // threads, (number + 1) * count // threads
+        begin, end = (number * count).quot(threads), ((number + 1) * count).quot(threads)
         for position, value in enumerate((task, context, begin, end, piece, threads, number)):
             builder.store(field(slot, _TASK + 8 * position), value)
         publish(field(slot, _STATE), _POSTED)
@@ -111,7 +111,7 @@ def parallel_function() -> Function:
             publish(field(slot, _ASLEEP), 0)
             builder.call("pthread_mutex_unlock", field(slot, MUTEX), result=INT32)
             builder.call("pthread_cond_signal", field(slot, CONDITION), result=INT32)
-    _run(pool, task, context, builder.const(0), count // threads, piece, threads, builder.const(0))
+    _run(pool, task, context, builder.const(0), count.quot(threads), piece, threads, builder.const(0))
     with builder.loop(1, threads) as number:
         slot, spins = field(pool, number * SLOT_BYTES), Variable(builder.const(0))
         with builder.when(_claim(slot, _IDLE)):

@@ -1,6 +1,8 @@
 """Which schedules a kernel can have."""
 
 from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from typing import get_args, get_origin
 
 from graphc.errors import VerifyError
 from graphc.target import Target
@@ -12,6 +14,9 @@ from .schedule import Axes, DotProducts, Schedule, SplitDepth, SplitReduction, S
 
 Requirements = Iterator[tuple[bool, str]]
 
+_MOST = 1024
+"""Of lanes, or of copies of a body. LLVM takes minutes beyond that, or ends the process."""
+
 
 def check_schedule(kernel: CanonicalNest | Product, schedule: Schedule, target: Target) -> None:
     for met, requirement in _requirements(kernel, schedule, target):
@@ -20,6 +25,7 @@ def check_schedule(kernel: CanonicalNest | Product, schedule: Schedule, target: 
 
 
 def _requirements(kernel: CanonicalNest | Product, schedule: Schedule, target: Target) -> Requirements:
+    yield from _of_fields(schedule)
     match kernel, schedule:
         case CanonicalNest() as nest, SweepSchedule() as sweeps:
             yield from _of_sweeps(nest, sweeps, target)
@@ -37,6 +43,13 @@ def _requirements(kernel: CanonicalNest | Product, schedule: Schedule, target: T
             yield False, f"it is not one for a {type(kernel).__name__}"
 
 
+def _of_fields(value: object) -> Requirements:
+    for field in fields(value) if is_dataclass(value) else ():
+        if get_origin(field.type) is not tuple and field.type is not float:
+            item, kind = getattr(value, field.name), getattr(field.type, "__name__", field.type)
+            yield type(item) in (get_args(field.type) or [field.type]), f"{field.name} is of the type {kind}"
+
+
 def _of_sweeps(nest: CanonicalNest, schedule: SweepSchedule, target: Target) -> Requirements:
     rows = schedule.rows
     yield len(schedule.bodies) == len(nest.bodies), "each body has its loops"
@@ -45,6 +58,7 @@ def _of_sweeps(nest: CanonicalNest, schedule: SweepSchedule, target: Target) -> 
         yield from _of_axes(nest, kept, body.kept)
         yield from _of_axes(nest, reduced, body.reduced)
         yield sum(axis.lanes > 1 for axis in (*rows, *kept, *reduced)) < 2, "a body has one vector axis at most"
+        yield copies((*rows, *kept)) <= _MOST, f"a body is written out at most {_MOST} times"
         yield not any(axis.unrolled for axis in reduced), "a reduced loop is not unrolled"
         yield not body.is_running or all(axis.lanes == 1 for axis in reduced), "a running total takes one term a step"
     if nest.source.in_order:
@@ -58,10 +72,12 @@ def _of_sweeps(nest: CanonicalNest, schedule: SweepSchedule, target: Target) -> 
 
 
 def _of_axes(nest: CanonicalNest, axes: Axes, loops: list[Var]) -> Requirements:
+    for axis in axes:
+        yield from _of_fields(axis)
     expected = sorted((nest.loops.index(var), var.extent) for var in loops)
     yield sorted((axis.number, axis.extent) for axis in axes) == expected, "loops are reordered only within their group"
     for axis in axes:
-        yield _is_power_of_two(axis.lanes), "lanes are a power of two"
+        yield _is_power_of_two(axis.lanes), f"lanes are a power of two, up to {_MOST}"
         yield not axis.unrolled or (axis.lanes == 1 and axis.extent > 0), "an unrolled loop is scalar and not empty"
         yield list(axis.breaks) == sorted({at for at in axis.breaks if 0 < at < axis.extent}), "breaks rise in a loop"
 
@@ -71,10 +87,13 @@ def _of_tile(product: Product, tile: TileSchedule) -> Requirements:
     yield 0 <= tile.flattened <= len(loops.rows), "the flattened loops are row loops"
     yield 0 < tile.rows <= extent_of(loops.cut_rows(tile.flattened)[1]), "a tile's rows fit the flattened loops"
     yield tile.vectors > 0 and _is_power_of_two(tile.lanes), "a tile has vectors, whose lanes are a power of two"
+    yield tile.rows * tile.width <= _MOST * 8, f"a tile has at most {_MOST * 8} elements"
     yield tile.unroll > 0 and (tile.row_blocks is None or tile.row_blocks > 0), "counts are positive"
+    yield max(tile.unroll, tile.straight_terms) <= _MOST, f"at most {_MOST} terms are written out"
+    yield (tile.row_blocks or 0) <= max(loops.results, _MOST), "row blocks do not far outnumber the rows"
     yield not tile.packed or loops.terms > 0, "an empty depth is not packed"
     yield tile.packed or not tile.prefetch, "only a packed right is prefetched"
 
 
 def _is_power_of_two(number: int) -> bool:
-    return number > 0 and number.bit_count() == 1
+    return 0 < number <= _MOST and number.bit_count() == 1

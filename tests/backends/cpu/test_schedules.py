@@ -64,6 +64,11 @@ def test_a_supplied_schedule_is_obeyed_and_printed():
     [
         (0, lambda schedule: dataclasses.replace(schedule, rows=99), "rows fit"),
         (0, lambda schedule: dataclasses.replace(schedule, lanes=3), "power of two"),
+        (0, lambda schedule: dataclasses.replace(schedule, lanes=65536), "power of two"),
+        (0, lambda schedule: dataclasses.replace(schedule, unroll=10**10), "written out"),
+        (0, lambda schedule: dataclasses.replace(schedule, rows=2.5), "rows is of the type int"),
+        (0, lambda schedule: dataclasses.replace(schedule, tail="peel"), "tail is of the type Tail"),
+        (5, lambda schedule: dataclasses.replace(schedule, parallel=False), "parallel is of the type"),
         (0, lambda schedule: SplitDepth((5,)), "parts divide"),
         (0, lambda schedule: SplitReduction(2), "not one for a Product"),
         (5, lambda schedule: dataclasses.replace(schedule, rows=()), "only within their group"),

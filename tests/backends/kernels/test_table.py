@@ -68,6 +68,25 @@ def test_a_row_of_the_wrong_form_is_refused():
         register_lowering(ops.unary("twice", np.negative), lambda x: x + x)
 
 
+def test_a_row_that_would_never_be_used_is_refused():
+    with pytest.raises(GraphcError, match="sigmoid has an `expand`"):
+        register_lowering(ops.sigmoid, Elementwise(abs))
+
+
+@pytest.mark.parametrize(
+    ("emit", "error", "message"),
+    [
+        (lambda x: x // 2, TypeError, "unsupported operand"),
+        (lambda x: x << x, GraphcError, "shift_left"),
+        (libm("tgama"), GraphcError, "cannot link"),
+    ],
+)
+def test_a_mistake_in_a_row_is_an_error(emit, error, message):
+    register_lowering(op := ops.unary("mistaken", np.negative), Elementwise(emit))
+    with pytest.raises(error, match=message):
+        run(op)
+
+
 EDITED = """
 import sys, numpy as np, graphc
 from graphc.backends.kernels import Elementwise, register_lowering

@@ -228,7 +228,7 @@ FAULTS = {
     "float too large": (lambda b, s, t, x: b.store(t, b.const(2.0**31, FLOAT32).to(INT32)), "does not fit"),
     "NaN as an integer": (lambda b, s, t, x: b.store(t, b.const(np.nan, FLOAT64).to(INT64)), "does not fit"),
     "division by zero": (lambda b, s, t, x: b.op("divide", 1, b.load(s, INT32, 4)), "division by zero"),
-    "index modulo zero": (lambda b, s, t, x: b.const(1) % 0, "division by zero"),
+    "index modulo zero": (lambda b, s, t, x: b.const(1).rem(0), "division by zero"),
     "division overflows": (lambda b, s, t, x: b.op("remainder", b.int32(-(2**31)), -1), "overflows"),
     "wide shift": (lambda b, s, t, x: b.int32(1) << 32, "shift of 32 bits by 32"),
     "negative shift": (lambda b, s, t, x: b.int32(1) >> -1, "shift of 32 bits by -1"),
