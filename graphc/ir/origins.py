@@ -40,6 +40,11 @@ def user_origin(name: str = "") -> Origin | None:
     return frame and Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, name)
 
 
+def is_called_by_package() -> bool:
+    """Whether that line is in an installed package."""
+    return "-packages" in (user_origin() or Origin()).file
+
+
 @cache
 def is_library_file(file: str) -> bool:
     if file.startswith((_PACKAGE, "<frozen")) or f"-packages{os.sep}numpy{os.sep}" in file:

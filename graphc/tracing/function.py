@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from graphc.errors import GraphcError, Origin, TraceError, TraceWarning
+from graphc.errors import GraphcError, Origin, TraceError, TraceWarning, UnsupportedError
 from graphc.execution import Action, Executable, Miss, build
 from graphc.execution.dispatch import Dispatcher, Variant
 from graphc.ir import Array, Graph
@@ -170,21 +170,33 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
 
     @contextlib.contextmanager
     def _traced(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Iterator[tuple[Trace, Planner]]:
-        function = self._traced_function
-        named = zip([*_parameter_names(function, len(args)), *kwargs], [*args, *kwargs.values()])
-        places = [
-            Place(None, Action.ARGUMENT, i, value, name, argument=name != "self")
-            for i, (name, value) in enumerate(named)
-        ]
-        trace, name = Trace(self._runtime_floats), getattr(function, "__name__", "main").strip("<>")
+        function, traces = self._traced_function, [Trace(self._runtime_floats)]
+        named = list(zip([*_parameter_names(function, len(args)), *kwargs], [*args, *kwargs.values()]))
+
+        def run() -> None:
+            places = [Place(None, Action.ARGUMENT, i, x, name, name != "self") for i, (name, x) in enumerate(named)]
+            traces[-1].run(function, places, tuple(kwargs))
+
         try:
-            trace.run(function, places, tuple(kwargs))
-            yield trace, Planner(trace, name, len(args), tuple(kwargs))
+            try:
+                run()
+            except (TraceError, UnsupportedError) as refusal:
+                if not traces[0].can_be_run_again(refusal):
+                    raise
+                # A package may do with its own arrays what no stand-in can. Then they stay real.
+                traces.append(Trace(self._runtime_floats, pins_packages=True))
+                try:
+                    run()
+                except Exception:
+                    raise refusal from refusal.__cause__
+            name = getattr(function, "__name__", "main").strip("<>")
+            yield traces[-1], Planner(traces[-1], name, len(args), tuple(kwargs))
         except GraphcError as error:
             error.origin = error.origin or _definition_of(function)
             raise
         finally:
-            trace.release()
+            for trace in traces:
+                trace.release()
 
     def _warn(self, message: str, origin: Origin | None = None) -> None:
         origin = origin or user_origin() or Origin()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, TypeVar
 
 import numpy as np
@@ -120,6 +121,9 @@ class Recorder(ABC):
 
     def set_gradient(self, tensor: TensorState, gradient: object) -> None:
         tensor._grad = gradient
+
+    def note_absent(self, holder: ModuleType | type, name: str) -> None:  # noqa: B027
+        """The code has found that a module or a class lacks an attribute."""
 
     def consult(self, variable: ContextVar[Any]) -> Any:
         """Reads a setting that the recorded ops depend on."""

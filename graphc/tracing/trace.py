@@ -1,13 +1,14 @@
 """One run of a function on traced values."""
 
 import functools
+import itertools
 import traceback
 import weakref
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,8 @@ from graphc.locks import cached_property
 from .arrays.array import Form, TracedArray, constant_node, untraced
 from .arrays.views import Storage, View, ages, uncertain_sharing
 from .capture.changes import Changes, take_changes
-from .capture.libraries import package_of
+from .capture.generators import DRAW_ADVICE
+from .capture.libraries import Owner, is_foreign_tensor, owner_of, package_of, shares_memory
 from .capture.monitor import Monitor
 from .capture.places import Place, literal
 from .capture.pruning import used_places
@@ -47,9 +49,10 @@ class _Region(NamedTuple):
 class Trace(Recorder):
     symbolic = True
 
-    def __init__(self, runtime_floats: Container[str] = ()) -> None:
+    def __init__(self, runtime_floats: Container[str] = (), pins_packages: bool = False) -> None:
         super().__init__()
         self.captures = Captures(self._lift, runtime_floats)
+        self.captures.code.pins_packages = pins_packages
         self.inputs: dict[Node, Place] = {}
         self.arrays: dict[Place, Storage] = {}
         self.assigned: dict[int, TensorState] = {}
@@ -98,6 +101,7 @@ class Trace(Recorder):
             self._check_identities()
         if error_found := self._error or self.changes.error:
             raise error_found
+        self._check_foreign_tensors()
         self._guard_strays()
         for place, storage in self._lifted.items():
             if storage.seen_elsewhere:  # perhaps by a worker of this very function, whose result is now a constant
@@ -125,6 +129,11 @@ class Trace(Recorder):
         self.arrays = {place: storage for place, storage in self.arrays.items() if place in used}
         self.changes.python += [place for place in self.captures.iterators if place in used]
 
+    def can_be_run_again(self, error: Exception) -> bool:
+        """After a refusal: whether packages' arrays had stand-ins, and nothing was done that would be done twice."""
+        is_clean = not (self.changes.python or self.captures.iterators or DRAW_ADVICE in str(error))
+        return is_clean and any(place.in_library for place in self.arrays)
+
     def release(self) -> None:
         """Lets go of all that the call brought, without waiting for the collector to find the cycles."""
         vars(self.captures).clear()
@@ -143,6 +152,12 @@ class Trace(Recorder):
                 )
                 error.origin = self.compares_objects
                 raise error
+
+    def _check_foreign_tensors(self) -> None:
+        tensors = (place for place, _ in self.captures.snapshots if is_foreign_tensor(place.value))
+        for tensor, place in itertools.product(tensors, (p for p, storage in self.arrays.items() if storage.written)):
+            if not isinstance(tensor.value, np.ndarray) and shares_memory(tensor.value, place.value):
+                raise TraceError(f"{tensor.name} would not see the write to {place.name}, whose memory it has")
 
     @contextmanager
     def inside(self, name: str) -> Iterator[None]:
@@ -261,6 +276,12 @@ class Trace(Recorder):
 
     def gradient_was_read(self, tensor: TensorState) -> bool:
         return ("grad", id(tensor)) in self._pinned
+
+    def note_absent(self, holder: ModuleType | type, name: str) -> None:
+        if owner_of(holder, self.captures.code.own_package) is Owner.USER and (holder, name) not in self._pinned:
+            self._pinned.add((holder, name))
+            self.captures.places.append(place := literal(holder, f"{holder.__name__}.{name}"))
+            place.guard(Action.TEST, lambda holder: not hasattr(holder, name))
 
     def consult(self, variable: ContextVar[Any]) -> Any:
         """What matters to a later call is the setting around the function, not one made inside it."""

@@ -5,13 +5,16 @@ Its operators, methods and indexing are added by `methods`, since they need all 
 
 import operator
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from graphc import ops
+from graphc.errors import TraceError
 from graphc.ir import Array, DType, Node, Shape, ancestors, evaluate
+from graphc.ir.origins import is_called_by_package
 
 from ..numpy.nodes import DTypeLike
 from ..recorder import Recorder, current_recorder, escaped
@@ -108,8 +111,9 @@ class TracedArray:
         return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
-        if self._foreign and self._original is not None:
-            return repr(self._original)
+        value = self._original if self._foreign else self._for_a_package()
+        if value is not None:
+            return repr(value)
         return f"{TEXT_MARK}{(self._view.chain or [self._view.storage.node])[-1].type}>"
 
     def __str__(self) -> str:
@@ -117,7 +121,15 @@ class TracedArray:
 
     def __format__(self, spec: str) -> str:
         value = self._original if self._foreign else concretized(self)
-        return repr(self) if value is None or value is self else format(value, spec)
+        value = self._for_a_package() if value is self else value
+        return repr(self) if value is None else format(value, spec)
+
+    def _for_a_package(self) -> object:
+        """Its text may go anywhere, so it gets the real value if there is one."""
+        with suppress(TraceError):
+            if is_called_by_package():
+                return in_form(self._trace.concrete(self._view.read(), "be text"), self._form)
+        return None
 
     if TYPE_CHECKING:
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from graphc.execution import Action
 
 from .bytecode import mentions, names_in
+from .comparing import ATOMS
 from .libraries import Definition, Owner, owner_of, owner_of_code, package_of, package_of_scope
 from .places import MISSING, Namespace, Place, Reach, Stateful, literal
 from .stand_ins import BUILTINS, stand_in
@@ -26,6 +27,8 @@ class CodeWalk:
         self.own_package = ""
         self.followed_packages: set[str] = set()
         self.meets_packages = self.compares_objects = False
+        self.pins_packages = False
+        """Whether pure Python packages are treated as compiled ones are."""
         self.names: set[str] = set()
         """Of the globals and attributes that followed code mentions."""
         self.assigned: set[str] = set()
@@ -64,7 +67,8 @@ class CodeWalk:
     def _class(self, place: Place) -> None:
         cls, is_users = place.value, self.owner(place.value) is Owner.USER
         members = {n: v for n, v in vars(cls).items() if callable(v) or not n.startswith(("__", "_abc"))}
-        implicit = {n for n in members if is_users and (n.startswith("__") or issubclass(cls, Stateful))}
+        special = {n for n, member in members.items() if n.startswith("__") and (is_users or _has_state(member))}
+        implicit = set(members) if is_users and issubclass(cls, Stateful) else special
         self.names |= implicit
         place.in_library = not is_users
 
@@ -74,7 +78,7 @@ class CodeWalk:
             return member
 
         self._walk.namespaces.append(Namespace(members, place_of, named_only=not is_users, pins=not is_users))
-        if is_users and any(map(self.is_transparent, cls.__bases__)):  # a new member would hide an inherited one
+        if any(map(self.is_transparent, cls.__bases__)):  # a new member would hide an inherited one
             self._walk.places.append(own := literal(vars(cls), f"the members of {place.name}"))
             own.guard(Action.LENGTH, len(own.value))
             own.reach = Reach.LINK
@@ -131,7 +135,6 @@ class CodeWalk:
             self.near_is |= self._stored
         for name in sorted(found.names):
             if name in scope and (entry := self._global(scope, is_users, name)):
-                entry.pinned = not is_users and package_of(entry.value) == "time"  # as for a progress bar
                 self._walk.swap(entry)
             elif name in BUILTINS and name not in scope:
                 self._builtins[id(scope), name] = scope
@@ -153,8 +156,9 @@ class CodeWalk:
         if id(scope) not in self._globals:
             self._walk.places.append(root := literal(scope, "globals"))
             root.in_library = not is_users
-            self._walk.containers.append((root, scope.copy()))
-            self._globals[id(scope)] = root, scope.copy()
+            own = {key: value for key, value in scope.items() if value is not BUILTINS.get(key, MISSING)}
+            self._walk.containers.append((root, own))
+            self._globals[id(scope)] = root, own.copy()
         root, unseen = self._globals[id(scope)]
         if unseen.pop(name, MISSING) is not scope.get(name, unseen):
             return None
@@ -165,8 +169,16 @@ class CodeWalk:
     def owner(self, definition: Definition) -> Owner:
         owner = owner_of(definition, self.own_package)
         self.meets_packages |= owner in (Owner.PACKAGE, Owner.EXTENSION)
-        return owner
+        return Owner.EXTENSION if owner is Owner.PACKAGE and self.pins_packages else owner
 
     def is_transparent(self, definition: Definition) -> bool:
         """Whether it is the user's, or a pure Python package's."""
         return self.owner(definition) in (Owner.USER, Owner.PACKAGE)
+
+
+def _has_state(member: object) -> bool:
+    """Of a function: whether it has a closure, or defaults that can change."""
+    if not isinstance(member, types.FunctionType):
+        return False
+    defaults = (*(member.__defaults__ or ()), *(member.__kwdefaults__ or {}).values())
+    return bool(set(member.__code__.co_freevars) - {"__class__"}) or not all(isinstance(x, ATOMS) for x in defaults)

@@ -1,12 +1,16 @@
 """Whose code something is, which decides how closely a trace follows it."""
 
 import sys
+from contextlib import suppress
 from enum import Enum, auto
 from functools import lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import CodeType, FunctionType, ModuleType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
+
+from graphc.ir import Array
 from graphc.ir.origins import is_library_file
 
 Definition: TypeAlias = FunctionType | ModuleType | type
@@ -64,3 +68,9 @@ def _is_compiled(package: str, modules_loaded: int) -> bool:
 def is_foreign_tensor(value: object) -> bool:
     """Such as PyTorch's or JAX's. Ask only of what is neither NumPy's nor graphc's."""
     return hasattr(type(value), "__dlpack__")
+
+
+def shares_memory(tensor: Any, array: Array) -> bool:
+    with suppress(BufferError, RuntimeError, TypeError):  # NumPy cannot view it, so no array does
+        return np.may_share_memory(np.from_dlpack(getattr(tensor, "data", tensor)), array)
+    return False

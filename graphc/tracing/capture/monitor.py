@@ -1,6 +1,6 @@
 """Watches the function while it is traced, to learn which code really runs.
 
-The walk in `captures` finds all that the user's code might read. What runs tells it which code of installed packages
+The walk in `walk.py` finds all that the user's code might read. What runs tells it which code of installed packages
 to follow as well, and afterwards which of its guards matter.
 """
 

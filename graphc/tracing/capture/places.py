@@ -35,6 +35,8 @@ class Place:
     """Whether the way here leads through an installed package."""
     pinned: bool = False
     """Whether what is here stays real, for code that cannot take stand-ins. An array's contents are then guarded."""
+    read_unseen: bool = False
+    """Whether code that is not monitored may read the attributes of what is here."""
     reach: Reach = Reach.ALWAYS
     stand_in: Any = MISSING
     """What is here while tracing."""

@@ -1,5 +1,6 @@
 """Keeps, of all the places that a function might have read, those that it can have read on the lines that ran."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from types import ModuleType
@@ -8,6 +9,7 @@ from .libraries import package_of
 from .monitor import Monitor
 from .places import Place, Reach
 
+_MEMOIZED = type(functools.cache(id))
 _REFLECTING_NAMES = {
     *("getattr", "hasattr", "vars", "__dict__", "__getattribute__", "__getstate__", "__reduce_ex__"),
     *("format", "format_map", "attrgetter", "deepcopy"),
@@ -28,7 +30,8 @@ def used_places(places: Sequence[Place], monitor: Monitor, needed: Iterable[Plac
         found, pending = set(roots), list(roots)
         while pending:
             source = pending.pop()
-            named = (place for place in children[source] if place.reach in unnamed or place.spelling in monitor.names)
+            every = source.read_unseen
+            named = (p for p in children[source] if every or p.reach in unnamed or p.spelling in monitor.names)
             pending += (new := {*named, *source.links, source.same_as or source} - found)
             found |= new
         return found
@@ -38,4 +41,9 @@ def used_places(places: Sequence[Place], monitor: Monitor, needed: Iterable[Plac
     tools = {package_of(value) for value in values if callable(value) or isinstance(value, ModuleType)}
     if monitor.names & _REFLECTING_NAMES or (tools | monitor.variables) & _REFLECTING_MODULES:
         used = reached(Reach.ALWAYS, Reach.ATTRIBUTE)
-    return [place for place in places if place in used]
+    return places if any(map(_is_memoized, used)) else [place for place in places if place in used]
+
+
+def _is_memoized(place: Place) -> bool:
+    """What the user's cached function gave depends on lines that ran before the trace."""
+    return not place.in_library and type(place.value) is _MEMOIZED and package_of(place.value) != "graphc"

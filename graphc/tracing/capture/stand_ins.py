@@ -16,6 +16,7 @@ import numpy as np
 
 from graphc.errors import TraceError
 from graphc.ir import DTYPE_NAMES
+from graphc.ir.origins import is_called_by_package
 
 from ..arrays import scalars
 from ..arrays.array import Form, TracedArray, as_form, in_form, untraced
@@ -25,6 +26,7 @@ from ..trees import leaves
 from .generators import DRAW_ADVICE, GENERATORS
 
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time"}
+_OBJECTS_METHODS = {"__call__", *vars(object)} - {"__class__", "__doc__", "__init_subclass__", "__subclasshook__"}
 _UFUNC_METHODS = "reduce", "accumulate", "outer"
 _SCALAR_TYPES = {np.dtype(name).type for name in DTYPE_NAMES if name != "bfloat16"}
 
@@ -89,6 +91,10 @@ class Lookalike(type):
     def __hash__(cls) -> int:
         return hash(cls.original)
 
+    def __getattribute__(cls, name: str) -> Any:
+        """What every object has would not reach `__getattr__`."""
+        return getattr(cls.original, name) if name in _OBJECTS_METHODS else super().__getattribute__(name)
+
     def __getattr__(cls, name: str) -> Any:
         return getattr(cls.original, name)
 
@@ -122,6 +128,9 @@ def _type_of(*args: Any, **kwargs: Any) -> Any:
 def _asking_about_type(builtin: Callable[..., Any], value: Any, *args: Any) -> Any:
     """A traced value has more attributes than the number or the array that it stands for."""
     if type(value) is not TracedArray:
+        is_open = builtin is not isinstance and args and isinstance(value, ModuleType | type)
+        if is_open and (active := current_recorder.get()) and not hasattr(value, args[0]):
+            active.note_absent(value, args[0])
         return builtin(value, *args)
     example = in_form(np.zeros((), value.dtype), value._form)
     return builtin(value if builtin is getattr and hasattr(example, args[0]) else example, *args)
@@ -142,6 +151,12 @@ def _no_draws(function: Any) -> Callable[..., Any]:
     return _refused(function, f"{function.__name__}() inside a traced function {DRAW_ADVICE}")
 
 
+def _new_generator(kind: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
+    """A package's call that is given a seed is a constant like any other."""
+    seeded = any(arg is not None for arg in (*args, *kwargs.values())) and kind is not random.SystemRandom
+    return (kind if seeded and is_called_by_package() else _no_draws(kind))(*args, **kwargs)
+
+
 BUILTINS: dict[str, Any] = {
     **{kind.__name__: _lookalike(kind, functools.partial(_python_number, kind)) for kind in (bool, int, float)},
     **{builtin.__name__: functools.partial(scalars.extreme, builtin) for builtin in (min, max)},
@@ -150,7 +165,7 @@ BUILTINS: dict[str, Any] = {
 }
 _CLASSES: dict[type, Lookalike] = {
     **{kind: _lookalike(kind, functools.partial(_numpy_number, kind)) for kind in _SCALAR_TYPES},
-    **{kind: _lookalike(kind, _no_draws(kind)) for kind in (*GENERATORS, random.SystemRandom)},
+    **{kind: _lookalike(kind, functools.partial(_new_generator, kind)) for kind in (*GENERATORS, random.SystemRandom)},
     np.ndarray: _lookalike(np.ndarray, lambda *args, **kwargs: call_numpy(np.ndarray, args, kwargs)),
 }
 
@@ -174,6 +189,8 @@ def stand_in(value: Any, kept: Container[str] = ()) -> Any:
     if not callable(value) or isinstance(value, np.ufunc) or not hasattr(value, "__name__"):
         return value
     module = getattr(value, "__module__", None) or ""
+    if value is np.random.default_rng:
+        return functools.wraps(value)(functools.partial(_new_generator, value))
     if isinstance(getattr(value, "__self__", None), GENERATORS) or module.startswith("numpy.random"):
         return _no_draws(value)
     if module == "time" and value.__name__.removesuffix("_ns") in _CLOCKS:

@@ -7,10 +7,12 @@ only the attributes that some code names, which `code` finds out.
 import array
 import contextlib
 import dataclasses
+import enum
 import functools
 import io
 import operator
 import pickle
+import threading
 import types
 import weakref
 from collections import deque
@@ -34,6 +36,7 @@ from .places import MISSING, Namespace, Place, Reach, Stateful, literal
 from .stand_ins import Lookalike, stand_in
 
 _REFLECTION = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrgetter", "copy", "deepcopy"}
+_STATELESS_BASES = {"abc", "typing", "collections.abc"}
 _BULK_LENGTH = 32
 
 
@@ -127,6 +130,7 @@ class Captures:
             place.guard(Action.IS, value)
         elif issubclass(type(value), (np.ndarray, *ATOMS)):
             place.stand_in = self._leaf(place)
+            self.link_classes(place, [type(value)] * isinstance(value, enum.Enum))
         elif (first := self.by_identity.setdefault(id(value), place)) is not place and not isinstance(value, tuple):
             place.same_as, place.stand_in = first, first.stand_in
         else:
@@ -167,9 +171,9 @@ class Captures:
 
     def _enter(self, place: Place) -> object:
         value = place.value
-        replaceable = (
-            self._swaps and not place.pinned and not (isinstance(value, type | np.ufunc) and self.code.near_is)
-        )
+        is_compared = isinstance(value, type | np.ufunc) and self.code.near_is
+        is_packages_clock = place.in_library and package_of(value) == "time"  # as for a progress bar
+        replaceable = self._swaps and not (place.pinned or is_compared or is_packages_clock)
         if replaceable and (replacement := stand_in(value, self.code.near_is)) is not value:
             place.guard(Action.IS, value)
             return replacement
@@ -190,15 +194,21 @@ class Captures:
         elif isinstance(value, types.BuiltinMethodType) and type(value.__self__) is np.ndarray:
             place.guard(Action.EQUALS, value)
             return getattr(self.visit(place.child(Action.ATTRIBUTE, "__self__", value.__self__)), value.__name__)
+        elif isinstance(value, types.BuiltinMethodType) and _has_contents(value.__self__):
+            place.guard(Action.EQUALS, value)
+            self.visit(place.child(Action.ATTRIBUTE, "__self__", value.__self__, place.name))
         elif is_foreign_tensor(value):
             self._foreign_tensor(place)
-        elif is_generator(value):
+        elif is_generator(value) or (hasattr(type(value), "__array__") and self._is_packages(type(value))):
             self._opaque(place)
         elif isinstance(value, Stateful | types.SimpleNamespace) or self.code.is_transparent(type(value)):
             self._instance(place)
         else:
             self._opaque(place)
         return value
+
+    def _is_packages(self, cls: type) -> bool:
+        return self.code.owner(cls) is Owner.PACKAGE
 
     def _foreign_tensor(self, place: Place) -> None:
         """Its own library computes with it, so the trace holds for as long as its contents do."""
@@ -228,7 +238,14 @@ class Captures:
             self._slots(place, named_only=True, pins=True)
             if type(getattr(value, "__dict__", None)) is dict:
                 self.borrowed.add(self.enter_attributes(place, named_only=True, pins=True))
-        for part in ("fget", "fset", "__func__", "func", "__wrapped__"):  # properties, static methods, decorators
+        for part in (
+            "fget",
+            "fset",
+            "__func__",
+            "func",
+            "pyfunc",
+            "__wrapped__",
+        ):  # properties, static methods, decorators
             with contextlib.suppress(AttributeError):
                 self._link(place, object.__getattribute__(value, part), place.name)
 
@@ -282,10 +299,14 @@ class Captures:
             self.code.followed_packages.update(
                 package_of(cls) for cls, owner in owners.items() if owner is Owner.PACKAGE
             )
-        everything, pins = is_data or isinstance(value, Stateful), Owner.EXTENSION in owners.values()
+        # No monitor sees what a base from Python's own library reads.
+        bases = {cls.__module__ for cls, owner in owners.items() if owner is Owner.SYSTEM and cls is not object}
+        everything = is_data or isinstance(value, Stateful) or "collections" in bases
+        place.read_unseen, pins = bool(bases - _STATELESS_BASES), Owner.EXTENSION in owners.values()
         self._slots(place, everything, pins=pins)
         if hasattr(value, "__dict__"):
             fields = self.enter_attributes(place, everything, pins=pins)
+            fields.read_unseen = place.read_unseen
             fields.guard(Action.LENGTH, len(fields.value))
         self.link_classes(place, [type(value)])
 
@@ -322,6 +343,10 @@ class Captures:
         self, owner: Place, everything: bool = False, named_only: bool = False, pins: bool = False
     ) -> Place:
         fields = owner.child(Action.ATTRIBUTE, "__dict__", vars(owner.value), owner.name)
+        if isinstance(owner.value, threading.local):  # a plan cannot fetch these, and each thread has its own
+            fields.parent, fields.action, fields.key, fields.reach = None, Action.LITERAL, fields.value, Reach.LINK
+            owner.guard(Action.TEST, lambda local, own=fields.value: vars(local) is own)
+            owner.links.append(fields)
         self.places.append(fields)
         self.containers.append((fields, fields.value.copy()))
 
@@ -332,6 +357,10 @@ class Captures:
 
         self._add(Namespace(dict(fields.value), place_of, named_only, pins), everything)
         return fields
+
+
+def _has_contents(value: object) -> bool:
+    return isinstance(value, list | deque | dict | set) or is_foreign_tensor(value)
 
 
 def _refuse_unusable_numbers(place: Place) -> None:

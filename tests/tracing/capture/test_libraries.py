@@ -234,3 +234,79 @@ def test_a_finalizer_that_runs_during_a_trace_is_no_part_of_it(install):
     finally:
         gc.enable()
     assert package.freed.tolist() == [1]
+
+
+ODD = """
+    import random, threading, time
+    import numpy as np
+
+    settings = threading.local()
+    settings.gain = 2.0
+
+    class Unit(float):
+        def __new__(cls, value):
+            return float.__new__(cls, value)
+
+    class Base:
+        gain = 2.0
+
+    def with_table(cls):
+        table = cls.table = {"gain": 2.0}
+        cls.__call__ = lambda self: table["gain"]
+        return cls
+
+    @with_table
+    class Odd(Base):
+        def __init__(self):
+            self.a, self.clock = np.arange(3.0), time.perf_counter
+
+        def inherited(self): return self.gain
+        def called(self): return self()
+        def local(self): return settings.gain
+        def timed(self): return float(self.clock() > 0)
+        def unit(self): return Unit(2) * len(int.__repr__(12))
+        def text(self): return len(f"{self.a!r} {self.a.max()}")
+        def buffer(self): return memoryview(self.a)[1] * self.a.flags.c_contiguous
+        def seeded(self): return random.Random(1).random() + np.random.default_rng(2).random()
+        def unseeded(self): return np.random.default_rng().random()
+
+    class Wrapped(Odd):
+        def __array__(self, dtype=None, copy=None): return self.a
+        def converted(self): return np.asarray(self)[1]
+"""
+
+
+@pytest.mark.parametrize(
+    "method", ["inherited", "called", "local", "timed", "unit", "text", "buffer", "seeded", "converted"]
+)
+def test_what_a_package_does_with_its_own_objects(install, method):
+    package = install(ODD)
+    call = getattr(package.Wrapped() if method == "converted" else package.Odd(), method)
+    function, x = graphc.trace(lambda x: x * call(), backend="interpreter"), np.ones(1)
+    for _ in range(2):
+        with warnings.catch_warnings(action="error"):
+            assert [function(x) for _ in range(3)] == [x * call()] * 3
+        package.Odd.gain = package.Odd.table["gain"] = package.settings.gain = 5.0
+        call.__self__.a *= 100
+    assert trace_count(function) <= 2
+
+
+def test_a_packages_unseeded_draw_is_refused(install):
+    odd = install(ODD).Odd()
+    with pytest.raises(TraceError, match="same numbers"):
+        graphc.trace(lambda x: x * odd.unseeded() * odd.a)(np.ones(3))
+
+
+def test_a_tensor_behind_a_method_or_an_array():
+    torch = importlib.import_module("torch")
+    tensor = torch.ones(3)
+    total, array = tensor.sum, tensor.numpy()
+    function = graphc.trace(lambda x: x * total().item(), backend="interpreter")
+    assert [function(1.0), tensor.add_(1) is tensor and function(1.0)] == [3, 6]
+
+    def write_then_read(x):
+        array[:] = x
+        return tensor.numpy() * 2
+
+    with pytest.raises(TraceError, match="tensor would not see the write to array"):
+        graphc.trace(write_then_read)(np.float32(7))

@@ -174,3 +174,47 @@ async def stream(x):
 def test_an_async_def_is_refused_as_such(function):
     with warnings.catch_warnings(action="error"), pytest.raises(TraceError, match="`async def` cannot be traced"):
         graphc.trace(function)(np.ones(2))
+
+
+UNSEEN_READS = """
+import collections, enum, functools, threading, types
+import numpy as np
+
+class Options(collections.UserDict): pass
+class Kind(enum.Enum):
+    ONE = 1
+    def gain(self): return gain
+
+gain, options, table = 2.0, Options(gain=2.0), {"gain": 2.0}
+ours, usual, local = types.SimpleNamespace(gain=2.0), types.SimpleNamespace(gain=2.0), threading.local()
+kind, get, scaled, local.gain = Kind.ONE, table.get, np.vectorize(lambda t: t * gain), 2.0
+(cached := functools.cache(lambda: gain))()
+
+class Defaults: pass
+
+def change():
+    global gain
+    gain = options["gain"] = table["gain"] = ours.gain = local.gain = Defaults.gain = 5.0
+    cached.cache_clear()
+"""
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "cached()",
+        "options['gain']",
+        "2.0 if ours == usual else\n ours.gain",
+        "kind.gain()",
+        "get('gain')",
+        "scaled(1.0)",
+        "local.gain",
+        "getattr(Defaults, 'gain', 2.0)",
+    ],
+)
+def test_state_that_no_running_line_names(read):
+    exec(f"{UNSEEN_READS}\ndef f(x): return x * ({read})", scope := {"__name__": "__main__"})
+    function = graphc.trace(scope["f"], backend="interpreter")
+    assert [function(1.0), function(1.0)] == [2, 2]
+    scope["change"]()
+    assert function(1.0) == 5
