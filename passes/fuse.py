@@ -2,6 +2,7 @@
 
 from graphc import ops
 from graphc.analysis import Nest, find_nests
+from graphc.analysis.updates import kept_from_fusion
 from graphc.ir import Graph, Node, ancestors, building_at
 from graphc.rewrite import EXACT, explain, fire, graph_pass
 from graphc.target import current_tuning
@@ -10,7 +11,9 @@ from graphc.target import current_tuning
 @graph_pass(numerics=EXACT)
 def fuse(graph: Graph) -> Graph:
     """Groups ops into kernels, so that values between them stay in registers or in cache."""
-    nests = find_nests(graph, lambda node, reason: explain("fuse", node, reason), current_tuning())
+    nests = find_nests(
+        graph, lambda node, reason: explain("fuse", node, reason), current_tuning(), kept_from_fusion(graph)
+    )
     home = {node: nest for nest in nests for node in nest.stages}
     needed = _needed_outside(graph, nests, home)
     built = {node: node for node in graph.inputs}

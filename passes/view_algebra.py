@@ -1,11 +1,12 @@
 """The rules of the `algebra` pass that simplify how elements are moved."""
 
 from graphc import ops
-from graphc.ir import Node
+from graphc.ir import Format, Node
 from graphc.rewrite import EXACT, Outcome, Refusal, rule, scalar_of, uses
 
 _MAX_UPDATES_SKIPPED = 64
 _FEW_ELEMENTS = 64
+_FEW_UPDATES = 8
 
 
 @rule(ops.reshape, ops.broadcast, ops.pad, ops.slice, numerics=EXACT)
@@ -120,6 +121,29 @@ def overwritten_update(node: Node) -> Outcome:
     return None
 
 
+@rule(ops.update_slice, numerics=EXACT)
+def updates_to_concat(node: Node) -> Outcome:
+    """Many writes that fill an array row after row, from either end, are a concatenation."""
+    if (rows := _rows_written(node)) is None or (rows.start and rows.stop < node.shape[0]):
+        return None
+    pieces, x, forwards = [node.operands[1]], node.operands[0], rows.start > 0
+    while (earlier := _rows_written(x)) is not None and uses(x) == 1:
+        if (earlier.stop != rows.start) if forwards else (earlier.start != rows.stop):
+            break
+        pieces.append(x.operands[1])
+        x, rows = x.operands[0], earlier
+    if len(pieces) <= _FEW_UPDATES or sum(piece.shape[0] for piece in pieces) < node.shape[0]:
+        return None
+    return ops.concat(*(pieces[::-1] if forwards else pieces), axis=0)
+
+
+def _rows_written(node: Node) -> range | None:
+    if node.op is not ops.update_slice or node.format is not Format.DEFAULT or not node.ndim:
+        return None
+    rows, *others = _spans(node, node.operands[1].shape)
+    return rows if rows.step == 1 and others == list(map(range, node.shape[1:])) else None
+
+
 @rule(ops.concat, numerics=EXACT)
 def drop_empty_pieces(node: Node) -> Outcome:
     """Empty pieces add nothing to a concatenation, and one piece needs none."""
@@ -150,5 +174,6 @@ def pad_into_conv(node: Node) -> Outcome:
 
 VIEW_RULES = [
     *(drop_idle_view, keep_last_view, merge_transposes, view_of_uniform, merge_slices, slice_of_concat),
-    *(slice_of_update, update_all_or_nothing, overwritten_update, drop_empty_pieces, gather_one_index, pad_into_conv),
+    *(slice_of_update, update_all_or_nothing, overwritten_update, updates_to_concat),
+    *(drop_empty_pieces, gather_one_index, pad_into_conv),
 ]

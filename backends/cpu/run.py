@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
@@ -91,7 +91,7 @@ class RunWriter:
         for step in steps:
             match step:
                 case Launch():
-                    with self._clocked(step):
+                    with self._clocked(step), self._unless_idle(step):
                         self._launch(step)
                 case Repeat(counter, body):
                     with builder.loop(0, counter.extent) as counter.value:
@@ -129,6 +129,12 @@ class RunWriter:
         ):
             address = builder.offset(self._pointer(self._clocks), position, INT64)
             builder.store(address, builder.load(address, INT64) + amount)
+
+    def _unless_idle(self, launch: Launch) -> AbstractContextManager[None]:
+        if not launch.is_plain_copy:
+            return nullcontext()
+        source, destination = (self._pointer(buffer).bits_as(INT64) for buffer in launch.buffers)
+        return self._builder.when(source.differs(destination))
 
     def _launch(self, launch: Launch) -> None:
         builder, names = self._builder, [self._defined(each.function) for each in launch.together]

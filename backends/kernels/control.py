@@ -16,10 +16,13 @@ if TYPE_CHECKING:
 
 
 def cond(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
-    arms = []
+    arguments, sharing, arms = list(operands), lowering.in_place.wanted(node), []
+    for result, position in sharing.items():
+        lowering.copy(operands[position], results[result])
+        arguments[position] = results[result]
     for graph in (node.attrs.then, node.attrs.otherwise):
         with lowering.collecting() as steps:
-            lowering.graph(graph, operands[1:], results)
+            lowering.graph(graph, arguments[1:], results, donated=[position - 1 for position in sharing.values()])
         arms.append(steps)
     lowering.run(Branch(lowering.region(operands[0]), *arms))
 
@@ -32,8 +35,9 @@ def while_loop(lowering: Lowering, node: Node, operands: Sequence[Operand], resu
     with lowering.collecting() as condition:
         (flag,) = lowering.graph(node.attrs.condition, arguments, [None])
     with lowering.collecting() as body:
-        following = [Region.of(output.tensor_type) for output in node.attrs.body.outputs]
-        lowering.graph(node.attrs.body, arguments, following)
+        outputs, updated = node.attrs.body.outputs, lowering.in_place.wanted(node)
+        following = [results[i] if i in updated else Region.of(x.tensor_type) for i, x in enumerate(outputs)]
+        lowering.graph(node.attrs.body, arguments, following, donated=updated)
         for new, carry in zip(following, results):
             lowering.copy(new, carry)
     lowering.run(While(condition, lowering.region(flag), body))
@@ -43,7 +47,8 @@ def scan(lowering: Lowering, node: Node, operands: Sequence[Operand], results: S
     attrs, counter = node.attrs, Var(node.attrs.length)
     carries, step = attrs.carries, Index.of(counter)
     position = step * -1 + (attrs.length - 1) if attrs.reverse else step
-    states = [_Carry(output.tensor_type) for output in attrs.body.outputs[:carries]]
+    updated, outputs = lowering.in_place.wanted(node), attrs.body.outputs[:carries]
+    states = [_Carry(x.tensor_type, results[i] if i in updated else None) for i, x in enumerate(outputs)]
     for initial, state in zip(operands, states):
         lowering.copy(initial, state.before(Index(0)))
     if attrs.length:
@@ -51,9 +56,11 @@ def scan(lowering: Lowering, node: Node, operands: Sequence[Operand], results: S
         now, following = [state.before(step) for state in states], [state.after(step) for state in states]
         with lowering.collecting() as body:
             arguments = [*now, *sequences, *operands[carries + attrs.sequences :]]
-            lowering.graph(attrs.body, arguments, [*following, *(_row(ys, position) for ys in results[carries:])])
+            lowering.graph(
+                attrs.body, arguments, [*following, *(_row(ys, position) for ys in results[carries:])], updated
+            )
             for state, new, old in zip(states, following, now):
-                if state.is_small:
+                if state.is_fixed:
                     lowering.copy(new, old)
         lowering.run(Repeat(counter, body))
     for state, result in zip(states, results):
@@ -61,20 +68,23 @@ def scan(lowering: Lowering, node: Node, operands: Sequence[Operand], results: S
 
 
 class _Carry:
-    """Two places that swap roles at each step. A small carry is copied back instead, so that it can be a register."""
+    """Two places that swap roles at each step. A small carry is copied back instead, so that it can be a register.
 
-    def __init__(self, type: TensorType) -> None:
-        self.is_small = type.nbytes <= REGISTER_BYTES
-        self._places = [Region.of(type) for _ in range(2)]
+    One that is updated in place has only its `home`.
+    """
+
+    def __init__(self, type: TensorType, home: Region | None) -> None:
+        self.is_fixed = home is not None or type.nbytes <= REGISTER_BYTES
+        self._places = [home or Region.of(type) for _ in range(2)]
         self._pair = Region(
             Buffer(Space.ARENA, 2 * type.nbytes), type.dtype, (2, *type.shape), (type.size, *type.strides)
         )
 
     def before(self, step: Index) -> Region:
-        return self._places[0] if self.is_small else _row(self._pair, divmod(step, 2)[1])
+        return self._places[0] if self.is_fixed else _row(self._pair, divmod(step, 2)[1])
 
     def after(self, step: Index) -> Region:
-        return self._places[1] if self.is_small else self.before(step + 1)
+        return self._places[1] if self.is_fixed else self.before(step + 1)
 
 
 def _row(stacked: Region, position: Index) -> Region:

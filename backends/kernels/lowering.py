@@ -1,16 +1,18 @@
 """The state of lowering one graph with all its nested graphs, and what the lowering of an op may ask of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
 from graphc import ops
+from graphc.analysis.updates import is_large
 from graphc.ir import Format, Graph, Node, working_dtype
 from graphc.target import Target
 
+from ..memory.in_place import InPlacePlanner
 from ..memory.regions import Padding, Region, Space
-from ..memory.steps import Step
+from ..memory.steps import Launch, Step
 from .formulas import Formula, Number, Place, load
 from .nest import LoopNest, copy_nest
 from .products import Product
@@ -31,6 +33,7 @@ class Lowering(ABC):
         self.constants: dict[Node, Region] = {}
         self.subject: Node | None = None
         """The node being lowered, to which the profiler credits its kernels."""
+        self.in_place = InPlacePlanner()
         self._prologue: dict[Hashable, Node] = {}
 
     @abstractmethod
@@ -62,9 +65,11 @@ class Lowering(ABC):
             self._prologue[key] = node.with_operands(operands)
         return self._prologue[key]
 
-    def graph(self, graph: Graph, arguments: Sequence[Operand], homes: Sequence[Region | None]) -> list[Operand]:
-        """An output that has a home ends up there."""
-        return Scope(self, graph, arguments, homes).lower_each()
+    def graph(
+        self, graph: Graph, arguments: Sequence[Operand], homes: Sequence[Region | None], donated: Iterable[int] = ()
+    ) -> list[Operand]:
+        """An output that has a home ends up there. The arguments at the positions `donated` may be overwritten."""
+        return Scope(self, graph, arguments, homes, self.in_place.plan(graph, donated)).lower_each()
 
     def view(self, function: Callable[[Node], Node], value: Operand) -> Operand:
         """Applies view ops, without a copy if strides can express them."""
@@ -95,8 +100,14 @@ class Lowering(ABC):
         return self.region(self.compute(prepare, value, Format.NHWC if len(padding) in (1, 2) else Format.DEFAULT))
 
     def copy(self, source: Operand, destination: Region) -> None:
-        if source != destination and destination.type.size:
-            self.run(copy_nest(lambda place: self.element(source, place), destination))
+        alike = isinstance(source, Region) and source.is_laid_out_as(destination)
+        buffers = {destination.buffer, *([source.buffer] if isinstance(source, Region) else [])}
+        if not destination.type.size or (alike and len(buffers) == 1):
+            return
+        self.run(copy_nest(lambda place: self.element(source, place), destination))
+        is_whole = all(b.space is Space.ARGUMENT and b.nbytes == destination.type.nbytes for b in buffers)
+        if alike and is_whole and is_large(destination.type) and isinstance(launch := self.steps[-1], Launch):
+            launch.is_plain_copy = True
 
     @contextmanager
     def collecting(self) -> Iterator[list[Step]]:

@@ -33,6 +33,8 @@ class Inline(NamedTuple):
     """One element, as a formula of the operands' elements."""
 
     formula: Callable[[Formulas, Node, Place], Formula]
+    in_place: Standalone | None = None
+    """For an update that runs by itself, whose result may have the memory of its first operand."""
 
 
 class Reduction(NamedTuple):
@@ -50,9 +52,9 @@ class Contraction(NamedTuple):
 
 
 class Standalone(NamedTuple):
-    """Steps that fill the regions of the results. It may instead return values that are in memory already."""
+    """Steps that fill the regions of the results."""
 
-    lower: Callable[[Lowering, Node, Sequence[Operand], Sequence[Region]], Sequence[Operand] | None]
+    lower: Callable[[Lowering, Node, Sequence[Operand], Sequence[Region]], None]
     symbols: Callable[[], Mapping[str, int]] = dict
     """The addresses of what its code calls, beyond the C library."""
 

@@ -11,11 +11,12 @@ from graphc.analysis import Nest, find_nests, prologue_nodes
 from graphc.ir import Format, Graph, Kind, Node, TupleType, ancestors, dense_strides
 
 from ..loops.index import Var, indices, variables
+from ..memory.in_place import InPlacePlan
 from ..memory.regions import Region
 from .formulas import Formulas, Load, load
 from .halos import wanted_halos
 from .nest import NestTranslator
-from .registry import Contraction, Standalone, lowering_of
+from .registry import Contraction, Inline, Standalone, lowering_of
 
 if TYPE_CHECKING:
     from .lowering import Lowering, Operand
@@ -23,8 +24,15 @@ if TYPE_CHECKING:
 
 class Scope:
     def __init__(
-        self, lowering: Lowering, graph: Graph, arguments: Sequence[Operand], homes: Sequence[Region | None]
+        self,
+        lowering: Lowering,
+        graph: Graph,
+        arguments: Sequence[Operand],
+        homes: Sequence[Region | None],
+        plan: InPlacePlan | None = None,
     ) -> None:
+        """A fused group has no `plan`."""
+        self._plan = plan
         self._lowering, self._graph, self._homes = lowering, graph, homes
         self._values: dict[Node, Any] = dict(zip(graph.inputs, arguments, strict=True))
         self._prologue = prologue_nodes(graph)
@@ -38,11 +46,14 @@ class Scope:
                 self._place(node, home)
 
     def _place(self, node: Node, home: Region) -> None:
-        """Has `node` computed where it is wanted, and likewise what it is a plain reshape of."""
-        self._placed.setdefault(node, home)
-        if node.op is ops.reshape and home.is_dense and node.operands[0].format is Format.DEFAULT:
-            shape = node.operands[0].shape
-            self._place(node.operands[0], home._replace(shape=shape, strides=dense_strides(shape)))
+        """Has `node` computed where it is wanted, and likewise what it is a plain reshape or an update of."""
+        while node not in self._placed:
+            self._placed[node] = home
+            if node.op is ops.reshape and home.is_dense and node.operands[0].format is Format.DEFAULT:
+                node = node.operands[0]
+                home = home._replace(shape=node.shape, strides=dense_strides(node.shape))
+            elif self._plan and (earlier := self._plan.predecessor(node)) is not None:
+                node = earlier
 
     def _storage(self, node: Node) -> Region:
         return self._placed.get(node) or Region.of(node.tensor_type)
@@ -52,7 +63,8 @@ class Scope:
             producer = image.operands[0] if image.op is ops.item else image
             if image not in self._placed and (producer is image or producer.op is ops.fused):
                 self._placed[image] = self._lowering.haloed(image, halo)
-        for node in self._graph.nodes:
+        assert self._plan
+        for node in self._plan.order:
             outer, self._lowering.subject = self._lowering.subject, node
             self._lower(node)
             self._lowering.subject = outer
@@ -113,12 +125,15 @@ class Scope:
                 value = operands[0][node.attrs.index]
             elif node.op is ops.iota or self._joins_prologue(node, operands):
                 value = lowering.in_prologue(node, operands)
-            elif node.op.kind is Kind.VIEW and (strided := self._strided(node, lowering.region(operands[0]))):
+            elif self._is_view(node) and (strided := self._strided(node, lowering.region(operands[0]))):
                 value = strided
             else:
                 results = self._lower_op(node, operands)
                 value = results if isinstance(node.type, TupleType) else results[0]
         self._values[node] = value
+
+    def _is_view(self, node: Node) -> bool:
+        return node.op.kind is Kind.VIEW and not (self._plan and node in self._plan.copied)
 
     def _joins_prologue(self, node: Node, operands: Sequence[object]) -> bool:
         """A view of the prologue does too, since the form in which it is stored is still open."""
@@ -141,11 +156,18 @@ class Scope:
         types = node.type.items if isinstance(node.type, TupleType) else (node.type,)
         parts = {item.attrs.index: item for item in self._items[node] if item in self._placed}
         homes = [self._placed.get(parts.get(index, node)) for index in range(len(types))]
+        is_update = self._plan is not None and node in self._plan.wanted
+        for result, position in self._plan.shared[node].items() if self._plan and is_update else ():
+            if isinstance(operand := operands[position], Region):
+                homes[result] = operand
         if node.op is ops.fused:
             return Scope(lowering, node.attrs.body, operands, homes).lower_fused()
-        if node.op.kind is not Kind.OPAQUE:
+        if node.op.kind is not Kind.OPAQUE and not is_update:
             inputs = [ops.input(type=operand.type) for operand in node.operands]
             return Scope(lowering, Graph(inputs, [node.copy_onto(inputs)]), operands, homes).lower_fused()
-        row, results = lowering_of(node.op, Standalone), [home or Region.of(type) for home, type in zip(homes, types)]
-        is_empty = not isinstance(node.type, TupleType) and not node.size
-        return results if is_empty else row.lower(lowering, node, operands, results) or results
+        row = lowering_of(node.op, Standalone) if node.op.kind is Kind.OPAQUE else lowering_of(node.op, Inline).in_place
+        assert row
+        results = [home or Region.of(type) for home, type in zip(homes, types)]
+        if isinstance(node.type, TupleType) or node.size:
+            row.lower(lowering, node, operands, results)
+        return operands if node.op is ops.check_index else results

@@ -1,4 +1,4 @@
-"""Ops whose steps depend on each other: scatter, running totals, sorting and bounds checks."""
+"""Ops whose steps depend on each other: updates, running totals, sorting and bounds checks."""
 
 from __future__ import annotations
 
@@ -32,9 +32,14 @@ def argsort(lowering: Lowering, node: Node, operands: Sequence[Operand], results
     lowering.run(Argsort(lowering.region(operands[0]), results[0], node.attrs.axis))
 
 
-def check_index(lowering: Lowering, node: Node, operands: Sequence[Operand], _: Sequence[Region]) -> Sequence[Operand]:
+def check_index(lowering: Lowering, node: Node, operands: Sequence[Operand], _: Sequence[Region]) -> None:
     lowering.run(BoundsCheck(node, lowering.region(operands[0])))
-    return operands
+
+
+def update_slice(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
+    (x, update), (result,) = operands, results
+    lowering.copy(x, result)
+    lowering.copy(update, result.sliced(node.attrs.starts, update.shape, node.attrs.steps))
 
 
 def scatter(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:

@@ -78,7 +78,7 @@ _TABLE: dict[Op, Row] = {
     ops.transpose: Inline(elements.transpose),
     ops.slice: Inline(elements.slice),
     ops.pad: Inline(elements.pad),
-    ops.update_slice: Inline(elements.update_slice),
+    ops.update_slice: Inline(elements.update_slice, in_place=Standalone(serial.update_slice)),
     ops.concat: Inline(elements.concat),
     ops.gather: Inline(elements.gather),
     **dict.fromkeys([ops.sum, ops.prod, ops.max, ops.min], Reduction(elements.along_axes)),

@@ -21,7 +21,7 @@ from ..cpu.program import Check, Program
 from ..kernels.legalize import legalize
 from ..kernels.registry import PLUGGED_IN
 from ..loops.verifier import verify
-from ..memory.in_place import overwritable_inputs
+from ..memory.arguments import overwritable_inputs
 from ..memory.steps import cycles_of
 from .emit import emit_module
 from .jit import compile_object

@@ -1,24 +1,150 @@
-"""Updates in place: which results may be written over which arguments."""
+"""Updates in place. The graph stays functional; here a result takes over its operand's memory at that one's last use.
 
-import itertools
-from collections.abc import Sequence
+A node can take over an operand that the graph owns, and that is no output, once all its other readers have run. So
+those are moved ahead of the node, unless they need its result. A loop or a branch hands the memory on to its body.
+"""
 
-from .regions import Space
-from .steps import Launch, Step, launches
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from graphc import ops
+from graphc.analysis import prologue_nodes
+from graphc.analysis.updates import is_large, is_update, small_reads
+from graphc.ir import Format, Graph, Kind, Node, TupleType, ancestors
+
+_MAX_WAITING = 32
+
+Sharing = dict[int, int]
+"""From the position of a result to that of the operand, or the input, whose memory it has."""
 
 
-def overwritable_inputs(steps: Sequence[Step], inputs: int) -> dict[int, frozenset[int]]:
-    """For some outputs, the inputs whose memory they may take: once they are begun, nothing reads those or can fail."""
-    tail = list(itertools.takewhile(lambda step: isinstance(step, Launch) and step.check is None, reversed(steps)))
-    unread = set(range(inputs))
-    found: dict[int, frozenset[int]] = {}
-    for step in tail:
-        unread -= (touched := _arguments([step]))
-        found |= {number: frozenset(unread) for number in touched if number >= inputs}
-    begun = _arguments(steps[: len(steps) - len(tail)])
-    return {number - inputs: free for number, free in found.items() if number not in begun}
+class InPlacePlanner:
+    """Plans a graph and those nested in it, each once."""
+
+    def __init__(self) -> None:
+        self._plans: dict[tuple[Graph, frozenset[int]], InPlacePlan] = {}
+
+    def plan(self, graph: Graph, donated: Iterable[int] = ()) -> "InPlacePlan":
+        """The inputs at the positions `donated` may be overwritten."""
+        key = graph, frozenset(donated)
+        if key not in self._plans:
+            self._plans[key] = InPlacePlan(self, *key)
+        return self._plans[key]
+
+    def wanted(self, node: Node) -> Sharing:
+        """The operands that `node` updates. If it cannot have one, it works on a copy."""
+        if node.op in (ops.scan, ops.while_loop):
+            carries = node.attrs.carries if node.op is ops.scan else len(node.attrs.body.outputs)
+            return self._agreed([node.attrs.body], {position: position for position in range(carries)})
+        if node.op is ops.cond:
+            branches = [node.attrs.then, node.attrs.otherwise]
+            found = self.plan(branches[0], range(len(node.operands) - 1)).outputs
+            results = {input: result for result, input in found.items()}
+            agreed = self._agreed(branches, {result: input for input, result in results.items()})
+            return {result: input + 1 for result, input in agreed.items()}
+        return {0: 0} if is_update(node) else {}
+
+    def _agreed(self, graphs: list[Graph], sharing: Sharing) -> Sharing:
+        """The part of `sharing` that every graph keeps to when it is given just those inputs."""
+        while True:
+            plans = [self.plan(graph, sharing.values()) for graph in graphs]
+            kept = {out: input for out, input in sharing.items() if all(p.outputs.get(out) == input for p in plans)}
+            if kept == sharing:
+                return kept
+            sharing = kept
 
 
-def _arguments(steps: Sequence[Step]) -> set[int]:
-    roots = (buffer.root for launch in launches(steps) for buffer in launch.buffers)
-    return {buffer.number for buffer in roots if buffer.space is Space.ARGUMENT}
+class InPlacePlan:
+    def __init__(self, planner: InPlacePlanner, graph: Graph, donated: frozenset[int]) -> None:
+        self.wanted = {node: sharing for node in graph.nodes if (sharing := planner.wanted(node))}
+        self.shared: dict[Node, Sharing] = defaultdict(dict)
+        """What of `wanted` is granted."""
+        self.copied = set(small_reads(graph, (n.operands[k] for n, s in self.wanted.items() for k in s.values())))
+        """Small reads of what is overwritten. A slice among them is stored, and so outlives its array."""
+        self.order: dict[Node, None] = dict.fromkeys(graph.nodes if not self.wanted else ())
+        if self.wanted:
+            self._grant(graph, donated)
+        inputs = {graph.inputs[position]: position for position in donated}
+        sources = {position: self._first_version(node) for position, node in enumerate(graph.outputs)}
+        self.outputs: Sharing = {
+            out: inputs[x] for out, x in sources.items() if x in inputs and is_large(x.tensor_type)
+        }
+        """Those that end up in a donated input."""
+
+    def predecessor(self, node: Node) -> Node | None:
+        """The value whose memory `node` has, element for element."""
+        producer, index = (node.operands[0], node.attrs.index) if node.op is ops.item else (node, 0)
+        position = self.shared[producer].get(index) if producer in self.shared else None
+        return None if position is None else producer.operands[position]
+
+    def _first_version(self, node: Node) -> Node:
+        while (earlier := node.operands[0] if _keeps_layout(node) else self.predecessor(node)) is not None:
+            node = earlier
+        return node
+
+    def _grant(self, graph: Graph, donated: frozenset[int]) -> None:
+        self._storage: dict[Node, Hashable] = {node: node for node in graph.inputs}
+        self._readers: dict[Hashable, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            self._storage[node] = self._storage_of(node)
+            for operand in node.operands if node.op.kind is not Kind.VIEW or node in self.copied else ():
+                self._readers[self._storage[operand]].append(node)
+        self._arguments = {node for position, node in enumerate(graph.inputs) if position not in donated}
+        self._read_only = {*self._arguments, *prologue_nodes(graph), *(self._storage[x] for x in graph.outputs)}
+        self._checks = [node for node in graph.nodes if node.op is ops.check_index]
+        self._done: dict[Node, None] = dict.fromkeys(graph.inputs)
+        self._waiting: set[Node] = set()
+        self._run(graph.nodes)
+        self.order = dict.fromkeys(list(self._done)[len(graph.inputs) :])
+
+    def _storage_of(self, node: Node) -> Hashable:
+        """Values with the same storage may overlap."""
+        if node.op is ops.check_index or (node.op.kind is Kind.VIEW and node not in self.copied):
+            return self._storage[node.operands[0]]
+        producer, index = (node.operands[0], node.attrs.index) if node.op is ops.item else (node, 0)
+        if producer.op is not ops.fused:
+            return node if producer is node else (producer, index)
+        body = producer.attrs.body
+        result = body.outputs[index]
+        while result.op in (ops.check_index, ops.reshape):
+            result = result.operands[0]
+        return (
+            self._storage[producer.operands[body.inputs.index(result)]] if result in body.inputs else (producer, result)
+        )
+
+    def _run(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node not in self._done:
+                self._waiting.add(node)
+                for result, position in self.wanted.get(node, {}).items():
+                    if self._can_take(node, result, position):
+                        self.shared[node][result] = position
+                self._waiting.remove(node)
+                self._done[node] = None
+
+    def _can_take(self, node: Node, result: int, position: int) -> bool:
+        operand = whole = node.operands[position]
+        while _keeps_layout(whole):
+            whole = whole.operands[0]
+        storage = self._storage[operand]
+        type = node.type.items[result] if isinstance(node.type, TupleType) else node.type
+        if whole.op.kind is Kind.VIEW or whole.op is ops.iota or type != operand.type:
+            return False
+        readers = [reader for reader in self._readers[storage] if reader is not node]
+        if storage in self._arguments:
+            # The caller may lend the array after all, if nothing reads it or can fail once the first write is done.
+            for earlier in (*readers, *self._checks):
+                self._run_first([earlier])
+        is_sole_use = len(readers) == len(self._readers[storage]) - 1
+        return storage not in self._read_only and is_sole_use and self._run_first(readers)
+
+    def _run_first(self, nodes: list[Node]) -> bool:
+        """Moves them ahead of the nodes that are waiting, unless they depend on one."""
+        if len(self._waiting) > _MAX_WAITING or not self._waiting.isdisjoint(needed := ancestors(nodes, self._done)):
+            return False
+        self._run(needed)
+        return True
+
+
+def _keeps_layout(node: Node) -> bool:
+    return node.op is ops.reshape and node.format is node.operands[0].format is Format.DEFAULT

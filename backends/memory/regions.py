@@ -1,5 +1,6 @@
 """Buffers, and the strided regions of them that hold values."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -66,6 +67,15 @@ class Region(NamedTuple):
     @property
     def is_dense(self) -> bool:
         return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense_strides(self.shape)))
+
+    def is_laid_out_as(self, other: "Region") -> bool:
+        """Whether each element has the same place in its buffer."""
+        strides = zip(self.shape, self.strides, other.strides)
+        return (self.shape, self.offset) == (other.shape, other.offset) and all(n == 1 or a == b for n, a, b in strides)
+
+    def sliced(self, starts: Shape, sizes: Shape, steps: Shape) -> "Region":
+        offset = self.offset + sum(map(operator.mul, starts, self.strides))
+        return Region(self.buffer, self.dtype, sizes, tuple(map(operator.mul, steps, self.strides)), offset)
 
     def has_halo(self, padding: Padding) -> bool:
         return bool(self.halo) and all(a <= b for wanted, own in zip(padding, self.halo) for a, b in zip(wanted, own))

@@ -30,6 +30,8 @@ class Launch:
     """Independent kernels, fused horizontally: they run in the same tasks, each thread taking the same part of them."""
     schedule: object = None
     """The one that it was emitted from, for listings."""
+    is_plain_copy: bool = False
+    """Whether it copies an input to an output byte for byte. It is skipped if the caller has made them one."""
     parallel: bool = False
     written: frozenset[int] = frozenset()
     """The positions in `buffers` of those that it writes."""

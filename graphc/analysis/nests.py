@@ -15,7 +15,7 @@ leave no row in common, and so starts the next nest.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 
 from graphc.ir import FLOAT32, Graph, Kind, Node
@@ -144,11 +144,14 @@ class Nest:
 
 
 def find_nests(
-    graph: Graph, refused: Callable[[Node, str], None] = lambda node, reason: None, tuning: Tuning | None = None
+    graph: Graph,
+    refused: Callable[[Node, str], None] = lambda node, reason: None,
+    tuning: Tuning | None = None,
+    apart: Set[Node] = frozenset(),
 ) -> list[Nest]:
     """Groups the graph's stages. No nest reads, even through other nodes, what a later nest computes."""
     tuning = tuning or current_tuning()
-    stages = {stage.node: stage for stage in find_stages(graph)}
+    stages = {stage.node: stage for stage in find_stages(graph, apart)}
     nests: list[Nest] = []
     home: dict[Node, int] = {}
     ready_after: dict[Node, int] = {}

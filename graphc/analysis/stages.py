@@ -9,7 +9,7 @@ The product would not: each of its readers would compute it again.
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -68,16 +68,17 @@ class _Use(NamedTuple):
     repeats: float
 
 
-def find_stages(graph: Graph) -> list[Stage]:
-    """The stages that fusion can place, operands first. Opaque ops, and views that feed them, are in none."""
-    prologue = {node for node in prologue_nodes(graph) if node.op is not ops.constant or node.size != 1}
-    required = _required(graph, prologue)
-    costly = _costly_to_repeat(graph, required | prologue)
+def find_stages(graph: Graph, apart: Set[Node] = frozenset()) -> list[Stage]:
+    """The stages to place, operands first. Opaque ops, those `apart`, and views that feed them are in none."""
+    outside = {node for node in prologue_nodes(graph) if node.op is not ops.constant or node.size != 1}
+    outside |= apart
+    required = _required(graph, outside, apart)
+    costly = _costly_to_repeat(graph, required | outside)
     pending: dict[Node, dict[tuple[Stage, Hashable], _Use]] = defaultdict(dict)
     stages = []
     for node in reversed((*graph.inputs, *graph.nodes)):
         found = pending.pop(node, {})
-        computable = node not in prologue and (is_inlineable(node) or node.op.kind is Kind.REDUCTION)
+        computable = node not in outside and (is_inlineable(node) or node.op.kind is Kind.REDUCTION)
         if computable and is_inlineable(node) and node not in required and _worth_inlining(node, found, costly):
             for (stage, path), use in found.items():
                 _enter(node, stage, path, use, pending)
@@ -90,23 +91,23 @@ def find_stages(graph: Graph) -> list[Stage]:
                 _enter(node, stage, (), _Use(tuple(range(len(stage.extents))), 0, 1), pending)
             else:
                 stage.members.append(node)
-                stage.reads += [Read(viewed(o, prologue), (None,) * viewed(o, prologue).ndim) for o in node.operands]
+                stage.reads += [Read(viewed(o, outside), (None,) * viewed(o, outside).ndim) for o in node.operands]
     return stages[::-1]
 
 
-def viewed(node: Node, prologue: set[Node]) -> Node:
+def viewed(node: Node, outside: set[Node]) -> Node:
     """The stored value beneath a chain of views."""
-    while node.op.kind is Kind.VIEW and node not in prologue:
+    while node.op.kind is Kind.VIEW and node not in outside:
         node = node.operands[0]
     return node
 
 
-def _required(graph: Graph, prologue: set[Node]) -> set[Node]:
+def _required(graph: Graph, outside: set[Node], apart: Set[Node]) -> set[Node]:
     """Values that have to be in memory: outputs, and what ops that cannot fuse their operands read."""
     required = set(graph.outputs)
     for node in graph.nodes:
-        if not is_inlineable(node) and node.op.kind is not Kind.REDUCTION and node.op is not ops.item:
-            required.update(viewed(operand, prologue) for operand in node.operands)
+        if node in apart or not (is_inlineable(node) or node.op.kind is Kind.REDUCTION or node.op is ops.item):
+            required.update(viewed(operand, outside) for operand in node.operands)
     return {node for node in required | _ends_of_epilogues(graph) if node.op is not ops.constant}
 
 

@@ -111,9 +111,12 @@ def _scatter_vjp(dy: Node, node: Node) -> list[Node | None]:
         return [dy, picked, *rest]
     if node.attrs.mode != "set":
         raise UnsupportedError(f"scatter with mode {node.attrs.mode!r} has no gradient")
+    of_x = scatter(dy, zeros_like(updates), *indices, axis=axis)
+    if all(index.size == 1 for index in indices):  # no place is written twice
+        return [of_x, picked, *rest]
     numbers = reshape_to(iota(size=updates.size), updates.shape)
     last_writer = gather(scatter(full(x.shape, -1, numbers.dtype), numbers, *indices, axis=axis), *indices, axis=axis)
-    return [scatter(dy, zeros_like(updates), *indices, axis=axis), where(equal(last_writer, numbers), picked, 0), *rest]
+    return [of_x, where(equal(last_writer, numbers), picked, 0), *rest]
 
 
 scatter = Op(

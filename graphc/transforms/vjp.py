@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from graphc import ops
+from graphc.analysis.updates import is_update, small_reads
 from graphc.errors import UnsupportedError
 from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_float, working_dtype
 from graphc.ops.casts import on_wide_operands
@@ -117,7 +118,25 @@ def _rounded(total: Any, node: Node) -> Any:
 def _total(old: Any, new: Any) -> Any:
     if old is None or new is None:
         return new if old is None else old
-    return widened(old) + widened(new) if isinstance(new, Node) else tuple(map(_total, old, new))
+    if not isinstance(new, Node):
+        return tuple(map(_total, old, new))
+    for dense, sparse in ((old, new), (new, old)):
+        if scatters := _scatters_into_zeros(sparse):  # they can go straight into the other, which costs only their size
+            total = widened(dense)
+            for node in scatters:
+                total = node.copy_onto([total, widened(node.operands[1]), *node.operands[2:]])
+            return total
+    return widened(old) + widened(new)
+
+
+def _scatters_into_zeros(node: Node) -> list[Node]:
+    """The scatter-adds that make `node` from zeros, as in the gradient of a gather, first to last; else none."""
+    scatters = []
+    while node.op is ops.scatter and node.attrs.mode == "add":
+        scatters.append(node)
+        node = node.operands[0]
+    value = ops.value_of(ops.beneath_views(node))
+    return scatters[::-1] if value is not None and value.size == 1 and not value.any() else []
 
 
 def _floats(nodes: Sequence[Node]) -> list[Node]:
@@ -169,11 +188,13 @@ def _while_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None
 def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
     """Keeps the carry of every step, then scans the other way, computing each step again.
 
-    What is summed over the steps is carried in float32 or wider.
+    Of a carry that a step only updates and reads in small parts, it keeps what was read. What is summed over the
+    steps is carried in float32 or wider.
     """
     body, carries, sequences = node.attrs.body, node.attrs.carries, node.attrs.sequences
     _, stacked, constants = sections(node.operands, carries, sequences)
-    keeping = Graph(body.inputs, [*body.outputs[:carries], *body.inputs[:carries]], name=body.name)
+    step, saved = _backward_step(body, carries, sequences)
+    keeping = Graph(body.inputs, [*body.outputs[:carries], *saved], name=body.name)
     history = ops.unpack(node.with_operands(node.operands, {"body": keeping}))[carries:]
 
     results = ops.unpack(node)
@@ -185,7 +206,7 @@ def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]
             *(*carry_seeds, *totals),
             *(*history, *stacked, *stacked_seeds),
             *constants,
-            body=_backward_step(body, carries, sequences),
+            body=step,
             length=node.attrs.length,
             carries=len(carry_seeds) + len(totals),
             sequences=len(history) + len(stacked) + len(stacked_seeds),
@@ -199,7 +220,9 @@ def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]
     return _among_floats(rounded, node.operands)
 
 
-def _backward_step(body: Graph, carries: int, sequences: int) -> Graph:
+def _backward_step(body: Graph, carries: int, sequences: int) -> tuple[Graph, list[Node]]:
+    """With the nodes of `body` whose values it needs from each step."""
+
     def like(nodes: Sequence[Node]) -> list[Node]:
         return [ops.input(type=node.type) for node in nodes]
 
@@ -209,17 +232,30 @@ def _backward_step(body: Graph, carries: int, sequences: int) -> Graph:
     carry, xs, constants = sections(inputs := like(body.inputs), carries, sequences)
     carry_seeds, y_seeds = totals_like(body.outputs[:carries]), like(_floats(body.outputs[carries:]))
     totals, wrt = totals_like(constants), _floats(inputs)
-    found = _gradient_totals(_floats(body.inline(inputs)), [*carry_seeds, *y_seeds], wrt)
+    reads = small_reads(body, _updated_versions(body, carries))
+    built = Graph(body.inputs, [*body.outputs, *reads]).inline(inputs)
+    found = _gradient_totals(_floats(built[: len(body.outputs)]), [*carry_seeds, *y_seeds], wrt)
     of_carry, of_xs, of_constants = sections(list(map(or_zeros, found, wrt)), len(carry_seeds), len(_floats(xs)))
-    return Graph(
-        [*carry_seeds, *totals, *carry, *xs, *y_seeds, *constants],
-        [
-            *map(widened, of_carry),
-            *(total + widened(step) for total, step in zip(totals, of_constants)),
-            *(ops.astype(gradient, x.dtype) for gradient, x in zip(of_xs, _floats(xs))),
-        ],
-        name=f"{body.name}_backward",
-    )
+    outputs = [
+        *map(widened, of_carry),
+        *map(_total, totals, of_constants),
+        *(ops.astype(gradient, x.dtype) for gradient, x in zip(of_xs, _floats(xs))),
+    ]
+    known = dict(zip([*carry, *built[len(body.outputs) :]], [*body.inputs[:carries], *reads]))
+    needed = {*outputs, *(operand for node in ancestors(outputs, stop=known) for operand in node.operands)}
+    saved = [node for node in known if node in needed]
+    parameters = [*carry_seeds, *totals, *saved, *xs, *y_seeds, *constants]
+    results = Graph(parameters, outputs).inline(parameters := like(parameters))
+    return Graph(parameters, results, name=f"{body.name}_backward"), [known[node] for node in saved]
+
+
+def _updated_versions(body: Graph, carries: int) -> set[Node]:
+    """The carries that the body updates, before and after each update."""
+    versions = set(body.inputs[:carries])
+    for node in body.nodes:
+        if (is_update(node) or node.op is ops.reshape) and node.operands[0] in versions:
+            versions.add(node)
+    return {version for node in versions if is_update(node) for version in (node, node.operands[0])}
 
 
 _RULES: dict[Op, Callable[[Any, Node], Sequence[Node | None]]] = {

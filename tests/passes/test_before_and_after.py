@@ -93,6 +93,13 @@ ALGEBRA = [
         "%r = update_slice(%a, %x, starts=[1, 0], steps=[-1, 1])",
         "%r = update_slice(%x, %x, starts=[1, 0], steps=[-1, 1])",
     ),
+    (
+        "updates_to_concat",
+        "%a0 = broadcast(%v, shape=[9, 3]) %b = reshape(%v, shape=[1, 3]) "
+        + " ".join(f"%a{i + 1} = update_slice(%a{i}, %b, starts=[{i}, 0], steps=[1, 1])" for i in range(8))
+        + " %r = update_slice(%a8, %b, starts=[8, 0], steps=[1, 1])",
+        f"%b = reshape(%v, shape=[1, 3]) %r = concat({'%b, ' * 9}axis=0)",
+    ),
     ("drop_empty_pieces", "%a = constant(value=float32[0]()) %r = concat(%a, %v, axis=0)", "%v"),
     (
         "gather_one_index",

@@ -1,0 +1,39 @@
+"""Which results may be written over which arguments, so that a call updates the caller's array itself."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from .regions import Buffer, Space
+from .steps import Branch, Launch, Step, While, inner_steps
+
+
+def overwritable_inputs(steps: Sequence[Step], inputs: int) -> dict[int, frozenset[int]]:
+    """For some outputs, the inputs whose memory they may take: once they are begun, nothing reads those or can fail."""
+    tail = list(itertools.takewhile(_always_finishes, reversed(steps)))
+    unread = set(range(inputs))
+    found: dict[int, frozenset[int]] = {}
+    for step in tail:
+        touched = _arguments([step])
+        free = unread if isinstance(step, Launch) and step.is_plain_copy else unread - touched
+        found |= {number: frozenset(free) for number in touched if number >= inputs}
+        unread -= touched
+    begun = _arguments(steps[: len(steps) - len(tail)])
+    return {number - inputs: free for number, free in found.items() if number not in begun}
+
+
+def _always_finishes(step: Step) -> bool:
+    """A check can fail, and Ctrl-C can end a while loop."""
+    if isinstance(step, Launch):
+        return step.check is None
+    return not isinstance(step, While) and all(map(_always_finishes, inner_steps(step)))
+
+
+def _arguments(steps: Sequence[Step]) -> set[int]:
+    return {buffer.root.number for buffer in _buffers(steps) if buffer.root.space is Space.ARGUMENT}
+
+
+def _buffers(steps: Sequence[Step]) -> Iterator[Buffer]:
+    for step in steps:
+        yield from step.buffers if isinstance(step, Launch) else _buffers(inner_steps(step))
+        if isinstance(step, Branch | While):
+            yield step.flag.buffer

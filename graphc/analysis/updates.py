@@ -1,0 +1,73 @@
+"""Updates: ops that change a small part of a large array, and so are best done in its own memory.
+
+In `y = t[i]; t2 = scatter(t, y * 2, j); z = y + t2[k]`, fusion would inline `t[i]` into the kernel of z. That runs
+after the scatter, which could then no longer overwrite t. So small reads of an updated array are kept out of fusion.
+"""
+
+from collections.abc import Iterable
+
+from graphc import ops
+from graphc.ir import Graph, Kind, Node, TensorType, nested_graphs
+
+_SMALL_BYTES = 128
+_SMALL_SHARE = 4
+_SMALL_SLICE_SHARE = 16
+_FUSED_ELEMENTS = 1024
+_FUSED_CHAIN = 8
+
+
+def is_large(type: TensorType) -> bool:
+    """A smaller array is better copied, since it can then live in registers."""
+    return type.nbytes > _SMALL_BYTES
+
+
+def is_update(node: Node) -> bool:
+    """Its first operand is the array."""
+    is_sliver = node.op is ops.update_slice and node.operands[1].size * _SMALL_SLICE_SHARE <= node.size
+    return (is_sliver or node.op is ops.scatter) and is_large(node.tensor_type)
+
+
+def small_reads(graph: Graph, arrays: Iterable[Node]) -> list[Node]:
+    """The slices and gathers that take a small part of one of the arrays, or of a view of it."""
+    sizes, reads = {ops.beneath_views(array): array.size for array in arrays}, []
+    for node in graph.nodes:
+        if (node.op is ops.gather or node.op.kind is Kind.VIEW) and node.operands[0] in sizes:
+            if node.op in (ops.gather, ops.slice) and node.size * _SMALL_SHARE <= sizes[node.operands[0]]:
+                reads.append(node)
+            elif node.op is not ops.gather:
+                sizes[node] = sizes[node.operands[0]]
+    return reads
+
+
+def kept_from_fusion(graph: Graph) -> set[Node]:
+    """The updates that should run by themselves, and the small reads of what they overwrite.
+
+    A few updates of a slice cost nothing when they fuse into the kernels around them. That no longer holds in a long
+    chain, or between an array that is in memory anyway and one that has to be.
+    """
+    chains: dict[Node, list[Node]] = {}
+    for node in filter(is_update, graph.nodes):
+        chains[node] = chains.pop(_beneath_reshapes(node.operands[0]), [])
+        chains[node].append(node)
+    stored = set(map(_beneath_reshapes, graph.outputs))
+    stored.update(x for node in graph.nodes if node.op.kind is Kind.OPAQUE for x in node.operands)
+    updates = []
+    for last, chain in chains.items():
+        source = _beneath_reshapes(chain[0].operands[0])
+        in_memory = source.op is ops.input or source.op.kind is Kind.OPAQUE
+        worthwhile = last.size >= _FUSED_ELEMENTS and (len(chain) > _FUSED_CHAIN or (in_memory and last in stored))
+        updates += chain if worthwhile or any(node.op is ops.scatter for node in chain) else []
+    carried = [x for node in graph.nodes if node.op in (ops.scan, ops.while_loop, ops.cond) for x in _written_by(node)]
+    return {*updates, *small_reads(graph, [*(node.operands[0] for node in updates), *carried])}
+
+
+def _written_by(node: Node) -> list[Node]:
+    """The operands of a loop or a branch that have the type of an update inside it."""
+    types = {x.type for graph in nested_graphs(node).values() for x in graph.walk() if is_update(x)}
+    return [operand for operand in node.operands if operand.type in types]
+
+
+def _beneath_reshapes(node: Node) -> Node:
+    while node.op is ops.reshape:
+        node = node.operands[0]
+    return node
