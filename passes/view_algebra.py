@@ -7,6 +7,7 @@ from graphc.rewrite import EXACT, Outcome, Refusal, rule, scalar_of, uses
 _MAX_UPDATES_SKIPPED = 64
 _FEW_ELEMENTS = 64
 _FEW_UPDATES = 8
+_SELECTED_SHARE = 3
 
 
 @rule(ops.reshape, ops.broadcast, ops.pad, ops.slice, numerics=EXACT)
@@ -53,6 +54,23 @@ def merge_slices(node: Node) -> Outcome:
     starts = [a + b * step for a, b, step in zip(inner.attrs.starts, node.attrs.starts, inner.attrs.steps)]
     steps = [a * b for a, b in zip(inner.attrs.steps, node.attrs.steps)]
     return ops.slice(*inner.operands, starts=starts, sizes=node.shape, steps=steps)
+
+
+@rule(ops.slice, numerics=EXACT)
+def select_for_sort(node: Node) -> Outcome:
+    """The few first or last of a sorted order are selected, and the rest is not sorted."""
+    (order,) = node.operands
+    if order.op is not ops.argsort or not node.size:
+        return None
+    axis, starts = order.attrs.axis, list(node.attrs.starts)
+    span, length = _spans(node, node.shape)[axis], order.shape[axis]
+    count, last = min((max(span[0], span[-1]) + 1, False), (length - min(span[0], span[-1]), True))
+    if count * _SELECTED_SHARE > length:
+        return None
+    if uses(order) > 1:
+        return Refusal("something else reads the whole order")
+    starts[axis] -= (length - count) * last
+    return node.with_operands([ops.argselect(*order.operands, axis=axis, count=count, last=last)], {"starts": starts})
 
 
 def _spans(node: Node, sizes: tuple[int, ...]) -> list[range]:
@@ -175,5 +193,5 @@ def pad_into_conv(node: Node) -> Outcome:
 VIEW_RULES = [
     *(drop_idle_view, keep_last_view, merge_transposes, view_of_uniform, merge_slices, slice_of_concat),
     *(slice_of_update, update_all_or_nothing, overwritten_update, updates_to_concat),
-    *(drop_empty_pieces, gather_one_index, pad_into_conv),
+    *(drop_empty_pieces, gather_one_index, pad_into_conv, select_for_sort),
 ]

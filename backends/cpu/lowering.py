@@ -19,7 +19,8 @@ from ..memory.arena import plan_arena
 from ..memory.regions import Buffer, Padding, Region, Space
 from ..memory.steps import Launch, Step
 from . import collectives as collectives
-from .emitters.handwritten import argsort_kernel, check_kernel, halo_kernel
+from .emitters.handwritten import check_kernel, halo_kernel
+from .emitters.sorting import argsort_kernel
 from .emitters.sweeps import sweep_kernel
 from .emitters.tiles import tile_kernel
 from .program import Program

@@ -21,6 +21,8 @@ class Argsort(NamedTuple):
     source: Region
     result: Region
     axis: int
+    last: bool | None = None
+    """For a result that is only a part of the order: whether that is its end."""
 
 
 class BoundsCheck(NamedTuple):
@@ -29,7 +31,7 @@ class BoundsCheck(NamedTuple):
 
 
 def argsort(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
-    lowering.run(Argsort(lowering.region(operands[0]), results[0], node.attrs.axis))
+    lowering.run(Argsort(lowering.region(operands[0]), results[0], node.attrs.axis, node.attrs.get("last")))
 
 
 def check_index(lowering: Lowering, node: Node, operands: Sequence[Operand], _: Sequence[Region]) -> None:

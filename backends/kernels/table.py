@@ -90,7 +90,7 @@ _TABLE: dict[Op, Row] = {
     ops.conv_winograd: Contraction(winograd.conv_winograd, winograd.winograd_padding),
     **dict.fromkeys([ops.cumsum, ops.cumprod, ops.cummax, ops.cummin], Standalone(serial.running_total)),
     ops.scatter: Standalone(serial.scatter),
-    ops.argsort: Standalone(serial.argsort),
+    **dict.fromkeys([ops.argsort, ops.argselect], Standalone(serial.argsort)),
     ops.check_index: Standalone(serial.check_index),
     ops.cond: Standalone(control.cond),
     ops.scan: Standalone(control.scan),

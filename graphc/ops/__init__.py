@@ -56,7 +56,7 @@ from .logic import (
 )
 from .nested import call, fused, item, unpack
 from .normalization import batch_norm, batch_norm_grad, batch_norm_training, layer_norm, normalize_groups
-from .ordering import argmax, argmin, argsort, cummax, cummin, cumprod, cumsum, sort, sort_order, top_k
+from .ordering import argmax, argmin, argselect, argsort, cummax, cummin, cumprod, cumsum, sort, sort_order, top_k
 from .pooling import avg_pool, max_pool, sum_pool
 from .products import matmul, matmul_any_rank, matrix_transpose
 from .reductions import max, min, prod, sum, sum_to
@@ -136,6 +136,7 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "argselect",
     "argsort",
     "astype",
     "attention",

@@ -80,11 +80,25 @@ argsort = Op(
 """Stable and ascending, with NaN last."""
 
 
-def sort_order(x: Node, axis: int, descending: bool = False) -> Node:
+def _argselect_type(x: TensorType, *, axis: int, count: int, last: bool) -> TensorType:
+    if not 0 < count <= x.shape[axis]:
+        raise ShapeError(f"cannot select {count} of the {x.shape[axis]} elements along axis {axis}")
+    return TensorType(INT64, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+
+
+def _argselect(x: Array, *, axis: int, count: int, last: bool) -> Array:
+    return argsort.evaluate(x, axis=axis).take(np.arange(count) - count * last, axis)
+
+
+argselect = Op("argselect", _argselect_type, _argselect, prepare=canonical_axis)
+"""The first `count` of what `argsort` gives, or the `last`, without sorting the rest."""
+
+
+def sort_order(x: Node, axis: int, descending: bool = False, count: int | None = None) -> Node:
     """As `argsort`, in either direction. Sorting the mirror image keeps equal elements in their order."""
-    if not descending:
-        return argsort(x, axis=axis)
-    return x.shape[axis] - 1 - flip(argsort(flip(x, axis), axis=axis), axis)
+    order = flip(argsort(flip(x, axis), axis=axis), axis) if descending else argsort(x, axis=axis)
+    order = order if count is None else slice_axis(order, axis, 0, count)
+    return x.shape[axis] - 1 - order if descending else order
 
 
 def sort(x: Node, axis: int) -> Node:
@@ -95,7 +109,7 @@ def top_k(x: Node, k: int, axis: int, largest: bool = True) -> tuple[Node, Node]
     """The `k` greatest elements, or the least, and their indices."""
     if not 0 <= k <= (length := x.shape[axis_in(axis, x.ndim)]):
         raise ShapeError(f"cannot take the top {k} of the {length} elements along axis {axis}")
-    indices = slice_axis(sort_order(x, axis, largest), axis, 0, k)
+    indices = sort_order(x, axis, largest, k)
     return take_along_axis(x, indices, axis), indices
 
 

@@ -201,6 +201,12 @@ def _along_axis(b: Builder, op: Op) -> Node:
     return op(x, axis=b.axis(x))
 
 
+@recipe(ops.argselect)
+def _argselect(b: Builder, op: Op) -> Node:
+    axis = b.axis(x := b.some(ANY, 1))
+    return op(x, axis=axis, count=b.rng.randint(1, max(x.shape[axis], 1)), last=b.rng.random() < 0.5)
+
+
 @recipe(ops.matmul)
 def _matmul(b: Builder, op: Op) -> Node:
     x = b.some(NUMBERS, 2)

@@ -100,6 +100,11 @@ ALGEBRA = [
         + " %r = update_slice(%a8, %b, starts=[8, 0], steps=[1, 1])",
         f"%b = reshape(%v, shape=[1, 3]) %r = concat({'%b, ' * 9}axis=0)",
     ),
+    (
+        "select_for_sort",
+        "%a = argsort(%v, axis=0) %r = slice(%a, starts=[2], sizes=[1], steps=[1])",
+        "%r = argselect(%v, axis=0, count=1, last=true)",
+    ),
     ("drop_empty_pieces", "%a = constant(value=float32[0]()) %r = concat(%a, %v, axis=0)", "%v"),
     (
         "gather_one_index",

@@ -1,17 +1,12 @@
-"""Kernels with fixed loops, and so with no schedule: bounds checks, sorting, and the zeros of a halo."""
+"""Kernels with fixed loops, and so with no schedule: bounds checks, and the zeros of a halo."""
 
-import math
 from dataclasses import replace
 
-from graphc.ir import BOOL, INT64, is_float, working_dtype
-from graphc.target import Target
+from graphc.ir import BOOL, INT64
 
-from ...kernels.arithmetic import convert
-from ...kernels.formulas import Load, Number, load
-from ...kernels.serial import Argsort, BoundsCheck
-from ...loops.builder import Variable
+from ...kernels.formulas import Number, load
+from ...kernels.serial import BoundsCheck
 from ...loops.index import Index, Var, unflatten
-from ...loops.ir import Value
 from ...memory.regions import Region
 from ...memory.steps import Launch
 from ..schedules import Axis
@@ -64,51 +59,3 @@ def halo_kernel(image: Region) -> Launch:
         with kernel.builder.otherwise():
             zero(line, 0, width)
     return kernel.launch()
-
-
-def argsort_kernel(sort: Argsort, target: Target) -> Launch:
-    """A bottom-up merge sort of each row's positions, back and forth between the result and a spare buffer."""
-    source, result, axis = sort
-    spare = Region.of(result.type)
-    kernel = KernelBuilder([result.buffer, spare.buffer])
-    builder, length = kernel.builder, source.shape[axis]
-    shape = [1 if a == axis else size for a, size in enumerate(source.shape)]
-    rows, passes = math.prod(shape), (length - 1).bit_length()
-    cycles = rows * length * passes * 10
-    with kernel.count(
-        rows, kernel.divide(rows) if rows > 1 and cycles >= target.costs.divisible_kernel else None
-    ) as row:
-        place = unflatten(row, shape)
-
-        def element(region: Region, position: Value) -> Load:
-            return load(region, [*place[:axis], Index.of(Var(length, position)), *place[axis + 1 :]])
-
-        def read(region: Region, position: Value) -> Value:
-            return Point(kernel).value(element(region, position))
-
-        def merge(old: Region, new: Region, width: Value) -> None:
-            with builder.loop(0, builder.const(length - 1).quot(2 * width) + 1) as run:
-                start = run * 2 * width
-                middle, stop = builder.least(start + width, length), builder.least(start + 2 * width, length)
-                left, right = Variable(start), Variable(middle)
-                with builder.loop(start, stop) as position:
-                    a, b = left.get(), right.get()
-                    first, second = read(old, builder.least(a, length - 1)), read(old, builder.least(b, length - 1))
-                    takes_right = (a >= middle) | (
-                        (b < stop) & _sorts_before(read(source, second), read(source, first))
-                    )
-                    Point(kernel).store(element(new, position), builder.where(takes_right, second, first))
-                    left.set(a + (~takes_right).to(INT64))
-                    right.set(b + takes_right.to(INT64))
-
-        with builder.loop(0, length) as position:
-            Point(kernel).store(element(result, position), position)
-        with builder.loop(0, (passes + 1) // 2) as pair:
-            merge(result, spare, builder.const(1) << 2 * pair)
-            merge(spare, result, builder.const(2) << 2 * pair)
-    return kernel.launch(cycles)
-
-
-def _sorts_before(a: Value, b: Value) -> Value:
-    a, b = (convert(x, working_dtype(x.dtype)) for x in (a, b))
-    return (a < b) | (b.differs(b) & a.equals(a)) if is_float(a.dtype) else a < b

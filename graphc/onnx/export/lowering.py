@@ -227,6 +227,10 @@ def _sum_pool(x: Node, *, window: Shape, padding: Padding, **geometry: Shape) ->
     return _pool_by_taps(ops.add, padded, window, **geometry)
 
 
+def _argselect(x: Node, axis: int, count: int, last: bool) -> Node:
+    return ops.slice_axis(ops.argsort(x, axis=axis), axis, *((-count, None) if last else (0, count)))
+
+
 _LOWERINGS: dict[Op, Callable[..., Node | None]] = {
     ops.reformat: lambda x, format: x,
     ops.fma: lambda a, b, c: a * b + c,
@@ -249,6 +253,7 @@ _LOWERINGS: dict[Op, Callable[..., Node | None]] = {
     ops.cummax: functools.partial(_running, ops.maximum),
     ops.cummin: functools.partial(_running, ops.minimum),
     ops.argsort: lambda x, axis: ops.argsort(widened(x), axis=axis) if is_half(x.dtype) else None,
+    ops.argselect: _argselect,
     ops.check_index: _check_index,
     ops.gather: _gather,
     ops.scatter: _scatter,
