@@ -15,7 +15,8 @@ from graphc.ir.origins import is_library_file
 
 Definition: TypeAlias = FunctionType | ModuleType | type
 
-_COMPILED_ELSEWHERE = {"jax"}
+_TENSOR_LIBRARIES = {"jax", "torch"}
+"""Never the user's own, and compiled, though JAX keeps that code in another package."""
 
 
 class Owner(Enum):
@@ -53,7 +54,7 @@ def owner_of_code(code: CodeType, scope: dict[str, object], own_package: str) ->
 def _owner_of_file(file: str, package: str, own_package: str) -> Owner:
     if is_library_file(file) or package == "graphc":
         return Owner.SYSTEM
-    if "-packages" not in file or package == own_package:
+    if "-packages" not in file or (package == own_package and package not in _TENSOR_LIBRARIES):
         return Owner.USER
     return Owner.EXTENSION if _is_compiled(package, len(sys.modules)) else Owner.PACKAGE
 
@@ -62,7 +63,7 @@ def _owner_of_file(file: str, package: str, own_package: str) -> Owner:
 def _is_compiled(package: str, modules_loaded: int) -> bool:
     modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == package]
     files = (str(getattr(module, "__dict__", {}).get("__file__")) for module in modules)
-    return package in _COMPILED_ELSEWHERE or any(file.endswith(tuple(EXTENSION_SUFFIXES)) for file in files)
+    return package in _TENSOR_LIBRARIES or any(file.endswith(tuple(EXTENSION_SUFFIXES)) for file in files)
 
 
 def is_foreign_tensor(value: object) -> bool:

@@ -367,7 +367,7 @@ def test_a_long_unrolled_loop_suggests_scan():
         return x
 
     with pytest.warns(TraceWarning, match=r"[23]\d{4} ops.*graphc.scan") as caught:
-        assert graphc.trace(run)(np.zeros(2)).tolist() == [0, 0]
+        assert graphc.trace(run, opt_level=0, backend="interpreter")(np.zeros(2)).tolist() == [0, 0]
     assert caught[0].lineno == run.__code__.co_firstlineno + 2
 
 
