@@ -31,7 +31,7 @@ class _Row:
         return load(self._region, [*self._place[: self._axis], along, *self._place[self._axis + 1 :]])
 
     def __getitem__(self, position: Value) -> Value:
-        return Point(self._kernel).value(self._element(position))
+        return convert(Point(self._kernel).value(self._element(position)), working_dtype(self._region.dtype))
 
     def __setitem__(self, position: Value, value: Value) -> None:
         Point(self._kernel).store(self._element(position), value)
@@ -95,7 +95,9 @@ class _Heap:
         worst = Variable(self._keys[self._at(root)])
         with builder.loop(count, self._keys.length) as step:
             position = self._seen(self._keys, step)
-            with builder.when(self._better(self._keys[position], worst.get()), unlikely=True):
+            key, limit = self._keys[position], worst.get()
+            may_be_better = ~(key <= limit if self._mirrored else key >= limit)  # one instruction, NaN aside
+            with builder.when(may_be_better, unlikely=True), builder.when(self._better(key, limit)):
                 self._sift(position, root, count)
                 worst.set(self._keys[self._at(root)])
         with builder.loop(1, count) as step:
@@ -130,5 +132,4 @@ class _Heap:
 
 
 def _sorts_before(a: Value, b: Value) -> Value:
-    a, b = (convert(x, working_dtype(x.dtype)) for x in (a, b))
     return (a < b) | (b.differs(b) & a.equals(a)) if is_float(a.dtype) else a < b
