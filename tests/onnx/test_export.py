@@ -148,3 +148,10 @@ def test_an_op_that_onnx_lacks_leaves_the_old_file(tmp_path):
     with pytest.raises(UnsupportedError, match="cannot express nextafter"):
         graphc.save(graph_of(ops.nextafter, *REALS), path)
     assert path.read_text() == "before" and len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_running_product_in_half_precision_is_rounded_once():
+    graph = graphc.parse("graph f(%x: float16[200]) { %0 = cumprod(%x, axis=0) return %0 }")
+    x = np.full(200, 1.01, np.float16)
+    found = graphc.onnx.compile(graphc.onnx.to_model(graph), 0, "interpreter")(x)
+    np.testing.assert_allclose(np.ravel(found), np.cumprod(x, dtype=np.float64), rtol=2**-10)

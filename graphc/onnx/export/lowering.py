@@ -18,7 +18,7 @@ _ONLY_FOR_WIDE_INTEGERS = {
     *(ops.sum, ops.prod, ops.max, ops.min, ops.cumsum, ops.argsort, ops.argmax, ops.argmin),
     *(ops.matmul, ops.pow, ops.where, ops.maximum, ops.minimum),
 }
-_SUMS = ops.sum, ops.mean, ops.cumsum, ops.sum_pool, ops.avg_pool
+_TOTALS = ops.sum, ops.prod, ops.mean, ops.cumsum, ops.cumprod, ops.sum_pool, ops.avg_pool
 """ONNX does not say in which precision these accumulate."""
 
 
@@ -48,7 +48,7 @@ def _empty_like(node: Node) -> Node:
 def _lowered_node(node: Node) -> Node:
     if node.operands and not isinstance(node.type, TupleType) and not node.size:
         return _empty_like(node)  # runtimes stumble over ops on empty tensors
-    if (node.op in _SUMS or (node.op is ops.scatter and node.attrs.mode != "set")) and is_half(node.dtype):
+    if (node.op in _TOTALS or (node.op is ops.scatter and node.attrs.mode != "set")) and is_half(node.dtype):
         return ops.astype(on_wide_operands(node), node.dtype)  # ONNX Runtime also lacks a half scatter of max or min
     if node.op in _LOWERINGS and (result := _LOWERINGS[node.op](*node.operands, **node.attrs)) is not None:
         return result
