@@ -1,5 +1,6 @@
 """Tests of one rule or pass: a graph before and after it, and random graphs on which it fires."""
 
+import dis
 import os
 from types import CodeType
 from typing import TypeAlias
@@ -66,6 +67,7 @@ def _mentioned(rule: Rule) -> tuple[list[Op], list[float]]:
             case CodeType() as code:
                 vocabulary += [OPS[name] for name in code.co_names if name in OPS]
                 pending += code.co_consts
+                pending += [i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_SMALL_INT"]  # from 3.14
             case tuple(items):
                 pending += items
             case int(number) | float(number):
