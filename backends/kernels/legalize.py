@@ -19,7 +19,7 @@ def legalize(graph: Graph) -> Graph:
 def _legalized(node: Node, original: Node) -> Node:
     if node.op is ops.nextafter and is_half(node.dtype):
         return _next_half(*node.operands)
-    if is_accumulating_scatter(node) and is_half(node.dtype):
+    if (is_accumulating_scatter(node) or node.op is ops.conv_winograd) and is_half(node.dtype):
         return ops.astype(_legalized(on_wide_operands(node), original), node.dtype)
     bodies = {name: legalize(body) for name, body in nested_graphs(node).items()}
     operands = list(node.operands)
