@@ -13,4 +13,4 @@ class Interpreter(Executable):
         return [node.tensor_type.store(value, copy=True) for node, value in zip(self.graph.outputs, values)]
 
 
-register_backend("interpreter", Interpreter)
+register_backend("interpreter", Interpreter, open_sizes=True)

@@ -8,7 +8,12 @@ from typing import Any, TypeAlias
 import graphc  # `graphc.onnx` is slow to load, and loads on first use
 from graphc.errors import GraphcError, ShapeError
 from graphc.execution import Compiled
-from graphc.ir import Graph, parse_graph
+from graphc.execution.compiled import check_open_axes
+from graphc.execution.opening import Dynamic, given_shape
+from graphc.ir import Graph, parse_graph, specialize
+from graphc.ir.signature import binding_axes
+from graphc.ir.sizes import Dim, Symbol, same, substitute
+from graphc.ir.sizes.polynomial import lone_atom
 from graphc.ir.storage import read_gir, write_gir
 from graphc.rewrite import Pipeline
 
@@ -24,20 +29,38 @@ def parse(text: str) -> Graph:
     return parse_graph(text)
 
 
-def load(path: PathLike, shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
-    """Reads a `.gir` or `.onnx` file. `shapes` fixes, by name, the inputs whose shapes an ONNX model leaves open."""
+def load(path: PathLike, shapes: Mapping[str, Sequence[int | str]] | None = None, *, dynamic: Dynamic = None) -> Graph:
+    """Reads a `.gir` or `.onnx` file. `shapes` fixes inputs by name, and the sizes that it does not fix stay open.
+
+    A name in a shape leaves that size open. With `dynamic=False` a size that is left open is an error.
+    """
     if not isinstance(shapes, Mapping | None):
         raise GraphcError(f"shapes maps each input's name to its shape, as in {{'x': (32, 24)}}, not {shapes!r}")
     if is_onnx(path):
-        return graphc.onnx.load(path, shapes=shapes)
-    graph = read_gir(_as_path(path))
-    inputs = dict(zip(graph.input_names, graph.inputs))
-    for name, shape in (shapes or {}).items():
-        if name not in inputs:
-            raise GraphcError(f"{path} has no input {name!r}; the inputs are: {', '.join(inputs) or 'none'}")
-        if tuple(shape) != inputs[name].shape:
-            raise ShapeError(f"{path} fixes the input {name!r} as {inputs[name].type}, not {list(shape)}")
+        return graphc.onnx.load(path, shapes=shapes, dynamic=dynamic)
+    graph = _with_shapes(read_gir(_as_path(path)), path, shapes or {}, dynamic)
+    check_open_axes(graph, dynamic)
+    if dynamic is False and binding_axes(graph):
+        raise ShapeError(
+            f"{path} leaves {', '.join(binding_axes(graph))} open; give shapes=, or -i on the command line"
+        )
     return graph
+
+
+def _with_shapes(graph: Graph, path: PathLike, shapes: Mapping[str, Sequence[int | str]], dynamic: Dynamic) -> Graph:
+    inputs, values = dict(zip(graph.input_names, graph.inputs)), dict[Symbol, Dim]()
+    for name in shapes.keys() - inputs.keys():
+        raise GraphcError(f"{path} has no input {name!r}; the inputs are: {', '.join(inputs) or 'none'}")
+    wanted = {name: given_shape(name, shape, dynamic) for name, shape in shapes.items()}
+    for name, shape in wanted.items():
+        for own, size in zip(inputs[name].shape, shape):
+            if type(atom := lone_atom(own)) is Symbol:
+                values.setdefault(atom, size)
+    for name, shape in wanted.items():
+        if not same(fixed := [substitute(size, values) for size in inputs[name].shape], shape):
+            known = inputs[name].tensor_type.with_shape(fixed)
+            raise ShapeError(f"{path} fixes the input {name!r} as {known}, not {list(shape)}")
+    return specialize(graph, values)
 
 
 def save(graph: Graph, path: PathLike) -> None:
@@ -53,17 +76,24 @@ def save(graph: Graph, path: PathLike) -> None:
 
 
 def compile(
-    source: Graph | PathLike, opt_level: int = 2, backend: str = "llvm", *, passes: Pipeline | None = None
+    source: Graph | PathLike,
+    opt_level: int = 2,
+    backend: str = "llvm",
+    *,
+    passes: Pipeline | None = None,
+    dynamic: Dynamic = None,
 ) -> Any:
     """A function of the inputs of a graph, or of the file that holds one, by position or by name.
 
-    One result comes bare, and several as a tuple.
+    One result comes bare, and several as a tuple. `dynamic` says which of the sizes that the source leaves open stay
+    open in the code: with False none, with True all, with None those that are seen to vary, or those of a mapping
+    such as {"x": {0: "batch"}}.
     """
     if isinstance(source, Graph):
-        return Compiled(source, opt_level, backend, passes)
+        return Compiled(source, opt_level, backend, passes, dynamic)
     if is_onnx(source):
-        return graphc.onnx.compile(source, opt_level=opt_level, backend=backend, passes=passes)
-    return Compiled(load(source), opt_level, backend, passes)
+        return graphc.onnx.compile(source, opt_level=opt_level, backend=backend, passes=passes, dynamic=dynamic)
+    return Compiled(load(source), opt_level, backend, passes, dynamic)
 
 
 def is_onnx(path: PathLike) -> bool:

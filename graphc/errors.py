@@ -8,6 +8,7 @@ __all__ = [
     "BoundsError",
     "DTypeError",
     "GraphcError",
+    "OpenSizeError",
     "Origin",
     "ParseError",
     "PassError",
@@ -84,6 +85,10 @@ class PassError(GraphcError):
 
 class UnsupportedError(GraphcError, NotImplementedError):
     """A valid request that graphc cannot carry out."""
+
+
+class OpenSizeError(UnsupportedError):
+    """A size that is known only at run time, where a fixed number is needed."""
 
 
 class TraceWarning(UserWarning):

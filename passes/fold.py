@@ -2,7 +2,8 @@
 
 from graphc import ops
 from graphc.errors import GraphcError
-from graphc.ir import Kind, Node, TensorType, evaluate, nested_graphs
+from graphc.ir import Kind, Node, TensorType, ancestors, evaluate, nested_graphs
+from graphc.ir.graph import symbols_in
 from graphc.rewrite import EXACT, Outcome, Refusal, rule, rule_pass
 
 _ALWAYS_SMALL = 1024
@@ -18,10 +19,14 @@ def beneath_layout(node: Node) -> Node:
 @rule(numerics=EXACT)
 def fold_constants(node: Node) -> Outcome:
     """An op on constants is a constant."""
+    if node.op is ops.size and not symbols_in(node.attrs):
+        return ops.const(node.attrs.value, node.dtype)
     if not node.operands or node.op.effect or not isinstance(node.type, TensorType):
         return None
     sources = [beneath_layout(operand) for operand in node.operands]
     if not all(source.op in (ops.constant, ops.iota) for source in sources) or nested_graphs(node):
+        return None
+    if any(symbols_in(part.attrs) for part in ancestors([node])):
         return None
     if node.op in (ops.broadcast, ops.reformat) or (
         node.op.kind is Kind.VIEW and node.operands[0].op is not ops.constant

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from graphc import ops
+from graphc.analysis.prologue import follows_from_weights
 from graphc.ir import Graph, Node
 from graphc.rewrite import ROUNDING, explain, fire, graph_pass, rebuild
 
@@ -39,7 +40,7 @@ def _weights(graph: Graph) -> set[Node]:
     """The nodes that follow from constants and stable inputs alone."""
     found = {node for node in graph.inputs if node.attrs.stable}
     for node in graph.nodes:
-        if not node.op.effect and found.issuperset(node.operands):
+        if follows_from_weights(node, found.__contains__):
             found.add(node)
     return found
 

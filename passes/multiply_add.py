@@ -2,6 +2,7 @@
 
 from graphc import ops
 from graphc.ir import FLOAT32, FLOAT64, Node
+from graphc.ir.sizes import hint
 from graphc.rewrite import ROUNDING, Outcome, Refusal, rule, rule_pass, uses
 
 
@@ -14,9 +15,9 @@ def contract(node: Node) -> Outcome:
     if left.op is right.op:
         return Refusal("rounding one product but not the other would keep equal products from cancelling")
     product, other = (left, right) if left.op is ops.mul else (right, left)
-    if uses(product) > 1 or product.size < node.size:
+    if uses(product) > 1 or hint(product.size) < hint(node.size):
         return Refusal("the product is needed more than once")
-    a, b = sorted(product.operands, key=lambda factor: factor.size)
+    a, b = sorted(product.operands, key=lambda factor: hint(factor.size))
     if node.op is ops.add:
         return ops.fma(a, b, other)
     return ops.fma(a, b, -other) if product is left else ops.fma(-a, b, other)

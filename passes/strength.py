@@ -2,6 +2,7 @@
 
 from graphc import ops
 from graphc.ir import FLOAT32, FLOAT64, Node
+from graphc.ir.sizes import hint
 from graphc.rewrite import ROUNDING, Outcome, rule, rule_pass, scalar_of
 
 _MIN_SHARED_DIVISIONS = 16
@@ -15,7 +16,7 @@ def share_reciprocal(node: Node) -> Outcome:
     # Only numerators that are approximate already: people rely on 6 / 3 being 2, and on x / x.max() reaching 1.
     if x.op is not ops.exp:
         return None
-    if node.dtype not in _EXPONENT_RANGE or node.size < _MIN_SHARED_DIVISIONS * max(divisor.size, 1):
+    if node.dtype not in _EXPONENT_RANGE or hint(node.size) < _MIN_SHARED_DIVISIONS * max(hint(divisor.size), 1):
         return None
     # Scaling both sides by a power of two is exact, and keeps the reciprocal of an extreme divisor a normal number.
     limit, magnitude = 2.0 ** (_EXPONENT_RANGE[node.dtype] - 1), ops.abs(divisor)

@@ -1,7 +1,11 @@
 """The rules of the `algebra` pass that simplify how elements are moved."""
 
+from typing import NamedTuple
+
 from graphc import ops
-from graphc.ir import Format, Node
+from graphc.ir import Format, Node, Shape
+from graphc.ir.sizes import Dim, hint, is_open, proved
+from graphc.ops.slicing import span_of
 from graphc.rewrite import EXACT, Outcome, Refusal, rule, scalar_of, uses
 
 _MAX_UPDATES_SKIPPED = 64
@@ -64,8 +68,10 @@ def select_for_sort(node: Node) -> Outcome:
         return None
     axis, starts = order.attrs.axis, list(node.attrs.starts)
     span, length = _spans(node, node.shape)[axis], order.shape[axis]
-    count, last = min((max(span[0], span[-1]) + 1, False), (length - min(span[0], span[-1]), True))
-    if count * _SELECTED_SHARE > length:
+    count, last = min(
+        (span.highest + 1, False), (length - span.lowest, True), key=lambda pair: (is_open(pair[0]), hint(pair[0]))
+    )
+    if not proved(count > 0) or (hint(count) * _SELECTED_SHARE > length if not is_open(length) else is_open(count)):
         return None
     if uses(order) > 1:
         return Refusal("something else reads the whole order")
@@ -73,17 +79,48 @@ def select_for_sort(node: Node) -> Outcome:
     return node.with_operands([ops.argselect(*order.operands, axis=axis, count=count, last=last)], {"starts": starts})
 
 
-def _spans(node: Node, sizes: tuple[int, ...]) -> list[range]:
-    return [range(start, start + n * step, step) for start, n, step in zip(node.attrs.starts, sizes, node.attrs.steps)]
+class _Span(NamedTuple):
+    """The positions that a slice has along one axis."""
+
+    start: Dim
+    size: Dim
+    step: int = 1
+
+    @property
+    def stop(self) -> Dim:
+        return self.start + self.size * self.step
+
+    @property
+    def lowest(self) -> Dim:
+        return self.start if self.step > 0 else self.stop - self.step
+
+    @property
+    def highest(self) -> Dim:
+        return self.stop - self.step if self.step > 0 else self.start
+
+    def within(self, other: "_Span") -> "_Span | None":
+        """As positions of `other`, if it is certain to have them all."""
+        step = other.step if self.size == 1 else self.step
+        is_aligned = step % other.step == 0 and (self.start - other.start) % other.step == 0
+        if not (is_aligned and proved(other.lowest <= self.lowest) and proved(self.highest <= other.highest)):
+            return None
+        return _Span((self.start - other.start) // other.step, self.size, step // other.step)
+
+    def avoids(self, other: "_Span") -> bool:
+        return proved(self.highest < other.lowest) or proved(other.highest < self.lowest)
 
 
-def _read_within(x: Node, spans: list[range], place: list[range]) -> Node | None:
+def _spans(node: Node, sizes: Shape) -> list[_Span]:
+    return list(map(_Span, node.attrs.starts, sizes, node.attrs.steps))
+
+
+def _read_within(x: Node, spans: list[_Span], place: list[_Span]) -> Node | None:
     """`spans` of an array in which `x` lies at `place`, as a slice of `x`, if they are all inside it."""
-    if not all(span[0] in own and span[-1] in own and span[:2][-1] in own for span, own in zip(spans, place)):
+    inner = [found for found in map(_Span.within, spans, place) if found is not None]
+    if len(inner) < len(spans):
         return None
-    starts = [own.index(span[0]) for span, own in zip(spans, place)]
-    steps = [span.step // own.step if len(span) > 1 else 1 for span, own in zip(spans, place)]
-    return ops.slice(x, starts=starts, sizes=[len(span) for span in spans], steps=steps)
+    starts, sizes, steps = ([span[field] for span in inner] for field in range(3))
+    return ops.slice(x, starts=starts, sizes=sizes, steps=steps)
 
 
 @rule(ops.slice, numerics=EXACT)
@@ -94,8 +131,8 @@ def slice_of_concat(node: Node) -> Outcome:
         return None
     spans, axis, start = _spans(node, node.shape), whole.attrs.axis, 0
     for piece in whole.operands:
-        if spans[axis][0] < start + piece.shape[axis]:
-            place = [range(start, start + n) if a == axis else range(n) for a, n in enumerate(piece.shape)]
+        if not proved(spans[axis].start >= start + piece.shape[axis]):
+            place = [_Span(start * (a == axis), n) for a, n in enumerate(piece.shape)]
             return _read_within(piece, spans, place)
         start += piece.shape[axis]
     return None
@@ -110,12 +147,10 @@ def slice_of_update(node: Node) -> Outcome:
             break
         place = _spans(x, x.operands[1].shape)
         if (written := _read_within(x.operands[1], spans, place)) is not None:
-            if node.size > _FEW_ELEMENTS and uses(x) > 1:
+            if hint(node.size) > _FEW_ELEMENTS and uses(x) > 1:
                 return Refusal("the array is stored for its other readers, so what was written would be stored twice")
             return written
-        if not any(
-            max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1]) for a, b in zip(spans, place)
-        ):
+        if not any(map(_Span.avoids, spans, place)):
             break
         x = x.operands[0]
     return node.with_operands([x])
@@ -142,24 +177,29 @@ def overwritten_update(node: Node) -> Outcome:
 @rule(ops.update_slice, numerics=EXACT)
 def updates_to_concat(node: Node) -> Outcome:
     """Many writes that fill an array row after row, from either end, are a concatenation."""
-    if (rows := _rows_written(node)) is None or (rows.start and rows.stop < node.shape[0]):
+    if (rows := _rows_written(node)) is None or (rows.start and rows.stop != node.shape[0]):
         return None
-    pieces, x, forwards = [node.operands[1]], node.operands[0], rows.start > 0
+    pieces, x, forwards = [node.operands[1]], node.operands[0], rows.start != 0
     while (earlier := _rows_written(x)) is not None and uses(x) == 1:
         if (earlier.stop != rows.start) if forwards else (earlier.start != rows.stop):
             break
         pieces.append(x.operands[1])
         x, rows = x.operands[0], earlier
-    if len(pieces) <= _FEW_UPDATES or sum(piece.shape[0] for piece in pieces) < node.shape[0]:
+    if len(pieces) <= _FEW_UPDATES or sum(piece.shape[0] for piece in pieces) != node.shape[0]:
         return None
     return ops.concat(*(pieces[::-1] if forwards else pieces), axis=0)
 
 
-def _rows_written(node: Node) -> range | None:
+def _rows_written(node: Node) -> _Span | None:
     if node.op is not ops.update_slice or node.format is not Format.DEFAULT or not node.ndim:
         return None
     rows, *others = _spans(node, node.operands[1].shape)
-    return rows if rows.step == 1 and others == list(map(range, node.shape[1:])) else None
+    return (
+        rows
+        if rows.step == 1
+        and all(span.size == n and (span.step == 1 or n == 1) for span, n in zip(others, node.shape[1:]))
+        else None
+    )
 
 
 @rule(ops.concat, numerics=EXACT)
@@ -174,10 +214,12 @@ def gather_one_index(node: Node) -> Outcome:
     """Reading at one constant index is a slice."""
     x, *indices = node.operands
     index, axis = scalar_of(indices[0]), node.attrs.axis
-    if len(indices) > 1 or index is None or indices[0].size != 1 or not -x.shape[axis] <= index < x.shape[axis]:
+    if len(indices) > 1 or index is None or indices[0].size != 1:
         return None
-    start = int(index) % x.shape[axis]
-    return ops.reshape_to(ops.slice_axis(x, axis, start, start + 1), node.shape)
+    start = int(index) + x.shape[axis] * (index < 0)
+    if not (proved(start >= 0) and proved(start < x.shape[axis])):
+        return None
+    return ops.reshape_to(span_of(x, axis, start, 1), node.shape)
 
 
 @rule(ops.conv, numerics=EXACT)

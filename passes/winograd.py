@@ -4,6 +4,7 @@ import math
 
 from graphc import ops
 from graphc.ir import FLOAT32, FLOAT64, Node
+from graphc.ir.sizes import hint, is_open
 from graphc.ops.winograd import TILES
 from graphc.rewrite import ROUNDING, Outcome, Refusal, is_weight, rule, rule_pass
 from graphc.target import Tuning, current_tuning
@@ -17,7 +18,7 @@ def _time(multiply_adds: int, weight_bytes: int, tuning: Tuning) -> float:
 def _winograd_time(node: Node, tile: int, tuning: Tuning) -> float:
     batch, outputs, *size = node.shape
     inputs, points, costs = node.operands[0].shape[1], (tile + 2) ** 2, tuning.costs
-    values = batch * math.prod(-(-n // tile) for n in size) * points
+    values = hint(batch * math.prod(-(-n // tile) for n in size)) * points
     products = _time(values * inputs * outputs, points * inputs * outputs * node.dtype.itemsize, tuning)
     return 1.1 * products + values * (inputs + outputs) * costs.winograd_transform + costs.winograd_kernels
 
@@ -27,7 +28,7 @@ def use_winograd(node: Node) -> Outcome:
     """A 3 x 3 convolution needs up to four times fewer multiplications on transformed tiles."""
     x, weight = node.operands
     plain = node.attrs.strides == node.attrs.dilations == (1, 1) and node.attrs.groups == 1
-    if weight.shape[2:] != (3, 3) or not plain or not node.size:
+    if weight.shape[2:] != (3, 3) or not plain or not node.size or is_open(*x.shape[1:2], *sum(node.attrs.padding, ())):
         return None
     if node.dtype not in (FLOAT32, FLOAT64):
         return Refusal(f"the transforms need more precision than {node.dtype.name} has")
@@ -35,7 +36,7 @@ def use_winograd(node: Node) -> Outcome:
         return Refusal("the weight would have to be transformed at every call")
     tuning = current_tuning()
     time, tile = min((_winograd_time(node, tile, tuning), tile) for tile in TILES)
-    if time > 0.9 * _time(node.size * 9 * x.shape[1], weight.tensor_type.nbytes, tuning):
+    if time > 0.9 * _time(hint(node.size) * 9 * x.shape[1], weight.tensor_type.nbytes, tuning):
         return Refusal("the transforms, or the larger weights, would cost more than is saved")
     return ops.conv_winograd(x, weight, padding=node.attrs.padding, tile=tile)
 

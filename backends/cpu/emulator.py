@@ -24,7 +24,7 @@ from ..loops.verifier import verify
 from ..memory.regions import Buffer
 from ..memory.steps import Branch, Launch, Repeat, Step, While
 from .lowering import Scheduler, lower
-from .program import Check, Program
+from .program import Failure, Program
 from .run import INTERRUPTED, PARALLEL
 
 __all__ = ["Emulator", "emulate"]
@@ -48,8 +48,8 @@ class Emulator(Executable):
         )
         assert isinstance(status, np.int64)
         if status:
-            index = np.frombuffer(arena.workspace.allocation.data, np.int64, 1)
-            raise Check.of(program.checks[status - 1]).error(index.item())
+            numbers = np.frombuffer(arena.workspace.allocation.data, np.int64, 2)
+            raise Failure.of(program.checks[status - 1]).error(*numbers.tolist())
         return [_result(pointer.allocation, node.tensor_type) for pointer, node in zip(outputs, graph.outputs)]
 
     def listing(self, stage: str) -> str | None:

@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 from graphc import ops
 from graphc.ir import INT64, Graph, Node, TensorType
+from graphc.ir.signature import assumptions_of, requirements
+from graphc.ir.sizes import Assumptions, assuming
 from graphc.target import Target, current_target
 
 from ..kernels.formulas import Load, load
@@ -13,13 +15,13 @@ from ..kernels.legalize import legalize
 from ..kernels.lowering import Kernel, Lowering, Operand
 from ..kernels.nest import LoopNest, split_reduction
 from ..kernels.products import Product
-from ..kernels.serial import Argsort, BoundsCheck
+from ..kernels.serial import Argsort, BoundsCheck, TruePositions
 from ..loops.index import Index
 from ..memory.arena import plan_arena
 from ..memory.regions import Buffer, Padding, Region, Space
 from ..memory.steps import Launch, Step
 from . import collectives as collectives
-from .emitters.handwritten import check_kernel, halo_kernel
+from .emitters.handwritten import check_kernel, halo_kernel, true_positions_kernel
 from .emitters.sorting import argsort_kernel
 from .emitters.sweeps import sweep_kernel
 from .emitters.tiles import tile_kernel
@@ -35,18 +37,24 @@ Scheduler: TypeAlias = Callable[[CanonicalNest | Product, Schedule], Schedule]
 
 
 def lower(graph: Graph, target: Target | None = None, scheduler: Scheduler | None = None) -> Program:
-    graph, lowering = legalize(graph), _CpuLowering(target or current_target(), scheduler)
+    assumptions = assumptions_of(graph.with_conditions(requirements(graph))) if graph.symbols else None
+    with assuming(assumptions):
+        return _lowered(legalize(graph), _CpuLowering(target or current_target(), scheduler), assumptions)
+
+
+def _lowered(graph: Graph, lowering: "_CpuLowering", assumptions: Assumptions | None) -> Program:
     regions = [Region.of(n.tensor_type, Space.ARGUMENT, i) for i, n in enumerate((*graph.inputs, *graph.outputs))]
     arguments: list[Operand] = [node if node.attrs.stable else region for node, region in zip(graph.inputs, regions)]
     lowering.graph(graph, arguments, regions[len(arguments) :])
     offsets, arena_bytes = plan_arena(lowering.steps, lowering.failed_index.buffer)
-    return Program(lowering.steps, list(lowering.constants), offsets, arena_bytes, lowering.target)
+    constants, open_graph = list(lowering.constants), assumptions and graph
+    return Program(lowering.steps, constants, offsets, arena_bytes, lowering.target, None, open_graph, assumptions)
 
 
 class _CpuLowering(Lowering):
     def __init__(self, target: Target, scheduler: Scheduler | None) -> None:
         super().__init__(target)
-        self.failed_index = Region.of(TensorType(INT64, ()))
+        self.failed_index = Region.of(TensorType(INT64, (2,)))
         self._scheduler, self._memo = scheduler, KernelMemo()
         self._unzeroed: dict[Buffer, Region] = {}
 
@@ -66,6 +74,8 @@ class _CpuLowering(Lowering):
                     self._product(work)
             case Argsort():
                 self.run(argsort_kernel(work, self.target))
+            case TruePositions():
+                self.run(true_positions_kernel(work))
             case BoundsCheck():
                 self.run(check_kernel(work, self.failed_index))
             case Launch():

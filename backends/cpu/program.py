@@ -1,33 +1,45 @@
 """A lowered graph."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphc.errors import GraphcError, Origin
-from graphc.ir import Node
+from graphc.ir import Graph, Node
+from graphc.ir.sizes import Assumptions, Condition, assuming, hint, is_open
 from graphc.ops.failures import failure_error
 from graphc.ops.indexing import bounds_error
+from graphc.ops.open_sizes import broken_condition
 from graphc.target import Target
 
+from ..loops.index import varies
 from ..loops.printer import format_function
 from ..memory.regions import Buffer
 from ..memory.steps import Step, launches
-from .run import RunWriter
+from .measure import SizeTable, measure_function
+from .run import Check, RunWriter
 
 
-class Check(NamedTuple):
-    """What is needed of a `check_index` node to report its failure."""
+class Failure(NamedTuple):
+    """What is needed of a check to report that it failed."""
 
     size: int
     failure: str
     origin: Origin | None
+    condition: Condition | None
 
     @staticmethod
-    def of(node: Node) -> "Check":
-        return Check(node.attrs.size, node.attrs.failure, node.origin)
+    def of(check: Check) -> "Failure":
+        attrs = check.node.attrs
+        return Failure(attrs.get("size", 0), attrs.get("failure", ""), check.node.origin, check.condition)
 
-    def error(self, index: int) -> GraphcError:
-        error = failure_error(self.failure) if self.failure else bounds_error(index, self.size)
+    def error(self, first: int, second: int) -> GraphcError:
+        """Takes the two words that the workspace starts with."""
+        if self.condition is not None:
+            error: GraphcError = broken_condition(self.condition, first, second)
+        else:
+            size = second if is_open(self.size) else self.size
+            error = failure_error(self.failure) if self.failure else bounds_error(first, size)
         error.origin = self.origin
         return error
 
@@ -37,6 +49,8 @@ class Program:
     """`run(arguments, constants, workspace, pool)` returns 0, or one more than the number of the check that failed.
 
     `arguments` points to the inputs and then the outputs. The index that failed a check starts the workspace.
+    With open sizes `run` also takes a size table that `measure` has completed; `offsets` and `arena_bytes` are then
+    those for the hints.
     """
 
     steps: list[Step]
@@ -47,21 +61,32 @@ class Program:
     target: Target
     clocks: Buffer | None = None
     """For profiling: where each launch adds up its nanoseconds and its calls."""
+    open_graph: Graph | None = None
+    assumptions: Assumptions | None = None
+    """Both are given if there are open sizes."""
 
     def __post_init__(self) -> None:
-        self._choose_parallel()
-        written = RunWriter(self.steps, self.offsets, self.target, self.clocks)
-        self.functions, self.checks = written.functions, written.checks
+        self.sizes = self.open_graph and SizeTable(self.open_graph)
+        with assuming(self.assumptions) as assumptions:
+            self._choose_parallel()
+            if self.sizes:
+                self.sizes.offsets = {buffer: self.sizes.reserve(1) for buffer in self.offsets}
+            written = RunWriter(self.steps, self.offsets, self.target, self.clocks, self.sizes)
+            self.functions, self.checks = written.functions, written.checks
+            if self.sizes:
+                self.functions.append(measure_function(self.sizes, assumptions, self.steps, self.offsets))
         self._schedules = written.schedules
 
     def _choose_parallel(self) -> None:
         """A small kernel uses threads too if they wrote what it reads: moving that costs more than a barrier."""
         costs, spread = self.target.costs, set[Buffer]()
         for launch in launches(self.steps):
-            follows = sum(buffer.nbytes for buffer in launch.reads if buffer.root in spread) >= costs.migration_bytes
-            launch.parallel = launch.tasks > 1 and (launch.cycles >= costs.parallel_kernel or follows)
+            moved = sum(hint(buffer.nbytes) for buffer in launch.reads if buffer.root in spread)
+            worth = max(launch.cycles / costs.parallel_kernel, moved / costs.migration_bytes)
+            launch.parallel = varies(launch.tasks) and (worth >= 1 or is_open(launch.work))
+            launch.parallel_from = hint(launch.work) / worth if worth else math.inf
             written = {buffer.root for buffer in launch.writes}
-            spread.update(written) if launch.parallel else spread.difference_update(written)
+            spread.update(written) if launch.parallel and worth >= 1 else spread.difference_update(written)
 
     @property
     def is_parallel(self) -> bool:

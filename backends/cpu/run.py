@@ -1,21 +1,27 @@
 """Writes `run`, the one function that takes a program's steps."""
 
 import itertools
+import operator
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 
-from graphc.ir import BOOL, INT32, INT64, Node
+from graphc.ir import BOOL, FLOAT64, INT32, INT64, DType, Node
+from graphc.ir.sizes import Condition, Dim, current_assumptions, hint, is_open
+from graphc.ir.sizes.polynomial import of_atom
+from graphc.ops.open_sizes import bound_conditions
 from graphc.target import Target
 
 from ..loops.builder import Builder, Variable
+from ..loops.index_values import index_value
 from ..loops.ir import POINTER, Function, Value
 from ..loops.printer import format_function
-from ..memory.regions import REGISTER_BYTES, Buffer, Region, Space
-from ..memory.steps import Branch, Launch, Repeat, Step, While, cycles_of, inner_steps, launches
-from .emitters.point import index_value
+from ..memory.regions import Buffer, Region, Space
+from ..memory.steps import Bind, Branch, Launch, Regime, Repeat, Step, While, cycles_of, inner_steps, launches
+from .measure import SizeTable, SizeWords, holds
 
 PARALLEL = "graphc_parallel"
 """`(pool, task, context, count, pieces)` calls `task(context, begin, end)` for ranges that cover `range(count)`.
@@ -25,10 +31,13 @@ The work is worth cutting into that many `pieces`, at least 1, for idle threads 
 
 INTERRUPTED = "graphc_interrupted"
 """`()` returns 0, or else `run` gives up and returns -1. Loops that may never end ask it now and then."""
+NEEDS_ROOM = -2
+"""What `run` returns if a size that depends on values exceeds its capacity. No argument has been written to."""
 
 _CYCLES_BETWEEN_POLLS = 200_000_000
 _CYCLES_IN_A_TURN = 20
 _INLINED_CYCLES = 200
+_MAX_CAPACITY = 2**60
 _BYTE = np.dtype(np.uint8)
 
 
@@ -38,26 +47,39 @@ def nanoseconds(builder: Builder) -> Value:
     return builder.load(timespec, INT64) * 1_000_000_000 + builder.load(builder.offset(timespec, 1, INT64), INT64)
 
 
+class Check(NamedTuple):
+    """A `check_index` node, or a `with_sizes` node and one of the conditions on what it binds."""
+
+    node: Node
+    condition: Condition | None = None
+
+
 class RunWriter:
-    """Leaves in `functions` the kernels and then `run`, and in `checks` the node behind each of its statuses."""
+    """Leaves in `functions` the kernels and then `run`, and in `checks` what lies behind each of its statuses."""
 
     def __init__(
-        self, steps: Sequence[Step], offsets: Mapping[Buffer, int], target: Target, clocks: Buffer | None
+        self,
+        steps: Sequence[Step],
+        offsets: Mapping[Buffer, int],
+        target: Target,
+        clocks: Buffer | None,
+        sizes: SizeTable | None = None,
     ) -> None:
         self.functions: list[Function] = []
-        self.checks: list[Node] = []
+        self.checks: list[Check] = []
         self.schedules = {launch.function: launch.schedule for launch in launches(steps)}
         self._offsets, self._costs, self._clocks = offsets, target.costs, clocks
         self._names: dict[str, str] = {}
         self._name_of: dict[Function, str] = {}
         self._builder = builder = Builder("run", INT64, exported=True)
         self._arguments, self._constants, self._workspace, self._pool = (builder.param(POINTER) for _ in range(4))
-        most = max((sum(len(each.buffers) for each in launch.together) for launch in launches(steps)), default=0)
+        self._sizes = sizes
+        if sizes:
+            self._words = SizeWords(builder, sizes)
+        most = max((_context_words(launch) for launch in launches(steps)), default=0)
         self._context = builder.scratch(most * POINTER.itemsize)
-        looping = [launch for step in steps if not isinstance(step, Launch) for launch in launches([step])]
-        small = (
-            b for launch in looping for b in launch.buffers if b.space is Space.ARENA and b.nbytes <= REGISTER_BYTES
-        )
+        looping = [launch for step in steps if not isinstance(step, Launch | Regime) for launch in launches([step])]
+        small = (b for launch in looping for b in launch.buffers if b.space is Space.ARENA and b.fits_registers)
         # The arena's first word is left where it is, since the caller reads a failed index there.
         self._locals = {b: builder.scratch(b.nbytes) for b in dict.fromkeys(small) if self._offsets[b]}
         for launch in launches(steps):
@@ -70,7 +92,15 @@ class RunWriter:
             )
         self._until_poll = Variable(builder.const(_CYCLES_BETWEEN_POLLS))
         self._steps(steps)
+        if sizes:
+            self._report_shapes(sizes)
         self.functions.append(builder.finish(0))
+
+    def _report_shapes(self, sizes: SizeTable) -> None:
+        for position, word in sizes.outputs.items():
+            if sizes.depends_on_values(type := sizes.graph.outputs[position].tensor_type):
+                for axis, size in enumerate(type.shape):
+                    self._words[word + axis] = self._builder.const(size)
 
     def _pointer(self, buffer: Buffer) -> Value:
         builder = self._builder
@@ -79,12 +109,14 @@ class RunWriter:
         if buffer in self._locals:
             return self._locals[buffer]
         if buffer.space is Space.ARENA:
-            return builder.offset(self._workspace, self._offsets[buffer], _BYTE)
+            place = self._words.fixed(self._sizes.offsets[buffer]) if self._sizes else self._offsets[buffer]
+            return builder.offset(self._workspace, place, _BYTE)
         table = self._arguments if buffer.space is Space.ARGUMENT else self._constants
         return builder.load(builder.offset(table, buffer.number, POINTER), POINTER)
 
     def _flag(self, region: Region) -> Value:
-        return self._builder.load(self._builder.offset(self._pointer(region.buffer), region.offset, BOOL), BOOL)
+        address = self._builder.offset(self._pointer(region.buffer), region.offset, region.dtype)
+        return self._builder.load(address, region.dtype)
 
     def _steps(self, steps: Sequence[Step]) -> None:
         builder = self._builder
@@ -96,8 +128,10 @@ class RunWriter:
                 case Repeat(counter, body):
                     with builder.loop(0, counter.extent) as counter.value:
                         self._steps(body)
-                case Branch(flag, then, otherwise):
-                    with builder.when(self._flag(flag)):
+                case Bind():
+                    self._bind(step)
+                case Branch(test, then, otherwise) | Regime(test, then, otherwise):
+                    with builder.when(self._flag(test) if isinstance(test, Region) else holds(builder, test)):
                         self._steps(then)
                     with builder.otherwise():
                         self._steps(otherwise)
@@ -107,6 +141,27 @@ class RunWriter:
                         builder.leave_if(~self._flag(flag))
                         self._steps(body)
                         self._poll(inner_steps(step))
+
+    def _bind(self, step: Bind) -> None:
+        assert self._sizes
+        builder, sizes = self._builder, self._sizes
+        value = builder.local_symbols[step.name] = self._flag(step.flag)
+        known = sizes.symbols.keys() | builder.local_symbols.keys()
+        own = (c for c in current_assumptions().conditions if step.name in c.symbols and c.symbols <= known)
+        for condition in dict.fromkeys([*bound_conditions([of_atom(step.name)], [step.bound]), *own]):
+            with builder.when(~holds(builder, condition), unlikely=True):
+                self._fail(Check(step.node, condition), condition.left, condition.right)
+        with builder.when(value > self._words[sizes.capacities[step.name]], unlikely=True):
+            self._words[sizes.capacities[step.name]] = builder.least(value, _MAX_CAPACITY) * 5 >> 2
+            builder.finish(NEEDS_ROOM)
+
+    def _fail(self, check: Check, first: Dim | None, second: Dim | None) -> None:
+        """Leaves numbers for the message in the workspace."""
+        for position, number in enumerate((first, second)):
+            if number is not None:
+                self._builder.store(self._builder.offset(self._workspace, position, INT64), self._builder.const(number))
+        self.checks.append(check)
+        self._builder.finish(len(self.checks))
 
     def _poll(self, turn: Sequence[Step]) -> None:
         builder = self._builder
@@ -139,21 +194,34 @@ class RunWriter:
     def _launch(self, launch: Launch) -> None:
         builder, names = self._builder, [self._defined(each.function) for each in launch.together]
         pointers = [[self._pointer(buffer) for buffer in each.buffers] for each in launch.together]
+        sizes = [[builder.const(of_atom(name)) for name in each.sizes] for each in launch.together]
         if launch.parallel:
             launch.function.inline = True  # into its task: LLVM spends a millisecond on even the smallest function
-            for position, pointer in enumerate(itertools.chain(*pointers)):
-                builder.store(builder.offset(self._context, position, POINTER), pointer)
+            counts = [builder.greatest(each.tasks, 1) for each in launch.together] * _has_open_counts(launch)
+            for position, word in enumerate(itertools.chain(counts, *map(operator.add, pointers, sizes))):
+                builder.store(builder.offset(self._context, position, POINTER), word)
             task = builder.symbol(self._defined(_task(launch, names)))
-            pieces = int(min(launch.cycles / self._costs.stolen_piece, launch.tasks)) or 1
-            builder.call(PARALLEL, self._pool, task, self._context, launch.tasks, pieces)
+            pool, tasks, pieces = self._division(launch)
+            builder.call(PARALLEL, pool, task, self._context, tasks, pieces)
             return
-        for each, name, own in zip(launch.together, names, pointers):
+        for each, name, own, given in zip(launch.together, names, pointers, sizes):
+            arguments = *own, *([0, each.tasks] if len(each.function.params) > len(own) + len(given) else []), *given
             if each.check is None:
-                builder.call(name, *own, *([0, each.tasks] if len(each.function.params) > len(own) else []))
+                builder.call(name, *arguments)
             else:
-                self.checks.append(each.check)
-                with builder.when(builder.call(name, *own, result=BOOL), unlikely=True):
-                    builder.finish(len(self.checks))
+                size = each.check.attrs.size
+                with builder.when(builder.call(name, *arguments, result=BOOL), unlikely=True):
+                    self._fail(Check(each.check), None, size if is_open(size) else None)
+
+    def _division(self, launch: Launch) -> tuple[Value, Value | int, Value | int]:
+        """The pool, the tasks and the pieces. With open sizes, a call that has little work takes no pool."""
+        builder, pieces = self._builder, launch.cycles / self._costs.stolen_piece
+        if not is_open(launch.work, launch.tasks):
+            return self._pool, launch.tasks, int(min(pieces, launch.tasks)) or 1
+        tasks, work = builder.greatest(launch.tasks, 1), builder.const(launch.work).to(FLOAT64)
+        pool = builder.where((work >= launch.parallel_from) & (tasks > 1), self._pool, builder.const(0, POINTER))
+        scaled = builder.least(work * (pieces / hint(launch.work)), tasks.to(FLOAT64)).to(INT64)
+        return pool, tasks, builder.greatest(scaled, 1)
 
     def _defined(self, function: Function) -> str:
         """Equal functions are compiled once."""
@@ -165,15 +233,26 @@ class RunWriter:
         return self._name_of[function]
 
 
+def _has_open_counts(launch: Launch) -> bool:
+    """Whether a task needs to be told how many there are, to take its part of the kernels alongside."""
+    return bool(launch.alongside) and is_open(*(each.tasks for each in launch.together))
+
+
+def _context_words(launch: Launch) -> int:
+    return sum(len(each.buffers) + len(each.sizes) + _has_open_counts(launch) for each in launch.together)
+
+
 def _task(launch: Launch, names: Sequence[str]) -> Function:
     builder = Builder("task")
     context, begin, end = builder.param(POINTER), builder.param(INT64), builder.param(INT64)
     positions = itertools.count()
-    for each, name in zip(launch.together, names):
-        pointers = [builder.load(builder.offset(context, next(positions), POINTER), POINTER) for _ in each.buffers]
-        builder.call(
-            name,
-            *pointers,
-            *(bound if each is launch else (bound * each.tasks).quot(launch.tasks) for bound in (begin, end)),
-        )
+
+    def read(dtype: DType) -> Value:
+        return builder.load(builder.offset(context, next(positions), POINTER), dtype)
+
+    counts = [read(INT64) if _has_open_counts(launch) else each.tasks for each in launch.together]
+    for each, name, count in zip(launch.together, names, counts):
+        pointers, sizes = [read(POINTER) for _ in each.buffers], [read(INT64) for _ in each.sizes]
+        part = (bound if each is launch else (bound * count).quot(counts[-1]) for bound in (begin, end))
+        builder.call(name, *pointers, *(part if len(each.function.params) > len(pointers) + len(sizes) else ()), *sizes)
     return builder.finish()

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from graphc.ir import Node, TensorType
+from graphc.ir.signature import bound_by
 
-from ..loops.index import Index, Var
-from ..memory.regions import REGISTER_BYTES, Buffer, Region, Space
-from ..memory.steps import Branch, Repeat, While
+from ..loops.index import Index, Var, combine, indices, variables
+from ..memory.regions import Buffer, Region, Space
+from ..memory.steps import Bind, Branch, Repeat, While
 
 if TYPE_CHECKING:
     from .lowering import Lowering, Operand
@@ -25,6 +26,12 @@ def cond(lowering: Lowering, node: Node, operands: Sequence[Operand], results: S
             lowering.graph(graph, arguments[1:], results, donated=[position - 1 for position in sharing.values()])
         arms.append(steps)
     lowering.run(Branch(lowering.region(operands[0]), *arms))
+
+
+def with_sizes(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
+    for name, count, bound in zip(bound_by(node), operands, node.attrs.bounds):
+        lowering.run(Bind(name, lowering.region(count), bound, node))
+    lowering.graph(node.attrs.body, operands[len(node.attrs.binds) :], results)
 
 
 def while_loop(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
@@ -74,7 +81,7 @@ class _Carry:
     """
 
     def __init__(self, type: TensorType, home: Region | None) -> None:
-        self.is_fixed = home is not None or type.nbytes <= REGISTER_BYTES
+        self.is_fixed = home is not None or Region.of(type).buffer.fits_registers
         self._places = [home or Region.of(type) for _ in range(2)]
         self._pair = Region(
             Buffer(Space.ARENA, 2 * type.nbytes), type.dtype, (2, *type.shape), (type.size, *type.strides)
@@ -90,8 +97,8 @@ class _Carry:
 def _row(stacked: Region, position: Index) -> Region:
     """One index of the first axis, in a buffer that starts at its lowest element."""
     shape, strides, itemsize = stacked.shape[1:], stacked.strides[1:], stacked.dtype.itemsize
-    reaches = [max(size - 1, 0) * stride for size, stride in zip(shape, strides)]
-    lowest = sum(reach for reach in reaches if reach < 0)
+    every = combine(indices(variables(shape)), strides)
+    lowest = every.low
     start = (position * stacked.strides[0] + (stacked.offset + lowest)) * itemsize
-    buffer = Buffer(Space.SLIDING, (sum(map(abs, reaches)) + 1) * itemsize, parent=stacked.buffer, start=start)
+    buffer = Buffer(Space.SLIDING, (every.high - lowest + 1) * itemsize, parent=stacked.buffer, start=start)
     return Region(buffer, stacked.dtype, shape, strides, -lowest)

@@ -1,11 +1,13 @@
 """One element of each source, view and assembly, and one term of each reduction. Views become index arithmetic."""
 
 import itertools
+import operator
 
 import numpy as np
 
 from graphc import ops
-from graphc.ir import Node, dense_strides, value_range
+from graphc.ir import INT64, Node, dense_strides, value_range
+from graphc.ir.sizes import proved
 
 from ..loops.index import Index, Lookup, combine, unflatten
 from .formulas import Formula, Formulas, Number, Place, Position, choose, identity_of
@@ -19,6 +21,10 @@ def iota(formulas: Formulas, node: Node, place: Place) -> Formula:
     return Position(node.dtype, place[0])
 
 
+def size(formulas: Formulas, node: Node, place: Place) -> Formula:
+    return Position(node.dtype, Index(node.attrs.value))
+
+
 def broadcast(formulas: Formulas, node: Node, place: Place) -> Formula:
     (x,) = node.operands
     return formulas.at(x, place[len(place) - x.ndim :])
@@ -27,11 +33,12 @@ def broadcast(formulas: Formulas, node: Node, place: Place) -> Formula:
 def reshape(formulas: Formulas, node: Node, place: Place) -> Formula:
     """Axes are matched in the smallest groups that hold the same elements, which keeps divisions few."""
     (x,) = node.operands
-    ours = list(itertools.accumulate(node.shape, int.__mul__))
-    theirs = list(itertools.accumulate(x.shape, int.__mul__))
+    ours, theirs = (list(itertools.accumulate(shape, operator.mul)) for shape in (node.shape, x.shape))
+    if ours and theirs:
+        theirs = [ours[-1] if count == theirs[-1] else count for count in theirs]  # they may be written otherwise
     source: list[Index] = []
     start = 0
-    for count in sorted(set(ours) & set(theirs)):
+    for count in (count for count in dict.fromkeys(ours) if count in theirs):
         stop, source_stop = len(ours) - ours[::-1].index(count), len(theirs) - theirs[::-1].index(count)
         flat = combine(place[start:stop], dense_strides(node.shape[start:stop]))
         source += unflatten(flat, x.shape[len(source) : source_stop])
@@ -101,7 +108,11 @@ def _index(formulas: Formulas, node: Node, place: Place, size: int) -> Index:
 def is_position(node: Node, size: int) -> bool:
     """Whether `node` is a view of an iota, all of whose values index an axis of `size`."""
     node = ops.beneath_views(node)
-    return node.op is ops.iota and node.size <= min(size, value_range(node.dtype)[1])
+    return (
+        node.op is ops.iota
+        and proved(node.size <= size)
+        and (node.dtype == INT64 or proved(node.size <= value_range(node.dtype)[1]))
+    )
 
 
 def along_axes(formulas: Formulas, node: Node, place: Place, window: Place) -> Formula:

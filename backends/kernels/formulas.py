@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from graphc import ops
 from graphc.ir import FLOAT64, Attrs, DType, Kind, Node, Op, is_float, value_range, working_dtype
+from graphc.ir.sizes import proved
 
 from ..loops.index import Index, Lookup
 from ..memory.regions import Buffer, Region
@@ -82,9 +83,9 @@ def identity_of(combiner: Op | None, dtype: DType) -> float:
 
 def holds(index: Index, size: int) -> bool | None:
     """Whether `index` lies in `range(size)`; None if that depends."""
-    if index.high < 0 or index.low >= size or size == 0:
+    if proved(index.high < 0) or proved(index.low >= size) or size == 0:
         return False
-    return True if index.low >= 0 and index.high < size else None
+    return True if proved(index.low >= 0) and proved(index.high < size) else None
 
 
 def choose(

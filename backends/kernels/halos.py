@@ -6,6 +6,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.ir import Format, Graph, Node, is_half
+from graphc.ir.sizes import is_open
 
 from ..memory.regions import Padding
 from .registry import LOWERINGS, Contraction
@@ -14,6 +15,8 @@ from .registry import LOWERINGS, Contraction
 def wanted_halos(graph: Graph) -> dict[Node, Padding]:
     halos: dict[Node, Padding] = {}
     for image, padding in _paddings(graph):
+        if is_open(*(end for pair in padding for end in pair)):
+            continue
         if image.ndim == 4 and image.format is Format.NHWC and image.size and not is_half(image.dtype):
             widest = np.maximum(padding, halos.get(image, 0))
             halos[image] = tuple(map(tuple, widest.tolist()))

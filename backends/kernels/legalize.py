@@ -2,6 +2,7 @@
 
 from graphc import ops
 from graphc.ir import Graph, Node, is_half, nested_graphs
+from graphc.ir.sizes import proved
 from graphc.ops.casts import on_wide_operands
 from graphc.ops.indexing import indexed_sizes, is_accumulating_scatter
 from graphc.rewrite import expand_composites, rebuild
@@ -39,6 +40,9 @@ def _next_half(x: Node, towards: Node) -> Node:
 
 def _checked(index: Node, size: int) -> Node:
     value = ops.value_of(index)
-    if is_position(index, size) or (value is not None and ((value >= -size) & (value < size)).all()):
+    ends = [] if value is None or not value.size else [-int(value.min()), int(value.max()) + 1]
+    if is_position(index, size) or (value is not None and all(proved(end <= size) for end in ends)):
         return index
-    return index if index.op is ops.check_index and index.attrs.size <= size else ops.check_index(index, size=size)
+    return (
+        index if index.op is ops.check_index and proved(index.attrs.size <= size) else ops.check_index(index, size=size)
+    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from graphc.analysis import Nest, Stage, Sweep
 from graphc.ir import FLOAT64, DType, Node, Op, TensorType, dense_strides, is_float
+from graphc.ir.sizes import is_open
 from graphc.target import Target
 
 from ..loops.index import Index, Var, indices, variables
@@ -98,7 +99,7 @@ class NestTranslator:
         type, labels = stage.node.tensor_type, self._nest.labels[stage]
         shape = [1 if labels.get(axis) in self._nest.rows else size for axis, size in enumerate(type.shape)]
         nbytes = math.prod(shape) * type.dtype.itemsize
-        if nbytes > self._stack_left:
+        if is_open(nbytes) or nbytes > self._stack_left:
             return Region.of(type)
         self._stack_left -= nbytes
         strides = tuple(stride if size > 1 else 0 for size, stride in zip(shape, dense_strides(shape, type.order)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from graphc import ops
 from graphc.ir import Node, Shape, working_dtype
+from graphc.ir.sizes import greatest, is_open, proved
 from graphc.locks import cached_property
 
-from ..loops.index import Index, Var, extent_of, indices, variables
+from ..loops.index import Index, Var, extent_of, indices, variables, varies
 from ..memory.regions import Padding, Region, Space
 from .formulas import Apply, Formula, Load, Place, Placeholder, cast, load
 from .nest import Assignment, LoopBody, LoopNest, new_place
@@ -23,8 +25,13 @@ if TYPE_CHECKING:
 Epilogue: TypeAlias = Callable[[Place, Formula], LoopBody]
 """What is done with the sum that belongs at a place of the result."""
 
+_MAX_HALO = 16
 FEW = 2
 """So few rows or columns are not worth a vector."""
+
+
+def is_few(count: int) -> bool:
+    return not is_open(count) and count <= FEW
 
 
 @dataclass
@@ -106,16 +113,16 @@ def matmul(lowering: Lowering, node: Node, operands: Sequence[Operand], epilogue
     a, b = operands
     *leading, row, column = result = variables(node.shape)
     depth = Var(node.operands[0].shape[-1])
-    few_columns = column.extent <= FEW < row.extent and (isinstance(a, Node) or a.strides[-2] == 1)
+    few_columns = is_few(column.extent) and not is_few(row.extent) and (isinstance(a, Node) or a.strides[-2] == 1)
     if few_columns:  # then compute the transpose, with its vectors along the rows
         a, b, row, column = lowering.view(ops.matrix_transpose, b), lowering.view(ops.matrix_transpose, a), column, row
 
     def broadcast(shape: Shape) -> list[Index]:
         own = leading[len(leading) + 2 - len(shape) :]
-        return [Index.of(var) if size > 1 else Index() for var, size in zip(own, shape)]
+        return [Index.of(var) if size != 1 else Index() for var, size in zip(own, shape)]
 
     right_axes = [*broadcast(b.shape), *indices([depth, column])]
-    batch = [var for var in leading if Index.of(var) in right_axes and var.extent > 1]
+    batch = [var for var in leading if Index.of(var) in right_axes and varies(var.extent)]
     loops = ProductLoops(batch, [*(var for var in leading if var not in batch), row], column, [depth])
     left = load(lowering.padded(a, ()), [*broadcast(a.shape), *indices([row, depth])])
     lowering.run(Product(loops, left, b, right_axes, _finish(node, epilogue, indices(result))))
@@ -137,7 +144,7 @@ def _grouped(
 ) -> None:
     """`right` has the axes (group, *depth, channel). With a channel or two in each, vectors run across groups."""
     axes = [group, *depth, channel]
-    if channel.extent <= FEW < group.extent:
+    if is_few(channel.extent) and not is_few(group.extent):
         right = lowering.view(lambda x: ops.transpose(x, axes=[x.ndim - 1, *range(1, x.ndim - 1), 0]), right)
         axes = [channel, *depth, group]
     lowering.run(Product(ProductLoops([axes[0]], rows, axes[-1], depth), left, right, indices(axes), finish))
@@ -195,11 +202,11 @@ class _Phase:
 
 def _phases(size: int, window: int, stride: int, before: int, dilation: int) -> Iterator[_Phase]:
     step = stride // math.gcd(stride, dilation)
-    for first in range(min(stride, size)):
+    for first in range(stride if is_open(size) else min(stride, size)):
         reaching = [tap for tap in range(window) if (first + before - tap * dilation) % stride == 0]
         taps = range(reaching[-1], -1, -step) if reaching else range(0)
         start = (first + before - taps.start * dilation) // stride if reaching else 0
-        yield _Phase(first, len(range(first, size, stride)), taps, start, step * dilation // stride)
+        yield _Phase(first, (size - first + stride - 1) // stride, taps, start, step * dilation // stride)
 
 
 def _phases_by_axis(node: Node) -> list[list[_Phase]]:
@@ -210,12 +217,18 @@ def _phases_by_axis(node: Node) -> list[list[_Phase]]:
     ]
 
 
+def _enough(needs: Sequence[int]) -> int:
+    """A fixed number if one will do, since only that can be a halo."""
+    fixed = (count for count in range(_MAX_HALO) if all(proved(need <= count) for need in needs))
+    return next(fixed, functools.reduce(greatest, needs, 0))
+
+
 def transposed_padding(node: Node) -> Padding:
     """What the input of a transposed convolution needs for all its phases."""
     return tuple(
         (
             max([0, *(-p.start for p in phases)]),
-            max([0, *(p.start + p.count + (len(p.taps) - 1) * p.spacing - size for p in phases if p.taps)]),
+            _enough([p.start + p.count + (len(p.taps) - 1) * p.spacing - size for p in phases if p.taps]),
         )
         for phases, size in zip(_phases_by_axis(node), node.operands[0].shape[2:])
     )

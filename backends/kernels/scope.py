@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from graphc import ops
 from graphc.analysis import Nest, find_nests, prologue_nodes
 from graphc.ir import Format, Graph, Kind, Node, TupleType, ancestors, dense_strides
+from graphc.ir.graph import symbols_in
 
 from ..loops.index import Var, indices, variables
 from ..memory.in_place import InPlacePlan
@@ -123,7 +124,7 @@ class Scope:
         with node.site():
             if node.op is ops.item:
                 value = operands[0][node.attrs.index]
-            elif node.op is ops.iota or self._joins_prologue(node, operands):
+            elif self._joins_prologue(node, operands):
                 value = lowering.in_prologue(node, operands)
             elif self._is_view(node) and (strided := self._strided(node, lowering.region(operands[0]))):
                 value = strided
@@ -138,7 +139,8 @@ class Scope:
     def _joins_prologue(self, node: Node, operands: Sequence[object]) -> bool:
         """A view of the prologue does too, since the form in which it is stored is still open."""
         rearranges = node.op.kind is Kind.VIEW and node.op is not ops.broadcast
-        return (node in self._prologue or rearranges) and all(isinstance(operand, Node) for operand in operands)
+        is_light = node in self._prologue or rearranges or node.op is ops.iota
+        return is_light and all(isinstance(operand, Node) for operand in operands) and not symbols_in(node.attrs)
 
     def _strided(self, view: Node, source: Region) -> Region | None:
         if not view.size:

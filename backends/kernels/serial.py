@@ -1,4 +1,4 @@
-"""Ops whose steps depend on each other: updates, running totals, sorting and bounds checks."""
+"""Ops whose steps depend on each other: updates, running totals, sorting, compaction and bounds checks."""
 
 from __future__ import annotations
 
@@ -25,6 +25,11 @@ class Argsort(NamedTuple):
     """For a result that is only a part of the order: whether that is its end."""
 
 
+class TruePositions(NamedTuple):
+    mask: Region
+    result: Region
+
+
 class BoundsCheck(NamedTuple):
     node: Node
     indices: Region
@@ -32,6 +37,10 @@ class BoundsCheck(NamedTuple):
 
 def argsort(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
     lowering.run(Argsort(lowering.region(operands[0]), results[0], node.attrs.axis, node.attrs.get("last")))
+
+
+def true_positions(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
+    lowering.run(TruePositions(lowering.region(operands[0]), results[0]))
 
 
 def check_index(lowering: Lowering, node: Node, operands: Sequence[Operand], _: Sequence[Region]) -> None:
@@ -54,7 +63,7 @@ def scatter(lowering: Lowering, node: Node, operands: Sequence[Operand], results
     picked = []
     for region, size in zip(index_regions, node.shape[axis:]):
         own = zip(loops[after - len(region.shape) : after], region.shape)
-        picked.append(Index.of(Lookup(size, load(region, [Index.of(var) if n > 1 else Index() for var, n in own]))))
+        picked.append(Index.of(Lookup(size, load(region, [Index.of(var) if n != 1 else Index() for var, n in own]))))
     place = [*indices(loops[:axis]), *picked, *indices(loops[after:])]
     value: Formula = load(updates, indices(loops))
     if combiner := SCATTER_MODES[node.attrs.mode]:

@@ -72,6 +72,7 @@ _TABLE: dict[Op, Row] = {
     # Sources, views and assemblies, which become index arithmetic.
     ops.constant: Inline(elements.constant),
     ops.iota: Inline(elements.iota),
+    ops.size: Inline(elements.size),
     ops.reformat: Inline(elements.broadcast),
     ops.broadcast: Inline(elements.broadcast),
     ops.reshape: Inline(elements.reshape),
@@ -91,7 +92,9 @@ _TABLE: dict[Op, Row] = {
     **dict.fromkeys([ops.cumsum, ops.cumprod, ops.cummax, ops.cummin], Standalone(serial.running_total)),
     ops.scatter: Standalone(serial.scatter),
     **dict.fromkeys([ops.argsort, ops.argselect], Standalone(serial.argsort)),
+    ops.true_positions: Standalone(serial.true_positions),
     ops.check_index: Standalone(serial.check_index),
+    ops.with_sizes: Standalone(control.with_sizes),
     ops.cond: Standalone(control.cond),
     ops.scan: Standalone(control.scan),
     ops.while_loop: Standalone(control.while_loop),

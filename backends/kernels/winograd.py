@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphc import ops
-from graphc.ir import Format, Node, TensorType
+from graphc.ir import INT64, Format, Node, TensorType
+from graphc.ir.sizes import is_open
 
-from ..loops.index import Index, indices, variables
+from ..loops.index import Index, Lookup, indices, variables
 from ..memory.regions import Region
-from .formulas import Apply, Formula, Number, Placeholder, cost_of, load, walk
+from .formulas import Apply, Formula, Number, Placeholder, Position, cost_of, load, walk
 from .nest import Assignment, LoopBody, LoopNest
 from .products import Epilogue, Product, ProductLoops
 
@@ -33,9 +34,9 @@ Line = Sequence[Formula]
 
 def winograd_padding(node: Node) -> tuple[tuple[int, int], ...]:
     """The convolution's own, and more at the end to make whole tiles."""
-    return tuple(
-        (before, after + -n % node.attrs.tile) for (before, after), n in zip(node.attrs.padding, node.shape[2:])
-    )
+    tile = node.attrs.tile
+    spare = (tile - 1 if is_open(-n % tile) else -n % tile for n in node.shape[2:])
+    return tuple((before, after + more) for (before, after), more in zip(node.attrs.padding, spare))
 
 
 def conv_winograd(lowering: Lowering, node: Node, operands: Sequence[Operand], epilogue: Epilogue) -> None:
@@ -60,8 +61,8 @@ def conv_winograd(lowering: Lowering, node: Node, operands: Sequence[Operand], e
 
     whole = variables(node.shape)
     light = sum(map(cost_of, walk(epilogue(indices(whole), Placeholder(node.dtype)).roots))) <= _INLINE_EPILOGUE
-    if light and not any(n % tile for n in size):
-        lowering.run(_transform_results(products, tile, epilogue))
+    if light and (is_open(*size) or not any(n % tile for n in size)):
+        lowering.run(_transform_results(products, tile, epilogue, [n if n % tile else None for n in size]))
         return
     sums = Region.of(TensorType(node.dtype, (batch, outputs, *(n * tile for n in grid[1:])), Format.NHWC))
     lowering.run(
@@ -92,15 +93,25 @@ def _transform_inputs(image: Region, points: Region, tile: int) -> LoopNest:
     return LoopNest(rows, [body])
 
 
-def _transform_results(points: Region, tile: int, finish: Epilogue) -> LoopNest:
+def _transform_results(
+    points: Region, tile: int, finish: Epilogue, ends: Sequence[int | None] = (None, None)
+) -> LoopNest:
+    """Results past `ends` are stored at the edge, and then overwritten by the one that belongs there."""
     rows, side = variables((*points.shape[:3], points.shape[4])), tile + 2
     n, y, x, channel = indices(rows)
     square = [[load(points, [n, y, x, Index(i * side + j), channel]) for j in range(side)] for i in range(side)]
     lines = enumerate(_both_ways(_result_line, square))
-    bodies = [
-        finish([n, channel, y * tile + i, x * tile + j], value) for i, line in lines for j, value in enumerate(line)
-    ]
+    ys, xs = ([_clamped(first * tile + i, end if i else None) for i in range(tile)] for first, end in zip((y, x), ends))
+    bodies = [finish([n, channel, ys[i], xs[j]], value) for i, line in lines for j, value in enumerate(line)]
+    if any(ends):
+        bodies.reverse()
     return LoopNest(rows, [LoopBody([assignment for body in bodies for assignment in body.assignments])])
+
+
+def _clamped(index: Index, end: int | None) -> Index:
+    if end is None:
+        return index
+    return Index.of(Lookup(end, Apply(INT64, ops.minimum, (Position(INT64, index), Position(INT64, Index(end - 1))))))
 
 
 def _both_ways(transform: Callable[[Line], Line], square: Sequence[Line]) -> list[Line]:

@@ -10,4 +10,4 @@ from .executable import NativeExecutable
 
 __all__ = ["NativeExecutable"]
 
-register_backend("llvm", NativeExecutable)
+register_backend("llvm", NativeExecutable, open_sizes=True)

@@ -12,12 +12,15 @@ import llvmlite
 
 from graphc import ops
 from graphc.execution import disk_cache, timed
-from graphc.execution.optimizing import BUILT_IN_OPS, describe, digest
+from graphc.execution.optimizing import describe, digest
 from graphc.ir import OPS, Attrs, Graph, Literal, Node, ancestors, is_float
+from graphc.ir.node import BUILT_IN_OPS
+from graphc.ir.signature import assumptions_of, requirements
+from graphc.ir.sizes import assuming
 from graphc.target import Target
 
 from ..cpu.lowering import Scheduler, lower
-from ..cpu.program import Check, Program
+from ..cpu.program import Failure, Program
 from ..kernels.legalize import legalize
 from ..kernels.registry import PLUGGED_IN
 from ..loops.verifier import verify
@@ -35,10 +38,12 @@ class Artifact(NamedTuple):
     arena_bytes: int
     is_parallel: bool
     cycles: float
-    checks: list[Check]
+    checks: list[Failure]
     constants: list[Node]
     overwritable: dict[int, frozenset[int]]
     """By output: the inputs that it may be written over."""
+    size_words: int
+    """The length of its size table, or 0 if it has no open sizes."""
 
 
 def build_artifact(
@@ -46,8 +51,13 @@ def build_artifact(
 ) -> Artifact:
     """`lowered` is told the constants as soon as they are known, unless the cache has the artifact."""
     with timed("cache"):
-        graph, weights = legalize(graph), _Weights()
-        description = describe(graph, weights.describe, lambda node: node.op is ops.check_index and node.origin)
+        if graph.symbols:
+            graph = graph.with_conditions(requirements(graph))
+        with assuming(assumptions_of(graph)):
+            graph, weights = legalize(graph), _Weights()
+        description = describe(
+            graph, weights.describe, lambda node: node.op in (ops.check_index, ops.with_sizes) and node.origin
+        )
         key = disk_cache.key_of(llvmlite.__version__, target, threads, *description)
         # The key cannot tell when someone else's schedules or lowerings are edited.
         cacheable = scheduler is None and PLUGGED_IN.isdisjoint([*BUILT_IN_OPS, *(node.op for node in graph.walk())])
@@ -70,9 +80,10 @@ def build_artifact(
 def compile_program(program: Program, inputs: int) -> Artifact:
     with timed("llvm"):
         code = compile_object(emit_module(program.functions, program.target), program.target)
-    checks = list(map(Check.of, program.checks))
+    checks = list(map(Failure.of, program.checks))
     cycles, overwritable = cycles_of(program.steps), overwritable_inputs(program.steps, inputs)
-    return Artifact(code, program.arena_bytes, program.is_parallel, cycles, checks, program.constants, overwritable)
+    memory = program.constants, overwritable, program.sizes.words if program.sizes else 0
+    return Artifact(code, program.arena_bytes, program.is_parallel, cycles, checks, *memory)
 
 
 class _Weights:

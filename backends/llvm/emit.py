@@ -50,7 +50,7 @@ class _FunctionWriter(InstructionWriter):
         linkage = "" if function.exported else "internal "
         inlining = "alwaysinline" if function.inline else "noinline"
         header = f"define {linkage}{result} @{function.name}({self.typed(*function.params)}) {inlining} #0 {{"
-        return "\n".join([header, *self.lines, "}\n"])
+        return "\n".join([header, self.lines[0], *self.allocations, *self.lines[1:], "}\n"])
 
     def _label(self) -> str:
         self._labels += 1

@@ -8,16 +8,19 @@ from typing import Any, NoReturn
 from graphc.errors import GraphcError
 from graphc.execution import CallPlan, Executable, Profile, plain_plan, timed
 from graphc.ir import Array, Graph
+from graphc.ir.limits import MAX_BYTES
+from graphc.ir.signature import check_conditions, describe_sizes, requirements, sizes_of_call
 from graphc.locks import cached_property
 from graphc.target import Target, current_target, host_target
 from graphc.target.cpus import runs_here, within_host
 
 from ..cpu.lowering import Scheduler, lower
-from ..cpu.program import Check, Program
+from ..cpu.measure import MEASURE
+from ..cpu.program import Failure, Program
 from ..cpu.runtime.constants import BackgroundPacker, Constants
 from ..cpu.runtime.cores import thread_count
 from ..cpu.runtime.memory import SpareWorkspace
-from ..cpu.runtime.table import NO_WORKSPACE, Header, Table
+from ..cpu.runtime.table import CYCLES_WITH_THE_GIL, NO_WORKSPACE, Header, Table
 from ..kernels.registry import LOWERINGS, Standalone
 from .artifact import Artifact, build_artifact, compile_program
 from .emit import emit_module
@@ -25,8 +28,6 @@ from .jit import Library, compile_assembly
 from .object_file import object_file
 from .profiler import profile
 from .runtime import runtime
-
-_CYCLES_WITH_THE_GIL = 100_000
 
 
 class NativeExecutable(Executable):
@@ -49,13 +50,14 @@ class NativeExecutable(Executable):
         self._threads = threads if self._artifact.is_parallel else 1
         self._on_failure = functools.partial(_raise_failure, self._artifact.checks)
         self._plan = plain_plan(graph, bare=False)
-        self._workspace = SpareWorkspace(self.arena_bytes)
+        self._workspace = SpareWorkspace(0 if self._artifact.size_words else self.arena_bytes)
         self._bound: tuple[Constants, dict[CallPlan, Table]] | None = None
         if not self._stable:
             self._bind({})
 
     @property
     def arena_bytes(self) -> int:
+        """With open sizes, for their hints."""
         return self._artifact.arena_bytes
 
     @property
@@ -71,7 +73,11 @@ class NativeExecutable(Executable):
         imports = {name: at for row in rows if isinstance(row, Standalone) for name, at in row.symbols().items()}
         with timed("link"):
             try:
-                return Library(self._artifact.code, ["run"], runtime().symbols | imports)
+                return Library(
+                    self._artifact.code,
+                    ["run", *[MEASURE] * bool(self._artifact.size_words)],
+                    runtime().symbols | imports,
+                )
             except RuntimeError as error:
                 raise GraphcError("cannot link the code; LLVM has printed the functions that it lacks") from error
 
@@ -84,7 +90,7 @@ class NativeExecutable(Executable):
 
     def __call__(self, *inputs: Array) -> list[Array]:
         bound = self._bind({position: inputs[position] for position in self._stable})
-        return list(self._entry(self._plan, _reject, *bound)(*inputs))
+        return list(self._entry(self._plan, functools.partial(_reject, self.graph), *bound)(*inputs))
 
     def entry(self, plan: CallPlan, otherwise: Callable[..., object]) -> Callable[..., object]:
         if self._bound is None or not runs_here(self._target):
@@ -98,11 +104,13 @@ class NativeExecutable(Executable):
         if plan not in tables:
             program = {
                 Header.RUN: library["run"],
+                Header.MEASURE: library[MEASURE] if self._artifact.size_words else 0,
+                Header.SIZE_WORDS: self._artifact.size_words,
                 Header.CONSTANTS: constants.address,
                 Header.SPARE_WORKSPACE: self._workspace.address,
                 Header.WORKSPACE_BYTES: self.arena_bytes,
                 Header.POOL: runtime().pool(self._threads),
-                Header.RELEASES_GIL: self._artifact.cycles > _CYCLES_WITH_THE_GIL,
+                Header.RELEASES_GIL: self._artifact.cycles > CYCLES_WITH_THE_GIL,
                 Header.ON_FAILURE: id(self._on_failure),
             }
             tables[plan] = Table(plan, self.graph, constants.stable, self._artifact.overwritable, program)
@@ -124,11 +132,15 @@ class NativeExecutable(Executable):
         return text if stage == "llvm" else compile_assembly(text, self._target)
 
 
-def _raise_failure(checks: Sequence[Check], status: int, index: int) -> NoReturn:
+def _raise_failure(checks: Sequence[Failure], status: int, first: int, second: int) -> NoReturn:
     if status == NO_WORKSPACE:
-        raise MemoryError(f"Unable to allocate {index / 2**20:,.1f} MiB ({index} bytes) for the call's workspace")
-    raise checks[status - 1].error(index)
+        raise MemoryError(f"Unable to allocate {first / 2**20:,.1f} MiB ({first} bytes) for the call's workspace")
+    raise checks[status - 1].error(first, second)
 
 
-def _reject(*inputs: Array) -> NoReturn:
+def _reject(graph: Graph, *inputs: Array) -> NoReturn:
+    if graph.symbols and all(getattr(x, "dtype", None) == node.dtype for x, node in zip(inputs, graph.inputs)):
+        check_conditions(graph, requirements(graph), values := sizes_of_call(graph, [x.shape for x in inputs]))
+        given = describe_sizes(graph, values, values) or "its sizes depend on values"
+        raise MemoryError(f"{graph.name} would need more than {MAX_BYTES:,} bytes: {given}")
     raise GraphcError("the inputs are not arrays of the graph's dtypes and shapes")

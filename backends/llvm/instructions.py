@@ -87,6 +87,8 @@ class InstructionWriter:
 
     def __init__(self, target: Target, library: Callable[[Value], str], symbols: dict[str, str]) -> None:
         self.lines: list[str] = []
+        self.allocations: list[str] = []
+        """Lines for the entry block."""
         self.names: dict[Value, str] = {}
         self._target = target
         self._library = library
@@ -221,6 +223,45 @@ class InstructionWriter:
             data = self.line(f"shufflevector {whole} {data}, {whole} poison, {_lane_numbers(range(count))}")
             whole = f"<{count} x {scalar}>"
         return self._statement(f"store {whole} {data}, {self.typed(pointer)}, align 1")
+
+    def _load_first(self, value: Value, pointer: Value, count: Value) -> str:
+        scalar = "i8" if value.dtype == BOOL else scalar_type(value.dtype)
+        whole = vector_type(scalar, value.lanes)
+        if self._target.masks(value.dtype):
+            arguments = f"ptr align 1 {self.name(pointer)}, {self._first(value.lanes, count)}, {whole} zeroinitializer"
+            result = self.line(f"call {whole} @llvm.masked.load.{_mangled(scalar, value.lanes)}.p0({arguments})")
+        else:
+            staging = self._staged(whole, "zeroinitializer")
+            self._copy(staging, self.name(pointer), count, value.dtype)
+            result = self.line(f"load {whole}, ptr {staging}")
+        return self.line(f"icmp ne {whole} {result}, zeroinitializer") if value.dtype == BOOL else result
+
+    def _store_first(self, value: Value, pointer: Value, x: Value, count: Value) -> str:
+        scalar = "i8" if x.dtype == BOOL else scalar_type(x.dtype)
+        whole = vector_type(scalar, x.lanes)
+        data = self.line(f"zext {self.typed(x)} to {whole}") if x.dtype == BOOL else self.name(x)
+        if not self._target.masks(x.dtype):
+            return self._copy(self.name(pointer), self._staged(whole, data), count, x.dtype)
+        arguments = f"{whole} {data}, ptr align 1 {self.name(pointer)}, {self._first(x.lanes, count)}"
+        return self._statement(f"call void @llvm.masked.store.{_mangled(scalar, x.lanes)}.p0({arguments})")
+
+    def _first(self, lanes: int, count: Value) -> str:
+        """The mask of that many lanes."""
+        whole, narrow = f"<{lanes} x i32>", self.line(f"trunc {self.typed(count)} to i32")
+        first = self.line(f"insertelement {whole} poison, i32 {narrow}, i64 0")
+        counts = self.line(f"shufflevector {whole} {first}, {whole} poison, {whole} zeroinitializer")
+        return f"<{lanes} x i1> {self.line(f'icmp slt {_lane_numbers(range(lanes))}, {counts}')}"
+
+    def _staged(self, whole: str, data: str) -> str:
+        """A vector on the stack. Without masks, LLVM would write a branch for each lane."""
+        name = f"%staging{len(self.allocations)}"
+        self.allocations.append(f"  {name} = alloca {whole}")
+        self._statement(f"store {whole} {data}, ptr {name}")
+        return name
+
+    def _copy(self, destination: str, source: str, count: Value, dtype: DType) -> str:
+        nbytes = self.line(f"mul {self.typed(count)}, {dtype.itemsize}")
+        return self._statement(f"call void @llvm.memcpy.p0.p0.i64(ptr {destination}, ptr {source}, i64 {nbytes}, i1 0)")
 
     def _variable(self, value: Value) -> str:
         return self.line(f"alloca {type_of(value)}")

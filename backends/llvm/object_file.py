@@ -32,7 +32,9 @@ def object_file(graph: Graph, symbol: str, triple: str | None = None, cpu: str |
     functions = [*program.functions, _serial_loop(), _entry(symbol, len(graph.inputs) + len(graph.outputs))]
     functions.append(Builder(INTERRUPTED, INT64, inline=True).finish(0))
     code = _with_weights(emit_module(functions, target), program.constants, target)
-    return ObjectFile(code, program.arena_bytes, program.checks, f"{target.cpu} on {target.triple}")
+    return ObjectFile(
+        code, program.arena_bytes, [check.node for check in program.checks], f"{target.cpu} on {target.triple}"
+    )
 
 
 def _entry(symbol: str, count: int) -> Function:

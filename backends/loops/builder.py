@@ -1,13 +1,16 @@
 """Builds the loop IR. A pure instruction is computed once, outside every loop that it does not depend on."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from graphc.ir import BOOL, INT32, INT64, DType
+from graphc.ir import BOOL, FLOAT64, INT32, INT64, DType
+from graphc.ir.sizes import Dim, Size, Symbol, symbols_of
+from graphc.ir.sizes.polynomial import Atom, PositivePart, terms_of
 
 from .ir import POINTER, VOID, Block, Forever, Function, If, Loop, Statement, Switch, Value
 
@@ -32,10 +35,22 @@ class Variable:
         self._builder.effect("set", (self._slot, self._builder.like(value, self._slot)))
 
 
+def _unknown_symbol(name: Symbol) -> Value:
+    raise AssertionError(f"the size {name} has no value in this function")
+
+
 class Builder:
     def __init__(self, name: str, result: DType = VOID, *, exported: bool = False, inline: bool = False) -> None:
         self.function = Function(name, result=result, exported=exported, inline=inline)
         self._block = self.function.body
+        self.read_symbol: Callable[[Symbol], Value] = _unknown_symbol
+        """Gives the value that an open size has throughout the function."""
+        self.local_symbols: dict[Symbol, Value] = {}
+        """Those that get their values on the way."""
+        self._sizes: dict[Dim, Value] = {}
+        self._prelude = Block()
+        self._front = 0
+        """How many statements stand before any control flow."""
 
     def param(self, dtype: DType, lanes: int = 1, position: int | None = None) -> Value:
         value = Value(self, self.function.body, "param", (), dtype, lanes, None)
@@ -43,14 +58,63 @@ class Builder:
         return value
 
     def const(self, value: ArrayLike, dtype: DTypeLike = INT64, lanes: int = 1) -> Value:
-        """One value for all lanes, or a sequence with one for each. The only pointer constant is 0."""
+        """One value for all lanes, which may be an open size, or a sequence with one for each. A pointer is 0."""
         dtype = np.dtype(dtype)
+        if type(value) is Size:
+            return self.splat(self._size(value).to(dtype), lanes)
         array = np.array(value, INT64 if dtype == POINTER else dtype, ndmin=1)
         lanes = max(lanes, len(array))
         key, known = (dtype, lanes, array.tobytes()), self.function.body.known
         if key not in known:
             known[key] = Value(self, self.function.body, "const", (), dtype, lanes, array)
         return known[key]
+
+    def _size(self, size: Dim) -> Value:
+        if not symbols_of(size).isdisjoint(self.local_symbols):
+            return self._polynomial(size)
+        if size not in self._sizes:
+            with self.at_entry():
+                self._sizes[size] = self._polynomial(size)
+        return self._sizes[size]
+
+    def _polynomial(self, size: Dim) -> Value:
+        terms = []
+        for monomial, factor in sorted(terms_of(size).items(), reverse=True):
+            factors = [*map(self._atom, monomial), *[self.const(factor)] * (factor != 1 or not monomial)]
+            terms.append(functools.reduce(Value.__mul__, factors))
+        return functools.reduce(Value.__add__, terms)
+
+    def _atom(self, atom: Atom) -> Value:
+        if type(atom) is Symbol:
+            return self.local_symbols[atom] if atom in self.local_symbols else self.read_symbol(atom)
+        dividend, *divisor = map(self.const, atom.parts)
+        if type(atom) is PositivePart:
+            return self.greatest(dividend, 0)
+        if divisor[0].op == "const":
+            return dividend.quot(divisor[0])
+        return self.greatest(dividend, 0).quot(self.greatest(divisor[0], 1))
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is built inside it runs first, whatever branch is being written. It may read only what was, too."""
+        body = self.function.body
+        if body.known is self._prelude.known:
+            yield
+            return
+        saved = self._block, body.statements, body.known
+        self._block, body.statements, body.known = body, [], self._prelude.known
+        yield
+        built, (self._block, body.statements, body.known) = body.statements, saved
+        body.statements[self._front : self._front] = built
+        self._front += len(built)
+
+    def divided(self, dividend: Value, divisor: Dim) -> Value:
+        """For a dividend from 0 to 2**50. A reciprocal is far quicker than a division by an open size."""
+        if type(divisor) is not Size:
+            return dividend.quot(divisor)
+        with self.at_entry():
+            reciprocal = 1.0 / self.greatest(divisor, 1).to(FLOAT64)
+        return ((dividend.to(FLOAT64) + 0.5) * reciprocal).to(INT64)
 
     def symbol(self, name: str) -> Value:
         """The address of a function of the module, or of an imported name."""
@@ -89,6 +153,7 @@ class Builder:
     def reserve(self, op: str, dtype: DType, lanes: int = 1, detail: Hashable = None) -> Value:
         value = Value(self, self.function.body, op, (), dtype, lanes, detail)
         self.function.body.statements.insert(0, value)
+        self._front += self.function.body.known is not self._prelude.known
         return value
 
     def scratch(self, nbytes: int) -> Value:
@@ -164,6 +229,9 @@ class Builder:
             return self.pack([self.extract((a, b)[lane // a.lanes], lane % a.lanes) for lane in lanes], len(lanes))
         return self.pure("shuffle", (a, b), a.dtype, len(lanes), tuple(lanes))
 
+    def lane_numbers(self, lanes: int, dtype: DType = INT64) -> Value:
+        return self.const(range(lanes), dtype)
+
     def any(self, mask: Value) -> Value:
         return mask if mask.lanes == 1 else self.pure("any", (mask,), BOOL, 1)
 
@@ -176,10 +244,16 @@ class Builder:
 
     def load(self, pointer: Value, dtype: DType, lanes: int = 1, count: int = 0, *, constant: bool = False) -> Value:
         """Reads `count` elements, or one for each lane. Memory is `constant` if this function never sees it change."""
-        return (self.pure if constant else self.effect)("load", (pointer,), dtype, lanes, count or lanes)
+        read = self.pure if constant else self.effect
+        if type(count) is Size:
+            return read("load_first", (pointer, self.const(count)), dtype, lanes)
+        return read("load", (pointer,), dtype, lanes, count or lanes)
 
     def store(self, pointer: Value, value: Value, count: int = 0) -> None:
-        self.effect("store", (pointer, value), detail=count or value.lanes)
+        if type(count) is Size:
+            self.effect("store_first", (pointer, value, self.const(count)))
+        else:
+            self.effect("store", (pointer, value), detail=count or value.lanes)
 
     def call(self, function: str | Value, *args: Value | int, result: DType = VOID, lanes: int = 1) -> Value:
         """Calls a name or an address. A Python int is passed as int64."""

@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+from graphc.ir.sizes import Dim, exact_quotient, hint, is_open, larger, proved, quotient
+from graphc.ir.sizes.polynomial import from_terms, terms_of
+
 from .ir import Value
 
 if TYPE_CHECKING:
@@ -39,27 +42,43 @@ class Division:
 
     @property
     def extent(self) -> int:
-        return self.divisor if self.remainder else self.dividend.high // self.divisor + 1
+        if self.remainder:
+            return self.divisor
+        return exact_quotient(self.dividend.high + 1, self.divisor) or quotient(self.dividend.high, self.divisor) + 1
 
 
 Atom: TypeAlias = Var | Lookup | Division
 
 
 class Index:
-    __slots__ = ("_hash", "constant", "high", "low", "terms")
+    """Its constant and its factors may be open sizes."""
+
+    __slots__ = ("_bounds", "_hash", "constant", "terms")
 
     def __init__(self, constant: int = 0, terms: dict[Atom, int] | None = None) -> None:
-        self.constant = self.low = self.high = constant
-        self.terms, self._hash = terms or {}, 0
-        for atom, factor in self.terms.items():
-            if factor > 0:
-                self.high += factor * (atom.extent - 1)
-            else:
-                self.low += factor * (atom.extent - 1)
+        self.constant, self.terms, self._hash = constant, terms or {}, 0
+        self._bounds: tuple[int, int] | None = None
 
     @staticmethod
     def of(atom: Atom) -> Index:
-        return Index(0, {atom: 1}) if atom.extent > 1 else Index()
+        return Index(0, {atom: 1}) if varies(atom.extent) else Index()
+
+    @property
+    def low(self) -> int:
+        return (self._bounds or self._find_bounds())[0]
+
+    @property
+    def high(self) -> int:
+        return (self._bounds or self._find_bounds())[1]
+
+    def _find_bounds(self) -> tuple[int, int]:
+        """They need hold only where every loop runs."""
+        low = high = self.constant
+        for atom, factor in self.terms.items():
+            rising, reach = larger(factor, 0), atom.extent - 1
+            low, high = low + (factor - rising) * reach, high + rising * reach
+        self._bounds = low, high
+        return self._bounds
 
     def __hash__(self) -> int:
         self._hash = self._hash or hash((self.constant, frozenset(self.terms.items())))
@@ -69,7 +88,7 @@ class Index:
         return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
+        if not isinstance(other, Index):
             return Index(self.constant + other, self.terms)
         return combine([self, other], [1, 1])
 
@@ -80,16 +99,18 @@ class Index:
         return Index(self.constant * factor, {atom: own * factor for atom, own in self.terms.items() if factor})
 
     def __divmod__(self, divisor: int) -> tuple[Index, Index]:
-        whole = Index(0, {atom: f // divisor for atom, f in self.terms.items() if f % divisor == 0})
-        rest = Index(self.constant, {atom: f for atom, f in self.terms.items() if f % divisor})
-        shift = rest.low // divisor
+        quotients = {atom: exact_quotient(f, divisor) for atom, f in self.terms.items()}
+        whole = Index(0, {atom: q for atom, q in quotients.items() if q is not None})
+        rest = Index(self.constant, {atom: f for atom, f in self.terms.items() if quotients[atom] is None})
+        shift = _multiples_below(rest.low, divisor)
         whole, rest = whole + shift, rest - shift * divisor
-        if rest.high < divisor:
+        if proved(rest.high < divisor):
             return whole, rest
-        for unit in sorted({math.gcd(factor, divisor) for factor in rest.terms.values()} - {1}, reverse=True):
+        units = {common_factor(factor, divisor): None for factor in rest.terms.values()}
+        for unit in sorted((unit for unit in units if unit != 1), key=hint, reverse=True):
             # Where rest is unit * coarse + fine, and fine stays below the unit, only coarse has to be divided.
-            fine = Index(rest.constant, {atom: f for atom, f in rest.terms.items() if f % unit})
-            if fine.low // unit == fine.high // unit:
+            fine = Index(rest.constant, {a: f for a, f in rest.terms.items() if exact_quotient(f, unit) is None})
+            if proved(fine.high < (_multiples_below(fine.low, unit) + 1) * unit):
                 coarse, fine = divmod(rest, unit)
                 quotient, remainder = divmod(coarse, divisor // unit)
                 return whole + quotient, remainder * unit + fine
@@ -120,6 +141,35 @@ class Index:
         return None if tangled else self.terms.get(var, 0)
 
 
+def varies(extent: Dim) -> bool:
+    """Whether a loop of this extent may have a second step."""
+    return is_open(extent) or extent > 1
+
+
+def common_factor(a: Dim, b: Dim) -> Dim:
+    """A divisor of both, which for ints is the greatest. `b` is not negative."""
+    if not is_open(a, b):
+        return math.gcd(a, b)
+    if exact_quotient(a, b) is not None:
+        return b
+    if exact_quotient(b, a) is not None and (proved(a >= 0) or proved(a <= 0)):
+        return larger(a, -a)
+    return math.gcd(*terms_of(a).values(), *terms_of(b).values())
+
+
+def _multiples_below(low: Dim, divisor: Dim) -> Dim:
+    """A number of divisors that is at most `low`; the greatest, if both are ints."""
+    if not is_open(divisor):
+        return low // divisor
+    evident = (
+        exact_quotient(from_terms({m: f for m, f in terms_of(low).items() if m or keep}), divisor) for keep in (1, 0)
+    )
+    for count in (*(count for count in evident if count is not None), 0, -1):
+        if proved(low >= count * divisor):
+            return count
+    return -quotient(larger(-low, 0) + divisor - 1, divisor)
+
+
 def combine(parts: Sequence[Index], factors: Sequence[int], constant: int = 0) -> Index:
     """The sum of `part * factor`."""
     terms: dict[Atom, int] = {}
@@ -140,7 +190,7 @@ def combine(parts: Sequence[Index], factors: Sequence[int], constant: int = 0) -
 def unflatten(flat: Index, shape: Sequence[int]) -> list[Index]:
     """The position that is number `flat` in C order."""
     position = [Index()] * len(shape)
-    outermost = next((axis for axis, size in enumerate(shape) if size > 1), len(shape))
+    outermost = next((axis for axis, size in enumerate(shape) if varies(size)), len(shape))
     for axis in reversed(range(outermost, len(shape))):
         flat, position[axis] = (Index(), flat) if axis == outermost else divmod(flat, shape[axis])
     return position

@@ -120,6 +120,12 @@ def _lane(vector: Array, lane: np.int64) -> np.int64:
     return lane
 
 
+def _count(count: np.int64, lanes: int) -> int:
+    if not 0 < count <= lanes:
+        raise Fault(f"a vector of {lanes} has no first {count} lanes")
+    return int(count)
+
+
 def _insert(value: Value, vector: Array, x: np.generic, lane: np.int64) -> Array:
     result = vector.copy()
     result[_lane(vector, lane)] = x
@@ -202,6 +208,8 @@ INSTRUCTIONS: dict[str, Definition] = {
     "offset": lambda value, pointer, elements: pointer.plus(int(elements) * value.detail),
     "load": lambda value, pointer: _load(value, pointer, value.detail),
     "store": lambda value, pointer, x: _store(pointer, x, value.detail),
+    "load_first": lambda value, pointer, count: _load(value, pointer, _count(count, value.lanes)),
+    "store_first": lambda value, pointer, x, count: _store(pointer, x, _count(count, len(x))),
     "prefetch": lambda value, pointer: None,
     "atomic_load": lambda value, pointer: _load(value, pointer, 1),
     "atomic_store": lambda value, pointer, x: _store(pointer, x),
@@ -235,6 +243,8 @@ def _with_poison(function: Function, statement: Statement, define: Definition, o
         case Value(op="set"):
             return define(*operands)
         case Value(op="store") if not np.ravel(masks[1])[: statement.detail].any():
+            return define(*lanes)
+        case Value(op="store_first") if not masks[2] and not masks[1][: lanes[2]].any():
             return define(*lanes)
         case Value(op="splat" | "shuffle" | "any"):
             mask = compute(*masks)

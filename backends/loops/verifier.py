@@ -103,6 +103,8 @@ SIGNATURES: dict[str, Signature] = {
     "offset": Signature("ptr int64 -> ptr", "an element must have a size", lambda value: value.detail > 0),
     "load": Signature("ptr -> any[n]", _IN_LANES, lambda value: 0 < value.detail <= value.lanes),
     "store": Signature("ptr any[n] -> void", _IN_LANES, lambda value: 0 < value.detail <= value.args[1].lanes),
+    "load_first": Signature("ptr int64 -> data[v]"),
+    "store_first": Signature("ptr data[v] int64 -> void"),
     "prefetch": Signature("ptr -> void"),
     # Threads.
     "atomic_load": Signature("ptr -> int64"),

@@ -1,11 +1,16 @@
-"""The memory plan: every temporary gets its address in one arena, and hands it on once nothing reads it."""
+"""The memory plan: every temporary gets its address in one arena, and hands it on once nothing reads it.
+
+With open sizes the plan is made for their hints. A call keeps its order, and puts each buffer just past those below it.
+"""
 
 import bisect
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from graphc.ir.sizes import hint
 
 from .regions import Buffer, Space
-from .steps import Branch, Launch, Repeat, Step, inner_steps
+from .steps import Launch, Repeat, Step, While, flag_of, inner_steps
 
 ALIGNMENT = 64
 
@@ -27,8 +32,23 @@ def plan_arena(steps: Sequence[Step], first: Buffer) -> tuple[dict[Buffer, int],
     return offsets, heap.size
 
 
+def stacking_order(steps: Sequence[Step], offsets: Mapping[Buffer, int]) -> dict[Buffer, list[Buffer]]:
+    """Each buffer, lowest first, with its neighbours below. Two that live at once are linked through such pairs."""
+    below: dict[Buffer, list[Buffer]] = {buffer: [] for buffer in sorted(offsets, key=offsets.__getitem__)}
+    first, spans = next(iter(below)), _Lifetimes(steps).spans
+    live = [first]
+    for buffer in sorted(spans.keys() - {first}, key=lambda buffer: (spans[buffer], offsets[buffer])):
+        live = [other for other in live if other is first or spans[other][1] >= spans[buffer][0]]
+        position = bisect.bisect(live, offsets[buffer], key=offsets.__getitem__)
+        below[buffer].append(live[position - 1])
+        for above in live[position : position + 1]:
+            below[above].append(buffer)
+        live.insert(position, buffer)
+    return below
+
+
 def _rounded(buffer: Buffer) -> int:
-    return max(-(-buffer.nbytes // ALIGNMENT), 1) * ALIGNMENT
+    return max(-(-hint(buffer.nbytes) // ALIGNMENT), 1) * ALIGNMENT
 
 
 class _Lifetimes:
@@ -48,10 +68,10 @@ class _Lifetimes:
             if isinstance(step, Launch):
                 self._touch([buffer for launch in step.together for buffer in launch.buffers])
                 continue
-            start, flag = self._time, [] if isinstance(step, Repeat) else [step.flag.buffer]
+            start, flag = self._time, flag_of(step)
             self._touch(flag)
             self._visit(inner_steps(step))
-            if not isinstance(step, Branch):
+            if isinstance(step, Repeat | While):
                 self._touch(flag)
                 self._loops.append((start, self._time - 1))
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from .regions import Buffer, Space
-from .steps import Branch, Launch, Step, While, inner_steps
+from .steps import Bind, Launch, Step, While, flag_of, inner_steps
 
 
 def overwritable_inputs(steps: Sequence[Step], inputs: int) -> dict[int, frozenset[int]]:
@@ -22,10 +22,10 @@ def overwritable_inputs(steps: Sequence[Step], inputs: int) -> dict[int, frozens
 
 
 def _always_finishes(step: Step) -> bool:
-    """A check can fail, and Ctrl-C can end a while loop."""
+    """A check or a binding can fail, and Ctrl-C can end a while loop."""
     if isinstance(step, Launch):
         return step.check is None
-    return not isinstance(step, While) and all(map(_always_finishes, inner_steps(step)))
+    return not isinstance(step, While | Bind) and all(map(_always_finishes, inner_steps(step)))
 
 
 def _arguments(steps: Sequence[Step]) -> set[int]:
@@ -35,5 +35,4 @@ def _arguments(steps: Sequence[Step]) -> set[int]:
 def _buffers(steps: Sequence[Step]) -> Iterator[Buffer]:
     for step in steps:
         yield from step.buffers if isinstance(step, Launch) else _buffers(inner_steps(step))
-        if isinstance(step, Branch | While):
-            yield step.flag.buffer
+        yield from flag_of(step)

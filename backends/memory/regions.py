@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from graphc.ir import DType, Shape, TensorType, dense_strides
+from graphc.ir.sizes import is_open, proved
 
 from ..loops.index import Index, combine
 
@@ -32,6 +33,10 @@ class Buffer:
     parent: "Buffer | None" = None
     start: Index | None = None
     """Of a sliding buffer: its place in the parent, in bytes."""
+
+    @property
+    def fits_registers(self) -> bool:
+        return not is_open(self.nbytes) and self.nbytes <= REGISTER_BYTES
 
     @property
     def root(self) -> "Buffer":
@@ -78,7 +83,9 @@ class Region(NamedTuple):
         return Region(self.buffer, self.dtype, sizes, tuple(map(operator.mul, steps, self.strides)), offset)
 
     def has_halo(self, padding: Padding) -> bool:
-        return bool(self.halo) and all(a <= b for wanted, own in zip(padding, self.halo) for a, b in zip(wanted, own))
+        return bool(self.halo) and all(
+            proved(a <= b) for wanted, own in zip(padding, self.halo) for a, b in zip(wanted, own)
+        )
 
     def padded(self, padding: Padding) -> "Region":
         """The image together with that much of its halo."""

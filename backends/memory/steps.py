@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from graphc.ir import Node
+from graphc.ir.sizes import Condition, Dim, Symbol, hint
 
 from ..loops.index import Var
 from ..loops.ir import Function
@@ -14,7 +15,7 @@ from .regions import Buffer, Region
 
 @dataclass
 class Launch:
-    """One call of a kernel. With several tasks, the kernel takes a range of them after its buffers."""
+    """One call of a kernel. With several tasks, the kernel takes a range of them after its buffers; then, sizes."""
 
     function: Function
     buffers: list[Buffer]
@@ -35,6 +36,12 @@ class Launch:
     parallel: bool = False
     written: frozenset[int] = frozenset()
     """The positions in `buffers` of those that it writes."""
+    sizes: tuple[Symbol, ...] = ()
+    """The open sizes that it takes."""
+    work: Dim = 1
+    """What its cycles and flops grow with. They are given for the hints."""
+    parallel_from: float = 0
+    """If `work` is open: how much is worth threads."""
 
     @property
     def writes(self) -> list[Buffer]:
@@ -69,23 +76,52 @@ class While:
     body: list["Step"]
 
 
-Step: TypeAlias = Launch | Repeat | Branch | While
+@dataclass
+class Bind:
+    """From here on a symbol has the value of the scalar `flag`. The call fails if that breaks a condition."""
+
+    name: Symbol
+    flag: Region
+    bound: Dim | None
+    node: Node
+
+
+@dataclass
+class Regime:
+    """Kernels for the sizes that meet a condition, and others for the rest."""
+
+    condition: Condition
+    then: list["Step"]
+    otherwise: list["Step"]
+
+
+Step: TypeAlias = Launch | Repeat | Branch | While | Bind | Regime
 
 
 def inner_steps(step: Step) -> Sequence[Step]:
     match step:
         case Repeat():
             return step.body
-        case Branch():
+        case Branch() | Regime():
             return [*step.then, *step.otherwise]
         case While():
             return [*step.condition, *step.body]
     return ()
 
 
-def launches(steps: Sequence[Step]) -> Iterator[Launch]:
+def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
     for step in steps:
-        yield from [step] if isinstance(step, Launch) else launches(inner_steps(step))
+        yield step
+        yield from all_steps(inner_steps(step))
+
+
+def flag_of(step: Step) -> list[Buffer]:
+    """The buffer that `run` itself reads for the step, if there is one."""
+    return [step.flag.buffer] if isinstance(step, Branch | While | Bind) else []
+
+
+def launches(steps: Sequence[Step]) -> Iterator[Launch]:
+    return (step for step in all_steps(steps) if isinstance(step, Launch))
 
 
 def cycles_of(steps: Sequence[Step], endless: float = math.inf) -> float:
@@ -94,6 +130,6 @@ def cycles_of(steps: Sequence[Step], endless: float = math.inf) -> float:
     def cycles(step: Step) -> float:
         if isinstance(step, Launch | While):
             return step.cycles if isinstance(step, Launch) else endless
-        return cycles_of(inner_steps(step), endless) * (step.counter.extent if isinstance(step, Repeat) else 1)
+        return cycles_of(inner_steps(step), endless) * (hint(step.counter.extent) if isinstance(step, Repeat) else 1)
 
     return sum(map(cycles, steps))

@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 
 from graphc.ir import FLOAT32, Graph, Kind, Node
+from graphc.ir.sizes import hint, is_open
 from graphc.target import Tuning, current_tuning
 
 from .stages import Read, Stage, find_stages
@@ -77,7 +78,7 @@ class Nest:
 
     def _align(self, stage: Stage) -> Labels:
         labels: Labels = {}
-        for read in sorted(stage.reads, key=lambda read: (read.source not in self.stages, -read.source.size)):
+        for read in sorted(stage.reads, key=lambda read: (read.source not in self.stages, -hint(read.source.size))):
             for axis, label in self._labels_of(read.source).items():
                 own = read.axes[axis]
                 if own is not None and own not in labels and label not in labels.values():
@@ -118,9 +119,9 @@ class Nest:
             return None
         labelled = self.labels | {stage: labels}
         largest = max(labelled, key=_work)
-        work, count = _work(largest), math.prod(self.extents[label] for label in rows)
+        work, count = _work(largest), hint(math.prod(self.extents[label] for label in rows))
         caches, costs = self._tuning.caches, self._tuning.costs
-        if work <= costs.small_kernel_elements:
+        if _is_small(largest, self._tuning):
             return None
         if not rows:
             return "it needs all of the earlier result, so no outer loop can be shared"
@@ -169,8 +170,8 @@ def find_nests(
         sources = [read.source for read in stage.reads]
         first = max(map(earliest, sources), default=0)
         related = [home[s] for s in sources if s in home]
-        related += [last_reader[s] for s in sources if s in last_reader and s.size * 2 >= _work(stage)]
-        related += [len(nests) - 1] * (_work(stage) <= tuning.costs.small_kernel_elements)
+        related += [last_reader[s] for s in sources if s in last_reader and hint(s.size) * 2 >= _work(stage)]
+        related += [len(nests) - 1] * _is_small(stage, tuning)
         candidates = [] if node.op.kind is Kind.CONTRACTION or not _work(stage) else related
         if node.op.kind is Kind.CONTRACTION and not home.keys().isdisjoint(sources):
             refused(node, "it reads each element of its operands many times, so they are stored first")
@@ -207,7 +208,12 @@ def _reduced(stage: Stage, labels: Labels) -> frozenset[int]:
 
 
 def _work(stage: Stage) -> int:
-    return math.prod(stage.extents)
+    return hint(math.prod(stage.extents))
+
+
+def _is_small(stage: Stage, tuning: Tuning) -> bool:
+    """Such a stage gives up its threads, which one with an open size may come to need."""
+    return not is_open(*stage.extents) and _work(stage) <= tuning.costs.small_kernel_elements
 
 
 def _innermost_axis(stage: Stage) -> int:
@@ -217,5 +223,7 @@ def _innermost_axis(stage: Stage) -> int:
         walked, axes = node.operands[0], node.op.follows(node)[0]
     else:
         walked, axes = node, tuple(range(node.ndim))
-    innermost = next((axes[axis] for axis in reversed(walked.tensor_type.order) if walked.shape[axis] > 1), None)
+    innermost = next(
+        (axes[axis] for axis in reversed(walked.tensor_type.order) if walked.shape[axis] not in (0, 1)), None
+    )
     return -1 if innermost is None else innermost

@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 from graphc import ops
 from graphc.ir import Graph, Kind, Node
+from graphc.ir.graph import symbols_in
 
 
 def follows_from_weights(node: Node, is_weight: Callable[[Node], bool]) -> bool:
     if node.op is ops.input:
         return node.attrs.stable
-    return not node.op.effect and all(map(is_weight, node.operands))
+    return not node.op.effect and all(map(is_weight, node.operands)) and not symbols_in(node.attrs)
 
 
 def prologue_nodes(graph: Graph) -> set[Node]:

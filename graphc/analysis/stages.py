@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from graphc import ops
 from graphc.ir import AxisMap, Graph, Kind, Node, Shape
+from graphc.ir.sizes import exact_quotient, hint, is_open
 
 from .prologue import prologue_nodes
 
@@ -54,9 +55,9 @@ def window_of(node: Node) -> Shape:
 
 def is_inlineable(node: Node) -> bool:
     if node.op.kind is Kind.REDUCTION:
-        return math.prod(window_of(node)) <= UNROLLED_WINDOW
+        return not is_open(*window_of(node)) and math.prod(window_of(node)) <= UNROLLED_WINDOW
     if node.op.kind is Kind.SOURCE:
-        return node.op is ops.iota or (node.op is ops.constant and node.size == 1)
+        return node.op in (ops.iota, ops.size) or (node.op is ops.constant and node.size == 1)
     return node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW, Kind.ASSEMBLY) and not node.op.expand
 
 
@@ -136,7 +137,7 @@ def _costly_to_repeat(graph: Graph, stored: set[Node]) -> set[Node]:
             work: float = node.op.cost * math.prod(window_of(node))
             loads = frozenset[Node]()
             for operand in dict.fromkeys(node.operands):
-                if operand.size * _MAX_REPEATS >= node.size and operand.op is not ops.constant:
+                if hint(operand.size) * _MAX_REPEATS >= hint(node.size) and operand.op is not ops.constant:
                     operand_work, operand_loads = recipes.get(operand, (0, frozenset([operand])))
                     work, loads = work + operand_work, loads | operand_loads
             if node.op is ops.slice and len(loads) == 1:
@@ -157,7 +158,7 @@ def _worth_inlining(node: Node, found: dict[tuple[Stage, Hashable], _Use], costl
         return False
     if node.op.kind is Kind.VIEW:
         return True
-    if len(found) > 1 and (node in costly or (len(found) > 4 * _MAX_REPEATS and node.size > 1)):
+    if len(found) > 1 and (node in costly or (len(found) > 4 * _MAX_REPEATS and _varies(node.size))):
         return False
     return node.size == 1 or all(use.repeats <= _MAX_REPEATS for use in found.values())
 
@@ -173,11 +174,11 @@ def _enter(
     assert node.op.follows
     for position, (operand, follows) in enumerate(zip(node.operands, node.op.follows(node))):
         axes = tuple(
-            use.axes[axis] if axis is not None and axis < len(use.axes) and size > 1 else None
+            use.axes[axis] if axis is not None and axis < len(use.axes) and _varies(size) else None
             for axis, size in zip(follows, operand.shape)
         )
         way: Hashable = axes
-        if any(axis is None and size > 1 for axis, size in zip(axes, operand.shape)):
+        if any(axis is None and _varies(size) for axis, size in zip(axes, operand.shape)):
             # Some axis is reached by arithmetic, so only the same way there means the same element.
             same_place = node.op.kind is Kind.ELEMENTWISE and operand.shape == node.shape
             way = path if same_place else (path, node, position)
@@ -188,10 +189,17 @@ def _enter(
         )
 
 
+def _varies(size: int) -> bool:
+    return is_open(size) or size > 1
+
+
 def _growth(node: Node, operand: Node) -> float:
     """How many times, on average, `node` reads each element of `operand`."""
     if node.op.kind is Kind.ASSEMBLY and not node.op.index_operands:
         return 1
-    growth = max(node.size * math.prod(window_of(node)) / max(operand.size, 1), 1)
+    reads = node.size * math.prod(window_of(node))
+    growth = max(hint(reads) / max(hint(operand.size), 1), 1)
+    if is_open(exact_quotient(reads, operand.size) or 0):
+        return math.inf  # whatever the hint, a call may have many
     # A short broadcast is unrolled, and its copies share their work. Overlapping windows share nothing.
     return math.inf if growth > 1 and node.op.kind is Kind.REDUCTION else growth

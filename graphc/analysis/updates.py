@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from graphc import ops
 from graphc.ir import Graph, Kind, Node, TensorType, nested_graphs
+from graphc.ir.sizes import hint, symbols_of
 
 _SMALL_BYTES = 128
 _SMALL_SHARE = 4
@@ -18,12 +19,17 @@ _FUSED_CHAIN = 8
 
 def is_large(type: TensorType) -> bool:
     """A smaller array is better copied, since it can then live in registers."""
-    return type.nbytes > _SMALL_BYTES
+    return type.is_open or type.nbytes > _SMALL_BYTES
+
+
+def _is_share(part: int, times: int, whole: int) -> bool:
+    """A part that lacks one of the whole's open sizes counts, since the whole may be of any length."""
+    return hint(part) * times <= hint(whole) or symbols_of(part) < symbols_of(whole)
 
 
 def is_update(node: Node) -> bool:
     """Its first operand is the array."""
-    is_sliver = node.op is ops.update_slice and node.operands[1].size * _SMALL_SLICE_SHARE <= node.size
+    is_sliver = node.op is ops.update_slice and _is_share(node.operands[1].size, _SMALL_SLICE_SHARE, node.size)
     return (is_sliver or node.op is ops.scatter) and is_large(node.tensor_type)
 
 
@@ -32,7 +38,7 @@ def small_reads(graph: Graph, arrays: Iterable[Node]) -> list[Node]:
     sizes, reads = {ops.beneath_views(array): array.size for array in arrays}, []
     for node in graph.nodes:
         if (node.op is ops.gather or node.op.kind is Kind.VIEW) and node.operands[0] in sizes:
-            if node.op in (ops.gather, ops.slice) and node.size * _SMALL_SHARE <= sizes[node.operands[0]]:
+            if node.op in (ops.gather, ops.slice) and _is_share(node.size, _SMALL_SHARE, sizes[node.operands[0]]):
                 reads.append(node)
             elif node.op is not ops.gather:
                 sizes[node] = sizes[node.operands[0]]
@@ -55,7 +61,9 @@ def kept_from_fusion(graph: Graph) -> set[Node]:
     for last, chain in chains.items():
         source = _beneath_reshapes(chain[0].operands[0])
         in_memory = source.op is ops.input or source.op.kind is Kind.OPAQUE
-        worthwhile = last.size >= _FUSED_ELEMENTS and (len(chain) > _FUSED_CHAIN or (in_memory and last in stored))
+        worthwhile = hint(last.size) >= _FUSED_ELEMENTS and (
+            len(chain) > _FUSED_CHAIN or (in_memory and last in stored)
+        )
         updates += chain if worthwhile or any(node.op is ops.scatter for node in chain) else []
     carried = [x for node in graph.nodes if node.op in (ops.scan, ops.while_loop, ops.cond) for x in _written_by(node)]
     return {*updates, *small_reads(graph, [*(node.operands[0] for node in updates), *carried])}

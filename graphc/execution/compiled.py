@@ -8,14 +8,19 @@ import numpy as np
 
 from graphc import ops
 from graphc.dlpack import as_array
-from graphc.errors import DTypeError, GraphcError, ShapeError
+from graphc.errors import DTypeError, GraphcError, OpenSizeError, ShapeError
 from graphc.ir import Array, Graph, TensorType, kind_of
+from graphc.ir.signature import admits, binding_axes, requirements, signature_of
+from graphc.ir.sizes import assuming, is_open
 from graphc.locks import fork_proof_lock
 from graphc.rewrite import Pipeline, find_backend
+from graphc.rewrite.registry import backend_takes_open_sizes
 
 from .dispatch import Forwarder
 from .executable import Executable
+from .opening import Dynamic, axes_of, named_axes
 from .optimizing import optimized
+from .per_shape import PerShape, ops_take_open_sizes, takes_open_sizes
 from .phases import showing_progress
 from .plan import Action, CallPlan
 
@@ -31,17 +36,39 @@ def build(
 ) -> Executable:
     """`then` gets the optimized graph, and gives the one to compile."""
     compile_graph = find_backend(backend)
-    with _COMPILING, showing_progress(graph.name):
+    if graph.symbols:
+        if binding_axes(graph) and not (takes_open_sizes(opt_level, backend, passes) and ops_take_open_sizes(graph)):
+            return PerShape(graph, partial(build, opt_level=opt_level, backend=backend, passes=passes, then=then))
+        if not backend_takes_open_sizes(backend):
+            raise OpenSizeError(
+                f"{graph.name} has sizes that depend on values, which the {backend} back end does not take"
+            )
+        graph = graph.with_conditions(requirements(graph))  # a pass may drop the op that requires one
+    with _COMPILING, assuming(None), showing_progress(graph.name):
         return compile_graph(then(optimized(graph, opt_level, passes)))
 
 
 class Compiled(Forwarder):
     """Call it with arrays, by position or by name. One result comes bare, and several as a tuple."""
 
-    def __init__(self, graph: Graph, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> None:
-        self._backend = backend
-        self.executable = build(_without_stable_inputs(graph), opt_level, backend, passes)
-        self.forward_to(self.executable.entry(plain_plan(graph), partial(_checked_call, self.executable)))
+    def __init__(
+        self,
+        graph: Graph,
+        opt_level: int = 2,
+        backend: str = "llvm",
+        passes: Pipeline | None = None,
+        dynamic: Dynamic = None,
+    ) -> None:
+        check_open_axes(graph, dynamic)
+        graph, compile = (
+            _without_stable_inputs(graph),
+            partial(build, opt_level=opt_level, backend=backend, passes=passes),
+        )
+        exact = PerShape(graph, compile) if binding_axes(graph) else None
+        self.executable = exact if exact and dynamic is False else compile(graph)
+        self._recipe = (graph, opt_level, backend, passes, dynamic) if exact else (self.graph, 0, backend)
+        run = partial(_run_fitting, self.executable, signature_of(graph), exact) if exact else self.executable
+        self.forward_to(self.executable.entry(plain_plan(graph), partial(_checked_call, self.graph, run)))
 
     @property
     def graph(self) -> Graph:
@@ -57,7 +84,7 @@ class Compiled(Forwarder):
         return self.graph.output_names
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Compiled, (self.graph, 0, self._backend)
+        return Compiled, self._recipe
 
     def __repr__(self) -> str:
         return f"<compiled {self.graph!r}>"
@@ -81,8 +108,27 @@ def plain_plan(graph: Graph, bare: bool = True) -> CallPlan:
     return plan.returning(len(graph.outputs), bare)
 
 
-def _checked_call(executable: Executable, /, *args: object, **kwargs: object) -> object:
-    graph = executable.graph
+def check_open_axes(graph: Graph, dynamic: Dynamic) -> None:
+    """A graph's types say which axes are open. One that was built for a fixed size cannot be opened afterwards."""
+    inputs = dict(zip(graph.input_names, graph.inputs))
+    for name, axes in named_axes(dynamic).items():
+        if name not in inputs:
+            raise GraphcError(
+                f"dynamic names {name!r}, which is unknown; the inputs are: {', '.join(inputs) or 'none'}"
+            )
+        for axis in axes_of(name, axes, inputs[name].ndim):
+            if not is_open(inputs[name].shape[axis]):
+                raise ShapeError(
+                    f"dynamic cannot open axis {axis} of {name!r}, which the graph fixes: {inputs[name].type}"
+                )
+
+
+def _run_fitting(executable: Executable, signature: Graph, exact: Executable, *inputs: Array) -> list[Array]:
+    """Shapes that the open code refuses may be right, if a size of 1 broadcasts. If not, `exact` says why."""
+    return (executable if admits(signature, [array.shape for array in inputs]) else exact)(*inputs)
+
+
+def _checked_call(graph: Graph, executable: Callable[..., list[Array]], /, *args: object, **kwargs: object) -> object:
     values = bind_inputs(graph.input_names, args, kwargs)
     outputs = executable(
         *(as_input(name, values[name], node.tensor_type) for name, node in zip(graph.input_names, graph.inputs))
@@ -119,6 +165,6 @@ def as_input(name: str, value: Any, type: TensorType) -> Array:
         raise DTypeError(
             f"the input {name!r} must be {type}, not {given}; convert it with .astype({type.dtype.name!r})"
         )
-    if array.shape != type.shape:
+    if array.ndim != type.ndim or any(not is_open(size) and size != own for size, own in zip(type.shape, array.shape)):
         raise ShapeError(f"the input {name!r} must be {type}, not {given}")
     return array.astype(type.dtype, copy=False)

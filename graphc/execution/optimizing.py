@@ -4,16 +4,17 @@ import hashlib
 import pickle
 from collections.abc import Callable, Iterator
 
-from graphc.ir import OPS, Graph, Literal, Node
+from graphc.ir import Graph, Literal, Node
 from graphc.ir.limits import check_limits
+from graphc.ir.node import BUILT_IN_OPS
 from graphc.rewrite import Pipeline, optimize, resolve_pipeline
+from graphc.rewrite.rules import is_built_in
 from graphc.target import current_tuning
 
 from . import disk_cache
 from .phases import timed
 
 _MAX_CONSTANT_BYTES = 4 * 2**20
-BUILT_IN_OPS = frozenset(OPS.values())  # this module is imported with graphc itself, before any plug-in
 
 
 def describe(
@@ -33,6 +34,7 @@ def describe(
                     else value
                 )
     yield graph.name, graph.output_names, [numbers[node] for node in graph.outputs]
+    yield graph.conditions, sorted(graph.hints.items())
 
 
 def digest(constant: Literal) -> bytes:
@@ -45,7 +47,7 @@ def optimized(graph: Graph, opt_level: int, passes: Pipeline | None) -> Graph:
     nodes = list(graph.walk())
     # The key cannot tell when someone else's pass or op is edited, and folded weights would fill the cache.
     functions = [function for step in steps for function in (step.function, *(rule.function for rule in step.rules))]
-    built_in = all(getattr(function, "__module__", "").startswith("graphc.") for function in functions)
+    built_in = all(map(is_built_in, functions))
     built_in &= BUILT_IN_OPS.issuperset(node.op for node in nodes)
     stored = sum(value.array.nbytes for node in nodes for value in node.attrs.values() if isinstance(value, Literal))
     key = None

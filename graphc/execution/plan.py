@@ -11,7 +11,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from graphc.ir import Array
+from graphc.ir import Array, Graph, TensorType
+from graphc.ir.limits import MAX_BYTES
+from graphc.ir.signature import admits
+from graphc.ir.sizes import is_open
 
 from .overlap import overlapping_pairs
 
@@ -34,13 +37,14 @@ class Action(IntEnum):
     KEYS = auto()  # tuple(a) == detail
     SAME = auto()  # a is b
     OTHER = auto()  # none of the first `detail` of a, b, ... is any other of them
-    ARRAY = auto()  # a is an ndarray with the dtype and shape of the TensorType `detail`
+    ARRAY = auto()  # a is an ndarray with the dtype and the fixed sizes of the TensorType `detail`
     APART = auto()  # none of the first `detail` of the arrays a, b, ... shares memory with another
     TEST = auto()  # detail(a, ...) is True
     # The graph's inputs, by position in `detail`.
     FEED = auto()  # the array a, which has passed ARRAY
     FEED_SCALAR = auto()  # the Python float or NumPy scalar a, which has passed TYPE
-    RUN = auto()
+    FEED_SIZE = auto()  # the Python int a, as the last size of an empty array of shape (0, a); a guard too
+    RUN = auto()  # a guard too, if there are open sizes
     # Results. An error from here on is raised.
     OUTPUT = auto()  # the graph's output number `detail`
     TUPLE = auto()  # (a, b, ...)
@@ -72,6 +76,8 @@ class CallPlan:
         """Whether it changes anything but its arguments' arrays."""
         self.copied_back: dict[int, int] = {}
         """Outputs that are only copied over the array of an input, which overlaps no other; each with that input."""
+        self.signature: Graph | None = None
+        """A graph with the inputs and the conditions that a call must meet, if any depend on open sizes."""
 
     def add(self, action: Action, *registers: int, detail: object = None, subject: str = "") -> int:
         self.steps.append(Step(action, registers, detail, subject))
@@ -114,8 +120,15 @@ class CallPlan:
                     return Miss(step)
             elif action in (Action.FEED, Action.FEED_SCALAR):
                 feeds[detail] = np.asarray(values[0])
+            elif action is Action.FEED_SIZE:
+                if not 0 <= values[0] <= MAX_BYTES:
+                    return Miss(step)
+                feeds[detail] = np.empty((0, values[0]), bool)
             elif action is Action.RUN:
-                outputs = run(*(feeds[position] for position in range(len(feeds))))
+                inputs = [feeds[position] for position in range(len(feeds))]
+                if self.signature and not admits(self.signature, [array.shape for array in inputs]):
+                    return Miss(step._replace(subject="a size"))
+                outputs = run(*inputs)
             elif action is Action.OUTPUT:
                 value = outputs[detail]
             else:
@@ -134,6 +147,12 @@ def _equals(a: Any, detail: Any) -> bool:
     if a is detail or type(a) is not type(detail):
         return a is detail
     return struct.pack("d", a) == struct.pack("d", detail) if type(a) is float else bool(a == detail)
+
+
+def _is_array_of(a: object, detail: TensorType) -> bool:
+    if type(a) is not np.ndarray or a.dtype != detail.dtype or a.ndim != detail.ndim:
+        return False
+    return all(is_open(size) or size == own for size, own in zip(detail.shape, a.shape))
 
 
 def _are_distinct(*values: object, detail: int) -> bool:
@@ -158,7 +177,7 @@ _GUARDS: dict[Action, Callable[..., bool]] = {
     Action.KEYS: lambda a, detail: tuple(a) == detail,
     Action.SAME: lambda a, b, detail: a is b,
     Action.OTHER: _are_distinct,
-    Action.ARRAY: lambda a, detail: type(a) is np.ndarray and a.shape == detail.shape and a.dtype == detail.dtype,
+    Action.ARRAY: _is_array_of,
     Action.APART: lambda *arrays, detail: all(first >= detail for first, _ in overlapping_pairs(arrays)),
     Action.TEST: lambda *values, detail: detail(*values),
 }

@@ -27,6 +27,8 @@ from .node import OPS, AxisMap, Kind, Node, Op, Precision, Trait
 from .origins import building_at
 from .parser import parse_graph, parse_type
 from .printer import abridged, format_graph, node_names
+from .sizes import Dim, Size, hint, proved, require, symbol
+from .specialize import specialize
 from .types import Format, Shape, TensorType, TupleType, Type, dense_strides, interchangeable
 from .verify import verify
 
@@ -43,6 +45,7 @@ __all__ = [
     "Attrs",
     "AxisMap",
     "DType",
+    "Dim",
     "Format",
     "Graph",
     "Kind",
@@ -52,6 +55,7 @@ __all__ = [
     "Origin",
     "Precision",
     "Shape",
+    "Size",
     "TensorType",
     "Trait",
     "TupleType",
@@ -66,6 +70,7 @@ __all__ = [
     "evaluate_graph",
     "evaluate_node",
     "format_graph",
+    "hint",
     "interchangeable",
     "is_float",
     "is_half",
@@ -74,7 +79,11 @@ __all__ = [
     "node_names",
     "parse_graph",
     "parse_type",
+    "proved",
+    "require",
     "same_bits",
+    "specialize",
+    "symbol",
     "value_range",
     "verify",
     "working_dtype",

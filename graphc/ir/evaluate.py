@@ -10,6 +10,8 @@ from graphc.errors import GraphcError
 
 from .graph import Graph, ancestors
 from .node import Node
+from .signature import binding_axes
+from .specialize import for_shapes
 from .types import TensorType
 
 
@@ -31,6 +33,8 @@ def evaluate(roots: Sequence[Node], known: Mapping[Node, Any] | None = None) -> 
 
 
 def evaluate_graph(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
+    if graph.symbols and binding_axes(graph):
+        graph = for_shapes(graph, map(np.shape, arguments))
     return _run(graph.nodes, graph.outputs, dict(zip(graph.inputs, arguments, strict=True)))
 
 

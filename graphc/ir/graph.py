@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, ClassVar, NoReturn
 
@@ -13,6 +13,7 @@ from graphc.locks import cached_property
 from .attrs import Attrs
 from .node import Kind, Node, Op
 from .origins import building_at
+from .sizes import Condition, Size, Symbol, symbols_of
 from .types import TensorType
 
 
@@ -53,11 +54,17 @@ class Graph:
         *,
         name: str = "main",
         output_names: Iterable[str] | None = None,
+        conditions: Iterable[Condition] = (),
+        hints: Mapping[Symbol, int] | None = None,
     ) -> None:
         self.name = name
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self.output_names = tuple(output_names or (f"output{i}" for i in range(len(self.outputs))))
+        self.conditions = tuple(conditions)
+        """What must hold of its open sizes, beyond what its ops require."""
+        self.hints = dict(hints or {})
+        """Typical values of its open sizes, for cost models."""
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -69,14 +76,26 @@ class Graph:
         """How many times each node is an operand or an output."""
         return Counter([*self.outputs, *(operand for node in self.nodes for operand in node.operands)])
 
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        """The open sizes that it mentions, nested graphs included. A static graph has none."""
+        return frozenset[Symbol]().union(*(symbols_in(node.attrs) for node in (*self.inputs, *self.nodes)))
+
     @property
     def input_names(self) -> tuple[str, ...]:
         return tuple(node.attrs.name or f"input{i}" for i, node in enumerate(self.inputs))
 
     def with_outputs(self, outputs: Iterable[Node], inputs: Iterable[Node] | None = None) -> Graph:
-        """A graph with the same names."""
-        inputs = self.inputs if inputs is None else inputs
-        return Graph(inputs, outputs, name=self.name, output_names=self.output_names)
+        """A graph with the same names and conditions."""
+        return Graph(self.inputs if inputs is None else inputs, outputs, **self._labels)
+
+    def with_conditions(self, conditions: Iterable[Condition], hints: Mapping[Symbol, int] | None = None) -> Graph:
+        changes: dict[str, Any] = {"conditions": conditions, "hints": self.hints if hints is None else hints}
+        return Graph(self.inputs, self.outputs, **self._labels | changes)
+
+    @property
+    def _labels(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("name", "output_names", "conditions", "hints")}
 
     def inline(self, arguments: Sequence[Node]) -> list[Node]:
         """Builds the graph's nodes again on `arguments`, at the present place in the program."""
@@ -107,7 +126,7 @@ class Graph:
         """As a flat list, since pickle would recurse along the longest path."""
         numbers = {node: number for number, node in enumerate((*self.inputs, *self.nodes))}
         rows = [(n.op, [numbers[operand] for operand in n.operands], dict(n.attrs), n.origin) for n in numbers]
-        return _unpickled, (rows, len(self.inputs), [numbers[n] for n in self.outputs], self.name, self.output_names)
+        return _unpickled, (rows, len(self.inputs), [numbers[n] for n in self.outputs], self.name, self._labels)
 
     def __str__(self) -> str:
         return Graph.printer(self)
@@ -116,14 +135,34 @@ class Graph:
         return f"<graph {self.name}: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"
 
 
-def _unpickled(rows: list[Any], inputs: int, outputs: list[int], name: str, output_names: tuple[str, ...]) -> Graph:
+def _unpickled(rows: list[Any], inputs: int, outputs: list[int], name: str, labels: Any) -> Graph:
+    """In a pickle from an earlier release, `labels` is only the outputs' names."""
     nodes: list[Node] = []
     for op, operands, attrs, origin in rows:
         with building_at(origin):
             nodes.append(Node(op, tuple(nodes[number] for number in operands), Attrs(attrs)))
-    return Graph(nodes[:inputs], [nodes[number] for number in outputs], name=name, output_names=output_names)
+    labels = labels if isinstance(labels, dict) else {"name": name, "output_names": labels}
+    return Graph(nodes[:inputs], [nodes[number] for number in outputs], **labels)
 
 
 def nested_graphs(node: Node) -> dict[str, Graph]:
     """The node's attributes that are graphs."""
     return {name: value for name, value in vars(node.attrs).items() if isinstance(value, Graph)}
+
+
+def symbols_in(value: object) -> frozenset[Symbol]:
+    """The open sizes in a node's attributes, or in one. Those of its type come from there or from an operand."""
+    match value:
+        case Size():
+            return symbols_of(value)
+        case TensorType():
+            return symbols_of(*value.shape)
+        case Graph():
+            return value.symbols
+        case Attrs() | tuple():
+            items = vars(value).values() if isinstance(value, Attrs) else value
+            return _NO_SYMBOLS.union(*[symbols_in(item) for item in items if type(item) is not int])
+    return _NO_SYMBOLS
+
+
+_NO_SYMBOLS = frozenset[Symbol]()

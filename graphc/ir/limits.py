@@ -5,6 +5,7 @@ import math
 from graphc.errors import GraphcError
 
 from .graph import Graph, nested_graphs
+from .sizes import is_open
 from .types import TupleType, Type
 
 MAX_NODES = 200_000
@@ -22,7 +23,7 @@ def check_type(type: Type) -> None:
         if tensor.ndim > MAX_RANK:
             raise LimitError(f"a tensor has {MAX_RANK} axes at most, not {tensor.ndim}")
         # An empty tensor has strides too.
-        if math.prod(max(size, 1) for size in tensor.shape) * tensor.dtype.itemsize > MAX_BYTES:
+        if math.prod(max(size, 1) for size in tensor.shape if not is_open(size)) * tensor.dtype.itemsize > MAX_BYTES:
             raise LimitError(f"{tensor} is too large: the limit is {MAX_BYTES:,} bytes")
 
 

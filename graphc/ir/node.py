@@ -5,23 +5,28 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, Flag, auto
 from typing import Any, TypeAlias, TypedDict
 
-from graphc.errors import DTypeError, GraphcError, Origin, ShapeError, TraceError
+from graphc.errors import DTypeError, GraphcError, OpenSizeError, Origin, ShapeError, TraceError
 from graphc.locks import cached_property
 
 from .attrs import Attrs
 from .dtypes import DType
 from .origins import building_at, current_site
+from .sizes.assumptions import current_assumptions, is_guarding, structurally
 from .types import Format, Shape, TensorType, TupleType, Type
 
 AxisMap: TypeAlias = tuple[int | None, ...]
 """For each axis of an operand, the loop axis that it moves in step with, if there is one."""
 
 OPS: dict[str, Op] = {}
+BUILT_IN_OPS: set[Op] = set()
+"""Those of `graphc.ops`."""
 _serials = itertools.count()
+_AS_IT_IS = nullcontext()
 
 
 class Kind(Enum):
@@ -65,6 +70,7 @@ class OpProperties(TypedDict, total=False):
     traits: Trait
     ulps: int
     effect: bool
+    open_sizes: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,6 +98,8 @@ class Op:
     """The elementwise op with which a reduction, or a running total, takes in each element."""
     index_operands: slice | None = None
     """The operands that hold indices, and so can fail a bounds check."""
+    binds_sizes: bool = False
+    """Whether its first operands give their values to the symbols of its attribute `binds`."""
     precision: Precision = Precision.AS_INPUT
     prefers: tuple[Format, ...] = ()
     """The formats of its leading operands in which the op is fastest."""
@@ -103,19 +111,30 @@ class Op:
     """How far a back end may stray from the exact result of an elementwise op. 0 means that it rounds correctly."""
     effect: bool = False
     """An op with an effect is never folded or merged."""
+    open_sizes: bool = False
+    """Whether a plug-in's op takes a Size wherever it takes a size, as the built-in ones do."""
 
     def __post_init__(self) -> None:
         if OPS.setdefault(self.name, self) is not self:
             raise GraphcError(f"an op named {self.name!r} already exists")
 
     def __call__(self, /, *operands: object, **attrs: object) -> Node:
+        if is_guarding():
+            with structurally():
+                return self(*operands, **attrs)
         if attrs or self._defaults:
             attrs = self._completed(attrs)
         nodes: tuple[Any, ...] = tuple(self.prepare(operands, attrs) if self.prepare else operands)
         for operand in nodes:
             if not isinstance(operand, Node):
                 raise DTypeError(f"{self.name} takes nodes, not {type(operand).__name__}")
+        if not self.takes_open_sizes and current_assumptions().guards and any(map(_is_open, nodes)):
+            raise OpenSizeError(f"the op {self.name} is written for fixed sizes; give it open_sizes=True")
         return Node(self, nodes, Attrs(attrs) if attrs else _NO_ATTRS)
+
+    @property
+    def takes_open_sizes(self) -> bool:
+        return self.open_sizes or self in BUILT_IN_OPS
 
     def __repr__(self) -> str:
         return self.name
@@ -152,6 +171,10 @@ class Op:
         return attrs
 
 
+def _is_open(node: Node) -> bool:
+    return isinstance(node.type, TensorType) and node.type.is_open
+
+
 def _op_named(name: str) -> Op:
     return OPS[name]
 
@@ -180,7 +203,8 @@ class Node:
         serial = next(_serials)
         position = serial if position is None else max([position, *(o.order[0] for o in operands)])
         initialize = object.__setattr__
-        initialize(self, "type", op.infer(*[o.type for o in operands], **vars(attrs)))
+        with structurally() if is_guarding() else _AS_IT_IS:
+            initialize(self, "type", op.infer(*[o.type for o in operands], **vars(attrs)))
         initialize(self, "op", op)
         initialize(self, "operands", operands)
         initialize(self, "attrs", attrs)

@@ -16,6 +16,7 @@ from .node import OPS, Node
 from .origins import building_at
 from .printer import VERSION
 from .scanner import Scanner, Token
+from .size_text import read_condition, read_size
 from .types import Format, TensorType, TupleType, Type
 from .verify import verify, verify_attributes
 
@@ -36,7 +37,7 @@ def weights_file(text: str) -> str:
 
 
 def parse_type(text: str) -> TensorType:
-    """A type such as `float32[8,3,32,32]`."""
+    """A type such as `float32[8,3,32,32]` or `float32[batch,64]`."""
     tokens = Scanner(text, "<type>")
     type = _tensor_type(tokens, _dtype(tokens))
     _expect_end(tokens)
@@ -52,7 +53,7 @@ def _dtype(tokens: Scanner) -> DType:
 def _tensor_type(tokens: Scanner, dtype: DType) -> TensorType:
     start, format = tokens.next, Format.DEFAULT
     tokens.expect("[")
-    shape = tuple(tokens.separated(lambda: tokens.whole_number("a size"), "]"))
+    shape = tuple(tokens.separated(lambda: read_size(tokens), "]"))
     if tokens.accept("{"):
         if tokens.next.text not in tuple(Format):
             raise tokens.unexpected(f"a format ({', '.join(Format)})")
@@ -86,8 +87,8 @@ class _Parser:
         self._sources: dict[str, str] = {}
         if tokens.accept("gir"):
             token = tokens.next
-            if (version := tokens.whole_number("a version")) != VERSION:
-                raise tokens.error(f"this graphc reads version {VERSION} of the text form, not {version}", token)
+            if (version := tokens.whole_number("a version")) not in range(1, VERSION + 1):
+                raise tokens.error(f"this graphc reads versions 1 to {VERSION} of the text form, not {version}", token)
         self.weights = tokens.name("a file name") if tokens.accept("weights") else ""
 
     def document(self) -> Graph:
@@ -110,7 +111,11 @@ class _Parser:
         name = tokens.name("the graph's name")
         tokens.expect("(")
         inputs = list(tokens.separated(lambda: self._input(scope), ")"))
-        tokens.expect("{")
+        conditions = []
+        if tokens.accept("where"):
+            conditions = list(tokens.separated(lambda: read_condition(tokens), "{"))
+        else:
+            tokens.expect("{")
         while not tokens.accept("return"):
             if tokens.next.text != "%":
                 raise tokens.unexpected("a node, as in %0 = neg(%x), or 'return'")
@@ -122,7 +127,7 @@ class _Parser:
             if isinstance(node.type, TupleType):
                 raise tokens.error("an output cannot be a tuple; return its items", token)
             outputs[output_name] = node
-        return Graph(inputs, outputs.values(), name=name, output_names=list(outputs))
+        return Graph(inputs, outputs.values(), name=name, output_names=list(outputs), conditions=conditions)
 
     def _input(self, scope: _Scope) -> Node:
         tokens = self._tokens
@@ -221,6 +226,8 @@ class _Parser:
             return self._nested_value()
         if token.kind == "string":
             return tokens.name("a string")
+        if token.text == "(":
+            return read_size(tokens)
         if token.text in _KEYWORDS:
             return _KEYWORDS[tokens.take().text]
         if token.text in DTYPE_NAMES:
@@ -251,6 +258,8 @@ class _Parser:
 
     def _array(self, type: TensorType, start: Token) -> Array:
         tokens, what = self._tokens, f"an element of {type}"
+        if type.is_open:
+            raise tokens.error("a constant has fixed sizes; broadcast it", start)
         if type.format is not Format.DEFAULT:
             raise tokens.error("a constant has the default format; reformat it", start)
         if tokens.next.kind == "string":

@@ -16,9 +16,11 @@ from .elements import format_elements
 from .graph import Graph
 from .node import Node
 from .scanner import WORD
+from .sizes import Size
 from .types import TensorType
 
-VERSION = 1
+VERSION = 2
+"""It adds open sizes. A graph without them is written as version 1."""
 LARGE_CONSTANT = 256
 """A constant with more elements is left out of a saved or an abridged text."""
 
@@ -29,7 +31,7 @@ Stash: TypeAlias = Callable[[Literal], str]
 def format_graph(graph: Graph, *, origins: bool = True, stash: Stash | None = None, weights: str = "") -> str:
     """The text of a graph. `weights` names the file that holds what `stash` has taken."""
     files = _short_names(graph) if origins else {}
-    header = [f"gir {VERSION}", *[f"weights {_string(weights)}"] * bool(weights)]
+    header = [f"gir {VERSION if graph.symbols else 1}", *[f"weights {_string(weights)}"] * bool(weights)]
     header += [f"source {_word(short)} = {_string(file)}" for file, short in files.items() if short != file]
     return "\n".join([*header, *_Printer(stash, files if origins else None).lines(graph)]) + "\n"
 
@@ -60,7 +62,8 @@ class _Printer:
     def lines(self, graph: Graph) -> Iterator[str]:
         names = node_names(graph)
         inputs = (f"%{names[node]}: {node.type}{' stable' * node.attrs.stable}" for node in graph.inputs)
-        yield f"graph {_word(graph.name)}({', '.join(inputs)}) {{"
+        conditions = f" where {', '.join(map(str, graph.conditions))}" if graph.conditions else ""
+        yield f"graph {_word(graph.name)}({', '.join(inputs)}){conditions} {{"
         for node in graph.nodes:
             for line in self._node(node, names).split("\n"):
                 yield f"  {line}"
@@ -100,6 +103,8 @@ class _Printer:
                 return str(value).lower()
             case str():
                 return _string(value)
+            case Size():
+                return f"({value})"
             case int():
                 return str(int(value))
             case float():

@@ -18,6 +18,8 @@ _TOKEN = re.compile(
       | (?P<symbol>.) )""",
     re.VERBOSE,
 )
+_DIVISION = re.compile(r'//[\w("]')
+_SPACE = re.compile(r"\s*")
 _EXCERPT = 60
 _Item = TypeVar("_Item")
 
@@ -37,11 +39,14 @@ class Scanner:
     def __init__(self, text: str, file: str) -> None:
         self._text = re.sub(r"\r\n?", "\n", text).lstrip("\ufeff")
         self._file = file
+        self._end = 0
+        """Of what has been taken."""
         self.next = self._token_at(0)
 
     def take(self) -> Token:
         token = self.next
-        self.next = self._token_at(token.offset + len(token.text))
+        self._end = token.offset + len(token.text)
+        self.next = self._token_at(self._end)
         return token
 
     def accept(self, text: str) -> bool:
@@ -49,6 +54,18 @@ class Scanner:
         if found := self.next.text == text:
             self.take()
         return found
+
+    def accept_characters(self, text: str) -> bool:
+        """Takes `text` if it stands next, whatever tokens it would be. In the size n-1, -1 is no number."""
+        start = _SPACE.match(self._text, self._end).end()  # type: ignore[union-attr]
+        if found := self._text.startswith(text, start):
+            self._end = start + len(text)
+            self.next = self._token_at(self._end)
+        return found
+
+    def accept_division(self) -> bool:
+        """With a space on either side, // begins a comment."""
+        return bool(_DIVISION.match(self._text, self._end)) and self.accept_characters("//")
 
     def expect(self, text: str) -> None:
         if not self.accept(text):

@@ -1,4 +1,4 @@
-"""The types of values: tensors of a static shape, and tuples of them."""
+"""The types of values: tensors, whose sizes may be open, and tuples of them."""
 
 import math
 from collections.abc import Sequence
@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from graphc.errors import ShapeError
 
 from .dtypes import Array, DType, as_dtype
+from .sizes import Dim, Size, is_open, require, same
 
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[Dim, ...]
 
 _CHANNELS_LAST = {3: (0, 2, 1), 4: (0, 2, 3, 1), 5: (0, 1, 3, 4, 2)}
 
@@ -37,7 +38,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
-        step *= max(shape[axis], 1)
+        step *= shape[axis] if type(shape[axis]) is Size else max(shape[axis], 1)
     return tuple(strides)
 
 
@@ -48,7 +49,7 @@ class TensorType:
     format: Format = Format.DEFAULT
 
     def __post_init__(self) -> None:
-        if self.shape and min(self.shape) < 0:
+        if not all(size >= 0 if type(size) is int else require(size >= 0) for size in self.shape):
             raise ShapeError(f"a shape cannot hold a negative size: {list(self.shape)}")
         if not self.format.fits(len(self.shape)):
             raise ShapeError(f"the {self.format} format needs rank 3, 4 or 5, not shape {list(self.shape)}")
@@ -64,6 +65,11 @@ class TensorType:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether any of its sizes is known only at run time."""
+        return is_open(*self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -112,7 +118,7 @@ Type: TypeAlias = TensorType | TupleType
 def interchangeable(a: Type, b: Type) -> bool:
     """Whether the types differ in format at most. A format never changes a value."""
     if isinstance(a, TensorType) and isinstance(b, TensorType):
-        return a.dtype == b.dtype and a.shape == b.shape
+        return a.dtype == b.dtype and same(a.shape, b.shape)
     if isinstance(a, TupleType) and isinstance(b, TupleType):
         return len(a.items) == len(b.items) and all(map(interchangeable, a.items, b.items))
     return False

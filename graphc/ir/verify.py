@@ -10,15 +10,23 @@ import numpy as np
 from graphc.errors import VerifyError
 
 from .attrs import Literal
-from .graph import INPUT, Graph, nested_graphs
+from .graph import INPUT, Graph, nested_graphs, symbols_in
 from .node import Node, Op
-from .types import TensorType
+from .signature import binding_axes, bound_by
+from .sizes import Size, Symbol
+from .types import TensorType, TupleType
 
 _CHECKED_CLASSES = str, tuple, types.NoneType, Graph, Literal, TensorType
 
 
 def verify(graph: Graph) -> None:
     """Raises VerifyError unless `graph` and every graph inside it is well formed."""
+    verify_structure(graph)
+    _verify_symbols(graph, frozenset(binding_axes(graph)))
+
+
+def verify_structure(graph: Graph) -> None:
+    """For a graph that may be a nested one, whose open sizes get their values outside it."""
     if not isinstance(graph, Graph):
         raise VerifyError(f"expected a Graph, not {type(graph).__name__}; get one from f.graph(...) or graphc.load")
     pending = [graph]
@@ -29,6 +37,29 @@ def verify(graph: Graph) -> None:
             if node.op is INPUT:
                 raise VerifyError(f"graph {current.name} reads {node.attrs.name!r}, which is not one of its inputs")
             pending.extend(nested_graphs(node).values())
+
+
+def _verify_symbols(graph: Graph, known: frozenset[Symbol]) -> None:
+    """Each open size is an axis of an input, or is bound by a node that the mention lies inside or after."""
+    if not (graph.symbols or graph.conditions):
+        return
+    for node in (*graph.inputs, *graph.nodes):
+        inner = known | set(bound_by(node))
+        for value in node.attrs.values():
+            if isinstance(value, Graph):
+                _verify_symbols(value, inner)
+            else:
+                _verify_known(graph, symbols_in(value) - inner)
+        known |= symbols_in(node.type.items if isinstance(node.type, TupleType) else ())
+    for condition in graph.conditions:
+        _verify_known(graph, condition.symbols - known)
+
+
+def _verify_known(graph: Graph, unknown: frozenset[Symbol]) -> None:
+    if unknown:
+        raise VerifyError(
+            f"graph {graph.name} uses the size {min(unknown)}, but no input has an axis of just that size"
+        )
 
 
 def _verify_signature(graph: Graph) -> None:
@@ -70,6 +101,8 @@ def _conforms(value: object, annotation: object) -> bool:
         return isinstance(value, int) and value in (0, 1)
     if origin is int:
         return type(value) is int
+    if origin is Size:
+        return type(value) is Size
     if origin is float:
         return isinstance(value, int | float)
     if origin is np.dtype:
@@ -80,7 +113,7 @@ def _conforms(value: object, annotation: object) -> bool:
 def _described(annotation: object) -> str:
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
-        return " or ".join(map(_described, arguments))
+        return " or ".join(_described(option) for option in arguments if option is not Size)
     if origin is tuple and arguments:
         return f"[{', '.join('...' if item is ... else _described(item) for item in arguments)}]"
     return getattr(origin, "__name__", str(origin))

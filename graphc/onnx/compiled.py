@@ -8,12 +8,15 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from graphc import ops
-from graphc.errors import DTypeError
+from graphc.errors import DTypeError, GraphcError
 from graphc.execution import Action, CallPlan, Executable, Miss, build
 from graphc.execution.compiled import as_input, bind_inputs
 from graphc.execution.dispatch import Dispatcher, Variant
+from graphc.execution.opening import Dynamic, Opening, OpeningPolicy
+from graphc.execution.per_shape import takes_open_sizes
 from graphc.ir import Array, Attrs, Graph, Node, TensorType, same_bits
-from graphc.rewrite import Pipeline, find_backend, rebuild, resolve_pipeline
+from graphc.ir.signature import admits, signature_of
+from graphc.rewrite import Pipeline, rebuild
 
 from .model import Input, Model
 from .specialisation import specialise
@@ -30,29 +33,37 @@ class _Specialisation(Variant):
         keywords: Sequence[str],
     ) -> None:
         self.executable, self.deciding = executable, deciding
-        self._types = {name: TensorType.of(x) for name, x in arrays.items()}
         self.plan = plan = CallPlan(len(arrays) - len(keywords), keywords)
-        fed = [name for name in arrays if name not in deciding]
+        self._fed = fed = [name for name in arrays if name not in deciding]
+        self._signature = signature_of(executable.graph)
+        plan.signature = self._signature if executable.graph.symbols else None
         for position, name in enumerate([*list(arrays)[: plan.positional], *keywords]):
             argument = plan.add(Action.ARGUMENT, detail=position)
-            plan.add(Action.ARRAY, argument, detail=self._types[name])
             if name in deciding:
+                plan.add(Action.ARRAY, argument, detail=TensorType.of(deciding[name]))
                 plan.add(Action.TEST, argument, detail=partial(same_bits, deciding[name]))
             else:
+                plan.add(Action.ARRAY, argument, detail=executable.graph.inputs[fed.index(name)].type)
                 plan.add(Action.FEED, argument, detail=fed.index(name))
         plan.returning(len(executable.graph.outputs))
 
     def serves(self, arrays: Mapping[str, Array]) -> bool:
-        same_types = self._types == {name: TensorType.of(x) for name, x in arrays.items()}
-        return same_types and all(same_bits(x, arrays[name]) for name, x in self.deciding.items())
+        return (
+            arrays.keys() == {*self._fed, *self.deciding}
+            and admits(self._signature, [arrays[name].shape for name in self._fed])
+            and all(same_bits(x, arrays[name]) for name, x in self.deciding.items())
+        )
 
 
 class CompiledModel(Dispatcher[_Specialisation]):
     """Call it with arrays, by position or by name. One result comes bare, and several as a tuple."""
 
-    def __init__(self, model: Model, opt_level: int, backend: str, passes: Pipeline | None) -> None:
-        resolve_pipeline(opt_level, passes)
-        find_backend(backend)
+    def __init__(
+        self, model: Model, opt_level: int, backend: str, passes: Pipeline | None, dynamic: Dynamic = None
+    ) -> None:
+        self._policy = OpeningPolicy(dynamic, takes_open_sizes(opt_level, backend, passes))
+        for name in self._policy.named.keys() - model.inputs.keys():
+            raise GraphcError(f"dynamic names {name!r}, which is unknown; the inputs are: {', '.join(model.inputs)}")
         super().__init__()
         self._model = model
         self._options = opt_level, backend, passes
@@ -76,7 +87,7 @@ class CompiledModel(Dispatcher[_Specialisation]):
         return f"<compiled ONNX model ({', '.join(self.input_names)}) -> ({', '.join(self.output_names)})>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return CompiledModel, (self._model, *self._options)
+        return CompiledModel, (self._model, *self._options, self._policy.dynamic)
 
     def _arrays(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, Array]:
         """In the order in which the model declares them."""
@@ -94,10 +105,18 @@ class CompiledModel(Dispatcher[_Specialisation]):
         if known := next((variant for variant in self._variants if variant.serves(arrays)), None):
             executable, deciding = known.executable, known.deciding
         else:
-            graph, deciding = specialise(self._model, {name: TensorType.of(x) for name, x in arrays.items()}, arrays)
-            executable = build(graph, *self._options, then=self._sharing_weights)
+            executable, deciding = self._policy.first_success(partial(self._compiled, arrays))
         self._prefer(variant := _Specialisation(executable, arrays, deciding, tuple(kwargs)))
         return variant.plan.follow((*args, *kwargs.values()), variant.run)
+
+    def _compiled(self, arrays: Mapping[str, Array], opening: Opening) -> tuple[Executable, Mapping[str, Array]]:
+        declared = self._model.inputs
+        types = {
+            name: opening.type_of(name, TensorType.of(x), declared[name].open_axes(x.ndim))
+            for name, x in arrays.items()
+        }
+        graph, deciding = specialise(self._model, types, arrays, opening.assumptions)
+        return build(graph, *self._options, then=self._sharing_weights), deciding
 
     def _sharing_weights(self, graph: Graph) -> Graph:
         """Weights that the passes derive, by folding or merging, are shared with the variants that have them too."""

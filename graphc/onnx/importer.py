@@ -11,14 +11,18 @@ from typing import Any
 
 from graphc import ops
 from graphc.errors import BoundsError, GraphcError, ParseError, UnsupportedError
-from graphc.ir import Node, Origin, building_at, evaluate
+from graphc.ir import Node, Origin, ancestors, building_at, evaluate, is_float
+from graphc.ir.graph import symbols_in
 from graphc.ir.limits import LimitError, check_node_count, check_type
+from graphc.ir.sizes import current_assumptions
+from graphc.ops.open_sizes import size_vector
 
 from . import operators  # noqa: F401  (registers the converters)
 from .definitions import as_one_call, takes_several_nodes
 from .model import Block, Function, Model, Operation, Opsets, Reference
 from .registry import Converter, find_converter, find_schema
 from .schemas import body_of, completed_attributes, output_count
+from .shape_values import shape_value
 from .values import TensorSequence, Value
 
 _SMALL_ELEMENTS = 1024
@@ -104,6 +108,7 @@ class Importer:
         if key in self.model.derived_weights:
             return self.model.derived_weights[key]
 
+        bindings = len(current_assumptions().bindings)
         if converter:
             subgraphs = {name: partial(self._enter, v, scope) for name, v in attrs.items() if isinstance(v, Block)}
             results = _converted(converter, output_count(schema, operation.outputs), inputs, attrs | subgraphs)
@@ -122,7 +127,11 @@ class Importer:
             if key and any(node is not None and node.size > _SMALL_ELEMENTS for node in folded):
                 self.model.derived_weights[key] = folded
             return folded
+        if len(results) == 1 and (value := _from_sizes(inputs, results[0])) is not None:
+            return [value]
         whole = converter.whole if converter else None
+        if len(current_assumptions().bindings) > bindings:
+            whole = False  # the node that binds a size has to reach its count
         if self.origin or not (takes_several_nodes(inputs, results) if whole is None else whole):
             return results
         return as_one_call(op_type, opset, given, inputs, results)
@@ -145,9 +154,26 @@ def _converted(converter: Converter, outputs: int, inputs: list[Value], attrs: d
     return [results] if isinstance(results, Node | TensorSequence) else list(results)
 
 
+def _from_sizes(inputs: Sequence[Value], result: Node | None) -> Node | None:
+    """Arithmetic on open sizes, as one node for each element; a constant if the open sizes have dropped out."""
+    nodes = [node for node in inputs if isinstance(node, Node)]
+    if result is None or not nodes or not all(map(_holds_sizes, nodes)) or (value := shape_value(result)) is None:
+        return None
+    if value.dtype != object:
+        return ops.constant(value=value)
+    return None if is_float(result.dtype) else ops.reshape_to(size_vector(list(value.flat), result.dtype), value.shape)
+
+
+def _holds_sizes(node: Node) -> bool:
+    """A quick test, which spares a walk through the whole model."""
+    return not node.tensor_type.is_open and node.size <= _SMALL_ELEMENTS and shape_value(node) is not None
+
+
 def _folded(inputs: Sequence[Value], results: Sequence[Node | None]) -> list[Node | None] | None:
     """The results of an operation on constants as constants, unless they are large and it made them larger."""
     nodes = [node for node in results if node is not None]
+    if any(part.op.effect or part.op is ops.input or symbols_in(part.attrs) for part in ancestors(nodes)):
+        return None
     stored = sum(node.tensor_type.nbytes for node in inputs if isinstance(node, Node))
     small = all(node.size <= _SMALL_ELEMENTS for node in nodes)
     if all(node.op is ops.constant for node in nodes):

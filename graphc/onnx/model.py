@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graphc.errors import ShapeError
 from graphc.ir import DType, Graph, Node, Origin, Shape, TensorType
+from graphc.ir.sizes import same
 from graphc.locks import cached_property
 
 Opsets: TypeAlias = Mapping[str, int]
@@ -97,10 +98,16 @@ class Input(NamedTuple):
         known = tuple(size for size in self.sizes or () if isinstance(size, int))
         return known if known == self.sizes else None
 
+    def open_axes(self, rank: int) -> dict[int, str]:
+        """Each with its name, or "" if it has none."""
+        sizes = ("?",) * rank if self.sizes is None else self.sizes
+        return {axis: "" if size == "?" else size for axis, size in enumerate(sizes) if isinstance(size, str)}
+
     def type_with(self, shape: Shape) -> TensorType:
         """The type of an argument of this shape, which must fit the declaration."""
         if self.sizes is not None and (
-            len(shape) != len(self.sizes) or any(isinstance(a, int) and a != b for a, b in zip(self.sizes, shape))
+            len(shape) != len(self.sizes)
+            or any(isinstance(a, int) and not same(a, b) for a, b in zip(self.sizes, shape))
         ):
             raise ShapeError(f"the input {self.name!r} must be {self}, not of shape {list(shape)}")
         return TensorType(self.dtype, shape)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from graphc._moved import reexport
+from graphc.ir.node import BUILT_IN_OPS, OPS
 
 from . import linalg, losses, random
 from .activations import elu, gelu, leaky_relu, log_softmax, relu, sigmoid, softmax, softplus
@@ -56,12 +57,13 @@ from .logic import (
 )
 from .nested import call, fused, item, unpack
 from .normalization import batch_norm, batch_norm_grad, batch_norm_training, layer_norm, normalize_groups
+from .open_sizes import flat_nonzero, size_from, true_positions, with_sizes
 from .ordering import argmax, argmin, argselect, argsort, cummax, cummin, cumprod, cumsum, sort, sort_order, top_k
 from .pooling import avg_pool, max_pool, sum_pool
 from .products import matmul, matmul_any_rank, matrix_transpose
 from .reductions import max, min, prod, sum, sum_to
 from .slicing import concat, flip, pad, region_of, slice, slice_axis, split, split_into, stack, update_slice
-from .sources import Weak, axes_in, axis_in, const, constant, input, iota, is_weak, value_of, weak_as
+from .sources import Weak, axes_in, axis_in, const, constant, input, iota, is_weak, size, value_of, weak_as
 from .statistics import logsumexp, mean, norm, std, var
 from .transcendental import (
     arccos,
@@ -113,6 +115,8 @@ from .views import (
 )
 from .windows import ceil_mode_padding, same_padding
 from .winograd import conv_winograd
+
+BUILT_IN_OPS.update(OPS.values())
 
 if TYPE_CHECKING:
     from graphc.transforms.vjp import backpropagate, backward_graph
@@ -189,6 +193,7 @@ __all__ = [
     "exp2",
     "expand_dims",
     "expm1",
+    "flat_nonzero",
     "flip",
     "floor",
     "floor_div",
@@ -264,6 +269,8 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "size",
+    "size_from",
     "slice",
     "slice_axis",
     "softmax",
@@ -288,6 +295,7 @@ __all__ = [
     "tile",
     "top_k",
     "transpose",
+    "true_positions",
     "trunc",
     "unary",
     "unpack",
@@ -297,5 +305,6 @@ __all__ = [
     "weak_as",
     "where",
     "while_loop",
+    "with_sizes",
     "zeros_like",
 ]

@@ -6,6 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from graphc.ir import Array, Attrs, Graph, Node, Op, TensorType, TupleType, Type, building_at, evaluate_graph
+from graphc.ir.signature import require_again
+from graphc.ir.sizes import assuming, current_assumptions
 
 from .sources import input
 
@@ -19,7 +21,7 @@ def composite(**properties: Any) -> Callable[[Callable[..., Node | Sequence[Node
     def define(expand: Callable[..., Node | Sequence[Node]]) -> Op:
         @lru_cache(maxsize=256)
         def definition(types: tuple[TensorType, ...], attrs: Attrs) -> tuple[Graph, Type]:
-            with building_at(None):
+            with building_at(None), assuming(None):
                 operands = [input(type=type) for type in types]
                 results = expand(*operands, **attrs)
             if isinstance(results, Node):
@@ -27,7 +29,10 @@ def composite(**properties: Any) -> Callable[[Callable[..., Node | Sequence[Node
             return Graph(operands, results), TupleType(tuple(node.tensor_type for node in results))
 
         def infer(*types: TensorType, **attrs: object) -> Type:
-            return definition(types, Attrs(attrs))[1]
+            graph, type = definition(types, Attrs(attrs))
+            if (assumptions := current_assumptions()).records:
+                require_again(graph, assumptions)
+            return type
 
         def evaluate(*arrays: Array, **attrs: object) -> Array | list[Array]:
             graph, type = definition(tuple(map(TensorType.of, arrays)), Attrs(attrs))

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphc.errors import ShapeError
 from graphc.ir import BOOL, Array, Graph, Op, TensorType, TupleType, evaluate_graph
+from graphc.ir.sizes import Dim, require, require_same
 
 from .nested import check_types, result_type
 
@@ -48,12 +49,12 @@ while_loop = Op("while_loop", _while_type, _run_while)
 
 
 def _scan_type(
-    *operands: TensorType, body: Graph, length: int, carries: int, sequences: int, reverse: bool = False
+    *operands: TensorType, body: Graph, length: Dim, carries: int, sequences: int, reverse: bool = False
 ) -> TupleType:
-    if min(length, carries, sequences) < 0 or carries + sequences > len(operands):
+    if not require(length >= 0) or min(carries, sequences) < 0 or carries + sequences > len(operands):
         raise ShapeError(f"a scan of {len(operands)} operands cannot have {length=}, {carries=} and {sequences=}")
     carry, stacked, constants = sections(operands, carries, sequences)
-    if any(x.shape[:1] != (length,) for x in stacked):
+    if not all(require_same(x.shape[:1], (length,)) for x in stacked):
         raise ShapeError(f"a scan of length {length} cannot run over {', '.join(map(str, stacked))}")
     results = result_type(body, [*carry, *(TensorType(x.dtype, x.shape[1:]) for x in stacked), *constants]).items
     check_types("the carry that a scan's body returns", results[:carries], carry)

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, Format, Kind, Node, Op, Precision, Shape, TensorType, working_dtype
+from graphc.ir.sizes import require, require_same
 
 from .elementwise import NUMBERS, shared_dtype
 from .slicing import Padding, pad_array
@@ -24,7 +25,12 @@ def _conv_type(
     groups: int = 1,
 ) -> TensorType:
     shared_dtype("conv", (x, weight), NUMBERS)
-    if weight.ndim != x.ndim or groups < 1 or weight.shape[0] % groups or weight.shape[1] * groups != x.shape[1]:
+    if (
+        weight.ndim != x.ndim
+        or groups < 1
+        or weight.shape[0] % groups
+        or not require(weight.shape[1] * groups == x.shape[1])
+    ):
         raise ShapeError(f"conv cannot apply a weight of {weight} to {x} with groups={groups}")
     size = output_size(x.shape[2:], weight.shape[2:], strides, padding, dilations)
     return x.with_shape((x.shape[0], weight.shape[0], *size))
@@ -41,7 +47,8 @@ def _conv_transpose_type(
     groups: int = 1,
 ) -> TensorType:
     x = y.with_shape((y.shape[0], weight.shape[1] * groups, *size))
-    if _conv_type(x, weight, strides=strides, padding=padding, dilations=dilations, groups=groups).shape != y.shape:
+    forward = _conv_type(x, weight, strides=strides, padding=padding, dilations=dilations, groups=groups)
+    if not require_same(forward.shape, y.shape):
         raise ShapeError(f"conv_transpose cannot make {x} from {y} with a weight of {weight}")
     return x
 
@@ -57,7 +64,8 @@ def _conv_weight_grad_type(
     groups: int = 1,
 ) -> TensorType:
     weight = TensorType(y.dtype, (y.shape[1], x.shape[1] // max(groups, 1), *window))
-    if _conv_type(x, weight, strides=strides, padding=padding, dilations=dilations, groups=groups).shape != y.shape:
+    forward = _conv_type(x, weight, strides=strides, padding=padding, dilations=dilations, groups=groups)
+    if not require_same(forward.shape, y.shape):
         raise ShapeError(f"no convolution with a weight of {weight} takes {x} to {y}")
     return weight
 

@@ -10,7 +10,8 @@ from graphc.ir import INT32, Node, ancestors, evaluate
 
 from . import reductions, statistics
 from .casts import astype
-from .sources import axis_in, const, input
+from .open_sizes import size_vector
+from .sources import axis_in, input
 from .views import reshape_to
 
 _REDUCTIONS: dict[str, Callable[..., Node]] = {
@@ -25,12 +26,12 @@ _REDUCTIONS: dict[str, Callable[..., Node]] = {
 
 @dataclass(frozen=True)
 class GetVarShape:
-    """The operand's shape, or the size of one axis, as a constant int32 vector."""
+    """The operand's shape, or the size of one axis, as an int32 vector."""
 
     axis: int | None = None
 
     def __call__(self, x: Node) -> Node:
-        return const(x.shape if self.axis is None else [x.shape[axis_in(self.axis, x.ndim)]], INT32)
+        return size_vector(x.shape if self.axis is None else [x.shape[axis_in(self.axis, x.ndim)]], INT32)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from graphc.ir import (
     working_dtype,
 )
 from graphc.ir.node import OpProperties
+from graphc.ir.sizes import Size, require, simplest
 
 from .sources import as_nodes
 
@@ -39,14 +40,17 @@ class _Options(OpProperties, total=False):
 
 
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
+    """An open size never stretches: it is required to equal the others."""
     result = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
-            if result[axis] == 1:
+            if type(other := result[axis]) is not Size and other == 1:
                 result[axis] = size
-            elif size not in (1, result[axis]):
-                listed = " with ".join(str(list(shape)) for shape in shapes)
-                raise ShapeError(f"{name} cannot broadcast {listed}: {result[axis]} != {size}")
+            elif size is not other and (type(size) is Size or size != 1):
+                if not require(size == other):
+                    listed = " with ".join(str(list(shape)) for shape in shapes)
+                    raise ShapeError(f"{name} cannot broadcast {listed}: {other} != {size}")
+                result[axis] = simplest(size, other) if type(other) is Size else other
     return tuple(result)
 
 
@@ -59,7 +63,7 @@ def broadcast_type(name: str, dtype: DType, types: Sequence[TensorType]) -> Tens
 
 def broadcast_axes(shape: Shape, onto: Shape) -> AxisMap:
     first = len(onto) - len(shape)
-    return tuple(axis if size == onto[axis] else None for axis, size in enumerate(shape, first))
+    return tuple(axis if size != 1 or onto[axis] == 1 else None for axis, size in enumerate(shape, first))
 
 
 def follows_broadcast(node: Node) -> list[AxisMap]:

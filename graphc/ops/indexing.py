@@ -8,6 +8,7 @@ import numpy as np
 
 from graphc.errors import BoundsError, DTypeError, ShapeError, UnsupportedError
 from graphc.ir import Array, AxisMap, Kind, Node, Op, Shape, TensorType, working_dtype
+from graphc.ir.sizes import Dim, is_open, require, require_same
 
 from .arithmetic import add, maximum, minimum, mul
 from .elementwise import broadcast_axes, broadcast_shapes, shared_dtype
@@ -34,7 +35,7 @@ def _checked(indices: Array, *, size: int, negative: bool = True, failure: str =
     return indices
 
 
-def _check_index_type(indices: TensorType, *, size: int, negative: bool = True, failure: str = "") -> TensorType:
+def _check_index_type(indices: TensorType, *, size: Dim, negative: bool = True, failure: str = "") -> TensorType:
     if indices.dtype.kind not in "iu":
         raise DTypeError(f"indices must be integers, not {indices}")
     return indices
@@ -88,7 +89,7 @@ def _scatter_type(x: TensorType, updates: TensorType, *indices: TensorType, axis
     if mode not in SCATTER_MODES:
         raise ShapeError(f"unknown scatter mode {mode!r}; use one of {', '.join(SCATTER_MODES)}")
     shared_dtype("scatter", (x, updates))
-    if (shape := _gather_type(x, *indices, axis=axis).shape) != updates.shape:
+    if not require_same(shape := _gather_type(x, *indices, axis=axis).shape, updates.shape):
         raise ShapeError(f"scatter into {x} needs updates of shape {list(shape)}, not {updates}")
     return x
 
@@ -161,8 +162,19 @@ def one_hot(indices: Node, count: int, axis: int) -> Node:
 def pad_by_copying(x: Node, padding: Sequence[Sequence[int]], mode: str) -> Node:
     """`mode` is that of `np.pad`: edge, reflect or wrap."""
     for axis, pair in enumerate(padding):
-        if any(pair):
-            if not x.shape[axis]:
+        if is_open(*pair) or any(pair):
+            if not require(x.shape[axis] > 0):
                 raise ShapeError(f"{mode} padding has nothing to copy along axis {axis} of {x.type}")
-            x = gather(x, const(np.pad(np.arange(x.shape[axis]), pair, mode)), axis=axis)  # type: ignore[call-overload]
+            x = gather(x, _copied_positions(x.shape[axis], pair, mode), axis=axis)
     return x
+
+
+def _copied_positions(size: Dim, pair: Sequence[Dim], mode: str) -> Node:
+    if not is_open(size, *pair):
+        return const(np.pad(np.arange(size), pair, mode))  # type: ignore[call-overload]
+    position = iota(size=size + sum(pair)) - pair[0]
+    if mode in ("edge", "wrap"):
+        return position % size if mode == "wrap" else minimum(maximum(position, 0), size - 1)
+    repeats_edge = mode == "symmetric"
+    period = 2 * (size - 1 + repeats_edge)
+    return minimum(position % period, period - repeats_edge - position % period)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from graphc.errors import ShapeError
-from graphc.ir import BOOL, INT64, Graph, Node, Precision, TensorType
+from graphc.ir import BOOL, INT64, Graph, Node, Precision, TensorType, sizes
 
 from . import arithmetic, reductions
 from .casts import astype
@@ -34,9 +34,13 @@ _MAX_UNROLLED = 4
 
 def _order(name: str, a: Node) -> int:
     shared_dtype(name, [a.tensor_type], FLOATS)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+    if a.ndim < 2 or not sizes.require(a.shape[-1] == a.shape[-2]):
         raise ShapeError(f"{name} needs square matrices, not {a.type}")
     return a.shape[-1]
+
+
+def _is_small(order: int) -> bool:
+    return not sizes.is_open(order) and 0 < order <= _MAX_UNROLLED
 
 
 def _rows_and_columns(a: Node) -> tuple[Node, Node]:
@@ -79,7 +83,7 @@ class _Triangle(NamedTuple):
 
 
 def _eliminated(a: Node, b: Node) -> _Triangle:
-    return (_eliminated_unrolled if 0 < a.shape[-1] <= _MAX_UNROLLED else _eliminated_in_a_loop)(a, b)
+    return (_eliminated_unrolled if _is_small(a.shape[-1]) else _eliminated_in_a_loop)(a, b)
 
 
 def _multiplier(entry: Node, pivot: Node) -> Node:
@@ -142,7 +146,7 @@ def _solve_vjp(dx: Node, node: Node) -> list[Node]:
 def solve(a: Node, b: Node) -> Node:
     """The x for which `a @ x == b`. A call fails if `a` is singular."""
     shared_dtype("solve", [a.tensor_type, b.tensor_type])
-    if b.ndim < 2 or b.shape[-2] != _order("solve", a):
+    if b.ndim < 2 or not sizes.require(b.shape[-2] == _order("solve", a)):
         raise ShapeError(f"solve cannot divide {b.type} by {a.type}")
     triangle = _eliminated(a, broadcast_to(b, (*broadcast_shapes("solve", a.shape[:-2], b.shape[:-2]), *b.shape[-2:])))
     return require(triangle.solution(), not_equal(triangle.pivots, 0), "singular")
@@ -198,7 +202,7 @@ def cholesky(a: Node) -> Node:
     n = _order("cholesky", a)
     if n == 0:
         return zeros_like(a)
-    factor, refused = (_cholesky_unrolled if n <= _MAX_UNROLLED else _cholesky_in_a_loop)(a)
+    factor, refused = (_cholesky_unrolled if _is_small(n) else _cholesky_in_a_loop)(a)
     return require(factor, ~refused, "indefinite")
 
 

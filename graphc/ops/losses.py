@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from graphc.errors import ShapeError
 from graphc.ir import INT32, Node, Precision
+from graphc.ir.sizes import require_same
 
 from . import reductions, statistics
 from .activations import below_maximum, sigmoid, softmax, softplus, sum_along
@@ -12,7 +13,7 @@ from .casts import astype
 from .composite import composite
 from .indexing import one_hot
 from .logic import where
-from .sources import canonical_axis
+from .sources import as_number, canonical_axis
 from .statistics import widened
 from .transcendental import exp, log, log1p
 from .views import expand_dims, squeeze
@@ -23,7 +24,7 @@ _LEAST_VARIANCE = 1e-12
 
 def _is_label(scores: Node, label: Node, axis: int) -> Node:
     """A comparison fuses with its neighbours, where a gather would not. The caller checks the labels' range."""
-    if label.shape != (expected := reductions.reduced_shape(scores.shape, [axis], keepdims=False)):
+    if not require_same(label.shape, expected := reductions.reduced_shape(scores.shape, [axis], keepdims=False)):
         raise ShapeError(f"{scores.type} with classes on axis {axis} needs labels {list(expected)}, not {label.type}")
     return one_hot(astype(label, INT32), scores.shape[axis], axis)
 
@@ -42,7 +43,7 @@ def _softmax_cross_entropy_vjp(dy: Node, node: Node) -> Sequence[Node | None]:
     (logits, label), axis, smoothing = node.operands, node.attrs.axis, node.attrs.smoothing
     error = softmax(widened(logits), axis=axis)
     if smoothing:
-        error -= smoothing / logits.shape[axis]
+        error -= smoothing / as_number(logits.shape[axis], error.dtype)
     error = where(_is_label(logits, label, axis), error - (1 - smoothing), error)
     return [astype(error * expand_dims(widened(dy), axis), logits.dtype), None]
 

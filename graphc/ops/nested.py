@@ -5,6 +5,7 @@ from typing import Any
 
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import Array, Graph, Node, Op, TensorType, TupleType, Type, evaluate_graph, interchangeable
+from graphc.ir.sizes import require_same
 
 
 def _item_type(results: Type, *, index: int) -> TensorType:
@@ -29,8 +30,14 @@ def unpack(node: Node) -> list[Node]:
     return [node]
 
 
+def _fits(given: Type, expected: Type) -> bool:
+    if isinstance(given, TensorType) and isinstance(expected, TensorType):
+        return given.dtype == expected.dtype and require_same(given.shape, expected.shape)
+    return interchangeable(given, expected)
+
+
 def check_types(what: str, given: Sequence[Type], expected: Sequence[Type]) -> None:
-    if len(given) != len(expected) or not all(map(interchangeable, given, expected)):
+    if len(given) != len(expected) or not all(map(_fits, given, expected)):
         raise ShapeError(f"{what} must be ({', '.join(map(str, expected))}), not ({', '.join(map(str, given))})")
 
 

@@ -1,9 +1,11 @@
 """Batch norm and layer norm, as composites. Statistics are float32 or wider; y has the dtype of x."""
 
+import math
 from collections.abc import Sequence
 
 from graphc.errors import ShapeError
 from graphc.ir import Node, Precision, Shape
+from graphc.ir.sizes import require_same
 
 from . import reductions, statistics
 from .arithmetic import rsqrt
@@ -19,10 +21,14 @@ def _other_axes(x: Node, axis: int) -> list[int]:
     return [a for a in range(x.ndim) if a != axis]
 
 
+def _count_per_channel(x: Node, axis: int) -> int:
+    return math.prod(x.shape[a] for a in _other_axes(x, axis))
+
+
 def _per_channel(x: Node, axis: int, *vectors: Node) -> list[Node]:
     """Each `(C,)` vector, in the dtype of the statistics and shaped to broadcast against x."""
     for vector in vectors:
-        if vector.shape != (x.shape[axis],):
+        if not require_same(vector.shape, (x.shape[axis],)):
             raise ShapeError(f"batch norm over axis {axis} of {x.type} needs {x.shape[axis]} values, not {vector.type}")
     return [along_axis(astype(vector, widened(x).dtype), axis, x.ndim) for vector in vectors]
 
@@ -39,7 +45,7 @@ def batch_norm_grad(
     dy: Node, x: Node, mean: Node, var: Node, weight: Node, *, axis: int = 1, eps: float = 1e-5
 ) -> tuple[Node, Node, Node]:
     """The gradients of x, weight and bias, where `mean` and `var` are the statistics of x itself."""
-    others, count = _other_axes(x, axis), x.size // max(x.shape[axis], 1)
+    others, count = _other_axes(x, axis), _count_per_channel(x, axis)
     inv_std = rsqrt(var + eps)
     centred = widened(x) - _per_channel(x, axis, mean)[0]
     of_bias = reductions.sum(widened(dy), axes=others)
@@ -57,7 +63,7 @@ def _batch_norm_training_vjp(gradients: Sequence[Node | None], node: Node) -> li
     of_x, of_weight, of_bias = unpack(batch_norm_grad(or_zeros(dy, y), x, mean, var, weight, **node.attrs))
     if of_mean is not None or of_var is not None:
         mean, of_mean, of_var = _per_channel(x, axis, mean, or_zeros(of_mean, mean), or_zeros(of_var, var))
-        of_x += astype((of_mean + 2 * of_var * (widened(x) - mean)) / (x.size // x.shape[axis]), x.dtype)
+        of_x += astype((of_mean + 2 * of_var * (widened(x) - mean)) / _count_per_channel(x, axis), x.dtype)
     return [of_x, of_weight, astype(of_bias, bias.dtype)]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from graphc.errors import ShapeError
 from graphc.ir import INT32, INT64, Array, Node, Op, Precision, TensorType, Trait, is_float, working_dtype
 from graphc.ir.node import OpProperties
+from graphc.ir.sizes import Dim, is_open, require
 
 from . import reductions
 from .arithmetic import add, maximum, minimum, mul
@@ -16,7 +17,7 @@ from .composite import composite
 from .elementwise import ANY, NUMBERS, shared_dtype
 from .indexing import take_along_axis
 from .logic import equal, isnan, where
-from .slicing import flip, slice_axis
+from .slicing import flip, slice_axis, span_of
 from .sources import axis_in, canonical_axis
 from .views import positions
 
@@ -80,8 +81,8 @@ argsort = Op(
 """Stable and ascending, with NaN last."""
 
 
-def _argselect_type(x: TensorType, *, axis: int, count: int, last: bool) -> TensorType:
-    if not 0 < count <= x.shape[axis]:
+def _argselect_type(x: TensorType, *, axis: int, count: Dim, last: bool) -> TensorType:
+    if not (require(count > 0) and require(count <= x.shape[axis])):
         raise ShapeError(f"cannot select {count} of the {x.shape[axis]} elements along axis {axis}")
     return TensorType(INT64, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
 
@@ -97,7 +98,8 @@ argselect = Op("argselect", _argselect_type, _argselect, prepare=canonical_axis)
 def sort_order(x: Node, axis: int, descending: bool = False, count: int | None = None) -> Node:
     """As `argsort`, in either direction. Sorting the mirror image keeps equal elements in their order."""
     order = flip(argsort(flip(x, axis), axis=axis), axis) if descending else argsort(x, axis=axis)
-    order = order if count is None else slice_axis(order, axis, 0, count)
+    if count is not None:
+        order = span_of(order, axis, 0, count) if is_open(count, *x.shape) else slice_axis(order, axis, 0, count)
     return x.shape[axis] - 1 - order if descending else order
 
 
@@ -107,7 +109,7 @@ def sort(x: Node, axis: int) -> Node:
 
 def top_k(x: Node, k: int, axis: int, largest: bool = True) -> tuple[Node, Node]:
     """The `k` greatest elements, or the least, and their indices."""
-    if not 0 <= k <= (length := x.shape[axis_in(axis, x.ndim)]):
+    if not (require(k <= (length := x.shape[axis_in(axis, x.ndim)])) and require(k >= 0)):
         raise ShapeError(f"cannot take the top {k} of the {length} elements along axis {axis}")
     indices = sort_order(x, axis, largest, k)
     return take_along_axis(x, indices, axis), indices
@@ -115,12 +117,12 @@ def top_k(x: Node, k: int, axis: int, largest: bool = True) -> tuple[Node, Node]
 
 def _first_position_of(best: Op, x: Node, axis: int, keepdims: bool) -> Node:
     length = x.shape[axis]
-    if length == 0:
+    if not require(length > 0):
         raise ShapeError(f"arg{best.name} over an empty axis of {x.type} has no value")
     hit = equal(x, best(x, axes=axis, keepdims=True))
     if is_float(x.dtype):
         hit |= isnan(x)
-    position = positions(x.shape, axis, INT32 if length < 2**31 else INT64)
+    position = positions(x.shape, axis, INT32 if require(length < 2**31) else INT64)
     return astype(reductions.min(where(hit, position, length), axes=axis, keepdims=keepdims), INT64)
 
 

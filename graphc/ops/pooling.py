@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -21,6 +22,7 @@ from graphc.ir import (
     value_range,
     working_dtype,
 )
+from graphc.ir.sizes import is_open, least
 
 from . import reductions
 from .arithmetic import add, maximum
@@ -28,7 +30,7 @@ from .casts import astype
 from .composite import composite
 from .elementwise import ANY, NUMBERS, shared_dtype
 from .logic import equal, isnan, where
-from .slicing import Padding, pad, pad_array, region_of, slice, update_slice
+from .slicing import Padding, pad, pad_array, slice, update_slice
 from .sources import constant, iota
 from .statistics import widened
 from .views import broadcast_to, full, reshape_to
@@ -75,9 +77,12 @@ def _padded(node: Node, value: float) -> Node:
     return pad(node.operands[0], padding=image_padding(node.attrs.padding), value=value)
 
 
-def _tap_regions(node: Node, padded: Shape) -> list[dict[str, Shape]]:
-    found = taps(node.attrs.window, node.shape[2:], node.attrs.strides, node.attrs.dilations)
-    return [region_of(padded, key) for _, key in found]
+def _tap_regions(node: Node) -> list[dict[str, Shape]]:
+    steps = 1, 1, *(1 if n == 1 else stride for n, stride in zip(node.shape[2:], node.attrs.strides))
+    return [
+        {"starts": (0, 0, *map(operator.mul, tap, node.attrs.dilations)), "sizes": node.shape, "steps": steps}
+        for tap in np.ndindex(*node.attrs.window)
+    ]
 
 
 def _unpadded(padded: Node, node: Node) -> Node:
@@ -90,7 +95,7 @@ def _overlap_add(node: Node, shares: Sequence[Node]) -> Node:
     zeros = full(_padded(node, 0).shape, 0, working_dtype(node.dtype))
     placed = (
         update_slice(zeros, widened(share), starts=region["starts"], steps=region["steps"])
-        for share, region in zip(shares, _tap_regions(node, zeros.shape))
+        for share, region in zip(shares, _tap_regions(node))
     )
     return astype(_unpadded(functools.reduce(Node.__add__, placed), node), node.dtype)
 
@@ -120,7 +125,7 @@ def _max_pool_vjp(dy: Node, node: Node) -> list[Node]:
     count = math.prod(window)
     if not _tiles_the_image(node):
         winner = full(node.shape, count, INT32)
-        for tap, region in reversed(list(enumerate(_tap_regions(node, padded.shape)))):
+        for tap, region in reversed(list(enumerate(_tap_regions(node)))):
             seen = slice(padded, **region)
             winner = where(equal(seen, node) | isnan(seen), tap, winner)
         return [_overlap_add(node, [where(equal(winner, tap), dy, 0) for tap in range(count)])]
@@ -155,11 +160,14 @@ def avg_pool(
 
     counted, uncounted = full((1, 1, *x.shape[2:]), 1, totals.dtype), extended
     if count_padding:
-        inside = tuple((before, min(after, end)) for (before, after), (_, end) in zip(padding, extended))
+        inside = tuple((before, least(after, end)) for (before, after), (_, end) in zip(padding, extended))
         counted = pad(counted, padding=image_padding(inside), value=1)
         uncounted = tuple((0, end - after) for (_, after), (_, end) in zip(inside, extended))
     divisor = sum_pool(counted, padding=uncounted, **geometry)
-    if math.prod(size + sum(pair) for size, pair in zip(x.shape[2:], extended)) > _MAX_COUNTED_AHEAD:
+    if is_open(*x.shape[2:]) and not any(map(any, uncounted)):
+        return astype(totals / math.prod(window), x.dtype)
+    pixels = math.prod(size + sum(pair) for size, pair in zip(x.shape[2:], extended))
+    if is_open(pixels) or pixels > _MAX_COUNTED_AHEAD:
         return astype(totals / divisor, x.dtype)
     (counts,) = evaluate([divisor])
     return astype(totals / (counts.flat[0] if np.ptp(counts) == 0 else constant(value=counts)), x.dtype)

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, Kind, Node, Op, Precision, TensorType, working_dtype
+from graphc.ir.sizes import require
 
 from .elementwise import NUMBERS, broadcast_shapes, shared_dtype
 from .reductions import sum_to
@@ -15,7 +16,7 @@ from .views import expand_dims, move_axis, reshape_to, squeeze
 def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
     if a.ndim < 2 or b.ndim < 2:
         raise ShapeError(f"matmul needs two axes or more on each side, not {a} and {b}")
-    if a.shape[-1] != b.shape[-2]:
+    if not require(a.shape[-1] == b.shape[-2]):
         raise ShapeError(f"matmul cannot multiply {a} by {b}: {a.shape[-1]} != {b.shape[-2]}")
     batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
     return TensorType(shared_dtype("matmul", (a, b), NUMBERS), (*batch, a.shape[-2], b.shape[-1]))

@@ -9,6 +9,7 @@ import numpy as np
 from graphc.errors import ShapeError
 from graphc.ir import Array, AxisMap, Kind, Node, Op, Precision, Shape, TensorType, Trait, is_float, working_dtype
 from graphc.ir.node import OpProperties
+from graphc.ir.sizes import require, same
 
 from .arithmetic import add, maximum, minimum, mul
 from .casts import astype
@@ -37,7 +38,7 @@ def _reduction(name: str, combiner: Op, kinds: str, vjp: Callable[..., Node], **
 
     def infer(x: TensorType, *, axes: Shape = ALL_AXES, keepdims: bool = False) -> TensorType:
         shared_dtype(name, [x], kinds)
-        if ufunc.identity is None and any(x.shape[axis] == 0 for axis in axes):
+        if ufunc.identity is None and not all(require(x.shape[axis] > 0) for axis in axes):
             raise ShapeError(f"{name} over an empty axis of {x} has no value")
         return x.with_shape(reduced_shape(x.shape, axes, keepdims))
 
@@ -90,5 +91,5 @@ min = _reduction("min", minimum, ANY, shared_among_ties)
 def sum_to(x: Node, shape: Shape) -> Node:
     """Undoes a broadcast from `shape` by summing."""
     padded = (1,) * builtins.max(x.ndim - len(shape), 0) + shape
-    axes = [axis for axis, size in enumerate(padded) if x.shape[axis] != size]
+    axes = [axis for axis, size in enumerate(padded) if same(size, 1) and not same(x.shape[axis], 1)]
     return reshape_to(sum(x, axes=axes, keepdims=True) if axes else x, shape)

@@ -1,4 +1,4 @@
-"""Static slices, and the ops that put arrays together from pieces."""
+"""Slices, and the ops that put arrays together from pieces."""
 
 import builtins
 import itertools
@@ -11,19 +11,26 @@ import numpy as np
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, AxisMap, Format, Kind, Node, Op, Precision, Shape, TensorType
+from graphc.ir.sizes import Dim, as_dim, is_open, larger, require, require_same, same, simplest, smaller
 
 from .elementwise import shared_dtype
 from .sources import axes_in, axis_in, canonical_axis
 from .views import expand_dims, zeros_like
 
-Padding: TypeAlias = tuple[tuple[int, int], ...]
+Padding: TypeAlias = tuple[tuple[Dim, Dim], ...]
+_TO_THE_END = 2**31 - 1
+"""Exporters write a bound of this or more for one that is left out."""
+
+
+def _fits(start: Dim, size: Dim, step: int, limit: Dim) -> bool:
+    if is_open(step) or step == 0:
+        return False
+    lowest, highest = (start, start + (size - 1) * step)[:: 1 if step > 0 else -1]
+    return bool(size == 0) or (require(lowest >= 0) and require(highest < limit))
 
 
 def _check_region(name: str, x: TensorType, starts: Shape, sizes: Shape, steps: Shape) -> None:
-    fits = len(starts) == len(sizes) == len(steps) == x.ndim and all(
-        step != 0 and (size == 0 or (0 <= start < limit and 0 <= start + (size - 1) * step < limit))
-        for start, size, step, limit in zip(starts, sizes, steps, x.shape)
-    )
+    fits = len(starts) == len(sizes) == len(steps) == x.ndim and all(map(_fits, starts, sizes, steps, x.shape))
     if not fits:
         raise ShapeError(f"{name} of {list(sizes)} from {list(starts)} in steps of {list(steps)} does not fit {x}")
 
@@ -89,7 +96,9 @@ update_slice: Op = Op(
 
 
 def _pad_type(x: TensorType, *, padding: Padding, value: float = 0) -> TensorType:
-    if len(padding) != x.ndim or any(len(pair) != 2 or min(pair) < 0 for pair in padding):
+    if len(padding) != x.ndim or not all(
+        len(pair) == 2 and require(pair[0] >= 0) and require(pair[1] >= 0) for pair in padding
+    ):
         raise ShapeError(f"pad needs a pair of sizes, none negative, for each axis of {x}, not {padding}")
     return x.with_shape([before + size + after for size, (before, after) in zip(x.shape, padding)])
 
@@ -116,9 +125,11 @@ pad = Op(
 
 
 def _concat_type(*parts: TensorType, axis: int) -> TensorType:
-    if not parts or len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) != 1:
+    others = list(dict.fromkeys(part.shape[:axis] + part.shape[axis + 1 :] for part in parts))
+    if len({part.ndim for part in parts}) != 1 or not all(require_same(others[0], shape) for shape in others[1:]):
         raise ShapeError(f"concat cannot join {', '.join(map(str, parts)) or 'nothing'} along axis {axis}")
-    shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
+    common = others[0] if len(others) == 1 else tuple(map(simplest, *others))
+    shape = (*common[:axis], sum(part.shape[axis] for part in parts), *common[axis:])
     channels_last = any(part.format is Format.NHWC for part in parts)
     return TensorType(shared_dtype("concat", parts), shape, Format.NHWC if channels_last else Format.DEFAULT)
 
@@ -137,12 +148,35 @@ concat = Op(
 
 def region_of(shape: Shape, slices: Sequence[builtins.slice]) -> dict[str, Shape]:
     """The `starts`, `sizes` and `steps` that Python slices, one for each leading axis, select."""
-    spans = [range(size)[slices[axis]] if axis < len(slices) else range(size) for axis, size in enumerate(shape)]
-    return {
-        "starts": tuple(span.start if span else 0 for span in spans),
-        "sizes": tuple(map(len, spans)),
-        "steps": tuple(span.step if len(span) > 1 else 1 for span in spans),
-    }
+    spans = [_span(size, slices[axis]) if axis < len(slices) else (0, size, 1) for axis, size in enumerate(shape)]
+    return {name: tuple(span[i] for span in spans) for i, name in enumerate(("starts", "sizes", "steps"))}
+
+
+def _span(size: Dim, key: builtins.slice) -> tuple[Dim, Dim, int]:
+    if not is_open(size, key.start, key.stop):
+        span = range(size)[key]
+        return span.start if span else 0, len(span), span.step if len(span) > 1 else 1
+    step = range(0)[:: key.step].step
+    backwards = int(step < 0)
+
+    def place(bound: Dim | None, default: Dim) -> Dim:
+        if bound is None:
+            return default
+        bound = as_dim(bound)
+        if not is_open(bound) and abs(bound) >= _TO_THE_END and require(size < _TO_THE_END):
+            return size - backwards if bound > 0 else -backwards
+        return larger(bound + size, -backwards) if bound < 0 else smaller(bound, size - backwards)
+
+    first, last = (size - 1, -1) if backwards else (0, size)
+    start, stop = place(key.start, first), place(key.stop, last)
+    return start, (larger(start - stop if backwards else stop - start, 0) + abs(step) - 1) // abs(step), step
+
+
+def span_of(x: Node, axis: int, start: Dim, count: Dim) -> Node:
+    """`count` elements from `start` on along one axis, all of which must exist."""
+    axis = axis_in(axis, x.ndim)
+    starts = [start if a == axis and not same(count, 0) else 0 for a in range(x.ndim)]
+    return slice(x, starts=starts, sizes=(*x.shape[:axis], count, *x.shape[axis + 1 :]), steps=(1,) * x.ndim)
 
 
 def slice_axis(x: Node, axis: int, start: int | None, stop: int | None, step: int = 1) -> Node:
@@ -152,7 +186,10 @@ def slice_axis(x: Node, axis: int, start: int | None, stop: int | None, step: in
 
 
 def split(x: Node, sizes: Sequence[int], axis: int) -> list[Node]:
-    return [slice_axis(x, axis, stop - size, stop) for size, stop in zip(sizes, itertools.accumulate(sizes))]
+    spans = zip(sizes, itertools.accumulate(sizes))
+    if is_open(*x.shape, *sizes):
+        return [span_of(x, axis, stop - size, size) for size, stop in spans]
+    return [slice_axis(x, axis, stop - size, stop) for size, stop in spans]
 
 
 def split_into(x: Node, sections: int | Sequence[int], axis: int) -> list[Node]:
@@ -161,8 +198,10 @@ def split_into(x: Node, sections: int | Sequence[int], axis: int) -> list[Node]:
         return [slice_axis(x, axis, *span) for span in itertools.pairwise([None, *sections, None])]
     if (count := operator.index(sections)) < 1:
         raise ShapeError(f"cannot split into {count} parts")
-    size, longer = divmod(x.shape[axis_in(axis, x.ndim)], count)
-    return split(x, [size + (part < longer) for part in range(count)], axis)
+    length = x.shape[axis_in(axis, x.ndim)]
+    if is_open(length) and length % count == 0:  # the parts are then likely to be used together
+        return split(x, [length // count] * count, axis)
+    return split(x, [(length + count - 1 - part) // count for part in range(count)], axis)
 
 
 def flip(x: Node, axis: int | Sequence[int] | None) -> Node:

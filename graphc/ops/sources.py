@@ -8,8 +8,24 @@ from numpy.typing import DTypeLike
 
 from graphc.dlpack import as_array
 from graphc.errors import DTypeError, ShapeError
-from graphc.ir import BOOL, FLOAT64, INT64, OPS, Array, DType, Kind, Literal, Node, Op, TensorType, as_dtype, kind_of
+from graphc.ir import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    OPS,
+    Array,
+    DType,
+    Kind,
+    Literal,
+    Node,
+    Op,
+    TensorType,
+    as_dtype,
+    kind_of,
+    value_range,
+)
 from graphc.ir.graph import INPUT
+from graphc.ir.sizes import Dim, Size, require
 
 input = INPUT
 
@@ -24,12 +40,20 @@ def _constant_type(*, value: Literal) -> TensorType:
 constant = Op("constant", _constant_type, lambda *, value: value.array, kind=Kind.SOURCE, cost=0)
 
 
-def _iota_type(*, size: int, dtype: DType = INT64) -> TensorType:
+def _iota_type(*, size: Dim, dtype: DType = INT64) -> TensorType:
     return TensorType(as_dtype(dtype), (size,))
 
 
 iota = Op("iota", _iota_type, lambda *, size, dtype: np.arange(size).astype(dtype), kind=Kind.SOURCE, cost=0)
 """0, 1, ..., size - 1."""
+
+
+def _size_type(*, value: Dim) -> TensorType:
+    return TensorType(INT64, ())
+
+
+size = Op("size", _size_type, lambda *, value: np.int64(value), kind=Kind.SOURCE, cost=0)
+"""The value of an open size. Arithmetic on a node and a Size makes one."""
 
 
 def const(value: object, dtype: DTypeLike | None = None) -> Node:
@@ -53,13 +77,23 @@ class Weak(NamedTuple):
 
 
 def is_weak(value: object) -> bool:
-    return type(value) in (bool, int, float, Weak)
+    return type(value) in (bool, int, float, Weak, Size)
 
 
 def weak_as(scalar: bool | int | float | Weak, dtype: DType) -> Node:
+    if type(scalar) is Size:
+        least, greatest = value_range(dtype)
+        if dtype.kind in "iu" and dtype != INT64 and not (require(scalar >= least) and require(scalar <= greatest)):
+            raise DTypeError(f"Python integer {scalar} out of bounds for {dtype.name}")
+        scalar = Weak(size(value=scalar))
     if not isinstance(scalar, Weak):
         return const(scalar, dtype)
     return scalar.node if scalar.node.dtype == dtype else OPS["cast"](scalar.node, dtype=dtype)
+
+
+def as_number(value: Dim, dtype: DType) -> Any:
+    """For arithmetic with Python's floats: an int as it is, and an open size as a node."""
+    return weak_as(value, dtype) if type(value) is Size else value
 
 
 def weak_dtype(scalar: bool | int | float | Weak, other: DType) -> DType:
@@ -79,7 +113,7 @@ def as_nodes(values: Sequence[object]) -> list[Node]:
 
 def _as_constant(value: Any, dtype: DType | None) -> Node:
     if dtype is None or not is_weak(value):
-        return value.node if isinstance(value, Weak) else const(value)
+        return weak_as(value, INT64) if type(value) is Size else value.node if isinstance(value, Weak) else const(value)
     if weak_dtype(value, dtype) != dtype:
         raise DTypeError(f"{value!r} cannot stand for a {dtype.name}; cast the other operand")
     return weak_as(value, dtype)

@@ -5,11 +5,11 @@ import math
 from graphc.ir import Node, Precision, Shape, working_dtype
 
 from . import reductions
-from .arithmetic import abs, over_length, root, sign
+from .arithmetic import abs, maximum, over_length, root, sign
 from .casts import astype, stop_gradient
 from .composite import composite
 from .logic import equal, not_equal, where
-from .sources import ALL_AXES, canonical_axes
+from .sources import ALL_AXES, as_number, canonical_axes
 from .transcendental import exp, log
 from .views import reshape_to, squeeze
 
@@ -31,7 +31,8 @@ def mean(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False) -> Node:
 def var(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False, ddof: float = 0) -> Node:
     centred = widened(x) - mean(widened(x), axes=axes, keepdims=True)
     squares = reductions.sum(centred * centred, axes=axes, keepdims=keepdims)
-    return astype(squares / max(_count(x, axes) - ddof, 0), x.dtype)
+    count = as_number(_count(x, axes), squares.dtype)
+    return astype(squares / (maximum if isinstance(count, Node) else max)(count - ddof, 0), x.dtype)
 
 
 @composite(prepare=canonical_axes, precision=Precision.FLOAT32)

@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from graphc.errors import ShapeError
 from graphc.ir import Node
+from graphc.ir.sizes import hint, is_open, larger, require, smaller
 
 from . import reductions
+from .elementwise import broadcast_shapes
+from .indexing import gather
 from .slicing import slice_axis
-from .sources import axes_in
+from .sources import axes_in, iota
 from .views import broadcast_to, reshape_to, transpose
 
 
@@ -22,7 +23,9 @@ def diagonal(a: Node, offset: int, axis1: int, axis2: int) -> Node:
     last = axes_in((axis1, axis2), a.ndim)
     x = transpose(a, axes=[*(axis for axis in range(a.ndim) if axis not in last), *last])
     *batch, rows, columns = x.shape
-    count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    count = larger(smaller(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    if is_open(columns):  # a step is fixed
+        return gather(x, iota(size=count) - min(offset, 0), iota(size=count) + max(offset, 0), axis=len(batch))
     first = offset if offset >= 0 else -offset * columns
     elements = reshape_to(x, (*batch, rows * columns))
     return slice_axis(elements, -1, first, first + count * (columns + 1), columns + 1)
@@ -46,12 +49,7 @@ def einsum(subscripts: str, *nodes: Node) -> Node:
     """As NumPy's, on operands of one dtype. They are contracted in pairs, that with the smallest result first."""
     inputs, output = _parsed(subscripts, nodes)
     terms = [_without_repeats(_Term(*pair)) for pair in zip(nodes, inputs)]
-    sizes = {
-        letter: np.broadcast_shapes(*((t.node.shape[t.letters.index(letter)],) for t in terms if letter in t.letters))[
-            0
-        ]
-        for letter in set("".join(inputs))
-    }
+    sizes = {letter: _common_size(letter, terms) for letter in dict.fromkeys("".join(inputs))}
     terms = [_Term(broadcast_to(t.node, [sizes[letter] for letter in t.letters]), t.letters) for t in terms]
 
     def kept(i: int, j: int) -> set[str]:
@@ -60,10 +58,16 @@ def einsum(subscripts: str, *nodes: Node) -> Node:
 
     while len(terms) > 1:
         pairs = [(i, j) for j in range(len(terms)) for i in range(j)]
-        i, j = min(pairs, key=lambda pair: math.prod(sizes[letter] for letter in kept(*pair)))
+        i, j = min(pairs, key=lambda pair: hint(math.prod(sizes[letter] for letter in kept(*pair))))
         terms[i] = _contracted(terms[i], terms[j], kept(i, j), sizes)
         del terms[j]
     return terms[0].arranged(output)
+
+
+def _common_size(letter: str, terms: Sequence[_Term]) -> int:
+    return broadcast_shapes(
+        "einsum", *((t.node.shape[t.letters.index(letter)],) for t in terms if letter in t.letters)
+    )[0]
 
 
 def _parsed(subscripts: str, nodes: Sequence[Node]) -> tuple[list[str], str]:
@@ -87,7 +91,7 @@ def _without_repeats(term: _Term) -> _Term:
     node, letters = term
     while letter := next((letter for letter in letters if letters.count(letter) > 1), ""):
         first, last = letters.index(letter), letters.rindex(letter)
-        if node.shape[first] != node.shape[last]:
+        if not require(node.shape[first] == node.shape[last]):
             raise ShapeError(f"the axes of {node.type} that share the subscript {letter!r} differ in size")
         node = diagonal(node, 0, first, last)
         letters = letters[:first] + letters[first + 1 : last] + letters[last + 1 :] + letter

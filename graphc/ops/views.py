@@ -8,21 +8,24 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphc.errors import ShapeError
 from graphc.ir import INT64, AxisMap, DType, Format, Kind, Node, Op, Shape, TensorType
+from graphc.ir.sizes import is_open, quotient, require, require_same, same
 
 from .elementwise import broadcast_shapes, follows_broadcast
 from .sources import axes_in, axis_in, const, iota
 
 
 def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
-    if math.prod(shape) != x.size:
+    if not require(math.prod(shape) == x.size):
         raise ShapeError(f"cannot reshape {x} into {list(shape)}")
     return TensorType(x.dtype, shape)
 
 
 def _resolve_unknown_size(operands: Sequence[Node], attrs: dict[str, Sequence[int]]) -> Sequence[Node]:
     shape = tuple(attrs["shape"])
-    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and operands[0].size % known == 0:
-        attrs["shape"] = tuple(operands[0].size // known if size == -1 else size for size in shape)
+    if shape.count(-1) == 1 and require((known := -math.prod(shape)) > 0):
+        total = operands[0].size
+        if is_open(total, known) or total % known == 0:
+            attrs["shape"] = tuple(quotient(total, known) if size == -1 else size for size in shape)
     return operands
 
 
@@ -76,7 +79,8 @@ transpose: Op = Op(
 
 
 def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
-    if broadcast_shapes("broadcast", x.shape, shape) != shape:
+    stretched = broadcast_shapes("broadcast", x.shape, shape)
+    if not require_same(stretched, shape) or any(is_open(a) and b == 1 for a, b in zip(stretched, shape)):
         raise ShapeError(f"cannot broadcast {x} to {list(shape)}")
     return x.with_shape(shape)
 
@@ -123,11 +127,11 @@ def beneath_views(node: Node) -> Node:
 
 
 def reshape_to(x: Node, shape: Sequence[int]) -> Node:
-    return x if x.shape == tuple(shape) else reshape(x, shape=shape)
+    return x if same(x.shape, shape) else reshape(x, shape=shape)
 
 
 def broadcast_to(x: Node, shape: Sequence[int]) -> Node:
-    return x if x.shape == tuple(shape) else broadcast(x, shape=shape)
+    return x if same(x.shape, shape) else broadcast(x, shape=shape)
 
 
 def expand_dims(x: Node, axes: int | Sequence[int]) -> Node:
@@ -139,7 +143,7 @@ def expand_dims(x: Node, axes: int | Sequence[int]) -> Node:
 
 def squeeze(x: Node, axes: int | Sequence[int] | None = None) -> Node:
     dropped = [axis for axis in axes_in(axes, x.ndim) if axes is not None or x.shape[axis] == 1]
-    if any(x.shape[axis] != 1 for axis in dropped):
+    if not all(require(x.shape[axis] == 1) for axis in dropped):
         raise ShapeError(f"cannot squeeze axes {dropped} of {x.type}: their size is not 1")
     return reshape_to(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphc.errors import ShapeError
 from graphc.ir import Node, Shape
+from graphc.ir.sizes import greatest, is_open, least, require
 
 from .slicing import Padding
 
@@ -40,17 +41,20 @@ def reach(taps: int, dilation: int) -> int:
 
 
 def output_size(size: Shape, window: Shape, strides: Shape, padding: Padding, dilations: Shape) -> Shape:
-    if len(window) != len(size) or min(*window, *strides, *dilations) < 1 or min(map(min, padding)) < 0:
+    positive = *window, *strides, *dilations, *(end + 1 for pair in padding for end in pair)
+    if len(window) != len(size) or not all(require(number > 0) for number in positive):
         raise ShapeError(f"no such window over {list(size)}: {window=}, {strides=}, {padding=}, {dilations=}")
     room = [n + sum(pair) - reach(k, d) for n, k, pair, d in zip(size, window, padding, dilations)]
-    if min(room) < 0:
+    if not all(require(n >= 0) for n in room):
         raise ShapeError(f"a window of {list(window)} is larger than the padded image of {list(size)}")
     return tuple(n // stride + 1 for n, stride in zip(room, strides))
 
 
 def same_padding(size: Shape, window: Shape, strides: Shape, dilations: Shape) -> Padding:
     """The padding that gives `ceil(size / stride)` outputs. An odd element goes at the end."""
-    totals = (max((-(-n // s) - 1) * s + reach(k, d) - n, 0) for n, k, s, d in zip(size, window, strides, dilations))
+    totals = (
+        greatest((-(-n // s) - 1) * s + reach(k, d) - n, 0) for n, k, s, d in zip(size, window, strides, dilations)
+    )
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
@@ -59,9 +63,11 @@ def ceil_mode_padding(size: Shape, window: Shape, strides: Shape, padding: Paddi
     result = []
     for n, k, stride, (before, after), d in zip(size, window, strides, padding, dilations):
         last = -(-(before + n + after - reach(k, d)) // stride) * stride
-        if last >= before + n:
+        if is_open(last):
+            last = least(last, (before + n - 1) // stride * stride)
+        elif last >= before + n:
             last -= stride
-        result.append((before, max(last + reach(k, d) - before - n, 0)))
+        result.append((before, greatest(last + reach(k, d) - before - n, 0)))
     return tuple(result)
 
 

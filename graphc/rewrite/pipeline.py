@@ -8,6 +8,9 @@ from typing import Any, TypeAlias
 from graphc.errors import PassError, VerifyError
 from graphc.ir import Graph, verify
 from graphc.ir.limits import check_limits
+from graphc.ir.signature import assumptions_of
+from graphc.ir.sizes import assuming
+from graphc.ir.verify import verify_structure
 
 from .log import EXACT, Log, PassRun, current_log
 from .plugins import raised_at
@@ -36,7 +39,8 @@ def optimize(
     token = current_log.set(log)
     try:
         for step in steps:
-            graph = _run(step, graph, log)
+            with assuming(assumptions_of(graph) if graph.symbols else None):
+                graph = _run(step, graph, log)
     finally:
         current_log.reset(token)
     return graph
@@ -127,6 +131,11 @@ def _run(step: Pass, graph: Graph, log: Log | None) -> Graph:
     run, start = PassRun(step.name, graph, declared=EXACT if step.rules else step.numerics), time.perf_counter()
     if log:
         log.runs.append(run)
+    if graph.symbols and not step.takes_open_sizes:
+        raise PassError(
+            f"the pass {step.name} is written for fixed sizes, and {graph.name} has open ones; "
+            "give it open_sizes=True, or fix the sizes with graphc.ir.specialize"
+        )
     result = within_control_flow(graph, lambda body: _checked(step, body, _applied(step, body)))
     run.after, run.seconds = result, time.perf_counter() - start
     return result
@@ -148,11 +157,13 @@ def _checked(step: Pass, before: Graph, after: object) -> Graph:
         raise PassError(f"the pass {step.name} returned {after!r}, not a graph")
     if after is not before:
         try:
-            verify(after)
+            verify_structure(after)
         except VerifyError as error:
             raise PassError(f"the pass {step.name} broke the graph: {error}") from None
         if _signature(after) != _signature(before):
             raise PassError(f"the pass {step.name} changed the types of the graph's inputs or outputs")
+        if (after.conditions, after.hints) != (before.conditions, before.hints):
+            return after.with_conditions(dict.fromkeys([*before.conditions, *after.conditions]), before.hints)
     return after
 
 

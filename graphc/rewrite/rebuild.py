@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from graphc import ops
 from graphc.ir import Graph, Node, TupleType, nested_graphs
+from graphc.ir.sizes import assuming
 
 
 def rebuild(graph: Graph, visit: Callable[[Node, Node], Node]) -> Graph:
@@ -41,7 +42,8 @@ def expand_composites(graph: Graph, announce: Callable[[Node, Node], bool] = lam
             return expanded[node.operands[0]][node.attrs.index]
         if node.op.expand is None:
             return node
-        results = node.op.expand(*node.operands, **node.attrs)
+        with assuming(None):  # as when its type was inferred
+            results = node.op.expand(*node.operands, **node.attrs)
         results = [results] if isinstance(results, Node) else results
         if not results or not announce(node, results[0]):
             return node

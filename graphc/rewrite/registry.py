@@ -15,7 +15,7 @@ from graphc.ir import Graph
 
 from .log import EXACT, Numerics
 from .plugins import import_file, import_installed
-from .rules import Rule, apply_rules, check_numerics
+from .rules import Rule, apply_rules, check_numerics, is_built_in
 
 _BUILT_IN_PASSES = "graphc.passes"
 _BUILT_IN_BACKENDS = {"emulator": "cpu.emulator", "interpreter": "interpreter", "llvm": "llvm"}
@@ -23,6 +23,7 @@ _BUILT_IN_BACKENDS = {"emulator": "cpu.emulator", "interpreter": "interpreter", 
 _passes: dict[str, "Pass"] = {}
 _levels: dict[int, Sequence[Any]] = {}
 _backends: dict[str, Callable[[Graph], Any]] = {}
+_open_backends: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Pass:
     numerics: Numerics = EXACT
     rules: tuple[Rule, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
+    open_sizes: bool = False
+    """Whether a plug-in's pass may meet a Size. If not, a graph is compiled for each set of shapes."""
 
     def __call__(self, graph: Graph) -> Graph:
         return self.function(graph, **self.options)
@@ -43,6 +46,11 @@ class Pass:
     def defaults(self) -> dict[str, Any]:
         parameters = inspect.signature(self.function).parameters.values()
         return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    @property
+    def takes_open_sizes(self) -> bool:
+        parts: Sequence[Pass | Rule] = self.rules or [self]
+        return all(part.open_sizes or is_built_in(part.function) for part in parts)
 
     def __str__(self) -> str:
         """As a pipeline's text names it."""
@@ -72,10 +80,10 @@ class Pass:
         return Pass(getattr(function, "__name__", "pass"), function, description, numerics)
 
 
-def graph_pass(*, numerics: Numerics) -> Callable[[Callable[..., Graph]], Pass]:
+def graph_pass(*, numerics: Numerics, open_sizes: bool = False) -> Callable[[Callable[..., Graph]], Pass]:
     """Registers a function from graph to graph as a pass, under its own name."""
     check_numerics(numerics)
-    return lambda function: _register(Pass.of_function(function, numerics))
+    return lambda function: _register(replace(Pass.of_function(function, numerics), open_sizes=open_sizes))
 
 
 def rule_pass(name: str, description: str, rules: Iterable[Rule]) -> Pass:
@@ -116,9 +124,18 @@ def register_level(level: int, pipeline: Sequence[Any]) -> None:
     _levels[level] = pipeline
 
 
-def register_backend(name: str, compile: Callable[[Graph], Any]) -> None:
-    """`compile` takes an optimized graph and returns a `graphc.execution.Executable`."""
+def register_backend(name: str, compile: Callable[[Graph], Any], *, open_sizes: bool = False) -> None:
+    """`compile` takes an optimized graph and returns a `graphc.execution.Executable`.
+
+    Unless it asks for `open_sizes`, it is given a static graph for each set of shapes.
+    """
     _backends[name] = compile
+    (_open_backends.add if open_sizes else _open_backends.discard)(name)
+
+
+def backend_takes_open_sizes(name: str) -> bool:
+    find_backend(name)
+    return name in _open_backends
 
 
 def registered_passes() -> Mapping[str, Pass]:

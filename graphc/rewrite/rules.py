@@ -49,6 +49,8 @@ class Rule:
     """The ops, or kinds of op, that it is tried on. Empty means all."""
     numerics: Numerics
     function: Callable[[Node], Outcome]
+    open_sizes: bool = False
+    """Whether a plug-in's rule may meet a Size. If not, a graph is compiled for each set of shapes."""
 
     def __call__(self, node: Node) -> Outcome:
         return self.function(node)
@@ -61,13 +63,19 @@ class Rule:
         return not self.targets or op in self.targets or op.kind in self.targets
 
 
-def rule(*targets: Op | Kind, numerics: Numerics) -> Callable[[Callable[[Node], Outcome]], Rule]:
+def rule(
+    *targets: Op | Kind, numerics: Numerics, open_sizes: bool = False
+) -> Callable[[Callable[[Node], Outcome]], Rule]:
     """Makes a rule of a function that returns a replacement for a node, a `Refusal`, or None."""
     for target in targets:
         if not isinstance(target, Op | Kind):
             raise PassError(f"a rule is tried on ops, such as ops.add, or on kinds of op, not on {target!r}")
     check_numerics(numerics)
-    return lambda function: Rule(function.__name__, targets, numerics, function)
+    return lambda function: Rule(function.__name__, targets, numerics, function, open_sizes)
+
+
+def is_built_in(function: object) -> bool:
+    return (getattr(function, "__module__", None) or "").startswith("graphc.")
 
 
 def check_numerics(numerics: object) -> None:

@@ -78,5 +78,9 @@ class Target(Tuning):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    def masks(self, dtype: DType) -> bool:
+        """Whether it has instructions at all to load and store some lanes of this dtype."""
+        return self.has_masks or (self.is_x86 and self.vector_bytes >= 32 and dtype.itemsize >= 4)
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

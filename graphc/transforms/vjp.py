@@ -8,6 +8,8 @@ from graphc import ops
 from graphc.analysis.updates import is_update, small_reads
 from graphc.errors import UnsupportedError
 from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_float, working_dtype
+from graphc.ir.graph import symbols_in
+from graphc.ir.sizes import assuming, structurally, symbols_of
 from graphc.ops.casts import on_wide_operands
 from graphc.ops.control import sections
 from graphc.ops.statistics import widened
@@ -30,6 +32,7 @@ def backpropagate(
     return list(map(_rounded, _gradient_totals(outputs, seeds, wrt, constants), wrt))
 
 
+@structurally()
 def _gradient_totals(
     outputs: Sequence[Node], seeds: Sequence[Node | None], wrt: Sequence[Node], constants: Sequence[Node] = ()
 ) -> list[Node | None]:
@@ -63,7 +66,9 @@ def backward_graph(graph: Graph, wanted: Sequence[int] | None = None) -> Graph:
     seeds = [ops.input(type=node.type) for node in outputs]
     wrt = _floats(inputs) if wanted is None else [inputs[i] for i in wanted]
     found = backpropagate(outputs, seeds, wrt)
-    return Graph([*inputs, *seeds], map(or_zeros, found, wrt), name=f"{graph.name}_backward")
+    return Graph(
+        [*inputs, *seeds], map(or_zeros, found, wrt), name=f"{graph.name}_backward", conditions=graph.conditions
+    )
 
 
 def _partial_backward_graph(graph: Graph, seeded: Sequence[bool]) -> tuple[Graph, list[bool]]:
@@ -96,7 +101,8 @@ def _pull_back_expansion(gradient: Any, node: Node) -> list[Node | None]:
     """The gradients of a composite's operands, found by differentiating its definition."""
     assert node.op.expand
     stand_ins = [ops.input(type=operand.type) for operand in node.operands]
-    results = node.op.expand(*stand_ins, **node.attrs)
+    with assuming(None):
+        results = node.op.expand(*stand_ins, **node.attrs)
     results, seeds = ([results], [gradient]) if isinstance(results, Node) else (results, gradient)
     backward, reached = _partial_backward_graph(Graph(stand_ins, results), [seed is not None for seed in seeds])
     found = iter(backward.inline([*node.operands, *(seed for seed in seeds if seed is not None)]))
@@ -181,6 +187,14 @@ def _cond_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]
     return _among_floats(ops.unpack(results), node.operands)
 
 
+def _with_sizes_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
+    if not symbols_of(*node.attrs.binds).isdisjoint(symbols_in(tuple(x.type for x in node.attrs.body.outputs))):
+        raise UnsupportedError("a result whose size depends on values has no gradient here; reduce it first")
+    seeds = _float_seeds(gradients, ops.unpack(node))
+    results = ops.with_sizes(*node.operands, *seeds, **{**node.attrs, "body": backward_graph(node.attrs.body)})
+    return _among_floats(ops.unpack(results), node.operands)
+
+
 def _while_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
     raise UnsupportedError("while_loop has no gradient, since its length is not known; use scan")
 
@@ -262,6 +276,7 @@ _RULES: dict[Op, Callable[[Any, Node], Sequence[Node | None]]] = {
     ops.call: _call_vjp,
     ops.fused: _fused_vjp,
     ops.cond: _cond_vjp,
+    ops.with_sizes: _with_sizes_vjp,
     ops.while_loop: _while_vjp,
     ops.scan: _scan_vjp,
 }

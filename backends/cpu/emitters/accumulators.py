@@ -3,7 +3,8 @@
 import math
 
 from graphc import ops
-from graphc.ir import FLOAT32, FLOAT64, DType, Op, is_float, working_dtype
+from graphc.ir import FLOAT32, FLOAT64, INT32, DType, Op, is_float, working_dtype
+from graphc.ir.sizes import is_open, proved
 
 from ...kernels.arithmetic import apply, convert
 from ...kernels.formulas import identity_of
@@ -26,7 +27,7 @@ class Accumulator:
         self._identity = builder.const(identity_of(combiner, self._dtype), self._dtype, lanes)
         self._partial = Variable(self._identity)
         longest = TERMS_BETWEEN_FLUSHES if self._dtype == FLOAT32 else _COMPENSATED_TERMS
-        self.flushes = combiner is ops.add and is_float(dtype) and not running and terms > longest
+        self.flushes = combiner is ops.add and is_float(dtype) and not running and not proved(terms <= longest)
         self._total, self._lost = (
             Variable(builder.const(0, FLOAT64, lanes)) if self.flushes else None for _ in range(2)
         )
@@ -35,7 +36,9 @@ class Accumulator:
         """Takes in the first `count` lanes of `term`."""
         builder, lanes = self._builder, self._identity.lanes
         term = convert(term, self._dtype)
-        if count < lanes:
+        if is_open(count):
+            term = builder.where(builder.lane_numbers(lanes, INT32) < count, term, self._identity)
+        elif count < lanes:
             width = max(next_power_of_two(count), 2)
             padding = builder.const(self._identity.detail, self._dtype, width)
             picks = [lane if lane < count else width for lane in range(lanes)]

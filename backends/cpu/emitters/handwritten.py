@@ -1,20 +1,24 @@
-"""Kernels with fixed loops, and so with no schedule: bounds checks, and the zeros of a halo."""
+"""Kernels with fixed loops, and so with no schedule: bounds checks, compaction, and the zeros of a halo."""
 
 from dataclasses import replace
 
 from graphc.ir import BOOL, INT64
+from graphc.ir.sizes import hint, is_open
 
 from ...kernels.formulas import Number, load
-from ...kernels.serial import BoundsCheck
+from ...kernels.serial import BoundsCheck, TruePositions
+from ...loops.builder import Variable
 from ...loops.index import Index, Var, unflatten
+from ...loops.index_values import index_value
+from ...loops.ir import Value
 from ...memory.regions import Region
 from ...memory.steps import Launch
 from ..schedules import Axis
 from .kernel import KernelBuilder
-from .point import Point, index_value
+from .point import Point
 
 _CHECKED_AT_ONCE = 16
-_ZEROED_AT_ONCE = 32
+_ZEROED_AT_ONCE = _TESTED_AT_ONCE = 32
 
 
 def check_kernel(check: BoundsCheck, report: Region) -> Launch:
@@ -27,7 +31,9 @@ def check_kernel(check: BoundsCheck, report: Region) -> Launch:
     for span in kernel.spans(Axis(flat.extent, _CHECKED_AT_ONCE)):
         index = Point(kernel).at(flat, span).value(element).to(INT64)
         bad = (index < least) | (index >= size)
-        if bad.lanes > span.count:
+        if is_open(span.count):
+            bad &= builder.lane_numbers(bad.lanes) < span.count
+        elif bad.lanes > span.count:
             bad &= builder.const([lane < span.count for lane in range(bad.lanes)], BOOL)
         with builder.when(builder.any(bad), unlikely=True), builder.loop(0, index.lanes) as lane:
             found = builder.extract(index, lane)
@@ -59,3 +65,24 @@ def halo_kernel(image: Region) -> Launch:
         with kernel.builder.otherwise():
             zero(line, 0, width)
     return kernel.launch()
+
+
+def true_positions_kernel(compaction: TruePositions) -> Launch:
+    """Passes over a block that is all false with one test. In any other, no branch depends on an element."""
+    mask, result = compaction
+    kernel, along = KernelBuilder([result.buffer]), Var(mask.shape[0])
+    builder, (size,) = kernel.builder, result.shape
+    found, overflow = Variable(builder.const(0)), builder.scratch(INT64.itemsize)
+
+    def slot(number: Value) -> Value:
+        return Point(kernel).address(result.buffer, result.locate([Index(0, {Var(size, number): 1})]), INT64)
+
+    for span in kernel.spans(Axis(along.extent, _TESTED_AT_ONCE)):
+        block = Point(kernel).at(along, span).value(load(mask, [Index.of(along)]))
+        with builder.when(builder.any(block)), kernel.count(span.count) as lane:
+            position, number = span.start + lane, found.get()
+            builder.store(builder.where(number < size, slot(number), overflow), index_value(builder, position))
+            found.set(number + Point(kernel).value(load(mask, [position])).to(INT64))
+    with builder.loop(found.get(), size) as number:
+        builder.store(slot(number), builder.const(0))
+    return kernel.launch(hint(along.extent) / 8 + hint(size), work=along.extent)

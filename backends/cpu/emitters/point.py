@@ -6,41 +6,19 @@ from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 
 from graphc.ir import INT32, DType
+from graphc.ir.sizes import is_open, larger, proved
+from graphc.ir.sizes.polynomial import constant_of
 
 from ...kernels import arithmetic
 from ...kernels.formulas import Apply, Choice, Formula, Load, Number, Position, holds
-from ...loops.builder import Builder, Variable
-from ...loops.index import Atom, Division, Index, Lookup, Var
+from ...loops.builder import Variable
+from ...loops.index import Index, Lookup, Var
+from ...loops.index_values import index_value, variable_terms
 from ...loops.ir import Value
 from ...memory.regions import Buffer, Space
 from .kernel import KernelBuilder, Span
 
 _MAX_SHUFFLED_STRIDE = 3
-
-
-def index_value(builder: Builder, index: Index) -> Value:
-    """The outermost terms are added first, so that their sum can leave the inner loops."""
-    terms = _terms(builder, index)
-    if not terms:
-        return builder.const(index.constant)
-    total = functools.reduce(Value.__add__, terms)
-    return total + index.constant if index.constant else total
-
-
-def _terms(builder: Builder, index: Index) -> list[Value]:
-    values = (
-        _atom_value(builder, atom) * factor if factor != 1 else _atom_value(builder, atom)
-        for atom, factor in index.terms.items()
-    )
-    return sorted(values, key=lambda value: (value.lanes, value.block.depth))
-
-
-def _atom_value(builder: Builder, atom: Atom) -> Value:
-    if isinstance(atom, Division):
-        dividend = index_value(builder, atom.dividend)
-        return dividend.rem(atom.divisor) if atom.remainder else dividend.quot(atom.divisor)
-    assert isinstance(atom, Var) and atom.value is not None, "an index refers to a loop that it is not in"
-    return atom.value
 
 
 def _varies(index: Index) -> bool:
@@ -66,9 +44,15 @@ class Point:
         inner = self.given({var: span.start})
         if span.lanes > 1:
             inner.lanes, inner.count = span.lanes, span.count
-            inner._lane = Var(span.count, self.builder.const([min(lane, span.count - 1) for lane in range(span.lanes)]))
+            inner._lane = Var(span.count, self._lane_numbers(span))
             inner._bound[var] += Index.of(inner._lane)
         return inner
+
+    def _lane_numbers(self, span: Span) -> Value:
+        """Lanes past the count repeat the last."""
+        if is_open(span.count):
+            return self.builder.least(self.builder.lane_numbers(span.lanes), span.count - 1)
+        return self.builder.const([min(lane, span.count - 1) for lane in range(span.lanes)])
 
     def given(self, values: Mapping[Var, Index]) -> "Point":
         return self._with(_bound={**self._bound, **values}, known={})
@@ -102,15 +86,16 @@ class Point:
             case Number(dtype, number):
                 return self.builder.const(number, dtype)
             case Position(dtype, index):
-                return arithmetic.convert(self._narrow_index(self.resolve(index)), dtype)
+                return arithmetic.convert(self._narrow_index(self.resolve(index), dtype), dtype)
             case Choice():
                 return self._choose(formula)
         raise AssertionError(f"{formula} was never given")
 
-    def _narrow_index(self, index: Index) -> Value:
+    def _narrow_index(self, index: Index, dtype: DType) -> Value:
         """Twice as many lanes fit a register as int32."""
         stride = index.stride(self._lane)
-        if not stride or max(index.high, -index.low) >= 2**31:
+        fits = dtype == INT32 or (proved(index.high < 2**31) and proved(index.low > -(2**31)))
+        if not stride or is_open(stride) or not fits:
             return index_value(self.builder, index)
         first = index_value(self.builder, index - Index.of(self._lane) * stride).to(INT32)
         return first + self.builder.const([lane * stride for lane in range(self.lanes)], INT32)
@@ -146,9 +131,9 @@ class Point:
 
     def address(self, buffer: Buffer, offset: Index, dtype: DType) -> Value:
         pointer = self.kernel.pointer(buffer)
-        for _, terms in itertools.groupby(_terms(self.builder, offset), key=lambda term: term.block.depth):
+        for _, terms in itertools.groupby(variable_terms(self.builder, offset), key=lambda term: term.block.depth):
             pointer = self.builder.offset(pointer, functools.reduce(Value.__add__, terms), dtype)
-        return self.builder.offset(pointer, offset.constant, dtype)
+        return self.builder.offset(pointer, constant_of(offset.constant), dtype)
 
     def _address(self, place: Load, offset: Index) -> Value:
         return self.address(place.buffer, offset, place.dtype)
@@ -160,15 +145,16 @@ class Point:
         return None if stride is None or _varies(first) else (first, stride)
 
     def _addresses(self, place: Load, offset: Index, clamp_to: int | None = None) -> list[Value]:
-        if clamp_to is None and (spacing := self._first_lane(offset)):
+        if clamp_to is None and not is_open(self.count) and (spacing := self._first_lane(offset)):
             return [self._address(place, spacing[0] + lane * spacing[1]) for lane in range(self.count)]
         builder, offsets = self.builder, index_value(self.builder, offset)
+        start = self.kernel.pointer(place.buffer)
         if clamp_to is not None:
-            offsets = builder.least(builder.greatest(offsets, 0), clamp_to - 1)
-        lanes = range(self.count if offsets.lanes > 1 else 1)
-        return [
-            builder.offset(self.kernel.pointer(place.buffer), builder.extract(offsets, i), place.dtype) for i in lanes
-        ]
+            offsets = builder.least(builder.greatest(offsets, 0), larger(clamp_to - 1, 0))
+            if not proved(clamp_to > 0):  # the buffer may be empty
+                start = builder.where(builder.const(clamp_to) > 0, start, builder.scratch(place.dtype.itemsize))
+        lanes = range(offsets.lanes if is_open(self.count) or offsets.lanes == 1 else self.count)
+        return [builder.offset(start, builder.extract(offsets, i), place.dtype) for i in lanes]
 
     def _load(self, place: Load) -> Value:
         builder, offset = self.builder, self._offset(place)
@@ -182,7 +168,7 @@ class Point:
                 return read(
                     self._address(place, first), lanes=self.lanes if stride else 1, count=self.count if stride else 1
                 )
-            if abs(stride) <= _MAX_SHUFFLED_STRIDE and self.count > 2:
+            if not is_open(stride, self.count) and abs(stride) <= _MAX_SHUFFLED_STRIDE and self.count > 2:
                 reach = (self.count - 1) * abs(stride)
                 lowest = reach if stride < 0 else 0
                 span = read(self._address(place, first - lowest), lanes=reach + 1)
@@ -203,16 +189,17 @@ class Point:
         if spacing and (spacing[1] == 1 or self.count == 1):
             builder.store(self._address(place, spacing[0]), value, self.count)
         else:
-            for lane, address in enumerate(self._addresses(place, offset)):
+            stores = list(enumerate(self._addresses(place, offset)))
+            # Lanes past an open count have the address of the last, which must win.
+            for lane, address in reversed(stores) if is_open(self.count) else stores:
                 builder.store(address, builder.extract(value, lane))
 
 
 def store_all(points: Sequence[Point], place: Load, values: Sequence[Value]) -> None:
     """Copies of a short unrolled loop whose lanes interleave in memory are shuffled together, and stored as one."""
     first, builder = points[0], points[0].builder
-    spacings = (
-        [point._first_lane(point._offset(place)) for point in points] if first.count > 1 and len(points) > 1 else [None]
-    )
+    may_interleave = not is_open(first.count) and first.count > 1 and len(points) > 1
+    spacings = [point._first_lane(point._offset(place)) for point in points] if may_interleave else [None]
     if spacings[0] is None or spacings != [(spacings[0][0] + number, len(points)) for number in range(len(points))]:
         for point, value in zip(points, values):
             point.store(place, value)

@@ -3,13 +3,14 @@
 import math
 
 from graphc.ir import INT64, is_float, working_dtype
+from graphc.ir.sizes import hint, is_open
 from graphc.target import Target
 
 from ...kernels.arithmetic import convert
 from ...kernels.formulas import Load, load
 from ...kernels.serial import Argsort
 from ...loops.builder import Variable
-from ...loops.index import Index, Var, unflatten
+from ...loops.index import Index, Var, unflatten, varies
 from ...loops.ir import Value
 from ...memory.regions import Region
 from ...memory.steps import Launch
@@ -42,17 +43,19 @@ def argsort_kernel(sort: Argsort, target: Target) -> Launch:
     written = [result, Region.of(result.type)] if last is None else [result]
     kernel = KernelBuilder([region.buffer for region in written])
     shape = [1 if a == axis else size for a, size in enumerate(source.shape)]
-    rows, length, count = math.prod(shape), source.shape[axis], result.shape[axis]
+    rows, length = math.prod(shape), hint(source.shape[axis])
+    count = min(hint(result.shape[axis]), length)
     moved = count * (1 + math.log(length / count))  # of elements in random order, this many enter a heap
-    cycles = rows * (moved * (count - 1).bit_length() * _CYCLES_OF_A_MOVE + (length - count) * 2)
-    part = kernel.divide(rows) if rows > 1 and cycles >= target.costs.divisible_kernel else None
+    cycles = hint(rows) * (moved * (count - 1).bit_length() * _CYCLES_OF_A_MOVE + (length - count) * 2)
+    may_be_long = cycles >= target.costs.divisible_kernel or is_open(source.type.size)
+    part = kernel.divide(rows) if varies(rows) and may_be_long else None
     with kernel.count(rows, part) as row:
         keys, order, *spare = (_Row(kernel, region, unflatten(row, shape), axis) for region in (source, *written))
         if last is None:
             _merge_sort(keys, order, *spare)
         else:
             _Heap(keys, order, last).select()
-    return kernel.launch(cycles)
+    return kernel.launch(cycles, work=source.type.size)
 
 
 def _merge_sort(keys: _Row, order: _Row, spare: _Row) -> None:
@@ -74,9 +77,12 @@ def _merge_sort(keys: _Row, order: _Row, spare: _Row) -> None:
 
     with builder.loop(0, length) as position:
         order[position] = position
-    with builder.loop(0, ((length - 1).bit_length() + 1) // 2) as pair:
-        merge(order, spare, builder.const(1) << 2 * pair)
-        merge(spare, order, builder.const(2) << 2 * pair)
+    widths = Variable(builder.const(1))
+    with builder.forever():
+        builder.leave_if((width := widths.get()) >= length)
+        merge(order, spare, width)
+        merge(spare, order, width * 2)
+        widths.set(width * 4)
 
 
 class _Heap:

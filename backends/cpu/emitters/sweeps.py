@@ -5,17 +5,19 @@ import math
 from collections.abc import Iterator, Sequence
 
 from graphc import ops
+from graphc.ir.sizes import hint, is_open
 
 from ...kernels.formulas import Apply, walk
 from ...kernels.nest import LoopBody
 from ...loops.builder import ValueLike
-from ...loops.index import Index, Var, extent_of, next_power_of_two
+from ...loops.index import Index, Var, extent_of, varies
+from ...loops.index_values import index_value
 from ...memory.steps import Launch
 from ..schedules import Axis, CanonicalNest, SweepSchedule
 from ..schedules.schedule import Axes, copies
 from .accumulators import TERMS_BETWEEN_FLUSHES, Accumulator
 from .kernel import BlockRange, KernelBuilder, Span
-from .point import Point, index_value, store_all
+from .point import Point, store_all
 
 
 def sweep_kernel(nest: CanonicalNest, schedule: SweepSchedule) -> Launch:
@@ -30,10 +32,12 @@ def sweep_kernel(nest: CanonicalNest, schedule: SweepSchedule) -> Launch:
             for body, (kept, reduced) in zip(nest.source.bodies, schedule.bodies):
                 for inner in loops.visit(points, kept):
                     loops.reduce(inner, body, reduced)
-    return kernel.launch(schedule.cycles, sum(map(_flops, nest.source.bodies)) * extent_of(nest.rows), schedule)
+    flops = hint(sum(map(_flops, nest.source.bodies)) * extent_of(nest.rows))
+    work = extent_of(nest.rows) * sum(extent_of([*body.kept, *body.reduced]) for body in nest.bodies)
+    return kernel.launch(schedule.cycles, flops, schedule, work)
 
 
-def _flops(body: LoopBody) -> float:
+def _flops(body: LoopBody) -> int:
     """For one row."""
     each = sum(1 + (formula.op is ops.fma) for formula in walk(body.roots) if isinstance(formula, Apply))
     each += sum(assignment.combiner is not None for assignment in body.assignments)
@@ -48,7 +52,7 @@ def _tasks(
     axes = *schedule.rows, *schedule.bodies[0][1]
     blocks = next((axis.blocks for axis in axes if axis.number == schedule.parallel), 1)
     if chunks is None:
-        yield origin, kernel.divide(blocks) if blocks > 1 else None
+        yield origin, kernel.divide(blocks) if varies(blocks) else None
         return
     with kernel.count(chunks.extent, kernel.divide(chunks.extent)) as chunk:
         start, stop = (index_value(kernel.builder, (chunk + step) * blocks).quot(chunks.extent) for step in (0, 1))
@@ -108,7 +112,15 @@ class _LoopWriter:
         """The innermost loop of a reduction, in groups of a few blocks, after each of which the sums are flushed."""
         kernel, builder, part = self._kernel, self._kernel.builder, self._parts.get(axis.number)
         size, first = TERMS_BETWEEN_FLUSHES, 0
-        for start, blocks, count in axis.runs():
+        for run in axis.runs():
+            blocks = run.blocks
+            if is_open(run.count):
+                with kernel.if_any(run, part, first) as only:
+                    yield [point.at(self._loops[axis.number], kernel.span(axis, run, only)) for point in points]
+                for total in flushed:
+                    total.flush()
+                first += blocks
+                continue
             low: ValueLike = builder.greatest(part[0] - first, 0) if part else 0
             high: ValueLike = builder.least(part[1] - first, blocks) if part else blocks
             groups = builder.greatest(high - low + (size - 1), 0).quot(size) if part else -(-blocks // size)
@@ -116,7 +128,7 @@ class _LoopWriter:
                 steps = builder.least(high - low - group * size, size) if part or blocks % size else size
                 with kernel.repeat(steps) as step:
                     block = low + group * size + step
-                    span = Span(Index.of(Var(blocks, block)) * count + start, count, next_power_of_two(count))
+                    span = kernel.span(axis, run, Index.of(Var(blocks, block)))
                     yield [point.at(self._loops[axis.number], span) for point in points]
                 for total in flushed:
                     total.flush()

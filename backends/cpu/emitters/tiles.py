@@ -24,6 +24,7 @@ from typing import TypeAlias
 
 from graphc import ops
 from graphc.ir import BOOL
+from graphc.ir.sizes import hint, is_open, proved
 from graphc.target import Target
 
 from ...kernels.arithmetic import apply, convert
@@ -31,12 +32,13 @@ from ...kernels.formulas import Load, Placeholder
 from ...kernels.nest import LoopBody
 from ...kernels.products import ProductLoops
 from ...loops.builder import Variable
-from ...loops.index import Index, Var, bind, combine, extent_of, unflatten
+from ...loops.index import Index, Var, bind, combine, extent_of, unflatten, varies
+from ...loops.index_values import index_value
 from ...loops.ir import Value
 from ...memory.steps import Launch
 from ..schedules import Axis, Tail, TileSchedule
 from .kernel import BlockRange, KernelBuilder, Span
-from .point import Point, index_value
+from .point import Point
 from .sweeps import assign
 
 _DepthStep: TypeAlias = tuple[dict[Var, Index], int]
@@ -80,17 +82,30 @@ class _TileWriter:
         kernel, blocks, batches = self._kernel, self._tile.row_blocks, extent_of(self._loops.batch)
         shape = (batches, self._tiles) if blocks is None else (batches, blocks, self._panels.blocks)
         tasks = math.prod(shape)
-        with kernel.count(tasks, kernel.divide(tasks) if self._tile.parallel and tasks > 1 else None) as task:
+        with kernel.count(tasks, kernel.divide(tasks) if self._tile.parallel and varies(tasks) else None) as task:
             batch, *place = unflatten(task, shape)
             if blocks is None:
-                for panel in kernel.spans(self._panels):
+                for panel in self._panel_spans(None):
                     self._write_tile(batch, place[0], panel)
             else:
-                for panel in kernel.spans(self._panels, self._part(place[1], 1, 1)):
+                for panel in self._panel_spans(self._part(place[1], 1, 1)):
                     part = self._part(place[0], self._tiles, blocks) if blocks > 1 else None
                     with kernel.count(self._tiles, part) as tile:
                         self._write_tile(batch, tile, panel)
-        return kernel.launch(self._tile.cycles, 2 * self._loops.results * self._loops.terms, self._tile)
+        work = self._loops.results * self._loops.terms
+        return kernel.launch(self._tile.cycles, 2 * hint(work), self._tile, work or self._loops.results)
+
+    def _panel_spans(self, part: BlockRange | None) -> Iterator[Span]:
+        """A last panel of open width is taken a vector at a time."""
+        kernel, lanes = self._kernel, self._tile.lanes
+        for panel in kernel.spans(self._panels, part):
+            if not is_open(panel.count) or self._tile.vectors == 1:
+                yield panel
+                continue
+            with kernel.count(-(-panel.count // lanes)) as vector:
+                left = index_value(self._builder, vector * -lanes + panel.count)
+                count = kernel.as_size(self._builder.least(left, lanes)) if lanes > 1 else 1
+                yield Span(panel.start + vector * lanes, count, lanes)
 
     def _part(self, number: Index, items: int, parts: int) -> BlockRange:
         start, stop = (index_value(self._builder, (number + step) * items).quot(parts) for step in (0, 1))
@@ -100,12 +115,18 @@ class _TileWriter:
         lanes, column = self._tile.lanes, self._loops.column
         line, number = unflatten(tile, [extent_of(self._outer), self._tiles_in_line])
         origin = Point(self._kernel).given(bind(self._loops.batch, batch) | bind(self._outer, line))
-        counts = [min(lanes, panel.count - start) for start in range(0, panel.count, lanes)]
+        counts = (
+            [panel.count]
+            if is_open(panel.count)
+            else [min(lanes, panel.count - i) for i in range(0, panel.count, lanes)]
+        )
         spans = [Span(panel.start + i * lanes, count, lanes) for i, count in enumerate(counts)]
         for first, rows in self._rows(number):
 
             def row_at(row: Index, first: Index = first) -> Point:
-                return origin.given(bind(self._inner, first + row))
+                return origin.given(
+                    bind(self._inner, self._clamped(first + row) if row.terms or row.constant else first)
+                )
 
             points = [[row_at(Index(row)).at(column, span) for span in spans] for row in range(rows)]
             sums = self._accumulate(points, spans, tile)
@@ -120,15 +141,28 @@ class _TileWriter:
         """The first row of a tile of the line, and how many it has, for each body that is needed."""
         builder, rows, length = self._builder, self._tile.rows, extent_of(self._inner)
         first, last = number * rows, length - rows
-        if first.high <= last:
+        if proved(first.high <= last) or self._tile.tail is Tail.CLAMP:
             yield first, rows
-        elif self._tile.tail is Tail.SHIFT_INWARDS:
+        elif self._tile.tail is Tail.SHIFT_INWARDS and proved(last >= 0):
             yield Index.of(Var(last + 1, builder.least(index_value(builder, first), last))), rows
         else:
-            with builder.when((start := index_value(builder, first)) <= last):
+            start = index_value(builder, first)
+            if self._tile.tail is Tail.SHIFT_INWARDS:
+                start = builder.greatest(builder.least(start, last), 0)
+            with builder.when(start <= last):
                 yield Index.of(Var(last + 1, start)), rows
             with builder.otherwise():
-                yield Index(first.high), length - first.high
+                if is_open(length):
+                    with builder.loop(start, length) as row:
+                        yield Index.of(Var(length, row)), 1
+                else:
+                    yield Index(first.high), length - first.high
+
+    def _clamped(self, row: Index) -> Index:
+        length = extent_of(self._inner)
+        if self._tile.tail is not Tail.CLAMP or proved(row.high < length):
+            return row
+        return Index.of(Var(length, self._builder.least(index_value(self._builder, row), length - 1)))
 
     def _accumulate(self, points: list[list[Point]], spans: list[Span], tile: Index) -> list[list[Value]]:
         dtype, lanes = self._total.dtype, self._tile.lanes
@@ -151,7 +185,10 @@ class _TileWriter:
     def _prefetch(self, point: Point, tile: Index, unrolled: int) -> None:
         """While the tiles share one piece of a packed right, each of them asks for its own part of the next piece."""
         right, width, blocks = self._right, self._tile.width, self._tile.row_blocks
-        steps, sharing = self._loops.terms * (1 if blocks else self._panels.blocks), self._tiles // (blocks or 1) or 1
+        steps, sharing = (
+            self._loops.terms * (1 if blocks else self._panels.blocks),
+            hint(self._tiles) // (blocks or 1) or 1,
+        )
         piece, step = divmod(divmod(point.resolve(right.offset), width)[0], steps)
         stride = -(-width * right.dtype.itemsize // sharing)
         ahead = (piece + 1) * (steps * width * right.dtype.itemsize) + (
@@ -184,7 +221,7 @@ class _TileWriter:
 
     def _unroll(self, groups: list[list[Var]]) -> int:
         extent = extent_of(groups[0])
-        if math.prod(map(extent_of, groups)) <= self._tile.straight_terms:
+        if not is_open(terms := math.prod(map(extent_of, groups))) and terms <= self._tile.straight_terms:
             return extent
         return max(n for n in range(1, self._tile.unroll + 1) if extent % n == 0) if len(groups) == 1 else 1
 
@@ -197,7 +234,8 @@ class _TileWriter:
             builder.store(builder.offset(spilled, position * lanes, dtype), total)
         step = 4 * lanes if width % (4 * lanes) == 0 else 2 * lanes if width % (2 * lanes) == 0 else lanes
         with self._kernel.count(len(sums)) as row:
-            for part in self._kernel.spans(Axis(panel.count, step)):
+            whole = [Span(Index(), panel.count, lanes)]
+            for part in whole if is_open(panel.count) else self._kernel.spans(Axis(panel.count, step)):
                 point = row_at(row).at(self._loops.column, replace(part, start=panel.start + part.start))
                 address = builder.offset(spilled, index_value(builder, combine([row, part.start], [width, 1])), dtype)
                 point.known[self._total] = builder.load(address, dtype, part.lanes, part.count)

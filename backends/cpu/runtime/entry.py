@@ -4,17 +4,22 @@ One copy serves the whole process. Its `self` is a tuple of a ring of tables, an
 the guards of them all.
 """
 
-from collections.abc import Callable
+import mmap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from graphc.execution import Action
 from graphc.ir import BOOL, INT32, INT64, DType
+from graphc.ir.limits import MAX_RANK
 
 from ...loops.builder import Builder, Variable
 from ...loops.ir import POINTER, Function, Value
 from ...memory.arena import ALIGNMENT
-from ..run import INTERRUPTED
+from ..measure import Summary
+from ..run import INTERRUPTED, NEEDS_ROOM
 from .intervals import Intervals
-from .table import NO_WORKSPACE, Header, Layout, Ring, Word
+from .memory import HUGE_PAGE
+from .table import ANY_SIZE, CYCLES_WITH_THE_GIL, NO_WORKSPACE, Header, Layout, Ring, Word
 from .threads import BUSY, field, publish, swap_if
 
 ENTRY = "graphc_entry"
@@ -106,7 +111,9 @@ class _EntryWriter:
     def _try(self, table: _Words, frame: Value, positional: Value, keywords: Value, result: Variable) -> None:
         """Follows one table, and leaves its verdict in the status."""
         builder = self._builder
-        self._table, self._registers = table, _Words(frame)
+        self._table, self._sizes = table, _Words(frame)
+        self._registers, self._capacities = self._sizes.after(table[Header.SIZE_WORDS]), self._sizes.after(len(Summary))
+        self._copy(_Words(table[Header.CAPACITIES]), self._capacities, table[Header.CAPACITY_COUNT])
         self._buffers = self._registers.after(table[Header.STEPS])
         self._outputs = self._buffers.after(table[Header.INPUTS] + table[Header.OUTPUTS])
         self._fed = self._outputs.after(table[Header.OUTPUTS])
@@ -118,6 +125,10 @@ class _EntryWriter:
             builder.call("Py_IncRef", result.get())
         with builder.loop(0, self._owned_count.get()) as position:
             builder.call("Py_DecRef", self._owned[position])
+
+    def _copy(self, source: _Words, destination: _Words, count: Value) -> None:
+        with self._builder.loop(0, count) as position:
+            destination[position] = source[position]
 
     def _c(self, name: str, *args: Value | int) -> Value:
         return self._builder.call(name, *args, result=INT64)
@@ -140,7 +151,8 @@ class _EntryWriter:
         self._status.set(builder.where(fits, _GOING, _MISSED))
         count = builder.where(fits, self._table[Header.STEPS], 0)
         with builder.forever():
-            self._number = number.get()
+            self._number, self._next = number.get(), number
+            number.set(self._number + 1)
             builder.leave_if(self._number >= count)
             step = self._table.after(self._number * len(Word) + len(Header))
             operands = step[Word.A], step[Word.B], step[Word.DETAIL]
@@ -148,7 +160,6 @@ class _EntryWriter:
             for action in Action:
                 with builder.case(switch, action.value):
                     getattr(self, f"_{action.name.lower()}")(*operands)
-            number.set(self._number + 1)
 
     def _require(self, condition: Value, otherwise: int = _MISSED) -> None:
         with self._builder.when(~condition, unlikely=True):
@@ -227,7 +238,8 @@ class _EntryWriter:
         with builder.when(_member(array, _DTYPE).differs(layout[Layout.DTYPE]), unlikely=True):
             self._require(self._equal(_member(array, _DTYPE), layout[Layout.DTYPE]))
         with builder.loop(0, layout[Layout.RANK]) as axis:
-            self._require(_word(_member(array, _SIZES), axis).equals(layout[axis + len(Layout)]))
+            size = layout[axis + len(Layout)]
+            self._require(_word(_member(array, _SIZES), axis).equals(size) | size.equals(ANY_SIZE))
 
     def _apart(self, a: Value, b: Value, detail: Value) -> None:
         """Arrays that merely interleave fail here too, and Python then looks closer."""
@@ -256,7 +268,7 @@ class _EntryWriter:
 
     def _feed(self, a: Value, b: Value, detail: Value) -> None:
         """An array with other strides is copied first."""
-        builder, layout = self._builder, _Words(detail)
+        builder, layout = self._builder, self._for_this_call(_Words(detail), self._registers[a])
         array, fits, rank = Variable(self._registers[a]), Variable(builder.const(True, BOOL)), layout[Layout.RANK]
         with builder.loop(0, rank) as axis:
             same = _word(_member(array.get(), _STRIDES), axis).equals(layout[axis + rank + len(Layout)])
@@ -273,6 +285,29 @@ class _EntryWriter:
     def _feed_scalar(self, a: Value, b: Value, detail: Value) -> None:
         self._buffers[detail] = self._registers[a] + _BODY
 
+    def _feed_size(self, a: Value, b: Value, detail: Value) -> None:
+        size, layout = self._c("PyLong_AsLongLong", self._registers[a]), _Words(detail)
+        self._require((size >= 0) & (size.equals(layout[len(Layout) + 1]) | layout[Layout.SHAPE_WORD].differs(0)))
+        with self._builder.when((word := layout[Layout.SHAPE_WORD]).differs(0)):
+            self._sizes[word], self._sizes[word + 1] = self._builder.const(0), size
+        self._buffers[b] = self._registers[a]
+
+    def _for_this_call(self, layout: _Words, array: Value | None = None) -> _Words:
+        """An open layout with the sizes in the size table, to which those of `array` are copied first."""
+        builder, result = self._builder, Variable(layout.start)
+        with builder.when((word := layout[Layout.SHAPE_WORD]).differs(0)):
+            own, rank = _Words(builder.scratch(8 * (len(Layout) + 2 * MAX_RANK))), layout[Layout.RANK]
+            if array is not None:
+                self._copy(_Words(_member(array, _SIZES)), self._sizes.after(word), rank)
+            self._copy(layout, own, builder.const(len(Layout)))
+            stride = Variable(layout[Layout.ITEMSIZE])
+            with builder.loop(0, rank) as step:
+                axis = layout[step + rank + len(Layout)]
+                own[axis + len(Layout)], own[axis + rank + len(Layout)] = self._sizes[word + axis], stride.get()
+                stride.set(stride.get() * builder.greatest(self._sizes[word + axis], 1))
+            result.set(own.start)
+        return _Words(result.get())
+
     def _new_array(self, layout: _Words) -> Value:
         builder, rank, sizes = self._builder, layout[Layout.RANK], layout.after(len(Layout))
         strides = builder.where(layout[Layout.C_ORDER].equals(0), sizes.after(rank).start.bits_as(INT64), 0)
@@ -281,45 +316,92 @@ class _EntryWriter:
         return self._own(self._c(NEW_ARRAY, *arguments, 0, builder.int32(0), 0), _RAISED)
 
     def _run(self, a: Value, b: Value, detail: Value) -> None:
-        builder, table = self._builder, self._table
+        builder, table, owned = self._builder, self._table, self._owned_count.get()
+        nbytes, releases_gil = Variable(table[Header.WORKSPACE_BYTES]), Variable(table[Header.RELEASES_GIL].differs(0))
+        with builder.when(table[Header.MEASURE].differs(0)):
+            self._require(
+                builder.call(table[Header.MEASURE].bits_as(POINTER), self._sizes.start, result=INT64).equals(0)
+            )
+            nbytes.set(self._sizes[Summary.WORKSPACE_BYTES])
+            releases_gil.set(self._sizes[Summary.CYCLES] > CYCLES_WITH_THE_GIL)
         with builder.loop(0, table[Header.OUTPUTS]) as position:
             home = _word(table[Header.OUTPUT_HOMES], position)
             with builder.when(home < 0):
-                self._outputs[position] = self._new_array(_Words(_word(table[Header.OUTPUT_LAYOUTS], position)))
+                self._outputs[position] = self._new_array(self._for_this_call(self._output_layout(position)))
             with builder.otherwise():
                 self._outputs[position] = self._fed[home]  # NumPy skips the copy of an array onto itself
             self._buffers[table[Header.INPUTS] + position] = _member(self._outputs[position], _DATA)
+        with self._workspace(nbytes.get()) as workspace:
+            status = self._run_program(workspace, releases_gil.get())
+            numbers = _word(workspace, 0), _word(workspace, 1)
+        with builder.when(status.equals(NEEDS_ROOM), unlikely=True):
+            with builder.loop(owned, self._owned_count.get()) as position:
+                builder.call("Py_DecRef", self._owned[position])
+            self._owned_count.set(owned)
+            self._next.set(self._number)
+        with builder.otherwise():
+            with builder.when(status.differs(0), unlikely=True):
+                self._require(status > 0, _RAISED)
+                self._fail(status, *numbers)
+            with builder.when(table[Header.CAPACITY_COUNT].differs(0)):
+                self._trim_outputs()
 
-        spare = _Words(table[Header.SPARE_WORKSPACE])  # the GIL guards it
-        workspace = Variable(spare[0])
-        with builder.when(workspace.get().equals(0), unlikely=True):
-            workspace.set(self._c("aligned_alloc", ALIGNMENT, table[Header.WORKSPACE_BYTES]))
-            with builder.when(workspace.get().equals(0)):
-                self._fail(builder.const(NO_WORKSPACE), table[Header.WORKSPACE_BYTES])
+    def _output_layout(self, position: Value) -> _Words:
+        return _Words(_word(self._table[Header.OUTPUT_LAYOUTS], position))
+
+    def _trim_outputs(self) -> None:
+        """An output whose size depends on values was made for the capacity, and is copied to one that just fits."""
+        builder, table = self._builder, self._table
+        kept = _Words(table[Header.CAPACITIES])
+        with builder.loop(0, table[Header.CAPACITY_COUNT]) as position:
+            kept[position] = builder.greatest(kept[position], self._capacities[position])
+        with builder.loop(0, table[Header.OUTPUTS]) as position:
+            layout = self._output_layout(position)
+            with builder.when(layout[Layout.DEPENDS_ON_VALUES].differs(0)):
+                exact, nbytes = self._new_array(self._for_this_call(layout)), Variable(layout[Layout.ITEMSIZE])
+                with builder.loop(0, layout[Layout.RANK]) as axis:
+                    nbytes.set(nbytes.get() * self._sizes[layout[Layout.SHAPE_WORD] + axis])
+                self._c("memcpy", _member(exact, _DATA), _member(self._outputs[position], _DATA), nbytes.get())
+                self._outputs[position] = exact
+
+    @contextmanager
+    def _workspace(self, nbytes: Value) -> Iterator[Value]:
+        """The spare one, if it is there and large enough. The GIL guards it."""
+        builder, spare = self._builder, _Words(self._table[Header.SPARE_WORKSPACE])
+        workspace, room = Variable(spare[0]), Variable(spare[1])
         spare[0] = builder.const(0)
-        status = self._run_program(workspace.get())
-        index = _word(workspace.get(), 0)
+        with builder.when(workspace.get().equals(0) | (room.get() < nbytes), unlikely=True):
+            builder.call("free", workspace.get())
+            unit = builder.where(nbytes >= HUGE_PAGE, HUGE_PAGE, ALIGNMENT)
+            wanted = builder.where(self._table[Header.MEASURE].equals(0), nbytes, nbytes + (nbytes >> 2))
+            room.set((wanted + unit - 1) & -unit)
+            workspace.set(self._c("aligned_alloc", unit, room.get()))
+            with builder.when(workspace.get().equals(0)):
+                self._fail(builder.const(NO_WORKSPACE), nbytes, nbytes)
+            if advice := getattr(mmap, "MADV_HUGEPAGE", None):
+                with builder.when(nbytes >= HUGE_PAGE):
+                    builder.call("madvise", workspace.get(), room.get(), builder.int32(advice), result=INT32)
+        yield workspace.get()
         with builder.when(spare[0].equals(0)):
-            spare[0] = workspace.get()
+            spare[0], spare[1] = workspace.get(), room.get()
         with builder.otherwise():
             builder.call("free", workspace.get())
-        with builder.when(status.differs(0), unlikely=True):
-            self._require(status > 0, _RAISED)
-            self._fail(status, index)
 
-    def _fail(self, status: Value, number: Value) -> None:
-        arguments = _Words(self._builder.scratch(16))
-        arguments[0], arguments[1] = (self._own(self._c("PyLong_FromLongLong", n), _RAISED) for n in (status, number))
-        self._own(self._c("PyObject_Vectorcall", self._table[Header.ON_FAILURE], arguments.start, 2, 0), _RAISED)
+    def _fail(self, *numbers: Value) -> None:
+        arguments = _Words(self._builder.scratch(8 * len(numbers)))
+        for position, number in enumerate(numbers):
+            arguments[position] = self._own(self._c("PyLong_FromLongLong", number), _RAISED)
+        handler = self._table[Header.ON_FAILURE]
+        self._own(self._c("PyObject_Vectorcall", handler, arguments.start, len(numbers), 0), _RAISED)
 
-    def _run_program(self, workspace: Value) -> Value:
+    def _run_program(self, workspace: Value, releases_gil: Value) -> Value:
         builder, table = self._builder, self._table
         pool, thread = Variable(table[Header.POOL]), Variable(builder.const(0))
         with builder.when(pool.get().differs(0)):
             pool.set(builder.where(swap_if(field(pool.get().bits_as(POINTER), BUSY), 0, 1), pool.get(), 0))
-        with builder.when(table[Header.RELEASES_GIL].differs(0)):
+        with builder.when(releases_gil):
             thread.set(self._c("PyEval_SaveThread"))
-        arguments = self._buffers.start, table[Header.CONSTANTS], workspace, pool.get()
+        arguments = self._buffers.start, table[Header.CONSTANTS], workspace, pool.get(), self._sizes.start
         status = builder.call(table[Header.RUN].bits_as(POINTER), *arguments, result=INT64)
         with builder.when(pool.get().differs(0)):
             publish(field(pool.get().bits_as(POINTER), BUSY), 0, "release")

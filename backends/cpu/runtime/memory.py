@@ -13,7 +13,7 @@ from ...memory.arena import ALIGNMENT
 libc = ctypes.CDLL(None)
 
 _WORTH_ALIGNING = 256 * 1024
-_HUGE_PAGE = 2 * 2**20
+HUGE_PAGE = 2 * 2**20
 
 
 def address_of(array: Array) -> int:
@@ -22,12 +22,12 @@ def address_of(array: Array) -> int:
 
 def _use_huge_pages(address: int, nbytes: int) -> None:
     """Streaming through small pages spends much of its time on misses of the address cache."""
-    if nbytes >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(nbytes - nbytes % _HUGE_PAGE), mmap.MADV_HUGEPAGE)
+    if nbytes >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(nbytes - nbytes % HUGE_PAGE), mmap.MADV_HUGEPAGE)
 
 
 def _alignment(nbytes: int) -> int:
-    return _HUGE_PAGE if nbytes >= _HUGE_PAGE else ALIGNMENT
+    return HUGE_PAGE if nbytes >= HUGE_PAGE else ALIGNMENT
 
 
 def aligned_bytes(nbytes: int) -> Array:
@@ -55,17 +55,15 @@ class Slab:
 
 
 class SpareWorkspace:
-    """One word, in which the entry keeps an arena between calls. A concurrent call finds it empty and makes its own."""
+    """Where the entry keeps an arena between calls, and its size. A concurrent call finds none and makes its own."""
 
     def __init__(self, nbytes: int) -> None:
-        self._word = ctypes.c_void_p()
+        self._words = (ctypes.c_void_p * 2)()
         self._free = libc.free
-        self.address = ctypes.addressof(self._word)
-        if (
-            libc.posix_memalign(ctypes.byref(self._word), ctypes.c_size_t(_alignment(nbytes)), ctypes.c_size_t(nbytes))
-            == 0
-        ):
-            _use_huge_pages(self._word.value or 0, nbytes)
+        self.address = ctypes.addressof(self._words)
+        if libc.posix_memalign(self._words, ctypes.c_size_t(_alignment(nbytes)), ctypes.c_size_t(nbytes)) == 0:
+            self._words[1] = nbytes
+            _use_huge_pages(self._words[0] or 0, nbytes)
 
-    def __del__(self) -> None:
-        self._free(self._word)
+    def __del__(self, pointer: type[ctypes.c_void_p] = ctypes.c_void_p) -> None:
+        self._free(pointer(self._words[0]))

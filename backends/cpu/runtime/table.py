@@ -7,12 +7,18 @@ import numpy as np
 
 from graphc.execution import Action, CallPlan, Step
 from graphc.ir import Array, Format, Graph, TensorType
+from graphc.ir.limits import MAX_BYTES
+from graphc.ir.sizes import is_open
 
+from ..measure import SizeTable
 from .intervals import INTERVAL_WORDS
 from .memory import address_of
 
 NO_WORKSPACE = 0
 """The status that reports a workspace, by its bytes, that could not be allocated."""
+CYCLES_WITH_THE_GIL = 100_000
+ANY_SIZE = -1
+_FIRST_CAPACITY = 1024
 
 
 class Ring(IntEnum):
@@ -38,12 +44,16 @@ class Header(IntEnum):
     OUTPUT_LAYOUTS = auto()
     OUTPUT_HOMES = auto()  # for each output, the input whose array it is written to, or -1
     RUN = auto()
+    MEASURE = auto()  # 0 without open sizes
+    SIZE_WORDS = auto()
+    CAPACITIES = auto()  # those that the last call ended with
+    CAPACITY_COUNT = auto()
     CONSTANTS = auto()
     SPARE_WORKSPACE = auto()
     WORKSPACE_BYTES = auto()
     POOL = auto()
     RELEASES_GIL = auto()
-    ON_FAILURE = auto()  # called with the status and the index; it raises
+    ON_FAILURE = auto()  # called with the status and two numbers; it raises
 
 
 class Word(IntEnum):
@@ -56,14 +66,20 @@ class Word(IntEnum):
 
 
 class Layout(IntEnum):
-    """The words that describe an array. Its sizes follow, and then its strides in bytes."""
+    """The words that describe an array. Its sizes follow, and then its strides in bytes.
+
+    An open shape has ANY_SIZE among its sizes, and in place of strides its axes, from the innermost in memory.
+    """
 
     DTYPE = 0
     RANK = auto()
     C_ORDER = auto()
+    ITEMSIZE = auto()
+    SHAPE_WORD = auto()  # where the size table has an open shape; else 0
+    DEPENDS_ON_VALUES = auto()
 
 
-_FAILURE_WORDS = 3
+_FAILURE_WORDS = 4
 _OF_INTERVALS = Action.OTHER, Action.APART
 NUMBERED = Action.ARGUMENT, Action.ELEMENT, Action.LENGTH, Action.FEED_SCALAR, Action.OUTPUT, *_OF_INTERVALS
 VARIADIC = Action.TEST, Action.TUPLE, Action.CALL, *_OF_INTERVALS
@@ -72,7 +88,7 @@ VARIADIC = Action.TEST, Action.TUPLE, Action.CALL, *_OF_INTERVALS
 def _frame_words(plan: CallPlan, graph: Graph) -> int:
     """A register and a reference for each step, what the graph is given and gives, and one step's scratch."""
     scratch = INTERVAL_WORDS * max((len(step.registers) for step in plan.steps), default=0)
-    return 2 * len(plan.steps) + 2 * len(graph.inputs) + 3 * len(graph.outputs) + _FAILURE_WORDS + scratch
+    return 2 * len(plan.steps) + 2 * len(graph.inputs) + 4 * len(graph.outputs) + _FAILURE_WORDS + scratch
 
 
 class Table:
@@ -92,6 +108,11 @@ class Table:
         }
         self._kept: list[object] = [plan, stable]
         self._graph, self._stable = graph, stable
+        self._sizes = sizes = SizeTable(graph) if graph.symbols else None
+        shape_words, bound = (sizes.outputs, sizes.capacities) if sizes else ({}, {})
+        layouts = [self._layout(node.tensor_type, shape_words.get(i, 0)) for i, node in enumerate(graph.outputs)]
+        # A call that has outgrown a capacity starts again, which one with a collective must not.
+        capacity = MAX_BYTES if bound and any(node.op.effect for node in graph.walk()) else _FIRST_CAPACITY
         header = {
             Header.POSITIONAL: plan.positional,
             Header.KEYWORDS: id(plan.keywords) if plan.keywords else 0,
@@ -99,13 +120,15 @@ class Table:
             Header.RESULT: plan.result,
             Header.INPUTS: len(graph.inputs),
             Header.OUTPUTS: len(graph.outputs),
-            Header.OUTPUT_LAYOUTS: self._words([self._layout(node.tensor_type) for node in graph.outputs]),
+            Header.OUTPUT_LAYOUTS: self._words(layouts),
+            Header.CAPACITIES: self._words([capacity] * len(bound)),
+            Header.CAPACITY_COUNT: len(bound),
             Header.OUTPUT_HOMES: self._words([in_place.get(output, -1) for output in range(len(graph.outputs))]),
             **program,
         }
         steps = [word for step in plan.steps for word in self._step(step)]
         self.address = self._words([*(header[name] for name in Header), *steps])
-        self.frame_words = _frame_words(plan, graph)
+        self.frame_words = _frame_words(plan, graph) + program[Header.SIZE_WORDS]
 
     def added_to(self, ring: Array | None) -> Array:
         """A new ring, which tries this table first."""
@@ -116,17 +139,20 @@ class Table:
         self._kept.append(array := np.array(words, np.int64))
         return address_of(array)
 
-    def _layout(self, type: TensorType) -> int:
+    def _layout(self, type: TensorType, shape_word: int = 0) -> int:
         self._kept.append(type)
-        strides = (stride * type.dtype.itemsize for stride in type.strides)
-        return self._words([id(type.dtype), type.ndim, type.format is Format.DEFAULT, *type.shape, *strides])
+        sizes = (ANY_SIZE if is_open(size) else size for size in type.shape)
+        strides = type.order[::-1] if type.is_open else [stride * type.dtype.itemsize for stride in type.strides]
+        head = id(type.dtype), type.ndim, type.format is Format.DEFAULT, type.dtype.itemsize, shape_word
+        return self._words([*head, bool(self._sizes and self._sizes.depends_on_values(type)), *sizes, *strides])
 
     def _step(self, step: Step) -> tuple[int, int, int, int]:
         action, detail, (a, b, *_) = step.action, step.detail, (*step.registers, 0, 0)
         if action is Action.FEED and detail in self._stable:
             return Action.IS, a, 0, id(self._stable[detail])
-        if action is Action.FEED:
-            return action, a, detail, self._layout(self._graph.inputs[detail].tensor_type)
+        if action in (Action.FEED, Action.FEED_SIZE):
+            shape_word = self._sizes.inputs.get(detail, 0) if self._sizes else 0
+            return action, a, detail, self._layout(self._graph.inputs[detail].tensor_type, shape_word)
         if action is Action.ARRAY:
             return action, a, 0, self._layout(detail)
         if action in VARIADIC:

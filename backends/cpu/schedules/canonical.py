@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from graphc.ir import BOOL, working_dtype
+from graphc.ir.sizes import exact_quotient, hint
 
 from ...kernels.formulas import Choice, Formula, Load, cost_of, own_indices, parts_of, walk
 from ...kernels.nest import LoopBody, LoopNest
-from ...loops.index import Division, Index, Lookup, Var
+from ...loops.index import Division, Index, Lookup, Var, common_factor, varies
 from ...memory.regions import Space
 
 
@@ -95,7 +96,7 @@ def is_local(formula: Formula) -> bool:
 def dominant_stride(var: Var, bodies: Sequence[CanonicalBody]) -> float:
     """The stride of `var` in the accesses that cover the most memory."""
     ranked = [
-        (len(index.terms), abs(stride) if (stride := index.stride(var)) is not None else 1)
+        (len(index.terms), max(hint(stride), hint(-stride)) if (stride := index.stride(var)) is not None else 1)
         for body in bodies
         for access in (*body.stores, *body.accesses)
         if (index := body.indices[access][0]).stride(var) != 0
@@ -130,8 +131,8 @@ def _divided(loops: list[Var], bodies: Sequence[CanonicalBody]) -> Iterator[tupl
     for index in _indices(bodies):
         for division in (atom for atom in index.atoms() if isinstance(atom, Division)):
             for var in loops:
-                factor = division.divisor // math.gcd(division.divisor, division.dividend.terms.get(var, 0))
-                if 1 < factor < var.extent and var.extent % factor == 0:
+                factor = division.divisor // common_factor(division.dividend.terms.get(var, 0), division.divisor)
+                if varies(factor) and varies(exact_quotient(var.extent, factor) or 0):
                     yield var, factor
 
 

@@ -17,10 +17,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from graphc.ir.sizes import hint, is_open, proved
 from graphc.target import Target
 
 from ...kernels.formulas import Apply, Load, Position, cost_of
-from ...loops.index import Index, Var, next_power_of_two
+from ...loops.index import Index, Var, extent_of, next_power_of_two, varies
 from .canonical import CanonicalBody, CanonicalNest, dominant_stride, is_local
 from .schedule import Axis, SplitReduction, SweepSchedule, copies
 
@@ -30,7 +31,7 @@ _MAX_CODE = 1500
 _MAX_BREAKS = 256
 _MAX_LANES = 64
 _ENOUGH_TASKS = 16
-_MAX_CHUNKS = 48
+_MAX_CHUNKS, _OPEN_CHUNKS = 48, 8
 
 
 def propose_for_nest(nest: CanonicalNest, target: Target) -> SweepSchedule | SplitReduction:
@@ -39,6 +40,8 @@ def propose_for_nest(nest: CanonicalNest, target: Target) -> SweepSchedule | Spl
     if nest.can_split and _blocks(_parallel_axis(schedule.rows)) < _ENOUGH_TASKS:
         most = _blocks(_parallel_axis(schedule.bodies[0][1]))
         chunks = min(int(schedule.cycles // target.costs.reduction_chunk), _MAX_CHUNKS, most)
+        if is_open(extent_of(nest.bodies[0].reduced)) and not is_open(extent_of(nest.rows)):
+            chunks = max(chunks, _OPEN_CHUNKS)  # a call may bring far more than the hints
         if chunks := chunks - chunks % (8 if chunks >= 8 else 2):
             return SplitReduction(chunks)
     return schedule
@@ -47,11 +50,11 @@ def propose_for_nest(nest: CanonicalNest, target: Target) -> SweepSchedule | Spl
 def _parallel_axis(axes: Sequence[Axis]) -> Axis | None:
     """The outermost loop that is long enough to cut into tasks, or else the longest."""
     looped = (axis for axis in axes if not axis.unrolled)
-    return max(looped, key=lambda axis: min(axis.blocks, _ENOUGH_TASKS), default=None)
+    return max(looped, key=lambda axis: min(hint(axis.blocks), _ENOUGH_TASKS), default=None)
 
 
 def _blocks(axis: Axis | None) -> int:
-    return axis.blocks if axis else 1
+    return hint(axis.blocks) if axis else 1
 
 
 class _CostModel:
@@ -75,7 +78,8 @@ class _CostModel:
             bodies.append((tuple(inner[: len(kept)]), tuple(inner[len(kept) :])))
         self._break(rows, nest.bodies, [])
         parallel = _parallel_axis(bodies[0][1] if nest.source.chunks else rows)
-        worthwhile = _blocks(parallel) > 1 and cycles >= self._target.costs.divisible_kernel
+        may_be_long = cycles >= self._target.costs.divisible_kernel or is_open(extent_of(nest.loops))
+        worthwhile = parallel is not None and varies(parallel.blocks) and may_be_long
         is_cut = parallel and (nest.source.chunks or (worthwhile and not nest.source.in_order))
         return SweepSchedule(tuple(rows), tuple(bodies), parallel.number if parallel and is_cut else None, cycles)
 
@@ -88,18 +92,20 @@ class _CostModel:
     def _cycles(self, body: CanonicalBody, vector: Var | None) -> float:
         lanes, rows, costs = self._native_lanes([body]), self._nest.rows, self._target.costs
         loops = [*rows, *body.kept, *body.reduced]
-        trips = {var: -(-var.extent // lanes) if var is vector else var.extent for var in loops}
+        trips = {var: -(-hint(var.extent) // lanes) if var is vector else hint(var.extent) for var in loops}
         total = float(math.prod(trips.values()))
         for formula in body.formulas:
             cost, depends = cost_of(formula), body.depends[formula]
             indexed = isinstance(formula, Load | Position) and not (vector in rows and is_local(formula))
             if indexed and vector and (stride := body.stride(formula, vector)) not in (0, 1):
                 is_store = formula in body.stores
-                shuffled = stride and (0 < stride <= _SHORT if is_store else abs(stride) <= 3)
-                cost = 4 if shuffled else min(lanes, vector.extent) * (2 + is_store)
+                shuffled = stride and not is_open(stride) and (0 < stride <= _SHORT if is_store else abs(stride) <= 3)
+                cost = (
+                    4 if shuffled else (lanes if is_open(vector.extent) else min(lanes, vector.extent)) * (2 + is_store)
+                )
             hoisted = body.reduced if depends.isdisjoint(body.reduced) else ()
             total += cost * math.prod(
-                n for v, n in trips.items() if v in depends or (v.extent > _SHORT and v not in hoisted)
+                n for v, n in trips.items() if v in depends or (not proved(v.extent <= _SHORT) and v not in hoisted)
             )
         if vector in body.reduced:
             total += costs.horizontal_reduction * math.prod(n for var, n in trips.items() if var not in body.reduced)
@@ -123,7 +129,12 @@ class _CostModel:
         for position, axis in reversed(list(enumerate(axes))):
             var, count = self._loops[axis.number], copies(axes) * axis.extent
             decides = any(var in index.atoms() for body in bodies for index, _ in body.conditions())
-            if var is vector or not 0 < var.extent <= _SHORT * (1 + decides) or count > min(limit, _MAX_COPIES):
+            if (
+                var is vector
+                or is_open(count)
+                or not 0 < var.extent <= _SHORT * (1 + decides)
+                or count > min(limit, _MAX_COPIES)
+            ):
                 continue
             shares = any(
                 isinstance(f, Apply) and b.depends[f] and var not in b.depends[f] for b in bodies for f in b.formulas
@@ -142,7 +153,8 @@ class _CostModel:
             registers = 1 if gathers or size > 160 else 2 if size > 60 else 4
             lanes = min(self._native_lanes(bodies) * registers, _MAX_LANES, next_power_of_two(limit + 1) // 2)
             axes.remove(axis)
-            axes.append(replace(axis, lanes=max(min(lanes, next_power_of_two(axis.extent)), 1)))
+            useful = max(hint(axis.extent) // 2, self._native_lanes(bodies)) if is_open(axis.extent) else axis.extent
+            axes.append(replace(axis, lanes=max(min(lanes, next_power_of_two(useful)), 1)))
 
     def _break(self, axes: list[Axis], bodies: Sequence[CanonicalBody], outer: list[Axis]) -> None:
         """Cuts loops where a condition changes. The vector's comes first: a condition within a vector is costly."""
@@ -151,17 +163,22 @@ class _CostModel:
         for axis in sorted((axis for axis in axes[::-1] if not axis.unrolled), key=lambda axis: axis.lanes == 1):
             var = self._loops[axis.number]
             found = {at for body in bodies for c in body.conditions() for at in _turning_points(*c, var, unrolled)}
-            breaks = tuple(sorted(at for at in found if 0 < at < axis.extent))
+            inside = sorted((at for at in found if not (proved(at <= 0) or proved(at >= axis.extent))), key=str)
+            breaks = tuple(sorted(inside, key=functools.cmp_to_key(_order)))
             if len(breaks) <= _MAX_BREAKS and (axis.lanes > 1 or code * (len(breaks) + 1) <= _MAX_CODE):
                 axes[axes.index(axis)] = replace(axis, breaks=breaks)
                 code *= len(breaks) + 1
+
+
+def _order(a: int, b: int) -> int:
+    return -1 if proved(a <= b) else 1 if proved(b <= a) else hint(a) - hint(b)
 
 
 def _turning_points(index: Index, size: int, var: Var, unrolled: set[Var]) -> Iterator[int]:
     """The values of `var` at which `0 <= index < size` may change."""
     stride = index.stride(var)
     others = [(atom, factor) for atom, factor in index.terms.items() if atom is not var]
-    if not stride or not all(atom in unrolled for atom, _ in others):
+    if not stride or is_open(*index.terms.values()) or not all(atom in unrolled for atom, _ in others):
         return
     for steps in itertools.product(*(range(0, atom.extent * factor, factor) for atom, factor in others)):
         for bound in (0, size):

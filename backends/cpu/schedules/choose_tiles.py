@@ -17,11 +17,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from graphc.ir import Node, working_dtype
+from graphc.ir.sizes import hint, is_open, proved
 from graphc.target import Costs, Target
 
 from ...kernels.formulas import Load, cost_of, walk
-from ...kernels.products import FEW, Product
-from ...loops.index import Index, Var, bind, extent_of, next_power_of_two
+from ...kernels.products import Product, is_few
+from ...loops.index import Index, Var, bind, extent_of, next_power_of_two, varies
 from ...memory.regions import Space
 from .schedule import DotProducts, SplitDepth, Tail, TileSchedule
 
@@ -46,7 +47,7 @@ def propose_for_product(product: Product, target: Target) -> TileSchedule | DotP
     if not product.is_partial:
         if _prefers_dots(product, target):
             return DotProducts()
-        if math.prod(parts := _depth_parts(product, target)) > 1:
+        if varies(math.prod(parts := _depth_parts(product, target))):
             return SplitDepth(parts)
     return propose_tiles(product, target)
 
@@ -54,48 +55,51 @@ def propose_for_product(product: Product, target: Target) -> TileSchedule | DotP
 def _prefers_dots(product: Product, target: Target) -> bool:
     """Whether vectors are better laid along the depth: there are too few columns, or too few rows to pack for."""
     loops = product.loops
-    if loops.terms < 2 * target.lanes(product.left.dtype) or product.left.offset.stride(loops.depth[-1]) != 1:
+    if hint(loops.terms) < 2 * target.lanes(product.left.dtype) or product.left.offset.stride(loops.depth[-1]) != 1:
         return False
     if isinstance(product.right, Node):
-        return loops.column.extent <= FEW
+        return is_few(loops.column.extent)
     along_depth = product.right.locate(product.right_axes).stride(loops.depth[-1]) == 1
-    return along_depth and min(loops.column.extent, extent_of(loops.rows)) <= FEW
+    return along_depth and (is_few(loops.column.extent) or is_few(extent_of(loops.rows)))
 
 
 def _depth_parts(product: Product, target: Target) -> tuple[int, ...]:
     loops = product.loops
-    rows, columns = extent_of(loops.rows), loops.column.extent
-    if isinstance(product.right, Node) or loops.terms < 4 * max(rows, columns):
+    rows, columns, terms = map(hint, (extent_of(loops.rows), loops.column.extent, loops.terms))
+    if isinstance(product.right, Node) or terms < 4 * max(rows, columns):
         return ()
-    operand_bytes = loops.terms * 2 * columns * product.left.dtype.itemsize
-    wanted, parts = min(operand_bytes // (target.caches.second // 2), loops.terms // rows, _MAX_CHUNKS), []
+    operand_bytes = terms * 2 * columns * product.left.dtype.itemsize
+    wanted, parts = min(operand_bytes // (target.caches.second // 2), terms // rows, _MAX_CHUNKS), []
     for var in loops.depth:
-        parts.append(max(n for n in range(1, max(min(wanted, var.extent), 1) + 1) if var.extent % n == 0))
-        wanted = wanted // parts[-1] if parts[-1] == var.extent else 1
+        if is_open(var.extent) and wanted > 1 and var is not loops.depth[-1] and hint(var.extent) <= 2 * wanted:
+            parts.append(var.extent)
+        else:
+            parts.append(max(n for n in range(1, max(min(wanted, hint(var.extent)), 1) + 1) if var.extent % n == 0))
+        wanted = wanted // hint(parts[-1]) if parts[-1] == var.extent else 1
     return tuple(parts)
 
 
 def propose_tiles(product: Product, target: Target) -> TileSchedule:
     loops, left, (tile, packed) = product.loops, product.left, _tile_and_packing(product, target)
     outer, inner = loops.cut_rows(tile.flattened)
-    batches, width = extent_of(loops.batch), tile.vectors * tile.lanes
-    tiles, panels = extent_of(outer) * -(-extent_of(inner) // tile.rows), -(-loops.column.extent // width)
+    batches, width = hint(extent_of(loops.batch)), tile.vectors * tile.lanes
+    tiles, panels = hint(extent_of(outer) * -(-extent_of(inner) // tile.rows)), -(-hint(loops.column.extent) // width)
     resident, itemsize = target.caches.second * 3 // 4, product.right.dtype.itemsize
 
-    right_stays = product.right_bytes <= resident and batches * tiles >= panels
-    left_bytes = (left.offset.high - left.offset.low + 1) * left.dtype.itemsize // batches
+    right_stays = hint(product.right_bytes) <= resident and batches * tiles >= panels
+    left_bytes = hint(left.offset.high - left.offset.low + 1) * left.dtype.itemsize // batches
     blocks = 1 if right_stays else min(round(left_bytes / resident), tiles) or 1
-    packed_bytes = math.prod(product.right.shape[:-1]) * panels * width * itemsize
-    piece_bytes = loops.terms * (panels if right_stays else 1) * width * itemsize
-    streams = packed and packed_bytes > max(target.caches.second // 4, piece_bytes)
+    packed_bytes = hint(math.prod(product.right.shape[:-1])) * panels * width * itemsize
+    piece_bytes = hint(loops.terms) * (panels if right_stays else 1) * width * itemsize
+    streams = packed and not is_open(product.right_bytes) and packed_bytes > max(target.caches.second // 4, piece_bytes)
 
     formulas = list(walk(product.finished.roots))
     scattered = sum(isinstance(f, Load) and f.offset.stride(loops.column) not in (0, 1) for f in formulas)
     epilogue_cost = sum(map(cost_of, formulas)) + scattered * 2 * tile.lanes
-    cycles = tile.cycles + loops.results * epilogue_cost / tile.lanes / target.costs.issue_width
+    cycles = tile.cycles + hint(loops.results) * epilogue_cost / tile.lanes / target.costs.issue_width
     return TileSchedule(
         *tile[1:],
-        tail=Tail.SHIFT_INWARDS,
+        tail=Tail.CLAMP if _clamps(product, extent_of(inner)) else Tail.SHIFT_INWARDS,
         packed=packed,
         prefetch=streams and 1 < tiles // blocks <= _MAX_PREFETCHING_TILES,
         row_blocks=None if right_stays else blocks,
@@ -103,9 +107,14 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
         # The rows of a depthwise tile read the same vectors, which only straight code can share.
         straight_terms=_DEPTHWISE_STRAIGHT_TERMS if left.offset.stride(loops.column) else _STRAIGHT_TERMS,
         inline_epilogue=epilogue_cost <= _INLINE_EPILOGUE,
-        parallel=cycles >= target.costs.divisible_kernel,
+        parallel=cycles >= target.costs.divisible_kernel or is_open(loops.results * loops.terms),
         cycles=cycles,
     )
+
+
+def _clamps(product: Product, length: int) -> bool:
+    """Not the rows of a depthwise tile, which share their loads only if they are evenly spaced."""
+    return is_open(length) and not proved(length >= _MAX_ROWS) and not product.left.offset.stride(product.loops.column)
 
 
 def _tile_and_packing(product: Product, target: Target) -> tuple[_Tile, bool]:
@@ -115,7 +124,7 @@ def _tile_and_packing(product: Product, target: Target) -> tuple[_Tile, bool]:
     if not (split_cycles := _split_cycles(product, tile, target)):
         return tile, False
     taller = _best_tile(product, target, split_cycles)
-    vectors = extent_of([*loops.batch, *loops.depth, loops.column]) / tile.lanes
+    vectors = hint(extent_of([*loops.batch, *loops.depth, loops.column])) / tile.lanes
     packed = tile.cycles + vectors * target.costs.packed_vector < taller.cycles
     return tile if packed else taller, packed
 
@@ -123,13 +132,14 @@ def _tile_and_packing(product: Product, target: Target) -> tuple[_Tile, bool]:
 def _worth_packing(product: Product, tile: _Tile, target: Target) -> bool:
     right, loops = product.right, product.loops
     if not loops.terms or isinstance(right, Node):
-        return loops.terms > 0
-    if extent_of(loops.rows) <= tile.rows:
+        return bool(loops.terms)
+    if proved(extent_of(loops.rows) <= tile.rows):
         return False  # each element is read once
-    if right.strides[-1] != 1 and loops.column.extent > 1:
+    if right.strides[-1] != 1 and varies(loops.column.extent):
         return True
-    large = product.right_bytes > target.caches.second * 3 // 8
-    return large and loops.column.extent > 4 * tile.vectors * tile.lanes and extent_of(loops.rows) > 8 * tile.rows
+    large = hint(product.right_bytes) > target.caches.second * 3 // 8
+    is_wide = hint(loops.column.extent) > 4 * tile.vectors * tile.lanes
+    return large and is_wide and hint(extent_of(loops.rows)) > 8 * tile.rows
 
 
 def _split_cycles(product: Product, tile: _Tile, target: Target) -> float:
@@ -137,10 +147,10 @@ def _split_cycles(product: Product, tile: _Tile, target: Target) -> float:
     right, is_narrow = product.right, tile.lanes * product.right.dtype.itemsize < target.caches.line
     if isinstance(right, Node) or is_narrow or extent_of(product.loops.rows) == 1:
         return 0
-    starts = [right.offset, *(stride for size, stride in zip(right.shape[:-1], right.strides) if size > 1)]
+    starts = [right.offset, *(stride for size, stride in zip(right.shape[:-1], right.strides) if varies(size))]
     if right.buffer.space is Space.ARENA and not any(start % tile.lanes for start in starts):
         return 0
-    is_near = product.right_bytes <= target.caches.first * 3 // 4
+    is_near = hint(product.right_bytes) <= target.caches.first * 3 // 4
     return target.costs.near_split_load if is_near else target.costs.far_split_load
 
 
@@ -155,6 +165,11 @@ class _Line(NamedTuple):
     divisions: int
     split_cycles: float
     costs: Costs
+    is_open: bool
+    """Whether the length is only typical."""
+
+    def tiles(self, rows: int) -> float:
+        return max((self.length + (rows - 1) / 2) / rows, 1) if self.is_open else -(-self.length // rows)
 
     def tile_cycles(self, rows: int, vectors: int) -> float:
         costs, loads = self.costs, vectors + (rows * vectors / 2 if self.left_is_vector else rows)
@@ -166,19 +181,20 @@ class _Line(NamedTuple):
 def _best_tile(product: Product, target: Target, split_cycles: float) -> _Tile:
     """`split_cycles` is what a vector of right costs more, for lying in two cache lines."""
     loops, left = product.loops, product.left
-    lanes = min(target.lanes(working_dtype(left.dtype)), next_power_of_two(loops.column.extent))
-    across, is_vector = -(-loops.column.extent // lanes), left.offset.stride(loops.column) != 0
+    columns = max(hint(loops.column.extent), target.lanes(left.dtype) * is_open(loops.column.extent))
+    lanes = min(target.lanes(working_dtype(left.dtype)), next_power_of_two(columns))
+    across, is_vector = -(-columns // lanes), left.offset.stride(loops.column) != 0
     accesses = [left, *(formula for formula in walk(product.finished.roots) if isinstance(formula, Load))]
     options = []
     for flattened in range(min(1, len(loops.rows)), len(loops.rows) + 1):
         outer, inner = loops.cut_rows(flattened)
         flat = Var(extent_of(inner))
-        uneven = [access.offset.replacing(bind(inner, Index.of(flat))).stride(flat) is None for access in accesses]
-        line = _Line(
-            flat.extent, across, loops.terms, is_vector, not uneven[0], sum(uneven), split_cycles, target.costs
-        )
+        strides = [access.offset.replacing(bind(inner, Index.of(flat))).stride(flat) for access in accesses]
+        is_even = strides[0] is not None and not is_open(strides[0]) and not _clamps(product, flat.extent)
+        work = across, hint(loops.terms), is_vector, is_even, strides.count(None), split_cycles
+        line = _Line(hint(flat.extent), *work, target.costs, is_open(flat.extent))
         cycles, rows, vectors = _best_shape(line, target.vector_registers)
-        options.append(_Tile(cycles * extent_of([*loops.batch, *outer]), rows, vectors, lanes, flattened))
+        options.append(_Tile(cycles * hint(extent_of([*loops.batch, *outer])), rows, vectors, lanes, flattened))
     return min(options)
 
 
@@ -187,12 +203,13 @@ def _best_shape(line: _Line, registers: int) -> tuple[float, int, int]:
     def options() -> Iterator[tuple[float, int, int]]:
         for vectors in range(1, min(line.across, registers // 2) + 1):
             # One register holds an element of left. With several rows, the vectors of right are kept too.
-            fitting = (registers - 1 - (vectors if line.length > 1 else 0)) // vectors
+            fitting = (registers - 1 - (vectors if line.length > 1 or line.is_open else 0)) // vectors
             panels, rest = divmod(line.across, vectors)
-            for rows in range(1, min(fitting, line.length, _MAX_ROWS if line.left_is_even else _MAX_ROW_POINTERS) + 1):
+            most = min(fitting, _MAX_ROWS if line.left_is_even else _MAX_ROW_POINTERS)
+            for rows in range(1, (most if line.is_open else min(most, line.length)) + 1):
                 cycles = panels * line.tile_cycles(rows, vectors)
                 if rest:
                     cycles = (cycles + line.tile_cycles(rows, rest)) * 1.01  # a second body, to compile and to cache
-                yield cycles * -(-line.length // rows), rows, vectors
+                yield cycles * line.tiles(rows), rows, vectors
 
     return min(options())

@@ -5,6 +5,7 @@ from dataclasses import fields, is_dataclass
 from typing import get_args, get_origin
 
 from graphc.errors import VerifyError
+from graphc.ir.sizes import Size, hint, is_open, proved
 from graphc.target import Target
 
 from ...kernels.products import Product
@@ -36,7 +37,13 @@ def _requirements(kernel: CanonicalNest | Product, schedule: Schedule, target: T
         case Product() as product, SplitDepth(parts):
             depth = product.loops.depth
             yield not product.is_partial and len(parts) == len(depth), "each depth loop is split, once"
-            yield all(0 < n <= var.extent and not var.extent % n for n, var in zip(parts, depth)), "parts divide a loop"
+            yield (
+                all(
+                    n == var.extent != 0 or (proved(n > 0) and var.extent != 0 and not var.extent % n)
+                    for n, var in zip(parts, depth)
+                ),
+                "parts divide a loop",
+            )
         case Product(), DotProducts():
             pass
         case _:
@@ -47,7 +54,10 @@ def _of_fields(value: object) -> Requirements:
     for field in fields(value) if is_dataclass(value) else ():
         if get_origin(field.type) is not tuple and field.type is not float:
             item, kind = getattr(value, field.name), getattr(field.type, "__name__", field.type)
-            yield type(item) in (get_args(field.type) or [field.type]), f"{field.name} is of the type {kind}"
+            yield (
+                (int if type(item) is Size else type(item)) in (get_args(field.type) or [field.type]),
+                f"{field.name} is of the type {kind}",
+            )
 
 
 def _of_sweeps(nest: CanonicalNest, schedule: SweepSchedule, target: Target) -> Requirements:
@@ -77,21 +87,31 @@ def _of_axes(nest: CanonicalNest, axes: Axes, loops: list[Var]) -> Requirements:
     expected = sorted((nest.loops.index(var), var.extent) for var in loops)
     yield sorted((axis.number, axis.extent) for axis in axes) == expected, "loops are reordered only within their group"
     for axis in axes:
+        is_fixed = not is_open(axis.extent, *axis.breaks)
         yield _is_power_of_two(axis.lanes), f"lanes are a power of two, up to {_MOST}"
-        yield not axis.unrolled or (axis.lanes == 1 and axis.extent > 0), "an unrolled loop is scalar and not empty"
-        yield list(axis.breaks) == sorted({at for at in axis.breaks if 0 < at < axis.extent}), "breaks rise in a loop"
+        yield (
+            not axis.unrolled or (axis.lanes == 1 and is_fixed and axis.extent > 0),
+            "an unrolled loop is scalar and not empty",
+        )
+        if is_fixed:
+            yield (
+                list(axis.breaks) == sorted({at for at in axis.breaks if 0 < at < axis.extent}),
+                "breaks rise in a loop",
+            )
 
 
 def _of_tile(product: Product, tile: TileSchedule) -> Requirements:
     loops = product.loops
     yield 0 <= tile.flattened <= len(loops.rows), "the flattened loops are row loops"
-    yield 0 < tile.rows <= extent_of(loops.cut_rows(tile.flattened)[1]), "a tile's rows fit the flattened loops"
+    length = extent_of(loops.cut_rows(tile.flattened)[1])
+    yield tile.rows > 0 and (is_open(length) or tile.rows <= length), "a tile's rows fit the flattened loops"
     yield tile.vectors > 0 and _is_power_of_two(tile.lanes), "a tile has vectors, whose lanes are a power of two"
     yield tile.rows * tile.width <= _MOST * 8, f"a tile has at most {_MOST * 8} elements"
     yield tile.unroll > 0 and (tile.row_blocks is None or tile.row_blocks > 0), "counts are positive"
     yield max(tile.unroll, tile.straight_terms) <= _MOST, f"at most {_MOST} terms are written out"
-    yield (tile.row_blocks or 0) <= max(loops.results, _MOST), "row blocks do not far outnumber the rows"
-    yield not tile.packed or loops.terms > 0, "an empty depth is not packed"
+    yield (tile.row_blocks or 0) <= max(hint(loops.results), _MOST), "row blocks do not far outnumber the rows"
+    yield not tile.packed or loops.terms != 0, "an empty depth is not packed"
+    yield not (tile.prefetch and is_open(product.right_bytes)), "only a right of fixed size is prefetched"
     yield tile.packed or not tile.prefetch, "only a packed right is prefetched"
 
 

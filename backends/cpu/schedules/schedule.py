@@ -4,7 +4,19 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
+
+from graphc.ir.sizes import larger, smaller
+
+
+class Run(NamedTuple):
+    """One loop over blocks of `count` values. If that is open, there is one block or none."""
+
+    start: int
+    blocks: int
+    count: int
+    within: tuple[int, int] | None
+    """Simpler bounds of its values, if the exact ones involve a minimum or a maximum."""
 
 
 @dataclass(frozen=True)
@@ -21,18 +33,22 @@ class Axis:
     number: int = 0
     """Which of the nest's loops it is."""
 
-    def runs(self) -> Iterator[tuple[int, int, int]]:
-        """(first value, blocks, values in a block) for each loop that is written."""
-        for start, stop in zip([0, *self.breaks], [*self.breaks, self.extent]):
+    def runs(self) -> Iterator[Run]:
+        """Each loop that is written. With open sizes the breaks may, in a call, lie out of order or past the end."""
+        start = 0
+        for low, high in zip([0, *self.breaks], [*self.breaks, self.extent]):
+            stop = high if high is self.extent else smaller(larger(high, start), self.extent)
             blocks, rest = divmod(stop - start, self.lanes)
+            within = None if (low, high) == (start, stop) else (low, high)
             if blocks:
-                yield start, blocks, self.lanes
+                yield Run(start, blocks, self.lanes, within)
             if rest:
-                yield stop - rest, 1, rest
+                yield Run(stop - rest, -(-(stop - start) // self.lanes) - blocks, rest, within)
+            start = stop
 
     @property
     def blocks(self) -> int:
-        return sum(blocks for _, blocks, _ in self.runs())
+        return sum(run.blocks for run in self.runs())
 
     def __str__(self) -> str:
         notes = [f"vector {self.lanes}"] * (self.lanes > 1) + ["unrolled"] * self.unrolled
@@ -72,10 +88,11 @@ class SplitReduction:
 
 
 class Tail(StrEnum):
-    """What a tile does where fewer rows are left than it has."""
+    """What a tile does where fewer rows are left than it has. With open sizes the first two may need single rows."""
 
     SHIFT_INWARDS = auto()  # it overlaps the tile before: some rows are computed twice, but one body serves all
     PEEL = auto()  # a shorter tile: no work is repeated, but there is a second body and a branch
+    CLAMP = auto()  # the last row is repeated: one body serves any number of rows, but each has its own address
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node
 from graphc.ir.limits import check_node_count
+from graphc.ir.sizes import Dim, is_open, larger, require, same, smaller
 from graphc.ops.elementwise import broadcast_shapes
 
 from ..registry import converter
-from ..values import Integers, numbers, one_of, scalar
+from ..values import Integers, numbers, one_of, scalar, sizes
 
 _OPEN_ENDS = 2**31 - 1, 2**63 - 1
 """To ONNX Runtime, and so to the models that were tried on it, these end a backward slice too."""
@@ -18,8 +19,16 @@ _OPEN_ENDS = 2**31 - 1, 2**63 - 1
 
 @converter("Reshape")
 def _reshape(x: Node, shape: Node, *, allowzero: int = 0) -> Node:
-    sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(numbers(shape))]
-    return ops.reshape_to(x, sizes)
+    return ops.reshape_to(
+        x, [size if allowzero else _or_copied(size, x, axis) for axis, size in enumerate(sizes(shape))]
+    )
+
+
+def _or_copied(size: Dim, x: Node, axis: int) -> Dim:
+    """0 stands for the operand's size. An open size that is not that one anyway must not come to be 0."""
+    if not is_open(size):
+        return size or x.shape[axis]
+    return size if axis >= x.ndim or same(size, x.shape[axis]) or require(size > 0) else x.shape[axis]
 
 
 @converter("Flatten")
@@ -45,23 +54,23 @@ def _transpose(x: Node, *, perm: list[int] | None = None) -> Node:
 
 @converter("Expand", whole=False)
 def _expand(x: Node, shape: Node) -> Node:
-    return ops.broadcast_to(x, broadcast_shapes("Expand", x.shape, tuple(numbers(shape))))
+    return ops.broadcast_to(x, broadcast_shapes("Expand", x.shape, tuple(sizes(shape))))
 
 
 @converter("Tile")
 def _tile(x: Node, repeats: Node) -> Node:
-    return ops.tile(x, numbers(repeats))
+    return ops.tile(x, sizes(repeats))
 
 
 @converter("Concat")
 def _concat(*parts: Node, axis: int) -> Node:
     # ONNX Runtime skips an empty part whatever its other sizes, and exporters rely on that.
-    full = [part for part in parts if part.size]
+    full = [part for part in parts if not same(part.size, 0)]
     return ops.concat(*(full or parts), axis=axis)
 
 
 def pieces_of(x: Node, sizes: Sequence[int], axis: int) -> list[Node]:
-    if sum(sizes) != x.shape[ops.axis_in(axis, x.ndim)] or min(sizes, default=0) < 0:
+    if not require(sum(sizes) == x.shape[ops.axis_in(axis, x.ndim)]) or not all(require(n >= 0) for n in sizes):
         raise ShapeError(f"cannot split axis {axis} of {x.type} into {list(sizes)}")
     return ops.split(x, sizes, axis)
 
@@ -71,16 +80,19 @@ def _split(x: Node, split: Integers = None, *, axis: int, outputs: int, num_outp
     length, count = x.shape[ops.axis_in(axis, x.ndim)], num_outputs or outputs
     each = -(-length // count)
     check_node_count(count)
-    return pieces_of(x, numbers(split) or [max(min(each, length - i * each), 0) for i in range(count)], axis)
+    return pieces_of(x, sizes(split) or [larger(smaller(each, length - i * each), 0) for i in range(count)], axis)
 
 
 @converter("Slice")
 def _slice(x: Node, starts: Integers, ends: Integers, axes: Integers = None, steps: Integers = None) -> Node:
-    firsts, keys = numbers(starts), [slice(None)] * x.ndim
+    firsts, keys = sizes(starts, signed=True), [slice(None)] * x.ndim
     sliced = ops.axes_in(numbers(axes) or range(len(firsts)), x.ndim)
-    for axis, start, end, step in zip(sliced, firsts, numbers(ends), numbers(steps) or [1] * len(firsts), strict=True):
+    for axis, start, end, step in zip(
+        sliced, firsts, sizes(ends, signed=True), numbers(steps) or [1] * len(firsts), strict=True
+    ):
         # Unlike Python, ONNX moves a start before the first element onto it, even for a backward step.
-        keys[axis] = slice(max(start, -x.shape[axis]), None if step < 0 and end in _OPEN_ENDS else end, step)
+        first = larger(start, -x.shape[axis]) if step < 0 else start
+        keys[axis] = slice(first, None if step < 0 and not is_open(end) and end in _OPEN_ENDS else end, step)
     return ops.slice(x, **ops.region_of(x.shape, keys))
 
 

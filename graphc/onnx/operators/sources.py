@@ -7,10 +7,13 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ParseError, ShapeError, UnsupportedError
 from graphc.ir import FLOAT32, INT64, Node, is_float, working_dtype
+from graphc.ir.sizes import larger
+from graphc.ops.open_sizes import size_vector
 
 from ..registry import converter
+from ..shape_values import shape_value
 from ..tensors import dtype_of
-from ..values import known, number, numbers, scalar
+from ..values import known, number, scalar, size, sizes
 
 
 @converter("Constant")
@@ -37,24 +40,28 @@ def _constant(
 
 @converter("ConstantOfShape", whole=False)
 def _constant_of_shape(shape: Node, *, value: Node | None = None) -> Node:
-    return ops.broadcast_to(ops.const(0, FLOAT32) if value is None else scalar(value), numbers(shape))
+    return ops.broadcast_to(ops.const(0, FLOAT32) if value is None else scalar(value), sizes(shape))
 
 
 @converter("Shape")
 def _shape(x: Node, *, start: int = 0, end: int | None = None) -> Node:
-    return ops.const(x.shape[start:end], INT64)
+    return size_vector(x.shape[start:end])
 
 
 @converter("Size")
 def _size(x: Node) -> Node:
-    return ops.const(x.size, INT64)
+    return ops.weak_as(x.size, INT64)
 
 
 @converter("Range")
 def _range(start: Node, limit: Node, delta: Node, *, stash_type: int = 1) -> Node:
-    first, end, step = map(number, (start, limit, delta))
-    if step == 0:
+    if (step := number(delta)) == 0:
         raise ShapeError("Range cannot take steps of 0")
+    if not is_float(start.dtype) and shape_value(start) is not None and shape_value(limit) is not None:
+        first, end = size(start), size(limit)
+        count = larger(-((first - end) // step), 0)
+        return ops.iota(size=count, dtype=start.dtype) * step + first
+    first, end = number(start), number(limit)
     count = math.ceil((end - first) / step) if is_float(start.dtype) else len(range(first, end, step))
     return ops.astype(ops.iota(size=max(count, 0), dtype=working_dtype(start.dtype)) * step + first, start.dtype)
 

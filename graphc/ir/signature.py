@@ -1,0 +1,120 @@
+"""A graph with open sizes as its caller sees it: where each symbol gets its value, and what must hold of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from graphc.errors import ShapeError
+
+from .graph import Graph
+from .node import Node
+from .sizes import Assumptions, Condition, Symbol, assuming, is_open, substitute, symbols_of
+from .sizes.polynomial import lone_atom
+from .types import Shape
+
+_LEADING_HINT, _IMAGE_HINT, _INNER_HINT, _VECTOR_HINT = 8, 160, 64, 4096
+
+
+def binding_axes(graph: Graph) -> dict[Symbol, tuple[int, int]]:
+    """For each symbol, the first input, and its axis, whose size is just that symbol."""
+    found: dict[Symbol, tuple[int, int]] = {}
+    for position, node in enumerate(graph.inputs):
+        for axis, size in enumerate(node.shape):
+            if type(name := lone_atom(size)) is Symbol:
+                found.setdefault(name, (position, axis))
+    return found
+
+
+def bound_by(node: Node) -> list[Symbol]:
+    """The symbols that get their values from the node's first operands."""
+    return [name for size in node.attrs.binds for name in symbols_of(size)] if node.op.binds_sizes else []
+
+
+def requirements(graph: Graph) -> list[Condition]:
+    """All that must hold of the sizes: the graph's own conditions, and what its ops require."""
+    with assuming(Assumptions(records=True)) as assumptions:
+        require_again(graph, assumptions)
+    return assumptions.conditions
+
+
+def require_again(graph: Graph, assumptions: Assumptions) -> None:
+    """Infers each type again, for the sake of what that requires."""
+    if graph.symbols:
+        for condition in graph.conditions:
+            assumptions.add(condition)
+        for node in (*graph.inputs, *graph.nodes):
+            with node.site():
+                node.op.infer(*[operand.type for operand in node.operands], **vars(node.attrs))
+            for body in node.attrs.values():
+                if isinstance(body, Graph):
+                    require_again(body, assumptions)
+
+
+def typical_sizes(shapes: Iterable[Shape]) -> dict[Symbol, int]:
+    """Hints for symbols that have none, from their places in the inputs."""
+    hints: dict[Symbol, int] = {}
+    for shape in shapes:
+        for axis, size in enumerate(shape):
+            if type(name := lone_atom(size)) is Symbol:
+                hints.setdefault(name, _typical_size(shape, axis))
+    return hints
+
+
+def _typical_size(shape: Shape, axis: int) -> int:
+    if axis == 0:
+        return (
+            _VECTOR_HINT
+            if len(shape) == 1
+            else _INNER_HINT
+            if len(shape) == 2 and not is_open(shape[1])
+            else _LEADING_HINT
+        )
+    return _IMAGE_HINT if len(shape) == 4 and axis > 1 and not is_open(shape[1]) and shape[1] <= 4 else _INNER_HINT
+
+
+def assumptions_of(graph: Graph) -> Assumptions:
+    """For passes and back ends."""
+    return Assumptions(graph.conditions, typical_sizes(node.shape for node in graph.inputs) | graph.hints)
+
+
+def sizes_of_call(graph: Graph, shapes: Sequence[Shape]) -> dict[Symbol, int]:
+    """The value of each symbol, given the shapes of the inputs. Raises if those do not fit the graph's."""
+    for name, node, shape in zip(graph.input_names, graph.inputs, shapes, strict=True):
+        if len(shape) != node.ndim or any(not is_open(a) and a != b for a, b in zip(node.shape, shape)):
+            raise ShapeError(f"the input {name!r} must be {node.type}, not {node.tensor_type.with_shape(shape)}")
+    values = {name: shapes[position][axis] for name, (position, axis) in binding_axes(graph).items()}
+    for name, node, shape in zip(graph.input_names, graph.inputs, shapes):
+        for axis, (size, given) in enumerate(zip(node.shape, shape)):
+            if (wanted := substitute(size, values)) != given:
+                raise ShapeError(
+                    f"axis {axis} of the input {name!r} has the size {given}, but must have {size} = {wanted}: "
+                    f"{describe_sizes(graph, symbols_of(size), values)}"
+                )
+    return values
+
+
+def check_conditions(graph: Graph, conditions: Iterable[Condition], values: Mapping[Symbol, int]) -> None:
+    """Those that mention a symbol with no value yet are left for later."""
+    for condition in conditions:
+        if condition.substituted(values) is False:
+            raise ShapeError(f"{graph.name} needs {condition}, but {describe_sizes(graph, condition.symbols, values)}")
+
+
+def signature_of(graph: Graph) -> Graph:
+    """Its inputs and all its requirements, without its nodes."""
+    return Graph(graph.inputs, [], name=graph.name, conditions=requirements(graph))
+
+
+def admits(signature: Graph, shapes: Sequence[Shape]) -> bool:
+    try:
+        check_conditions(signature, signature.conditions, sizes_of_call(signature, shapes))
+    except ShapeError:
+        return False
+    return True
+
+
+def describe_sizes(graph: Graph, symbols: Iterable[Symbol], values: Mapping[Symbol, int]) -> str:
+    axes = binding_axes(graph)
+
+    def source(name: Symbol) -> str:
+        return f" (axis {axes[name][1]} of the input {graph.input_names[axes[name][0]]!r})" if name in axes else ""
+
+    return " and ".join(f"{name} is {values[name]}{source(name)}" for name in sorted(symbols))
