@@ -15,7 +15,7 @@ from ..kernels.legalize import legalize
 from ..kernels.lowering import Kernel, Lowering, Operand
 from ..kernels.nest import LoopNest, split_reduction
 from ..kernels.products import Product
-from ..kernels.serial import Argsort, BoundsCheck, TruePositions
+from ..kernels.serial import Argsort, BoundsCheck, Suppression, TruePositions
 from ..loops.index import Index
 from ..memory.arena import plan_arena
 from ..memory.regions import Buffer, Padding, Region, Space
@@ -23,6 +23,7 @@ from ..memory.steps import Launch, Step
 from . import collectives as collectives
 from .emitters.handwritten import check_kernel, halo_kernel, true_positions_kernel
 from .emitters.sorting import argsort_kernel
+from .emitters.suppression import suppression_kernel
 from .emitters.sweeps import sweep_kernel
 from .emitters.tiles import tile_kernel
 from .program import Program
@@ -76,6 +77,8 @@ class _CpuLowering(Lowering):
                 self.run(argsort_kernel(work, self.target))
             case TruePositions():
                 self.run(true_positions_kernel(work))
+            case Suppression():
+                self.run(suppression_kernel(work))
             case BoundsCheck():
                 self.run(check_kernel(work, self.failed_index))
             case Launch():

@@ -30,6 +30,14 @@ class TruePositions(NamedTuple):
     result: Region
 
 
+class Suppression(NamedTuple):
+    boxes: Region
+    scores: Region
+    overlap: Region
+    least: Region
+    result: Region
+
+
 class BoundsCheck(NamedTuple):
     node: Node
     indices: Region
@@ -41,6 +49,10 @@ def argsort(lowering: Lowering, node: Node, operands: Sequence[Operand], results
 
 def true_positions(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
     lowering.run(TruePositions(lowering.region(operands[0]), results[0]))
+
+
+def non_max_suppression(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
+    lowering.run(Suppression._make([*map(lowering.region, operands), *results]))
 
 
 def check_index(lowering: Lowering, node: Node, operands: Sequence[Operand], _: Sequence[Region]) -> None:

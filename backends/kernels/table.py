@@ -93,6 +93,7 @@ _TABLE: dict[Op, Row] = {
     ops.scatter: Standalone(serial.scatter),
     **dict.fromkeys([ops.argsort, ops.argselect], Standalone(serial.argsort)),
     ops.true_positions: Standalone(serial.true_positions),
+    ops.non_max_suppression: Standalone(serial.non_max_suppression),
     ops.check_index: Standalone(serial.check_index),
     ops.with_sizes: Standalone(control.with_sizes),
     ops.cond: Standalone(control.cond),

@@ -65,6 +65,7 @@ from .reductions import max, min, prod, sum, sum_to
 from .slicing import concat, flip, pad, region_of, slice, slice_axis, split, split_into, stack, update_slice
 from .sources import Weak, axes_in, axis_in, const, constant, input, iota, is_weak, size, value_of, weak_as
 from .statistics import logsumexp, mean, norm, std, var
+from .suppression import non_max_suppression
 from .transcendental import (
     arccos,
     arccosh,
@@ -92,6 +93,7 @@ from .transcendental import (
     tan,
     tanh,
 )
+from .unique import unique
 from .views import (
     along_axis,
     beneath_views,
@@ -239,6 +241,7 @@ __all__ = [
     "mul",
     "neg",
     "nextafter",
+    "non_max_suppression",
     "norm",
     "normalize_groups",
     "not_equal",
@@ -298,6 +301,7 @@ __all__ = [
     "true_positions",
     "trunc",
     "unary",
+    "unique",
     "unpack",
     "update_slice",
     "value_of",

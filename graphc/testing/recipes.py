@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from graphc import ops
 from graphc.errors import GraphcError
-from graphc.ir import BOOL, DTYPE_NAMES, OPS, Format, Kind, Node, Op, Shape, TensorType, as_dtype, kind_of
+from graphc.ir import BOOL, DTYPE_NAMES, FLOAT32, OPS, Format, Kind, Node, Op, Shape, TensorType, as_dtype, kind_of
 from graphc.ops.elementwise import ANY, FLOATS, NUMBERS
 from graphc.ops.statistics import widened
 
@@ -205,6 +205,15 @@ def _along_axis(b: Builder, op: Op) -> Node:
 def _argselect(b: Builder, op: Op) -> Node:
     axis = b.axis(x := b.some(ANY, 1))
     return op(x, axis=axis, count=b.rng.randint(1, max(x.shape[axis], 1)), last=b.rng.random() < 0.5)
+
+
+@recipe(ops.non_max_suppression)
+def _non_max_suppression(b: Builder, op: Op) -> Node:
+    images, classes, length = b.size(), b.size(), b.size()
+    corner, sides = (b.exactly(FLOAT32, (images, length, 2)) for _ in range(2))
+    boxes = ops.concat(corner, corner + ops.abs(sides), axis=2)
+    limits = ops.const(b.rng.random() / 2, FLOAT32), ops.const(b.rng.choice([-math.inf, 0]), FLOAT32)
+    return op(boxes, b.exactly(FLOAT32, (images, classes, length)), *limits, count=b.size())
 
 
 @recipe(ops.matmul)
