@@ -60,7 +60,7 @@ class Program:
     arena_bytes: int
     target: Target
     clocks: Buffer | None = None
-    """For profiling: where each launch adds up its nanoseconds and its calls."""
+    """For profiling: where each launch adds up its `CLOCK_WORDS`."""
     open_graph: Graph | None = None
     assumptions: Assumptions | None = None
     """Both are given if there are open sizes."""

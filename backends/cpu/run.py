@@ -21,7 +21,7 @@ from ..loops.ir import POINTER, Function, Value
 from ..loops.printer import format_function
 from ..memory.regions import Buffer, Region, Space
 from ..memory.steps import Bind, Branch, Launch, Regime, Repeat, Step, While, cycles_of, inner_steps, launches
-from .measure import SizeTable, SizeWords, holds
+from .measure import SizeTable, SizeWords, Summary, holds
 
 PARALLEL = "graphc_parallel"
 """`(pool, task, context, count, pieces)` calls `task(context, begin, end)` for ranges that cover `range(count)`.
@@ -33,6 +33,8 @@ INTERRUPTED = "graphc_interrupted"
 """`()` returns 0, or else `run` gives up and returns -1. Loops that may never end ask it now and then."""
 NEEDS_ROOM = -2
 """What `run` returns if a size that depends on values exceeds its capacity. No argument has been written to."""
+CLOCK_WORDS = 4
+"""Each launch adds up its nanoseconds, calls, flops and bytes. A last word gets the size of an open workspace."""
 
 _CYCLES_BETWEEN_POLLS = 200_000_000
 _CYCLES_IN_A_TURN = 20
@@ -87,9 +89,10 @@ class RunWriter:
                 launch.function.inline = True  # only then can LLVM keep those variables in registers
         self._numbers = {id(launch): number for number, launch in enumerate(launches(steps))}
         if self._clocks:
-            builder.call(
-                "memset", self._pointer(self._clocks), builder.int32(0), 16 * len(self._numbers), result=POINTER
-            )
+            clocks_at, words = self._pointer(self._clocks), CLOCK_WORDS * len(self._numbers)
+            builder.call("memset", clocks_at, builder.int32(0), words * INT64.itemsize, result=POINTER)
+            measured = self._words.fixed(int(Summary.WORKSPACE_BYTES)) if sizes else builder.const(0)
+            builder.store(builder.offset(clocks_at, words, INT64), measured)
         self._until_poll = Variable(builder.const(_CYCLES_BETWEEN_POLLS))
         self._steps(steps)
         if sizes:
@@ -179,8 +182,9 @@ class RunWriter:
             return
         builder, start = self._builder, nanoseconds(self._builder)
         yield
+        work = map(builder.const, (1, launch.flops, sum(buffer.nbytes for buffer in launch.buffers)))
         for position, amount in enumerate(
-            (nanoseconds(builder) - start, builder.const(1)), 2 * self._numbers[id(launch)]
+            (nanoseconds(builder) - start, *work), CLOCK_WORDS * self._numbers[id(launch)]
         ):
             address = builder.offset(self._pointer(self._clocks), position, INT64)
             builder.store(address, builder.load(address, INT64) + amount)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc.errors import UnsupportedError
 from graphc.execution.standalone import ObjectFile
-from graphc.ir import INT32, INT64, Graph, Node, evaluate
+from graphc.ir import INT64, Graph, Node, evaluate
 from graphc.target import Target, select_target
 
 from ..cpu.lowering import lower
@@ -16,35 +16,26 @@ from ..cpu.run import INTERRUPTED, PARALLEL
 from ..loops.builder import Builder
 from ..loops.ir import POINTER, Function
 from ..memory.arena import ALIGNMENT
+from .c_interface import CONSTANTS, exported_functions
 from .emit import emit_module
 from .jit import compile_object
 
-_TABLE, _WEIGHTS = "constants", "weights"
+_WEIGHTS = "weights"
 _MAX_WEIGHT_BYTES = 2**31 - 2**26  # code reaches its data by 32-bit offsets
 
 
 def object_file(graph: Graph, symbol: str, triple: str | None = None, cpu: str | None = None) -> ObjectFile:
-    """Its one exported name is `int symbol(inputs..., outputs..., workspace)`."""
+    """It exports only the functions that `WritesObjects` describes."""
     target = select_target(triple, cpu)
     program = lower(graph, target)
     for function in program.functions:
         function.exported = False
-    functions = [*program.functions, _serial_loop(), _entry(symbol, len(graph.inputs) + len(graph.outputs))]
+    functions = [*program.functions, _serial_loop(), *exported_functions(symbol, graph, program.sizes)]
     functions.append(Builder(INTERRUPTED, INT64, inline=True).finish(0))
     code = _with_weights(emit_module(functions, target), program.constants, target)
-    return ObjectFile(
-        code, program.arena_bytes, [check.node for check in program.checks], f"{target.cpu} on {target.triple}"
-    )
-
-
-def _entry(symbol: str, count: int) -> Function:
-    builder = Builder(symbol, INT32, exported=True)
-    arguments = builder.scratch(count * POINTER.itemsize)
-    for position in range(count):
-        builder.store(builder.offset(arguments, position, POINTER), builder.param(POINTER))
-    workspace, no_pool = builder.param(POINTER), builder.const(0, POINTER)
-    status = builder.call("run", arguments, builder.symbol(_TABLE), workspace, no_pool, result=INT64)
-    return builder.finish(status.to(INT32))
+    checks = [check.node for check in program.checks]
+    conditions = {status: c.condition for status, c in enumerate(program.checks, 1) if c.condition is not None}
+    return ObjectFile(code, program.arena_bytes, checks, f"{target.cpu} on {target.triple}", conditions)
 
 
 def _serial_loop() -> Function:
@@ -65,9 +56,9 @@ def _with_weights(text: str, constants: Sequence[Node], target: Target) -> bytes
     pointers = ", ".join(f"ptr getelementptr (i8, ptr @{_WEIGHTS}, i64 {offset})" for offset in offsets)
     definitions = (
         f'@{_WEIGHTS} = internal constant <{{{head}, {rest}}}> <{{{head} c"{mark}", {rest} zeroinitializer}}>,'
-        f" align {ALIGNMENT}\n@{_TABLE} = internal constant [{len(offsets)} x ptr] [{pointers}]"
+        f" align {ALIGNMENT}\n@{CONSTANTS} = internal constant [{len(offsets)} x ptr] [{pointers}]"
     )
-    code = bytearray(compile_object(text.replace(f"@{_TABLE} = external global i8", definitions), target))
+    code = bytearray(compile_object(text.replace(f"@{CONSTANTS} = external global i8", definitions), target))
     start = code.index(mark.encode())
     for node, offset in zip(constants, offsets):
         values = evaluate([node])[0].transpose(node.tensor_type.order)

@@ -11,10 +11,13 @@ import numpy as np
 from graphc import ops
 from graphc.execution import Executable, KernelProfile, Limits, Profile
 from graphc.ir import FLOAT32, INT64, Array, Graph, TensorType
+from graphc.ir.signature import sizes_of_call
+from graphc.ir.sizes import is_open, substitute
 from graphc.target import Target
 
 from ..cpu.emitters.kernel import KernelBuilder
 from ..cpu.program import Program
+from ..cpu.run import CLOCK_WORDS
 from ..cpu.runtime.cores import thread_count
 from ..loops.builder import Variable
 from ..memory.regions import Buffer, Space
@@ -32,14 +35,26 @@ _UNCACHED_BYTES = 256 * 2**20
 def profile(graph: Graph, program: Program, inputs: Sequence[Array], load: Loader) -> Profile:
     found = list(launches(program.steps))
     clocks = Buffer(Space.ARGUMENT, 0, len(graph.inputs) + len(graph.outputs))
-    with_clocks = Graph(graph.inputs, [*graph.outputs, ops.full((len(found), 2), 0, INT64)])
+    outputs = [*graph.outputs, ops.full((len(found) * CLOCK_WORDS + 1,), 0, INT64)]
+    with_clocks = Graph(graph.inputs, outputs, name=graph.name, conditions=graph.conditions, hints=graph.hints)
     executable = load(with_clocks, dataclasses.replace(program, clocks=clocks))
-    nanoseconds, counts = np.median(_repeated(lambda: executable(*inputs)[-1]), axis=0).T
+    words = np.median(_repeated(lambda: executable(*inputs)[-1]), axis=0)
     kernels = [
-        KernelProfile(k.node, spent * 1e-9, k.flops * count, sum(b.nbytes for b in k.buffers) * count, k.parallel)
-        for k, spent, count in zip(found, nanoseconds.tolist(), counts.tolist())
+        KernelProfile(launch.node, nanoseconds * 1e-9, flops, nbytes, _takes_threads(launch, graph, inputs))
+        for launch, (nanoseconds, calls, flops, nbytes) in zip(found, words[:-1].reshape(-1, CLOCK_WORDS).tolist())
+        if calls or not program.sizes  # the others may be for other sizes
     ]
-    return Profile(kernels, program.arena_bytes, measure_limits(program.target, load))
+    arena_bytes = int(words[-1]) if program.sizes else program.arena_bytes
+    return Profile(kernels, arena_bytes, measure_limits(program.target, load))
+
+
+def _takes_threads(launch: Launch, graph: Graph, inputs: Sequence[Array]) -> bool:
+    """With open sizes, that depends on the call."""
+    if not launch.parallel or not is_open(launch.work, launch.tasks):
+        return launch.parallel
+    values = sizes_of_call(graph, [array.shape for array in inputs])
+    work, tasks = substitute(launch.work, values), substitute(launch.tasks, values)
+    return is_open(work, tasks) or (work >= launch.parallel_from and tasks > 1)
 
 
 def _repeated(function: Callable[[], object]) -> Array:

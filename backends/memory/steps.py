@@ -22,7 +22,7 @@ class Launch:
     tasks: int = 1
     cycles: float = 0
     """A rough estimate of its time on one core."""
-    flops: float = 0
+    flops: Dim = 0
     check: Node | None = None
     """The bounds check that has failed if the kernel returns true."""
     node: Node | None = None
@@ -39,7 +39,7 @@ class Launch:
     sizes: tuple[Symbol, ...] = ()
     """The open sizes that it takes."""
     work: Dim = 1
-    """What its cycles and flops grow with. They are given for the hints."""
+    """What its cycles grow with. They are given for the hints."""
     parallel_from: float = 0
     """If `work` is open: how much is worth threads."""
 

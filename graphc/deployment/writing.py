@@ -5,11 +5,17 @@ from pathlib import Path
 
 from graphc import ops
 from graphc.api import PathLike, load
-from graphc.errors import GraphcError, UnsupportedError
+from graphc.errors import GraphcError, OpenSizeError, ShapeError, UnsupportedError
+from graphc.execution.compiled import check_open_axes
+from graphc.execution.opening import Dynamic
+from graphc.execution.per_shape import ops_take_open_sizes
 from graphc.execution.standalone import WritesObjects
 from graphc.files import flush_to_disk, replacing
 from graphc.ir import Format, Graph
+from graphc.ir.signature import binding_axes, bound_by, requirements
+from graphc.ir.sizes import symbols_of
 from graphc.rewrite import Pipeline, find_backend, optimize
+from graphc.rewrite.registry import backend_takes_open_sizes
 from graphc.target import select_target, targeting
 
 from .header import c_name, header
@@ -24,22 +30,34 @@ def build(
     passes: Pipeline | None = None,
     target: str | None = None,
     cpu: str | None = None,
+    dynamic: Dynamic = None,
 ) -> tuple[Path, Path]:
     """Writes `output.o` and `output.h`, and returns their paths. The last part of `output` names the C function.
 
     `target` is an LLVM triple, and `cpu` an LLVM CPU name. With neither, the code is for this machine's CPU.
+    The sizes that the source leaves open are arguments of the function. `dynamic` is as for `graphc.load`.
     """
     stem = _stem(output)
     compiler = find_backend(backend)
     if not isinstance(compiler, WritesObjects):
         raise UnsupportedError(f"the {backend} back end cannot write an object file")
-    graph = _in_row_major(source if isinstance(source, Graph) else load(source))
+    graph = _in_row_major(source if isinstance(source, Graph) else load(source, dynamic=dynamic))
+    check_open_axes(graph, dynamic)
+    if dynamic is False and binding_axes(graph):
+        raise ShapeError(f"dynamic is False, but {graph.name} leaves {', '.join(binding_axes(graph))} open")
+    if graph.symbols:
+        if not (backend_takes_open_sizes(backend) and ops_take_open_sizes(graph)):
+            names = ", ".join(sorted(graph.symbols))
+            raise OpenSizeError(f"{graph.name} leaves {names} open, but a plug-in's op or back end needs fixed sizes")
+        graph = graph.with_conditions(requirements(graph))  # a pass may drop the op that requires one
     for node in graph.walk():
         if node.op.effect:
             raise UnsupportedError(f"an object file runs in one process, so it cannot hold {node.op.name}")
     name = c_name(stem.name)
     with targeting(select_target(target, cpu)):
-        built = compiler.object_file(optimize(graph, opt_level, passes=passes), f"{name}_run", target, cpu)
+        graph = optimize(graph, opt_level, passes=passes)
+        _refuse_unbounded(graph)
+        built = compiler.object_file(graph, f"{name}_run", target, cpu)
     paths = stem.with_name(f"{stem.name}.o"), stem.with_name(f"{stem.name}.h")
     try:
         stem.parent.mkdir(parents=True, exist_ok=True)
@@ -51,6 +69,20 @@ def build(
         with replacing(paths[1]) as declarations:
             declarations.write_bytes(header(name, graph, built).encode())
     return paths
+
+
+def _refuse_unbounded(graph: Graph) -> None:
+    """The caller allocates all memory before the call."""
+    for node in graph.walk():
+        for size, bound in zip(bound_by(node), node.attrs.get("bounds", ())):
+            if bound is None:
+                users = [name for name, y in zip(graph.output_names, graph.outputs) if size in symbols_of(*y.shape)]
+                error = UnsupportedError(
+                    f"the size {size}{f' of the output {users[0]!r}' if users else ''} depends on values and has no "
+                    "bound, so the caller of an object file could not allocate for it"
+                )
+                error.origin = node.origin
+                raise error
 
 
 def _stem(output: PathLike) -> Path:

@@ -11,7 +11,7 @@ from graphc.deployment.header import c_name
 IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
 
 # Each buffer ends at a page that cannot be touched or, in a second run, starts at one. Inputs are read-only.
-_PRELUDE = """
+GUARDED = """
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -51,7 +51,7 @@ def run_built(folder, graphs, inputs, levels, *, arm=False, cpu=None, find=str):
     includes = "".join(f'#include "{name}.h"\n' for name in names)
     calls = "\n".join(_call(c_name(name), graph) for name, graph in zip(names, graphs))
     main = f"int main(int count, char **words) {{ at_end = count > 1;\n{calls}\n}}\n"
-    (folder / "main.c").write_text(_PRELUDE + includes + main)
+    (folder / "main.c").write_text(GUARDED + includes + main)
     subprocess.run([*compiler, "main.c", *(f"{name}.o" for name in names), "-lm", "-o", "main"], cwd=folder, check=True)
 
     given = b"".join(x.tobytes() for arrays in inputs for x in arrays)

@@ -121,7 +121,7 @@ class KernelBuilder:
             start = Index(low, {Var(high - low - run.count + 1, index_value(self.builder, start - low)): 1})
         return Span(start, run.count, axis.lanes if is_open(run.count) else next_power_of_two(run.count))
 
-    def launch(self, cycles: float = 0, flops: float = 0, schedule: object = None, work: int = 1) -> Launch:
+    def launch(self, cycles: float = 0, flops: int = 0, schedule: object = None, work: int = 1) -> Launch:
         written = frozenset(position for position, buffer in enumerate(self._params) if not self.only_reads(buffer))
         function, buffers = self.builder.function, list(self._params)
         return Launch(

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from graphc import ops
-from graphc.ir.sizes import hint, is_open
+from graphc.ir.sizes import is_open
 
 from ...kernels.formulas import Apply, walk
 from ...kernels.nest import LoopBody
@@ -32,7 +32,7 @@ def sweep_kernel(nest: CanonicalNest, schedule: SweepSchedule) -> Launch:
             for body, (kept, reduced) in zip(nest.source.bodies, schedule.bodies):
                 for inner in loops.visit(points, kept):
                     loops.reduce(inner, body, reduced)
-    flops = hint(sum(map(_flops, nest.source.bodies)) * extent_of(nest.rows))
+    flops = sum(map(_flops, nest.source.bodies)) * extent_of(nest.rows)
     work = extent_of(nest.rows) * sum(extent_of([*body.kept, *body.reduced]) for body in nest.bodies)
     return kernel.launch(schedule.cycles, flops, schedule, work)
 

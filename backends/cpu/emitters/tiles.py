@@ -93,7 +93,7 @@ class _TileWriter:
                     with kernel.count(self._tiles, part) as tile:
                         self._write_tile(batch, tile, panel)
         work = self._loops.results * self._loops.terms
-        return kernel.launch(self._tile.cycles, 2 * hint(work), self._tile, work or self._loops.results)
+        return kernel.launch(self._tile.cycles, 2 * work, self._tile, work or self._loops.results)
 
     def _panel_spans(self, part: BlockRange | None) -> Iterator[Span]:
         """A last panel of open width is taken a vector at a time."""
