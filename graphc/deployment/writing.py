@@ -12,7 +12,7 @@ from graphc.execution.per_shape import ops_take_open_sizes
 from graphc.execution.standalone import WritesObjects
 from graphc.files import flush_to_disk, replacing
 from graphc.ir import Format, Graph
-from graphc.ir.signature import binding_axes, bound_by, requirements
+from graphc.ir.signature import binding_axes, bound_by, with_requirements
 from graphc.ir.sizes import symbols_of
 from graphc.rewrite import Pipeline, find_backend, optimize
 from graphc.rewrite.registry import backend_takes_open_sizes
@@ -49,7 +49,7 @@ def build(
         if not (backend_takes_open_sizes(backend) and ops_take_open_sizes(graph)):
             names = ", ".join(sorted(graph.symbols))
             raise OpenSizeError(f"{graph.name} leaves {names} open, but a plug-in's op or back end needs fixed sizes")
-        graph = graph.with_conditions(requirements(graph))  # a pass may drop the op that requires one
+        graph = with_requirements(graph)
     for node in graph.walk():
         if node.op.effect:
             raise UnsupportedError(f"an object file runs in one process, so it cannot hold {node.op.name}")

@@ -10,7 +10,7 @@ from graphc import ops
 from graphc.dlpack import as_array
 from graphc.errors import DTypeError, GraphcError, OpenSizeError, ShapeError
 from graphc.ir import Array, Graph, TensorType, kind_of
-from graphc.ir.signature import admits, binding_axes, requirements, signature_of
+from graphc.ir.signature import admits, binding_axes, signature_of, with_requirements
 from graphc.ir.sizes import assuming, is_open
 from graphc.locks import fork_proof_lock
 from graphc.rewrite import Pipeline, find_backend
@@ -43,7 +43,7 @@ def build(
             raise OpenSizeError(
                 f"{graph.name} has sizes that depend on values, which the {backend} back end does not take"
             )
-        graph = graph.with_conditions(requirements(graph))  # a pass may drop the op that requires one
+        graph = with_requirements(graph)
     with _COMPILING, assuming(None), showing_progress(graph.name):
         return compile_graph(then(optimized(graph, opt_level, passes)))
 

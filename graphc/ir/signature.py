@@ -35,6 +35,19 @@ def requirements(graph: Graph) -> list[Condition]:
     return assumptions.conditions
 
 
+def bound_within(graph: Graph) -> list[Symbol]:
+    """The symbols that depend on values, once for each node that binds them."""
+    return [name for node in graph.walk() for name in bound_by(node)] if graph.symbols else []
+
+
+def with_requirements(graph: Graph) -> Graph:
+    """With what its ops require of the caller's sizes as its own conditions, since a pass may drop such an op."""
+    bound = set(bound_within(graph))
+    return graph.with_conditions(
+        [c for c in requirements(graph) if c.symbols.isdisjoint(bound) or c in graph.conditions]
+    )
+
+
 def require_again(graph: Graph, assumptions: Assumptions) -> None:
     """Infers each type again, for the sake of what that requires."""
     if graph.symbols:

@@ -1,14 +1,14 @@
 """Gives a graph's open sizes values, or other expressions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from graphc.errors import ShapeError
 
 from .graph import Graph, symbols_in
 from .node import Node
-from .signature import binding_axes, check_conditions, requirements, sizes_of_call
-from .sizes import Assumptions, Condition, Dim, Size, Symbol, assuming, substitute, symbols_of
+from .signature import binding_axes, bound_by, bound_within, check_conditions, requirements, sizes_of_call
+from .sizes import Assumptions, Condition, Dim, Size, Symbol, assuming, substitute, symbol, symbols_of
 from .sizes.polynomial import of_atom, terms_of
 from .types import Shape, TensorType
 
@@ -31,23 +31,25 @@ def for_shapes(graph: Graph, shapes: Iterable[Shape]) -> Graph:
         raise
 
 
+def _replaced(value: object, values: Mapping[Symbol, Dim], in_graph: Callable[..., Graph]) -> object:
+    match value:
+        case Size():
+            return substitute(value, values)
+        case tuple():
+            return tuple(_replaced(item, values, in_graph) for item in value)
+        case TensorType():
+            return value.with_shape([substitute(size, values) for size in value.shape])
+    return in_graph(value, values) if isinstance(value, Graph) else value
+
+
 def _substituted(graph: Graph, values: Mapping[Symbol, Dim]) -> Graph:
     if graph.symbols.isdisjoint(values):
         return graph
-
-    def replaced(value: object) -> object:
-        match value:
-            case Size():
-                return substitute(value, values)
-            case tuple():
-                return tuple(map(replaced, value))
-            case TensorType():
-                return value.with_shape([substitute(size, values) for size in value.shape])
-        return _substituted(value, values) if isinstance(value, Graph) else value
-
     built: dict[Node, Node] = {}
     for node in (*graph.inputs, *graph.nodes):
-        attrs = {name: replaced(value) for name, value in node.attrs.items() if symbols_in(value)}
+        attrs = {
+            name: _replaced(value, values, _substituted) for name, value in node.attrs.items() if symbols_in(value)
+        }
         built[node] = node.with_operands([built[operand] for operand in node.operands], attrs)
     left = [condition.substituted(values) for condition in graph.conditions]
     for before, after in zip(graph.conditions, left):
@@ -59,6 +61,37 @@ def _substituted(graph: Graph, values: Mapping[Symbol, Dim]) -> Graph:
     return result.with_conditions([condition for condition in left if condition is not True], hints)
 
 
+def with_distinct_bindings(graph: Graph) -> Graph:
+    """Gives each node that binds a size a name of its own, as it may not have where one graph is inlined twice."""
+    if len(bound := bound_within(graph)) == len(set(bound)):
+        return graph
+    taken, seen = set(graph.symbols), set[Symbol]()
+
+    def distinct(name: Symbol) -> Dim:
+        own = name
+        while own in (seen if own is name else taken):
+            (own,) = symbols_of(symbol(f"{own.name}_"))
+        seen.add(own)
+        taken.add(own)
+        return of_atom(own)
+
+    def renamed(graph: Graph, outer: Mapping[Symbol, Dim]) -> Graph:
+        built, names = dict[Node, Node](), dict(outer)
+        for node in (*graph.inputs, *graph.nodes):
+            before = dict(names)
+            names |= {name: distinct(name) for name in bound_by(node)}
+            attrs = {
+                key: _replaced(value, before if key == "bounds" else names, renamed)
+                for key, value in node.attrs.items()
+                if symbols_in(value)
+            }
+            built[node] = node.with_operands([built[operand] for operand in node.operands], attrs)
+        return graph.with_outputs([built[node] for node in graph.outputs], [built[node] for node in graph.inputs])
+
+    with assuming(None):
+        return renamed(graph, {})
+
+
 def under_assumptions(graph: Graph, assumptions: Assumptions) -> Graph:
     """A graph that was built under these assumptions, with them as its conditions.
 
@@ -66,7 +99,7 @@ def under_assumptions(graph: Graph, assumptions: Assumptions) -> Graph:
     """
     if not graph.symbols:
         return graph
-    outer = [condition for condition in assumptions.conditions if condition.symbols.isdisjoint(assumptions.bindings)]
+    outer = [condition for condition in assumptions.conditions if condition.symbols <= binding_axes(graph).keys()]
     graph = graph.with_conditions(outer, assumptions.hints)
     while solution := _solution(graph):
         graph = specialize(graph, solution)

@@ -22,7 +22,7 @@ _CHECKED_CLASSES = str, tuple, types.NoneType, Graph, Literal, TensorType
 def verify(graph: Graph) -> None:
     """Raises VerifyError unless `graph` and every graph inside it is well formed."""
     verify_structure(graph)
-    _verify_symbols(graph, frozenset(binding_axes(graph)))
+    _verify_symbols(graph, callers := frozenset(binding_axes(graph)), callers)
 
 
 def verify_structure(graph: Graph) -> None:
@@ -39,7 +39,7 @@ def verify_structure(graph: Graph) -> None:
             pending.extend(nested_graphs(node).values())
 
 
-def _verify_symbols(graph: Graph, known: frozenset[Symbol]) -> None:
+def _verify_symbols(graph: Graph, known: frozenset[Symbol], callers: frozenset[Symbol]) -> None:
     """Each open size is an axis of an input, or is bound by a node that the mention lies inside or after."""
     if not (graph.symbols or graph.conditions):
         return
@@ -47,10 +47,15 @@ def _verify_symbols(graph: Graph, known: frozenset[Symbol]) -> None:
         inner = known | set(bound_by(node))
         for value in node.attrs.values():
             if isinstance(value, Graph):
-                _verify_symbols(value, inner)
+                _verify_symbols(value, inner, callers)
             else:
                 _verify_known(graph, symbols_in(value) - inner)
-        known |= symbols_in(node.type.items if isinstance(node.type, TupleType) else ())
+        if given := callers.intersection(bound_by(node)):
+            raise VerifyError(f"{node.op.name} binds the size {min(given)}, which an input has already")
+        escaping = symbols_in(node.type.items if isinstance(node.type, TupleType) else ()) - known
+        if escaping and not node.op.binds_sizes and node.op.expand is None:
+            raise VerifyError(f"a result of {node.op.name} cannot have the size {min(escaping)}, which its body binds")
+        known |= escaping
     for condition in graph.conditions:
         _verify_known(graph, condition.symbols - known)
 

@@ -8,7 +8,7 @@ A front end builds nodes on the symbol as on any other, and `with_bound_sizes` t
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ from graphc.ir import (
     specialize,
 )
 from graphc.ir.graph import symbols_in
-from graphc.ir.signature import requirements
+from graphc.ir.signature import bound_within, requirements
 from graphc.ir.sizes import (
     Condition,
     Dim,
@@ -84,11 +84,15 @@ def broken_condition(condition: Condition, left: int, right: int) -> ShapeError:
 def _run_with_sizes(
     *operands: Array, binds: tuple[Size, ...], bounds: tuple[Dim | None, ...], body: Graph
 ) -> list[Array]:
-    values = {name: int(count) for size, count in zip(binds, operands) for name in symbols_of(size)}
+    return evaluate_graph(body_for_counts(operands, binds, bounds, body), operands[len(binds) :])
+
+
+def body_for_counts(counts: Sequence[Array], binds: Sequence[Size], bounds: Sequence[Dim | None], body: Graph) -> Graph:
+    values = {name: int(count) for size, count in zip(binds, counts) for name in symbols_of(size)}
     for condition in (*bound_conditions(binds, bounds), *requirements(body)):
         if condition.substituted(values) is False:
             raise broken_condition(condition, substitute(condition.left, values), substitute(condition.right, values))
-    return evaluate_graph(specialize(body, values), operands[len(binds) :])
+    return specialize(body, values)
 
 
 with_sizes = Op("with_sizes", _with_sizes_type, _run_with_sizes, binds_sizes=True)
@@ -117,18 +121,23 @@ def size_from(count: Node, bound: Dim | None = None) -> Dim:
     return size
 
 
-def with_bound_sizes(outputs: Sequence[Node], since: int = 0) -> list[Node]:
+def with_bound_sizes(outputs: Sequence[Node], since: int = 0, varying: Set[Node] | None = None) -> list[Node]:
     """The outputs, with what depends on the symbols of `size_from` inside the nodes that bind them.
 
-    The body of a loop or a branch passes how many there were when it began, and so binds only its own.
+    The body of a loop or a branch passes how many there were when it began, and so binds only its own; or
+    else its inputs as `varying`, and binds those that follow from them.
     """
     pending: dict[Symbol, _Binding] = dict(list(current_assumptions().bindings.items())[since:])
+    for name in bound_within(Graph([], [*outputs, *(count for count, _ in pending.values())])) if pending else ():
+        pending.pop(name, None)  # an inner body has bound it
     stages: dict[Symbol, int] = {}
     for name, (count, bound) in pending.items():
-        earlier = symbols_in(bound).union(*(symbols_in(node.attrs) for node in ancestors([count])))
-        stages[name] = 1 + max((stages.get(other, 0) for other in earlier), default=0)
+        sources = ancestors([count])
+        earlier = symbols_in(bound).union(*(symbols_in(node.attrs) for node in sources))
+        if varying is None or not varying.isdisjoint(sources) or not earlier.isdisjoint(stages):
+            stages[name] = 1 + max((stages.get(other, 0) for other in earlier), default=0)
     for stage in sorted(set(stages.values()), reverse=True):
-        outputs = _nested(outputs, {name: pending[name] for name in pending if stages[name] == stage})
+        outputs = _nested(outputs, {name: pending[name] for name in pending if stages.get(name) == stage})
     return list(outputs)
 
 

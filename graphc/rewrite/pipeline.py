@@ -10,6 +10,7 @@ from graphc.ir import Graph, verify
 from graphc.ir.limits import check_limits
 from graphc.ir.signature import assumptions_of
 from graphc.ir.sizes import assuming
+from graphc.ir.specialize import with_distinct_bindings
 from graphc.ir.verify import verify_structure
 
 from .log import EXACT, Log, PassRun, current_log
@@ -36,6 +37,7 @@ def optimize(
     steps = resolve_pipeline(level, passes)
     check_limits(graph)
     verify(graph)
+    graph = with_distinct_bindings(graph)
     token = current_log.set(log)
     try:
         for step in steps:
