@@ -17,6 +17,7 @@ from graphc.backends.cpu.schedules import (
 )
 from graphc.backends.cpu.schedules.legality import check_schedule
 from graphc.errors import VerifyError
+from graphc.ir.sizes import is_open
 from graphc.target import Target
 
 MACHINES = {
@@ -52,7 +53,11 @@ class RandomScheduler:
 
         def axis(var):
             plain = Axis(var.extent, number=nest.loops.index(var))
-            breaks = sorted(rng.sample(range(var.extent), min(rng.choice([0, 0, 1, 2]), var.extent)))
+            places = (
+                [1, 2, 5, var.extent // 2, var.extent - 3, var.extent - 1] if is_open(var.extent) else range(var.extent)
+            )
+            chosen = rng.sample(range(len(places)), min(rng.choice([0, 0, 1, 2]), len(places)))
+            breaks = [places[position] for position in sorted(chosen)]
             options = [{"lanes": 2 ** rng.randint(1, 5)}, {"unrolled": True}, {}]
             return replace(plain, breaks=tuple(breaks), **rng.choice(options)) if rng.random() < chance else plain
 
@@ -67,7 +72,10 @@ class RandomScheduler:
         if kind < 0.05:
             return DotProducts()
         if kind < 0.2:
-            return SplitDepth(tuple(rng.randint(1, 3) for _ in product.loops.depth))
+            depth = product.loops.depth
+            return SplitDepth(
+                tuple(rng.choice([1, 2, v.extent]) if is_open(v.extent) else rng.randint(1, 3) for v in depth)
+            )
         packed, prefetch, inline_epilogue, parallel = (rng.random() < 0.6 for _ in range(4))
         return TileSchedule(
             rows=rng.randint(1, 5),

@@ -6,9 +6,14 @@ Graphs run in batches, each in a process of its own, so that a crash is reported
 objects into a C program with their buffers against guard pages; `--arm` does that for AArch64, under qemu.
 `--emulate` verifies the loop IR and runs it on its interpreter, for AVX-512, AVX2 and NEON in turn, which catches a
 stray access or a read of unwritten memory. `--schedules` gives each kernel a random legal schedule.
+
+With `--open` the graphs have open sizes. Each is compiled once for a level and called at several sizes, and its threads
+must give the bits that one thread gives. `--guard` runs each call against guard pages too. `--one-level` takes the
+levels in turn, one for each graph, and `--shrink` prints a small graph for each wrong result.
 """
 
 import argparse
+import functools
 import os
 import subprocess
 import sys
@@ -21,14 +26,16 @@ from graphc import testing
 from graphc.backends.cpu.emulator import emulate
 from graphc.backends.llvm import NativeExecutable
 from graphc.ir import Array, Graph
-from graphc.rewrite import EXACT, PRECISION, ROUNDING
+from graphc.rewrite import PRECISION, ROUNDING
+from graphc.testing.reduce import reduced
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from deployment.c_programs import run_built
 from random_schedules import MACHINES, RandomScheduler
+from random_sizes import PROMISES, OpenTrial
 
-PROMISES = {0: EXACT, 1: EXACT, 2: ROUNDING, 3: PRECISION}
 BATCH = 200
+LEVELS_IN_TURN = 2, 0, 2, 1, 3
 
 
 def faults_of(seed: int, options: argparse.Namespace) -> Iterator[str]:
@@ -47,6 +54,19 @@ def faults_of(seed: int, options: argparse.Namespace) -> Iterator[str]:
         yield from (f"at O{level}, {mismatch}" for judge in judges if (mismatch := judge.mismatch(results)))
 
 
+def open_faults_of(seed: int, options: argparse.Namespace) -> Iterator[str]:
+    levels = [LEVELS_IN_TURN[seed % len(LEVELS_IN_TURN)]] if options.one_level else list(PROMISES)
+    ways = {"emulated": options.emulate, "schedules": options.schedules, "fenced": options.guard}
+    trial_of = functools.partial(OpenTrial, seed=seed, levels=levels, **ways)
+    trial = trial_of(testing.random_graph(seed, size=4 + seed % 13, open_sizes=True))
+    faults = list(trial.faults())
+    yield from faults[:1]
+    wrong = (inputs for _, inputs in trial.calls() if any(trial.faults_for(inputs)))
+    if faults and options.shrink and (inputs := next(wrong, None)):
+        graph, inputs = reduced((trial.graph, inputs), lambda graph, inputs: any(trial_of(graph).faults_for(inputs)))
+        print(f"seed {seed}, with the shapes {[array.shape for array in inputs]}:\n{graph}", file=sys.stderr)
+
+
 def run_each(graphs: Sequence[Graph], inputs: list[Array], seed: int, options: argparse.Namespace) -> list[list[Array]]:
     if options.c or options.arm:
         with tempfile.TemporaryDirectory() as folder:
@@ -62,7 +82,7 @@ def work(seeds: range, options: argparse.Namespace) -> None:
     """Prints a line for each seed: the seed, and then its faults."""
     for seed in seeds:
         try:
-            faults = list(faults_of(seed, options))
+            faults = list((open_faults_of if options.open else faults_of)(seed, options))
         except Exception as error:
             faults = [repr(error)]
         print(seed, "; ".join(faults), flush=True)
@@ -89,10 +109,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=20_000)
-    for flag in ("--c", "--arm", "--emulate", "--schedules"):
+    for flag in ("--c", "--arm", "--emulate", "--schedules", "--open", "--guard", "--one-level", "--shrink"):
         parser.add_argument(flag, action="store_true")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if (options.c or options.arm) if options.open else (options.guard or options.one_level or options.shrink):
+        parser.error("--guard, --one-level and --shrink need --open, and --c and --arm cannot have it")
     os.environ["GRAPHC_CACHE_DIR"] = ""  # these graphs would push everything else out of the cache
     chosen = range(options.first, options.first + options.count)
     if options.worker:

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.ir import BOOL, Array, DType, Format, Node, Shape, TensorType, as_dtype, is_float, kind_of
+from graphc.ir.sizes import Dim
 
 from .inputs import random_array
 
@@ -46,14 +47,24 @@ class Builder:
         fitting = [dtype for dtype in map(as_dtype, self.dtypes) if kind_of(dtype) in kinds]
         return self.rng.choice(fitting) if fitting else as_dtype({"b": "bool", "f": "float32"}.get(kinds, "int32"))
 
-    def size(self) -> int:
+    def example(self, size: Dim) -> int:
+        """A value that the size can have."""
+        return size
+
+    def size(self) -> Dim:
         return self.rng.choice(_SIZES)
 
     def shape(self, rank: int) -> Shape:
         shape = [self.size() for _ in range(rank)]
-        while math.prod(max(size, 1) for size in shape) > _MAX_ELEMENTS:
-            shape[shape.index(max(shape))] //= 2
+        while math.prod(examples := [max(self.example(size), 1) for size in shape]) > _MAX_ELEMENTS:
+            shape[examples.index(max(examples))] //= 2
         return tuple(shape)
+
+    def span(self, size: Dim) -> slice:
+        if size == 0 or self.chance(0.5):
+            return slice(None)
+        stop = None if self.chance(0.7) else self.rng.randint(0, size)
+        return slice(self.rng.randrange(size), stop, self.rng.choice([1, 1, 1, 2, 3, -1, -2]))
 
     def broadcastable(self, shape: Shape) -> Shape:
         """Often `shape` itself; otherwise with axes dropped, shrunk to 1, or grown from 1."""
@@ -103,6 +114,10 @@ class Builder:
 
     def array(self, dtype: DType, shape: Sequence[int]) -> Array:
         return random_array(TensorType(dtype, tuple(shape)), np.random.default_rng(self.rng.getrandbits(16)))
+
+    def closed(self, outputs: Sequence[Node]) -> list[Node]:
+        """The outputs of the finished graph."""
+        return list(outputs)
 
     def _new(self, dtype: DType, shape: Shape) -> Node:
         if self._closed:

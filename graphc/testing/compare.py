@@ -1,15 +1,18 @@
 """Compares results with the interpreter's, allowing each element the error that rounding could have brought it."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from graphc import ops
 from graphc.ir import FLOAT16, Array, DType, Graph, Kind, Node, TensorType, evaluate_graph, is_float, verify
+from graphc.ops.open_sizes import body_for_counts
 from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics, expand_composites
 
 from .inputs import random_inputs
+from .sizing import for_inputs
 from .tolerance import Estimate, assuming_finite, estimate_node, narrowed
 
 
@@ -26,7 +29,11 @@ class Expected:
         self, graph: Graph, inputs: Sequence[Array], numerics: Numerics = EXACT, narrowest: DType = FLOAT16
     ) -> None:
         self._names, estimator = graph.output_names, _Estimator(numerics, narrowest)
+        graph = for_inputs(graph, inputs)
         self._estimates = estimator.run(graph, [estimator.stored(Estimate.exact(np.asarray(x))) for x in inputs])
+        self.has_sure_sizes = estimator.has_sure_sizes
+        """False if rounding decides a size that depends on values. Then no result of an open shape is judged."""
+        self._judged = [self.has_sure_sizes or not node.tensor_type.is_open for node in graph.outputs]
 
     @property
     def decided(self) -> float:
@@ -39,7 +46,7 @@ class Expected:
         results = [results] if isinstance(results, np.ndarray) else results
         if len(results) != len(self._estimates):
             return f"there are {len(results)} results, not {len(self._estimates)}"
-        for name, result, estimate in zip(self._names, results, self._estimates):
+        for name, result, estimate in compress(zip(self._names, results, self._estimates), self._judged):
             if TensorType.of(result) != TensorType.of(estimate.value):
                 return f"{name} is {TensorType.of(result)}, not {TensorType.of(estimate.value)}"
             if len(wrong := np.argwhere(~_within(result, estimate))):
@@ -88,6 +95,7 @@ class _Estimator:
     def __init__(self, numerics: Numerics, narrowest: DType) -> None:
         self._numerics, self._narrowest = numerics, narrowest
         self._primitive: dict[Graph, Graph] = {}
+        self.has_sure_sizes = True
 
     def stored(self, estimate: Estimate) -> Estimate:
         return narrowed(estimate, self._narrowest) if self._numerics is PRECISION else estimate
@@ -115,6 +123,12 @@ class _Estimator:
                 return self._while_loop(operands, **node.attrs)
             case ops.scan:
                 return self._scan(operands, **node.attrs)
+            case ops.with_sizes:
+                counts = operands[: len(node.attrs.binds)]
+                is_sure = not any(count.tolerance for count in counts)
+                self.has_sure_sizes &= is_sure
+                results = self.run(body_for_counts([x.value for x in counts], **node.attrs), operands[len(counts) :])
+                return results if is_sure else _undecided(results)
         estimate = estimate_node(node, operands, self._numerics)
         if self._numerics >= FINITE and node.op.kind is Kind.ELEMENTWISE:
             estimate = assuming_finite(estimate)

@@ -8,28 +8,49 @@ from typing import Any
 from graphc import ops
 from graphc.errors import ShapeError, UnsupportedError
 from graphc.ir import BOOL, DTYPE_NAMES, INT32, Graph, Kind, Node, Op, TensorType, ancestors
+from graphc.ir.sizes import assuming, is_open
 from graphc.ops.elementwise import ANY
 
 from .builder import Builder
+from .open_builder import OpenBuilder, random_assumptions
 from .recipes import all_recipes, folded_layer, recipe
+from .sizing import with_carriers
 
 _REUSE = 0.9
 _MAX_ELEMENTS = 20_000
 _MAX_OUTPUTS = 4
 _ATTEMPTS = 100
 _NESTING = ops.cond, ops.scan, ops.while_loop, ops.call, ops.item
+_FOR_OPEN_SIZES = ops.size, ops.true_positions, ops.with_sizes
 _COMMON = ops.add, ops.sub, ops.mul, ops.div, ops.maximum, ops.where, ops.cast, ops.sum, ops.matmul, ops.conv
 
 
-def random_graph(seed: int | Random, size: int = 10, dtypes: Sequence[str] = DTYPE_NAMES) -> Graph:
-    """About `size` ops of any kind, with odd, empty and broadcast shapes. No input makes it raise or run for ever."""
+def random_graph(
+    seed: int | Random, size: int = 10, dtypes: Sequence[str] = DTYPE_NAMES, *, open_sizes: bool = False
+) -> Graph:
+    """About `size` ops of any kind, with odd, empty and broadcast shapes. No input makes it raise or run for ever.
+
+    With `open_sizes` it does raise for sizes that its ops cannot take, such as an empty axis that is indexed.
+    """
     rng = seed if isinstance(seed, Random) else Random(seed)
     # A few dtypes at a time, most often with float32, so that values meet without a cast between every two.
     few = [rng.choice(dtypes) for _ in range(rng.randint(1, 2))]
     few += ["float32"] * rng.choice([0, 2, 4]) * ("float32" in dtypes)
+    if open_sizes:
+        return _open_graph(rng, size, few)
     builder = Builder(rng, few, reuse=_REUSE)
     _grow(builder, size, nest=True)
     return _graph_of(builder, _ends(builder))
+
+
+def _open_graph(rng: Random, size: int, dtypes: Sequence[str]) -> Graph:
+    while True:
+        with assuming(random_assumptions(rng)) as assumptions:
+            builder = OpenBuilder(rng, dtypes, reuse=_REUSE)
+            _grow(builder, size, nest=True)
+            graph = _graph_of(builder, builder.closed(_ends(builder)))
+        if not graph.symbols.isdisjoint(assumptions.examples):
+            return with_carriers(graph.with_conditions([], assumptions.hints))
 
 
 def graph_of_few(seed: int, size: int, vocabulary: Sequence[Op], numbers: Sequence[float] = ()) -> Graph:
@@ -70,13 +91,17 @@ def _graph_of(builder: Builder, outputs: Sequence[Node]) -> Graph:
 
 
 def _grow(builder: Builder, size: int, *, nest: bool) -> None:
-    known = [op for op in all_recipes() if op is not ops.fused and (nest or op not in _NESTING)]
+    left_out = {ops.fused, *_NESTING * (not nest), *_FOR_OPEN_SIZES * (not isinstance(builder, OpenBuilder))}
+    known = [op for op in all_recipes() if op not in left_out]
     structural = [op for op in known if op.kind is not Kind.ELEMENTWISE]
     views = [op for op in known if op.kind in (Kind.VIEW, Kind.ASSEMBLY)]
     for _ in range(size):
         if builder.chance(0.02):
             with suppress(ShapeError):
                 builder.nodes.append(folded_layer(builder))
+        elif isinstance(builder, OpenBuilder) and builder.nodes and builder.chance(0.25):
+            with suppress(ShapeError):
+                builder.nodes += [node for node in builder.layer() if builder.example(node.size) <= _MAX_ELEMENTS]
         else:
             builder.nodes += _results(builder, builder.rng.choice([known, known, structural, views, list(_COMMON)]))
 
@@ -88,7 +113,8 @@ def _results(builder: Builder, choices: Sequence[Op]) -> list[Node]:
         op = builder.rng.choice(choices)
         with suppress(ShapeError):
             results = ops.unpack(node := recipes[op](builder, op))
-            if all(value.size <= _MAX_ELEMENTS for value in [*results, *node.operands * (op is not ops.item)]):
+            values = [*results, *node.operands * (op is not ops.item)]
+            if all(builder.example(value.size) <= _MAX_ELEMENTS for value in values):
                 return [ops.sort(node.operands[0], node.attrs.axis), node] if op is ops.argsort else results
     raise UnsupportedError(f"no random {op.name} could be built")
 
@@ -96,10 +122,10 @@ def _results(builder: Builder, choices: Sequence[Op]) -> list[Node]:
 def _body(b: Builder, parameters: Sequence[TensorType], results: Sequence[TensorType], extra: int = 0) -> Graph:
     """A random graph that returns values of the types `results`, and then `extra` of any type."""
     inputs = [ops.input(type=type) for type in parameters]
-    inner = Builder(b.rng, b.dtypes, reuse=1, given=inputs)
+    inner = type(b)(b.rng, b.dtypes, reuse=1, given=inputs)
     _grow(inner, b.rng.randint(1, 3), nest=b.chance(0.15))
     outputs = [inner.exactly(type.dtype, type.shape) for type in results]
-    return Graph(inputs, [*outputs, *inner.nodes[::-1][:extra]], name="body")
+    return Graph(inputs, inner.closed([*outputs, *inner.nodes[::-1][:extra]]), name="body")
 
 
 def _arguments(b: Builder, least: int) -> list[Node]:
@@ -134,7 +160,8 @@ def _cond(b: Builder, op: Op) -> Node:
 @recipe(ops.scan)
 def _scan(b: Builder, op: Op) -> Node:
     carry, constants, sequence = _arguments(b, 0), _arguments(b, 0)[:1], b.some(ANY, 1, 3)
-    sequence = ops.slice_axis(sequence, 0, 0, 5) if sequence.shape[0] > 5 else sequence
+    if not is_open(sequence.shape[0]) and sequence.shape[0] > 5:
+        sequence = ops.slice_axis(sequence, 0, 0, 5)
     parameters = [*_types(carry), TensorType(sequence.dtype, sequence.shape[1:]), *_types(constants)]
     body = _body(b, parameters, _types(carry), extra=b.rng.randint(not carry, 2))
     attrs = {"length": sequence.shape[0], "carries": len(carry), "sequences": 1, "reverse": b.chance(0.3)}

@@ -1,5 +1,6 @@
 """Arrays to feed a graph: ordinary values, edge values, and every awkward way to lie in memory."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
@@ -7,6 +8,8 @@ import numpy as np
 
 from graphc.errors import GraphcError
 from graphc.ir import BOOL, Array, DType, Graph, TensorType, is_float, value_range
+
+from .sizing import fitting_sizes, type_at
 
 LAYOUTS = "dense", "strided", "reversed", "transposed", "unaligned", "read_only"
 
@@ -65,8 +68,13 @@ def _every(step: int, array: Array) -> Array:
     return array[key]
 
 
-def random_inputs(graph: Graph, seed: int = 0, *, edges: bool = False, awkward: bool = False) -> list[Array]:
-    """An array for each input. With `awkward`, each has a layout drawn from `LAYOUTS`."""
-    rng = np.random.default_rng(seed)
-    arrays = [random_array(node.tensor_type, rng, edges=edges) for node in graph.inputs]
+def random_inputs(
+    graph: Graph, seed: int = 0, *, edges: bool = False, awkward: bool = False, sizes: Mapping[Any, int] | None = None
+) -> list[Array]:
+    """An array for each input. With `awkward`, each has a layout drawn from `LAYOUTS`.
+
+    `sizes` gives the open sizes by name. Without it they are drawn too.
+    """
+    rng, sizes = np.random.default_rng(seed), fitting_sizes(graph, seed) if sizes is None else sizes
+    arrays = [random_array(type_at(node.tensor_type, sizes), rng, edges=edges) for node in graph.inputs]
     return [laid_out(array, rng.choice(LAYOUTS)) for array in arrays] if awkward else arrays

@@ -7,7 +7,23 @@ from typing import TypeAlias
 
 from graphc import ops
 from graphc.errors import GraphcError
-from graphc.ir import BOOL, DTYPE_NAMES, FLOAT32, OPS, Format, Kind, Node, Op, Shape, TensorType, as_dtype, kind_of
+from graphc.ir import (
+    BOOL,
+    DTYPE_NAMES,
+    FLOAT32,
+    INT64,
+    OPS,
+    Format,
+    Graph,
+    Kind,
+    Node,
+    Op,
+    Shape,
+    TensorType,
+    as_dtype,
+    kind_of,
+)
+from graphc.ir.sizes import greatest, is_open, symbol
 from graphc.ops.elementwise import ANY, FLOATS, NUMBERS
 from graphc.ops.statistics import widened
 
@@ -68,6 +84,28 @@ def _iota(b: Builder, op: Op) -> Node:
     return op(size=b.size(), dtype=b.dtype(NUMBERS))
 
 
+@recipe(ops.size)
+def _size(b: Builder, op: Op) -> Node:
+    return op(value=b.size())
+
+
+@recipe(ops.true_positions)
+def _true_positions(b: Builder, op: Op) -> Node:
+    return op(b.some("b", 1, 1), size=b.size())
+
+
+@recipe(ops.with_sizes)
+def _with_sizes(b: Builder, op: Op) -> Node:
+    """Its results have none of the sizes that it binds, so any node may follow."""
+    x, count = b.some(ANY, 1), symbol("kept")
+    mask = b.exactly(BOOL, x.shape[:1])
+    inputs = whole, chosen = [ops.input(type=node.type) for node in (x, mask)]
+    places = ops.true_positions(chosen, size=count)
+    result = ops.scatter(whole, ops.flip(ops.gather(whole, places, axis=0), 0), places, axis=0, mode="set")
+    attrs = {"binds": [count], "bounds": [x.shape[0] if b.chance(0.7) else None]}
+    return op(ops.sum(ops.astype(mask, INT64)), x, mask, body=Graph(inputs, [result], name="sized"), **attrs)
+
+
 @recipe(ops.where)
 def _where(b: Builder, op: Op) -> Node:
     x = b.some(ANY)
@@ -124,13 +162,7 @@ def _broadcast(b: Builder, op: Op) -> Node:
 
 
 def _region(b: Builder, shape: Shape) -> dict[str, Shape]:
-    def span(size: int) -> slice:
-        if size == 0 or b.chance(0.5):
-            return slice(None)
-        stop = None if b.chance(0.7) else b.rng.randint(0, size)
-        return slice(b.rng.randrange(size), stop, b.rng.choice([1, 1, 1, 2, 3, -1, -2]))
-
-    return ops.region_of(shape, [span(size) for size in shape])
+    return ops.region_of(shape, [b.span(size) for size in shape])
 
 
 @recipe(ops.slice)
@@ -164,7 +196,7 @@ def _concat(b: Builder, op: Op) -> Node:
 
 @recipe(ops.check_index)
 def _check_index(b: Builder, op: Op) -> Node:
-    size = max(b.size(), 1)
+    size = greatest(b.size(), 1)
     return op(b.indices(size, b.shape(b.rng.randint(0, 2))), size=size)
 
 
@@ -174,7 +206,7 @@ def _indexing(b: Builder, op: Op) -> Node:
     axis, shape = b.axis(x), b.shape(b.rng.randint(0, 2))
     if 0 in (sizes := x.shape[axis : axis + b.rng.randint(1, 2)]):
         shape = (0,)
-    indices = [b.indices(max(size, 1), shape[i:] if x.size else shape) for i, size in enumerate(sizes)]
+    indices = [b.indices(greatest(size, 1), shape[i:] if x.size else shape) for i, size in enumerate(sizes)]
     picked = ops.gather(x, *indices, axis=axis)
     if op is ops.gather:
         return picked
@@ -204,7 +236,7 @@ def _along_axis(b: Builder, op: Op) -> Node:
 @recipe(ops.argselect)
 def _argselect(b: Builder, op: Op) -> Node:
     axis = b.axis(x := b.some(ANY, 1))
-    return op(x, axis=axis, count=b.rng.randint(1, max(x.shape[axis], 1)), last=b.rng.random() < 0.5)
+    return op(x, axis=axis, count=b.rng.randint(1, max(b.example(x.shape[axis]), 1)), last=b.rng.random() < 0.5)
 
 
 @recipe(ops.non_max_suppression)
@@ -249,7 +281,8 @@ def _pool(b: Builder, op: Op) -> Node:
 def _convolution(b: Builder, op: Op) -> Node:
     x = b.some(FLOATS if b.chance(0.9) else NUMBERS, 3, 5 if b.chance(0.1) else 4)
     (window, attrs), channels = _window(b, x), x.shape[1]
-    groups = attrs["groups"] = b.rng.choice([1, 1, *(n for n in (2, 3, channels) if n and channels % n == 0)])
+    divisors = (n for n in (2, 3, channels) if n and not is_open(n) and channels % n == 0)
+    groups = attrs["groups"] = b.rng.choice([1, 1, *divisors])
     shape = groups * (b.size() if groups == 1 else b.rng.choice([1, 1, 2, 5])), channels // groups, *window
     weight = b.exactly(x.dtype, shape)
     y = ops.conv(x, weight, **attrs)

@@ -28,9 +28,20 @@ from graphc.ir import (
     is_half,
     working_dtype,
 )
-from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics, expand_composites, scalar_of, within_control_flow
+from graphc.ir.sizes import hint, is_open
+from graphc.rewrite import (
+    EXACT,
+    FINITE,
+    PRECISION,
+    ROUNDING,
+    Numerics,
+    expand_composites,
+    scalar_of,
+    within_control_flow,
+)
 
 from .compare import Expected
+from .sizing import for_inputs
 from .surgery import mapped, work_of
 
 SMALL_WORK = 300_000
@@ -56,7 +67,7 @@ class Reference:
     def __init__(
         self, graph: Graph, inputs: Sequence[Array], numerics: Numerics = EXACT, narrowest: DType = FLOAT16
     ) -> None:
-        self._names, self._numerics = graph.output_names, numerics
+        self._names, self._numerics, graph = graph.output_names, numerics, for_inputs(graph, inputs)
         self._narrowest = narrowest if numerics is PRECISION else FLOAT64
         self._bound = Expected(graph, inputs) if numerics is EXACT and work_of(graph) <= SMALL_WORK else None
         # Noise cannot show that a multiply-add may remove an overflow, but the bound knows.
@@ -73,6 +84,8 @@ class Reference:
             for sign in (1, -1):  # so a comparison that is nearly tied goes each way at least once
                 with suppress(GraphcError):
                     runs.append(evaluate_graph(mapped(graph, _Noise(graph, seed, sign, self._narrowest)), inputs))
+        if any(x.shape != y.shape for run in runs for x, y in zip(run, self._plain)):  # rounding decides a size
+            self._sole_judge, runs = Expected(graph, inputs, max(numerics, ROUNDING), narrowest), [self._wanted]
         with np.errstate(all="ignore"):
             self._tolerances = [self._tolerance(*outputs) for outputs in zip(self._wanted, *runs)]
 
@@ -166,7 +179,7 @@ class _Noise:
         self._narrowest = narrowest
         self._rng = np.random.default_rng(seed)
         tensors = [node for node in (*graph.inputs, *graph.walk()) if isinstance(node.type, TensorType)]
-        draws = self._rng.random(max((node.size for node in tensors), default=0) + _SPARE_NOISE, np.float32) - 0.5
+        draws = self._rng.random(max((hint(node.size) for node in tensors), default=0) + _SPARE_NOISE, np.float32) - 0.5
         self._draws = sign * (draws + np.copysign(0.5, draws))
         self._factors: dict[tuple[DType, int], Array] = {}
         self._whole: set[Node] = set()
@@ -198,18 +211,22 @@ class _Noise:
         """Relative. That of a long sum grows like a random walk."""
         terms = 1.0
         if node.op.kind is Kind.CONTRACTION:
-            terms = math.sqrt(math.prod(operand.size for operand in node.operands) / max(node.size, 1))
+            terms = math.sqrt(math.prod(hint(operand.size) for operand in node.operands) / max(hint(node.size), 1))
         elif node.op.kind is not Kind.ELEMENTWISE and node.dtype == FLOAT64:
-            terms = max(operand.size for operand in node.operands) / max(node.size, 1)
+            terms = max(hint(operand.size) for operand in node.operands) / max(hint(node.size), 1)
         accumulated = _epsilon(working_dtype(node.dtype)) * max(_NOISE_ULPS, math.sqrt(terms))
         halves = [dtype for dtype in (node.dtype, self._narrowest) if is_half(dtype)]
         return max([accumulated, *(_HALF_NOISE_ULPS * _epsilon(dtype) for dtype in halves)])
 
     def _shaken(self, x: Node, error: float) -> Node:
-        if x in self._whole or not is_float(x.dtype) or x.size > self._draws.size - _SPARE_NOISE:
+        if x in self._whole or not is_float(x.dtype) or hint(x.size) > self._draws.size - _SPARE_NOISE:
             return x
         key = x.dtype, round(math.log2(error))
         if key not in self._factors:  # the factors of all nodes are views of a few arrays
             self._factors[key] = (1 + self._draws.astype(np.float64) * 2.0 ** key[1]).astype(x.dtype)
         start = int(self._rng.integers(_SPARE_NOISE))
-        return x * ops.constant(value=self._factors[key][start : start + x.size].reshape(x.shape))
+        factors = self._factors[key][start : start + hint(x.size)]
+        if is_open(x.size):
+            places = ops.reshape_to(ops.iota(size=x.size), x.shape) % factors.size
+            return x * ops.gather(ops.constant(value=factors), places, axis=0)
+        return x * ops.constant(value=factors.reshape(x.shape))

@@ -6,8 +6,12 @@ from typing import TypeAlias
 import numpy as np
 
 from graphc import ops
-from graphc.ir import Array, Graph, Node, TensorType, ancestors, evaluate, nested_graphs
+from graphc.ir import Array, Graph, Node, TensorType, ancestors, evaluate_graph, nested_graphs
+from graphc.ir.signature import bound_by, bound_within, sizes_of_call
+from graphc.ir.sizes import symbols_of
 from graphc.rewrite import rebuild
+
+from .sizing import Sizes, type_at, with_carriers
 
 Case: TypeAlias = tuple[Graph, list[Array]]
 
@@ -22,34 +26,47 @@ def shrink(graph: Graph, inputs: Sequence[Array], fails: Callable[[Graph, list[A
 
 def _candidates(graph: Graph, inputs: list[Array]) -> Iterator[Case]:
     """Graphs that return less, nested graphs, and graphs that are given a node's value in place of computing it."""
-    values = dict(zip(graph.inputs, inputs))
+    values, sizes = dict(zip(graph.inputs, inputs)), sizes_of_call(graph, [np.shape(array) for array in inputs])
     computed = [node for node in graph.nodes if node.operands and isinstance(node.type, TensorType)]
+
+    def values_of(nodes: Sequence[Node]) -> list[Array]:
+        return evaluate_graph(Graph(graph.inputs, nodes), inputs)
+
+    def returning(outputs: Sequence[Node], values: dict[Node, Array], sizes: Sizes = sizes) -> Case:
+        needed = set(ancestors(outputs))
+        kept = {node: array for node, array in values.items() if node in needed}
+        return _with_sizes_given(Graph(kept, outputs, hints=graph.hints), list(kept.values()), sizes)
+
     for node in computed:
         if graph.outputs != (node,):
-            yield _returning([node], values)
+            yield returning([node], values)
     for node in graph.nodes:
         for body in nested_graphs(node).values():
-            yield body, _first_arguments(body, evaluate(node.operands, values))
+            operands = values_of(node.operands)
+            known = sizes | dict(zip(bound_by(node), map(int, operands)))
+            if body.symbols <= {*known, *bound_within(body)}:
+                yield _with_sizes_given(body, _first_arguments(body, operands, known), known)
     for position in range(len(graph.outputs) if len(graph.outputs) > 1 else 0):
-        yield _returning(graph.outputs[:position] + graph.outputs[position + 1 :], values)
-    for node in reversed(computed):
-        yield _fed(graph, node, values)
+        yield returning(graph.outputs[:position] + graph.outputs[position + 1 :], values)
+    for cut in (node for node in reversed(computed) if symbols_of(*node.shape) <= sizes.keys()):
+        outputs, stand_in = _fed(graph, cut)
+        yield returning(outputs, {**values, stand_in: values_of([cut])[0].copy()})
 
 
-def _first_arguments(body: Graph, operands: Sequence[Array]) -> list[Array]:
+def _first_arguments(body: Graph, operands: Sequence[Array], sizes: Sizes) -> list[Array]:
     """A branch takes all but the predicate, and a scan's step takes one row of each sequence."""
     passed = operands[len(operands) - len(body.inputs) :]
-    return [np.resize(array, parameter.shape) for array, parameter in zip(passed, body.inputs)]
+    return [np.resize(array, type_at(x.tensor_type, sizes).shape) for array, x in zip(passed, body.inputs)]
 
 
-def _fed(graph: Graph, cut: Node, values: dict[Node, Array]) -> Case:
-    name = next(name for n in range(len(values) + 1) if (name := f"cut{n}") not in graph.input_names)
+def _fed(graph: Graph, cut: Node) -> tuple[Sequence[Node], Node]:
+    """The outputs with a new input in the place of `cut`, and that input."""
+    name = next(name for n in range(len(graph.inputs) + 1) if (name := f"cut{n}") not in graph.input_names)
     stand_in = ops.input(type=cut.type, name=name)
-    outputs = rebuild(graph, lambda node, original: stand_in if original is cut else node).outputs
-    return _returning(outputs, {**values, stand_in: evaluate([cut], values)[0].copy()})
+    return rebuild(graph, lambda node, original: stand_in if original is cut else node).outputs, stand_in
 
 
-def _returning(outputs: Sequence[Node], values: dict[Node, Array]) -> Case:
-    needed = set(ancestors(outputs))
-    inputs = [node for node in values if node in needed]
-    return Graph(inputs, outputs), [values[node] for node in inputs]
+def _with_sizes_given(graph: Graph, inputs: list[Array], sizes: Sizes) -> Case:
+    graph = with_carriers(graph)
+    empty = [np.empty(type_at(node.tensor_type, sizes).shape, node.dtype) for node in graph.inputs[len(inputs) :]]
+    return graph, [*inputs, *empty]

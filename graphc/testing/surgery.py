@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from graphc import ops
 from graphc.ir import Graph, Node, TensorType, ancestors, nested_graphs
+from graphc.ir.signature import assumptions_of
 
 _DEPTHS = 1, 2, 3, 4, 6, 8, 12, 16
 
@@ -61,8 +62,9 @@ def kernels(optimized: Graph) -> Iterator[tuple[Node, Graph, list[Node]]]:
 
 
 def work_of(graph: Graph) -> int:
-    """The number of elements that a run reads and computes."""
-    return sum(node.size for node in (*graph.inputs, *graph.walk()) if isinstance(node.type, TensorType))
+    """The number of elements that a run reads and computes; with open sizes, for their hints."""
+    sizes = (node.size for node in (*graph.inputs, *graph.walk()) if isinstance(node.type, TensorType))
+    return assumptions_of(graph).hint(sum(sizes))
 
 
 def depends_only_on_inputs(graph: Graph, nodes: list[Node]) -> bool:

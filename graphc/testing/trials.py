@@ -10,6 +10,7 @@ from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics
 
 from .inputs import edge_values, random_array
 from .reference import SMALL_WORK
+from .sizing import fitting_sizes, type_at
 from .surgery import work_of
 
 _TINY = 1e-3
@@ -24,7 +25,8 @@ def may_run_for_ever(graph: Graph) -> bool:
 def trials(graph: Graph, numerics: Numerics, seed: int = 0) -> Iterator[tuple[str, list[Array]]]:
     """Named sets of inputs, as harsh as rewrites of the class `numerics` have to bear."""
     rng = np.random.default_rng(seed)
-    types = [node.tensor_type for node in graph.inputs]
+    sizes = fitting_sizes(graph, seed)
+    types = [type_at(node.tensor_type, sizes) for node in graph.inputs]
     indexes = any(node.op.index_operands or node.op.expand for node in graph.walk())
 
     def ordinary(type: TensorType, scale: float = 1) -> Array:
