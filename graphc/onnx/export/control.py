@@ -7,8 +7,13 @@ import onnx
 
 from graphc import ops
 from graphc.ir import BOOL, INT64, Graph, Node, TensorType
+from graphc.ir.signature import bound_by
+from graphc.ir.sizes import is_open
+from graphc.ops.control import sections
 
 from ..closures import parameters_like
+from .conditions import checked
+from .movement import BEFORE_THE_FIRST
 from .writer import Writer, writes
 
 
@@ -43,8 +48,42 @@ def _while_loop(writer: Writer, node: Node) -> None:
     writer.emit("Loop", None, first.output[0].name, *node.operands[:carries], body=loop, to=writer.result_names(node))
 
 
+@writes(ops.with_sizes)
+def _with_sizes(writer: Writer, node: Node) -> None:
+    """The body needs no graph of its own. A count outside its range makes a Gather fail."""
+    names = bound_by(node)
+    for name, count, bound in zip(names, node.operands, node.attrs.bounds):
+        is_outside = writer.emit("Less", count, [0])
+        if bound is not None:
+            is_outside = writer.emit("Or", is_outside, writer.emit("Greater", count, [bound]))
+        writer.emit("Add", count, writer.emit("Gather", [0], writer.cast(is_outside, INT64)), to=writer.symbol(name))
+    body, arguments = checked(node.attrs.body, names, writer.known_symbols), node.operands[len(names) :]
+    writer.splice(writer.document.write(body, list(map(writer.name, arguments)), writer.result_names(node), own=0))
+
+
+def _counted_loop(writer: Writer, node: Node) -> None:
+    """A scan of an open length, which may be 0. ONNX Runtime's Scan refuses that, and its Loop loses the shapes."""
+    length, carries, sequences = node.attrs.length, node.attrs.carries, node.attrs.sequences
+    step, going = parameters_like([TensorType(INT64, ()), TensorType(BOOL, ())])
+    parameters = parameters_like(operand.tensor_type for operand in node.operands)
+    carry, stacked, captured = sections(parameters, carries, sequences)
+    row = length - 1 - step if node.attrs.reverse else step
+    results = node.attrs.body.inline([*carry, *(ops.gather(x, row, axis=0) for x in stacked), *captured])
+    trip = _subgraph(writer, Graph([step, going, *parameters], [going, *results], name="trip"), node.operands[carries:])
+    names = writer.result_names(node)
+    outputs = [*names[:carries], *(writer.temporary() for _ in names[carries:])]
+    writer.emit("Loop", writer.scalar(length), np.array(True), *node.operands[:carries], body=trip, to=outputs)
+    for rows, name, result in list(zip(outputs, names, results))[carries:]:
+        if node.attrs.reverse:
+            rows = writer.emit("Slice", rows, [-1], [BEFORE_THE_FIRST], [0], [-1])
+        writer.emit("Reshape", rows, (length, *result.shape), allowzero=1, to=name)
+
+
 @writes(ops.scan)
 def _scan(writer: Writer, node: Node) -> None:
+    if is_open(node.attrs.length):
+        _counted_loop(writer, node)
+        return
     body, carries, sequences = node.attrs.body, node.attrs.carries, node.attrs.sequences
     scanned, captured = node.operands[: carries + sequences], node.operands[carries + sequences :]
     counter = []

@@ -4,10 +4,11 @@ import numpy as np
 
 from graphc import ops
 from graphc.ir import Node, is_float
+from graphc.ir.sizes import is_open
 from graphc.rewrite import scalar_of
 
-from ..operators.windows import covered_by, unpaired
-from .lowering import pads_within_window
+from ..operators.windows import unpaired
+from .lowering import pads_within_window, unreached
 from .writer import Operand, Writer, fits_attribute, writes
 
 
@@ -87,10 +88,11 @@ def _window(node: Node) -> dict[str, object]:
 def _convolution(writer: Writer, node: Node, bias: Operand = None, result: Node | None = None) -> None:
     (x, weight), attrs = node.operands, _window(node)
     if node.op is ops.conv_transpose:
-        reached = covered_by(x.shape[2:], weight.shape[2:], node.attrs.strides, node.attrs.dilations)
-        attrs["output_padding"] = (node.shape[2:] + np.sum(node.attrs.padding, 1) - reached).tolist()
+        attrs["output_padding"] = unreached(x, weight, **node.attrs)
+    if not is_open(*weight.shape[2:]):
+        attrs["kernel_shape"] = weight.shape[2:]
     op_type, to = "Conv" if node.op is ops.conv else "ConvTranspose", node if result is None else result
-    writer.emit(op_type, x, weight, bias, kernel_shape=weight.shape[2:], group=node.attrs.groups, to=to, **attrs)
+    writer.emit(op_type, x, weight, bias, group=node.attrs.groups, to=to, **attrs)
 
 
 @writes(ops.max_pool)
@@ -137,5 +139,10 @@ def _layer_norm(
     writer: Writer, node: Node, scale: Node | None = None, bias: Node | None = None, result: Node | None = None
 ) -> None:
     axis, to = node.attrs.axes[0], node if result is None else result
-    factor = np.ones(node.shape[axis:], node.dtype) if scale is None else scale
+    factor: Operand = scale
+    if scale is None:
+        shape = node.shape[axis:]
+        factor = (
+            writer.emit("Expand", np.ones((), node.dtype), shape) if is_open(*shape) else np.ones(shape, node.dtype)
+        )
     writer.emit("LayerNormalization", *node.operands, factor, bias, axis=axis, epsilon=float(node.attrs.eps), to=to)

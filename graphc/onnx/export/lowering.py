@@ -1,18 +1,24 @@
 """Rewrites the primitives that ONNX lacks in terms of those that it has."""
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from graphc import ops
-from graphc.ir import BOOL, INT32, INT64, Graph, Node, Op, Shape, TupleType, is_float, is_half, value_range
+from graphc.ir import BOOL, INT32, INT64, Graph, Node, Op, Shape, TensorType, TupleType, is_float, is_half, value_range
+from graphc.ir.signature import bound_by
+from graphc.ir.sizes import Dim, is_open, same, symbols_of
 from graphc.ops.casts import on_wide_operands
-from graphc.ops.slicing import Padding
+from graphc.ops.slicing import Padding, span_of
 from graphc.ops.statistics import widened
-from graphc.ops.windows import image_padding, output_size, taps
+from graphc.ops.windows import image_padding, output_size, reach, taps
+
+from ..closures import parameters_like
 
 _ONLY_FOR_WIDE_INTEGERS = {
     *(ops.sum, ops.prod, ops.max, ops.min, ops.cumsum, ops.argsort, ops.argmax, ops.argmin),
@@ -25,6 +31,9 @@ _TOTALS = ops.sum, ops.prod, ops.mean, ops.cumsum, ops.cumprod, ops.sum_pool, op
 def lowered(graph: Graph) -> list[Node]:
     """The outputs of the graph, once each node has been lowered by one step."""
     built: dict[Node, Any] = {node: node for node in graph.inputs}
+    bound = {
+        name for node in graph.nodes for name in bound_by(node)
+    }  # what has such a size needs the node that binds it
     for original in graph.nodes:
         operands = [built[operand] for operand in original.operands]
         with original.site():
@@ -36,18 +45,26 @@ def lowered(graph: Graph) -> list[Node]:
             elif original.op is ops.fused:
                 results = original.attrs.body.inline(operands)
                 built[original] = results if isinstance(original.type, TupleType) else results[0]
+            elif _is_empty(original) and symbols_of(*original.shape).isdisjoint(bound):
+                built[original] = _empty_like(original.with_operands(operands))
             else:
                 built[original] = _lowered_node(original.with_operands(operands))
     return [built[output] for output in graph.outputs]
 
 
+def _is_empty(node: Node) -> bool:
+    """Runtimes stumble over ops on empty tensors."""
+    return bool(node.operands) and not isinstance(node.type, TupleType) and not node.size
+
+
 def _empty_like(node: Node) -> Node:
-    return ops.const(np.empty(node.shape, node.dtype))
+    if not node.tensor_type.is_open:
+        return ops.const(np.empty(node.shape, node.dtype))
+    is_plain = node.op is ops.broadcast and node.operands[0].op is ops.constant
+    return node if is_plain else ops.zeros_like(node)
 
 
 def _lowered_node(node: Node) -> Node:
-    if node.operands and not isinstance(node.type, TupleType) and not node.size:
-        return _empty_like(node)  # runtimes stumble over ops on empty tensors
     if (node.op in _TOTALS or (node.op is ops.scatter and node.attrs.mode != "set")) and is_half(node.dtype):
         return ops.astype(on_wide_operands(node), node.dtype)  # ONNX Runtime also lacks a half scatter of max or min
     if node.op in _LOWERINGS and (result := _LOWERINGS[node.op](*node.operands, **node.attrs)) is not None:
@@ -136,6 +153,12 @@ def _shift(op: Op, x: Node, amount: Node) -> Node | None:
 
 def _running(combine: Op, x: Node, *, axis: int) -> Node:
     """Each round combines every element with the one twice as far behind it."""
+    if is_open(x.shape[axis]):
+        so_far, gap = parameters = parameters_like([x.tensor_type, TensorType(INT64, ())])
+        behind = ops.gather(so_far, ops.maximum(ops.iota(size=x.shape[axis]) - gap, 0), axis=axis)
+        further = ops.where(ops.positions(x.shape, axis) < gap, so_far, combine(so_far, behind))
+        condition, body = Graph(parameters, [gap < x.shape[axis]]), Graph(parameters, [further, gap * 2])
+        return ops.unpack(ops.while_loop(x, ops.const(1, INT64), condition=condition, body=body))[0]
     for distance in (2**step for step in range(max(x.shape[axis] - 1, 0).bit_length())):
         combined = combine(ops.slice_axis(x, axis, distance, None), ops.slice_axis(x, axis, 0, -distance))
         x = ops.concat(ops.slice_axis(x, axis, 0, distance), combined, axis=axis)
@@ -178,6 +201,10 @@ def _update_slice(x: Node, update: Node, *, starts: tuple[int, ...], steps: tupl
     if not cut or not update.size:
         return x if cut else update
     axes = range(cut[0], cut[-1] + 1)
+    if is_open(*(size for axis in axes for size in (starts[axis], update.shape[axis]))):
+        shape = tuple(update.shape[axis] for axis in axes)
+        places = (ops.positions(shape, i) * steps[axis] + starts[axis] for i, axis in enumerate(axes))
+        return ops.scatter(x, update, *places, axis=cut[0])
     spans = [starts[axis] + steps[axis] * np.arange(update.shape[axis]) for axis in axes]
     return ops.scatter(x, update, *map(ops.const, np.ix_(*spans)), axis=cut[0])
 
@@ -199,18 +226,69 @@ def _conv_weight_grad(
     )
 
 
+def _is_open_padding(padding: Padding) -> bool:
+    """ONNX has it as an attribute."""
+    return is_open(*itertools.chain(*padding))
+
+
+def _conv(x: Node, weight: Node, *, padding: Padding, **attrs: object) -> Node | None:
+    return ops.conv(ops.pad(x, padding=image_padding(padding)), weight, **attrs) if _is_open_padding(padding) else None
+
+
+def unreached(
+    y: Node, weight: Node, *, size: Shape, strides: Shape, padding: Padding, dilations: Shape, groups: int
+) -> list[Dim]:
+    """For a `conv_transpose`: how much of each padded axis lies beyond the last window."""
+    axes = zip(size, padding, y.shape[2:], strides, map(reach, weight.shape[2:], dilations))
+    return [n + sum(pair) - (count - 1) * stride - window for n, pair, count, stride, window in axes]
+
+
+def _conv_transpose(y: Node, weight: Node, *, size: Shape, padding: Padding, **attrs: Any) -> Node | None:
+    """If its margins are open, it gives all that the windows reach, and that is cut to size."""
+    rest = unreached(y, weight, size=size, padding=padding, **attrs)
+    if not is_open(*rest) and not _is_open_padding(padding):
+        return None
+    reached = ops.conv_transpose(y, weight, size=[n + sum(p) - r for n, p, r in zip(size, padding, rest)], **attrs)
+    whole = ops.pad(reached, padding=image_padding(tuple((0, amount) for amount in rest)))
+    starts = [before for before, _ in image_padding(padding)]
+    return ops.slice(whole, starts=starts, sizes=(*whole.shape[:2], *size), steps=(1,) * y.ndim)
+
+
 def pads_within_window(window: tuple[int, ...], padding: tuple[tuple[int, int], ...]) -> bool:
     """Runtimes refuse a pool whose padding is as wide as its window."""
-    return all(max(pair) < size for pair, size in zip(padding, window))
+    return not (is_open(*window) or _is_open_padding(padding)) and all(
+        max(pair) < size for pair, size in zip(padding, window)
+    )
 
 
 def _pool_by_taps(combine: Op, padded: Node, window: Shape, **geometry: Shape) -> Node:
     size = output_size(padded.shape[2:], window, padding=((0, 0),) * len(window), **geometry)
+    if padded.tensor_type.is_open:
+        region = {"sizes": (*padded.shape[:2], *size), "steps": (1, 1, *geometry["strides"])}
+        firsts = ((0, 0, *map(operator.mul, tap, geometry["dilations"])) for tap in np.ndindex(*window))
+        return functools.reduce(combine, (ops.slice(padded, starts=starts, **region) for starts in firsts))
     seen = (ops.slice(padded, **ops.region_of(padded.shape, key)) for _, key in taps(window, size, **geometry))
     return functools.reduce(combine, seen)
 
 
+def _open_window(reduce: Op, x: Node, *, window: Shape, padding: Padding, **geometry: Shape) -> Node:
+    """ONNX's windows are fixed, so each one's elements are gathered, an axis at a time."""
+    x = ops.pad(x, padding=image_padding(padding), value=0 if reduce is ops.sum else value_range(x.dtype)[0])
+    size = output_size(x.shape[2:], window, padding=((0, 0),) * len(window), **geometry)
+    for axis, (shape, stride, dilation) in enumerate(
+        zip(zip(size, window), geometry["strides"], geometry["dilations"]), 2
+    ):
+        if same(shape, (1, x.shape[axis])):
+            x = reduce(x, axes=axis, keepdims=True)
+        else:
+            places = ops.positions(shape, 0) * stride + ops.positions(shape, 1) * dilation
+            x = reduce(ops.gather(x, places, axis=axis), axes=axis + 1)
+    return x
+
+
 def _max_pool(x: Node, *, window: Shape, padding: Padding, **geometry: Shape) -> Node | None:
+    if is_open(*window, *geometry["strides"]):
+        return _open_window(ops.max, x, window=window, padding=padding, **geometry)
     pooled_by_onnx = is_float(x.dtype) or x.dtype in (np.int8, np.uint8)
     if pooled_by_onnx and pads_within_window(window, padding):
         return None
@@ -221,6 +299,8 @@ def _max_pool(x: Node, *, window: Shape, padding: Padding, **geometry: Shape) ->
 
 
 def _sum_pool(x: Node, *, window: Shape, padding: Padding, **geometry: Shape) -> Node:
+    if is_open(*window, *geometry["strides"]):
+        return _open_window(ops.sum, x, window=window, padding=padding, **geometry)
     padded = ops.pad(x, padding=image_padding(padding))
     if is_float(x.dtype):
         return ops.avg_pool(padded, window=window, **geometry) * math.prod(window)
@@ -228,7 +308,7 @@ def _sum_pool(x: Node, *, window: Shape, padding: Padding, **geometry: Shape) ->
 
 
 def _argselect(x: Node, axis: int, count: int, last: bool) -> Node:
-    return ops.slice_axis(ops.argsort(x, axis=axis), axis, *((-count, None) if last else (0, count)))
+    return span_of(ops.argsort(x, axis=axis), axis, x.shape[axis] - count if last else 0, count)
 
 
 _LOWERINGS: dict[Op, Callable[..., Node | None]] = {
@@ -258,6 +338,8 @@ _LOWERINGS: dict[Op, Callable[..., Node | None]] = {
     ops.gather: _gather,
     ops.scatter: _scatter,
     ops.update_slice: _update_slice,
+    ops.conv: _conv,
+    ops.conv_transpose: _conv_transpose,
     ops.conv_weight_grad: _conv_weight_grad,
     ops.max_pool: _max_pool,
     ops.sum_pool: _sum_pool,

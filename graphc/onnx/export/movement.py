@@ -7,31 +7,40 @@ import numpy as np
 
 from graphc import ops
 from graphc.ir import FLOAT32, INT32, INT64, Graph, Node
+from graphc.ir.graph import symbols_in
+from graphc.ir.sizes import is_open, same
 from graphc.ops.elementwise import broadcast_shapes
 
 from ..operators.windows import unpaired
 from .writer import Operand, Writer, writes
 
-_BEFORE_THE_FIRST = np.iinfo(np.int64).min
+BEFORE_THE_FIRST = np.iinfo(np.int64).min
 """The end of a backward slice that includes the first element."""
 
 
 @writes(ops.iota)
 def _iota(writer: Writer, node: Node) -> None:
-    dtype = node.dtype if node.dtype in (INT32, INT64, FLOAT32) else INT64
-    bounds = [np.array(bound, dtype) for bound in (0, node.size, 1)]
+    dtype = node.dtype if node.dtype in (INT32, INT64, FLOAT32) and not is_open(node.size) else INT64
+    bounds = [writer.scalar(bound) if is_open(bound) else np.array(bound, dtype) for bound in (0, node.size, 1)]
     if dtype == node.dtype:
         writer.emit("Range", *bounds, to=node)
     else:
         writer.cast(writer.emit("Range", *bounds), node.dtype, node)
 
 
+@writes(ops.size)
+def _size(writer: Writer, node: Node) -> None:
+    writer.emit("Squeeze", [node.attrs.value], [0], to=node)
+
+
 def _cut_axis(node: Node) -> int | None:
-    """The axis of a slice that cuts only one, in steps of 1."""
+    """The axis of a slice that cuts only one, of a fixed size, in steps of 1."""
     if node.op is not ops.slice or set(node.attrs.steps) != {1} or not node.size:
         return None
     cut = [axis for axis, (part, whole) in enumerate(zip(node.shape, node.operands[0].shape)) if part != whole]
-    return cut[0] if len(cut) == 1 else None
+    if len(cut) != 1 or is_open(node.attrs.starts[cut[0]], node.shape[cut[0]], node.operands[0].shape[cut[0]]):
+        return None
+    return cut[0]
 
 
 def _picked_axis(node: Node) -> int | None:
@@ -49,7 +58,7 @@ def _reshape(writer: Writer, node: Node) -> None:
     if (axis := _picked_axis(node)) is not None:
         writer.emit("Gather", *x.operands, np.array(x.attrs.starts[axis], np.int64), axis=axis, to=node)
     else:
-        writer.emit("Reshape", x, node.shape, allowzero=int(not node.size), to=node)
+        writer.emit("Reshape", x, node.shape, allowzero=int(node.tensor_type.is_open or not node.size), to=node)
 
 
 @writes(ops.transpose)
@@ -96,11 +105,29 @@ def _slice(writer: Writer, node: Node) -> None:
             _split(writer, parts)
     elif not node.ndim:
         writer.emit("Identity", *node.operands, to=node)
+    elif symbols_in((node.attrs, node.operands[0].type)):
+        _open_slice(writer, node)
     else:
         starts, steps = node.attrs.starts, node.attrs.steps
         ends = [start + size * step for start, size, step in zip(starts, node.shape, steps)]
-        ends = [end if end >= 0 else _BEFORE_THE_FIRST for end in ends]
+        ends = [end if end >= 0 else BEFORE_THE_FIRST for end in ends]
         writer.emit("Slice", *node.operands, starts, ends, range(node.ndim), steps, to=node)
+
+
+def _open_slice(writer: Writer, node: Node) -> None:
+    """A backward one is cut forwards and then reversed, since ONNX gives a negative bound another meaning."""
+    (x,), spans = node.operands, zip(node.attrs.starts, node.shape, node.attrs.steps)
+    cuts = []
+    for axis, (start, size, step) in enumerate(spans):
+        first = start if step > 0 else start + (size - 1) * step
+        if not same((first, size, abs(step)), (0, x.shape[axis], 1)):
+            cuts.append((first, first + size * abs(step), axis, abs(step)))
+    flips = [(-1, BEFORE_THE_FIRST, axis, -1) for axis, step in enumerate(node.attrs.steps) if step < 0]
+    if not cuts and not flips:
+        writer.emit("Identity", x, to=node)
+    cut = writer.emit("Slice", x, *zip(*cuts), to=None if flips else node) if cuts else x
+    if flips:
+        writer.emit("Slice", cut, *zip(*flips), to=node)
 
 
 def _split(writer: Writer, parts: list[Node]) -> None:

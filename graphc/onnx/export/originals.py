@@ -4,6 +4,7 @@ from typing import Any
 
 from graphc import ops
 from graphc.ir import Node
+from graphc.ir.sizes import is_open
 
 from ..definitions import Definition, Original
 from ..registry import find_converter, find_schema
@@ -49,7 +50,10 @@ def _is_portable_resize(node: Node, inputs: list[Any], attrs: dict[str, Any]) ->
     x, _, scales, *_ = *inputs, None, None
     (y,) = node.attrs.body.outputs
     scaled = zip(attrs.get("axes") or range(x.ndim), numbers(scales))
-    return all(int(x.shape[axis] * scale) == y.shape[axis] for axis, scale in scaled)
+    return all(
+        float(scale).is_integer() if is_open(x.shape[axis]) else int(x.shape[axis] * scale) == y.shape[axis]
+        for axis, scale in scaled
+    )
 
 
 def _means_the_same(node: Node, opset: int) -> bool:

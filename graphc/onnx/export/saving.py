@@ -16,9 +16,11 @@ from graphc import ops
 from graphc.errors import UnsupportedError
 from graphc.files import flush_to_disk, hidden_beside, replacing
 from graphc.ir import Array, Graph, verify
+from graphc.ir.signature import binding_axes
 
 from ..tensors import code_of
-from . import control, elementwise, layers, movement, originals, reductions  # noqa: F401  (they register the writers)
+from . import control, elementwise, layers, movement, originals, reductions, selection  # noqa: F401  (writers)
+from .conditions import checked
 from .writer import Document
 
 _BASE_OPSET = 20
@@ -29,7 +31,7 @@ _ALWAYS_EMBEDDED_BYTES = 1024
 
 
 def to_model(graph: Graph) -> onnx.ModelProto:
-    """The graph as a model with the same input and output names, and the same static shapes."""
+    """The graph as a model with the same input and output names, and the same fixed and open sizes."""
     model, arrays = _without_tensors(graph)
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items())
     return model
@@ -107,7 +109,7 @@ def _without_tensors(graph: Graph) -> tuple[onnx.ModelProto, Mapping[str, Array]
         if named_inputs.get(name, node) is not node:
             raise UnsupportedError(f"in ONNX, an input and an output that differ cannot both be named {name!r}")
     document = Document(_opset_for(graph), reserved=[*graph.input_names, *graph.output_names])
-    main = document.write(graph, graph.input_names, graph.output_names)
+    main = document.write(checked(graph, binding_axes(graph), ()), graph.input_names, graph.output_names)
     opsets = [helper.make_opsetid("", document.opset)]
     model = helper.make_model(main, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets))
     model.producer_name, model.producer_version = "graphc", graphc.__version__

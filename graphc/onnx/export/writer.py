@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,15 +14,20 @@ from onnx import helper
 from graphc import ops
 from graphc.errors import UnsupportedError
 from graphc.ir import FLOAT64, INT64, Array, DType, Graph, Literal, Node, Op, TensorType, TupleType
+from graphc.ir.graph import symbols_in
+from graphc.ir.signature import binding_axes, bound_by
+from graphc.ir.sizes import Dim, Symbol, is_open, symbols_of
+from graphc.ir.sizes.polynomial import lone_atom, of_atom
 from graphc.rewrite import expand_composites
 
 from ..registry import find_schema
 from ..schemas import attribute_protos
 from ..tensors import code_of
 from .lowering import lowered
+from .sizes import SizeArithmetic
 
 Operand: TypeAlias = "Node | str | Array | Sequence[int] | None"
-"""A node, the name of a value, a constant (a list stands for int64), or an input that is left out."""
+"""A node, the name of a value, a constant, a list of sizes (as int64), or an input that is left out."""
 
 _Write = TypeVar("_Write", bound=Callable[["Writer", Node], object])
 
@@ -45,8 +50,17 @@ def writes(*targets: Op, when: Callable[[Node, int], bool] = lambda node, opset:
     return register
 
 
-def value_info(name: str, type: TensorType) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, code_of(type.dtype), type.shape)
+def value_info(name: str, type: TensorType, given: Collection[Symbol]) -> onnx.ValueInfoProto:
+    """A size that the `given` symbols do not decide has no name, since a runtime may trust like names to be equal."""
+
+    def dimension(size: Dim) -> int | str | None:
+        if not is_open(size):
+            return size
+        if not symbols_of(size).issubset(given):
+            return None
+        return atom.name if isinstance(atom := lone_atom(size), Symbol) else str(size)
+
+    return helper.make_tensor_value_info(name, code_of(type.dtype), list(map(dimension, type.shape)))
 
 
 class Document:
@@ -57,6 +71,8 @@ class Document:
         self._taken = set(reserved)
         self._repeats: Counter[str] = Counter()
         self._constants: dict[Literal, str] = {}
+        self.writers: list[Writer] = []
+        """Those at work, from the main graph's to the innermost."""
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -79,7 +95,10 @@ class Document:
         self, graph: Graph, inputs: Sequence[str], outputs: Sequence[str], own: int | None = None
     ) -> onnx.GraphProto:
         """A subgraph declares its first `own` inputs, and reads the others from the graphs around it."""
-        return Writer(self, self._writable(graph), inputs).graph_proto(outputs, own)
+        self.writers.append(Writer(self, self._writable(graph), inputs))
+        proto = self.writers[-1].graph_proto(outputs, own)
+        self.writers.pop()
+        return proto
 
     def _writable(self, graph: Graph) -> Graph:
         def lacks_writer(node: Node, first_result: Node) -> bool:
@@ -103,6 +122,14 @@ class Writer:
         self._needed: set[Node] = set()
         self._protos: list[onnx.NodeProto] = []
         self._hint = ""
+        self._main: Writer = document.writers[0] if document.writers else self
+        self._given: dict[Symbol, tuple[int, int]] = binding_axes(self._main.graph)
+        self._prelude: list[onnx.NodeProto] = []
+        """In the main graph: computes the sizes that the inputs' shapes decide, for every graph to read."""
+        self._given_sizes = SizeArithmetic(self._emit_ahead, self._read_axis)
+        self._binders = [node for node in graph.nodes if node.op.binds_sizes]
+        """Those that do not come after the node that is being written."""
+        self._bound: dict[tuple[Node, Symbol], str] = {}
 
     def graph_proto(self, outputs: Sequence[str], own: int | None) -> onnx.GraphProto:
         for name, node in zip(outputs, self.graph.outputs, strict=True):
@@ -116,9 +143,12 @@ class Writer:
                 self._protos = []
                 self._write(node)
                 groups.append(self._protos)
-        inputs = [value_info(self._names[node], node.tensor_type) for node in self.graph.inputs[:own]]
-        results = [value_info(name, node.tensor_type) for name, node in zip(outputs, self.graph.outputs)]
-        return helper.make_graph(list(itertools.chain(*reversed(groups))), self.graph.name, inputs, results)
+            if node.op.binds_sizes:
+                self._binders.pop()
+        inputs = [value_info(self._names[node], node.tensor_type, self._given) for node in self.graph.inputs[:own]]
+        results = [value_info(name, node.tensor_type, self._given) for name, node in zip(outputs, self.graph.outputs)]
+        nodes = itertools.chain(self._prelude, *reversed(groups))
+        return helper.make_graph(list(nodes), self.graph.name, inputs, results)
 
     def _write(self, node: Node) -> None:
         with node.site():
@@ -142,6 +172,10 @@ class Writer:
         """The name of a value, which is from now on needed."""
         if value is None or isinstance(value, str):
             return value or ""
+        if isinstance(value, list | tuple) and is_open(*value):
+            if symbols_of(*value).issubset(self._given):
+                return self._main._given_sizes.vector(value)
+            return SizeArithmetic(self.emit, self.symbol).vector(value)
         if not isinstance(value, Node):
             return self.document.constant_name(
                 Literal(value if isinstance(value, np.ndarray) else np.array(value, INT64))
@@ -152,6 +186,37 @@ class Writer:
             self._names[value] = self.document.fresh_name(f"{_hint_for(value)}_output")
         self._needed.add(value)
         return self._names[value]
+
+    def scalar(self, size: Dim) -> Operand:
+        return self.emit("Squeeze", [size], [0]) if is_open(size) else np.array(size, INT64)
+
+    def symbol(self, name: Symbol) -> str:
+        """The vector that holds a symbol's value here. The node that binds one must write it."""
+        for writer in reversed(self.document.writers):
+            for node in reversed(writer._binders):
+                if name in bound_by(node):
+                    writer._needed.add(node)
+                    if (node, name) not in writer._bound:
+                        writer._bound[node, name] = self.document.fresh_name(name.name)
+                    return writer._bound[node, name]
+        if name not in self._given:
+            raise UnsupportedError(f"the size {name} is used where nothing that ONNX can express gives it")
+        return self.name([of_atom(name)])
+
+    @property
+    def known_symbols(self) -> set[Symbol]:
+        binders = (node for writer in self.document.writers for node in writer._binders)
+        return {*self._given, *(name for node in binders for name in bound_by(node))}
+
+    def _read_axis(self, name: Symbol) -> str:
+        position, axis = self._given[name]
+        return self._emit_ahead("Shape", self.graph.inputs[position], start=axis, end=axis + 1)
+
+    def _emit_ahead(self, op_type: str, *inputs: Operand, **attrs: Any) -> str:
+        saved, self._protos, self._hint = (self._protos, self._hint), self._prelude, "size"
+        name = self.emit(op_type, *inputs, **attrs)
+        self._protos, self._hint = saved
+        return name
 
     def result_names(self, node: Node) -> list[str]:
         """A name for each result of a node that gives a tuple."""
@@ -177,6 +242,9 @@ class Writer:
         for position, value in enumerate(inputs):
             if isinstance(value, Node) and not takes(op_type, self.document.opset, value.dtype, position):
                 raise UnsupportedError(f"ONNX's {op_type} does not take {value.dtype.name}")
+        for name, setting in attrs.items():
+            if symbols_in(tuple(setting) if isinstance(setting, list) else setting):
+                raise UnsupportedError(f"ONNX's {op_type} needs a fixed {name}, not {setting}; fix those sizes")
         proto.attribute.extend(attribute_protos(schema, attrs))
         self._protos.append(proto)
         return outputs[0]
