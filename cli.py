@@ -36,7 +36,15 @@ Inputs = Annotated[
         "-i",
         "--input",
         metavar="INPUT",
-        help="An input, as float32[8,3], x.npy or a number; in order, or as name=... Or several, as xs.npz.",
+        help="An input, as float32[batch,3], x.npy or a number; in order, or as name=... Or several, as xs.npz.",
+    ),
+]
+Dynamic = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--dynamic",
+        metavar="AXES",
+        help="Sizes to keep open, though -i gives them: true for all, or axes as in x:0=batch,1. false forbids any.",
     ),
 ]
 Level = Annotated[int, typer.Option("-O", "--opt-level", metavar="LEVEL", help="The optimization level, from 0 to 3.")]
@@ -62,6 +70,10 @@ Plugins = Annotated[
         "--plugin", metavar="FILE", callback=_load_plugins, help="A Python file of rules, passes, ops or back ends."
     ),
 ]
+
+
+def _source(source: str, inputs: list[str] | None, dynamic: list[str] | None, seed: int = 0) -> lab.Source:
+    return lab.open_source(source, inputs or [], seed, lab.parse_dynamic(dynamic or []))
 
 
 def _show_version(asked: bool) -> None:
@@ -97,6 +109,7 @@ def _command(function: Callable[..., Iterator[str] | None]) -> None:
 def dump(
     source: Source,
     inputs: Inputs = None,
+    dynamic: Dynamic = None,
     stage: Annotated[lab.Stage, typer.Option(help="The stage to print.")] = lab.Stage.OPTIMIZED,
     after: Annotated[str | None, typer.Option(metavar="PASS", help="Stop after the last run of this pass.")] = None,
     level: Level = 2,
@@ -110,7 +123,7 @@ def dump(
         raise GraphcError(f"--after shows a graph between passes, so it cannot go with --stage {stage}")
     if output and output.suffix.lower() in (".gir", ".onnx"):
         raise GraphcError(f"dump writes a listing to read; to save a graph, use: graphc opt {source} -o {output}")
-    graph = lab.open_source(source, inputs or []).graph()
+    graph = _source(source, inputs, dynamic).graph()
     if after is None:
         text = lab.listing(graph, stage, level, backend, passes)
     else:
@@ -126,6 +139,7 @@ def dump(
 def opt(
     source: Source,
     inputs: Inputs = None,
+    dynamic: Dynamic = None,
     level: Level = 2,
     passes: Passes = None,
     stats: Annotated[bool, typer.Option("--stats", help="Print each pass's firings, nodes and time.")] = False,
@@ -141,7 +155,7 @@ def opt(
     """
     if json and (diff or why is not None or not stats):
         raise GraphcError("--json goes with --stats alone")
-    before = lab.open_source(source, inputs or []).graph()
+    before = _source(source, inputs, dynamic).graph()
     log = rewrite.Log() if stats or diff or why is not None else None
     after = lab.optimize_for(output, before, level, passes, log)
     if log and diff:
@@ -161,6 +175,7 @@ def opt(
 def run(
     source: Source,
     inputs: Inputs = None,
+    dynamic: Dynamic = None,
     level: Level = 2,
     passes: Passes = None,
     backend: Backend = "llvm",
@@ -173,7 +188,10 @@ def run(
 
     -o saves them as .npz or .npy.
     """
-    results = lab.open_source(source, inputs or [], seed).run(level, backend, passes)
+    opened = _source(source, inputs, dynamic, seed)
+    results = opened.run(level, backend, passes)
+    if opened.sizes:
+        print(f"ran with {lab.describe_sizes(opened.sizes)}", file=sys.stderr)
     if output is not None:
         lab.save_results(results, output)
     yield lab.results_as_json(results) if json else lab.describe_results(results, values=output is None)
@@ -183,6 +201,7 @@ def run(
 def bench(
     source: Source,
     inputs: Inputs = None,
+    dynamic: Dynamic = None,
     level: Level = 2,
     passes: Passes = None,
     backend: Backend = "llvm",
@@ -191,7 +210,7 @@ def bench(
     plugins: Plugins = None,
 ) -> Iterator[str]:
     """Time compiling, a call and each kernel."""
-    benchmark = lab.bench(lab.open_source(source, inputs or []), level, backend, passes, against)
+    benchmark = lab.bench(_source(source, inputs, dynamic), level, backend, passes, against)
     yield benchmark.as_json() if json else str(benchmark)
 
 
@@ -199,6 +218,7 @@ def bench(
 def check(
     source: Source,
     inputs: Inputs = None,
+    dynamic: Dynamic = None,
     level: Level = 2,
     passes: Passes = None,
     backend: Backend = "llvm",
@@ -212,10 +232,19 @@ def check(
 
     It names the cause of a mismatch, shrinks it to a test, and exits with 1.
     """
-    opened = lab.open_source(source, inputs or [], seed)
+    opened = _source(source, inputs, dynamic, seed)
     graph = opened.graph()
     arrays = opened.arrays(graph) if opened.has_values else None
-    verdict = lab.check(graph, arrays, opt_level=level, passes=passes, backend=backend, seed=seed, timeout=timeout)
+    verdict = lab.check(
+        graph,
+        arrays,
+        opt_level=level,
+        passes=passes,
+        backend=backend,
+        seed=seed,
+        timeout=timeout,
+        sizes=opened.given_sizes(graph),
+    )
     yield f"{verdict.as_json() if json else verdict}\n"
     if verdict.fault:
         print(f"wrote {verdict.fault.save(output)}", file=sys.stderr)
@@ -227,10 +256,11 @@ def diff(
     a: Annotated[str, typer.Argument(metavar="A", help=_SOURCES)],
     b: Annotated[str, typer.Argument(metavar="B", help=_SOURCES)],
     inputs: Inputs = None,
+    dynamic: Dynamic = None,
     plugins: Plugins = None,
 ) -> Iterator[str]:
     """Print how the graph B differs in structure from the graph A."""
-    if text := lab.diff(*(lab.open_source(source, inputs or []).graph() for source in (a, b))):
+    if text := lab.diff(*(_source(source, inputs, dynamic).graph() for source in (a, b))):
         yield text
         raise typer.Exit(_CHECK_FAILED)
 
@@ -240,6 +270,7 @@ def view(
     source: Source,
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="graph.html or graph.dot")],
     inputs: Inputs = None,
+    dynamic: Dynamic = None,
     level: Level = 2,
     passes: Passes = None,
     backend: Backend = "llvm",
@@ -249,7 +280,7 @@ def view(
 
     The page works offline.
     """
-    graph = lab.open_source(source, inputs or []).graph()
+    graph = _source(source, inputs, dynamic).graph()
     lab.view(graph, level, backend, passes=passes, title=Path(source).name).save(output)
     print(f"wrote {output}", file=sys.stderr)
 
@@ -267,6 +298,7 @@ def build(
         str, typer.Option("-o", "--output", metavar="NAME", help="out/net writes out/net.o and out/net.h.")
     ],
     inputs: Inputs = None,
+    dynamic: Dynamic = None,
     level: Level = 2,
     passes: Passes = None,
     target: Annotated[str | None, typer.Option(metavar="TRIPLE", help="As in aarch64-linux-gnu.")] = None,
@@ -274,7 +306,7 @@ def build(
     plugins: Plugins = None,
 ) -> None:
     """Write an object file, weights included, and its C header."""
-    graph = lab.open_source(source, inputs or []).graph()
+    graph = _source(source, inputs, dynamic).graph()
     code, header = deployment.build(graph, output, level, passes=passes, target=target, cpu=cpu)
     print(f"wrote {code} and {header}", file=sys.stderr)
 

@@ -3,8 +3,10 @@
 from .checking import Verdict, check
 from .diffs import diff, diff_of_passes
 from .faults import Fault
+from .opening import parse_dynamic
 from .reports import catalogue, describe_catalogue, describe_statistics, statistics, why
 from .results import describe_results, results_as_json, save_results
+from .sizes import describe_sizes
 from .sources import Source, open_source
 from .stages import Stage, graph_after, listing, optimize_for
 from .timing import Benchmark, Peer, bench
@@ -23,6 +25,7 @@ __all__ = [
     "check",
     "describe_catalogue",
     "describe_results",
+    "describe_sizes",
     "describe_statistics",
     "diff",
     "diff_of_passes",
@@ -30,6 +33,7 @@ __all__ = [
     "listing",
     "open_source",
     "optimize_for",
+    "parse_dynamic",
     "results_as_json",
     "save_results",
     "statistics",

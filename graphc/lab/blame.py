@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from graphc import ops
-from graphc.errors import GraphcError, PassError
-from graphc.ir import Array, Graph, Node, evaluate
+from graphc.errors import GraphcError, PassError, ShapeError
+from graphc.ir import Array, Graph, Node, TensorType, evaluate_graph
 from graphc.rewrite import Firing, Log, Pass, RuleError, find_pass
 from graphc.testing.reduce import reduced
 from graphc.testing.reference import Reference
@@ -16,6 +16,7 @@ from graphc.testing.surgery import depends_only_on_inputs, kernels, pieces
 from graphc.testing.trials import may_run_for_ever
 
 from .faults import Fault
+from .sizes import case_of, standing_alone
 
 _SHRINKING_TIMEOUT = 1.0
 
@@ -52,11 +53,12 @@ def blame_firing(firing: Firing, subject: Subject, case: Case, symptom: str) -> 
 def blame_backend(subject: Subject, optimized: Graph, inputs: list[Array], symptom: str) -> Fault:
     """For a graph that is right when interpreted. Each node is compiled alone, and given its operands' values."""
     bare = replace(subject, steps=())
-    values = dict(zip(optimized.inputs, inputs))
-    values |= zip(optimized.nodes, evaluate(optimized.nodes, values))
+    tensors = [node for node in (*optimized.inputs, *optimized.nodes) if isinstance(node.type, TensorType)]
+    values = dict(zip(tensors, _values(tensors, optimized, inputs)))
     for node, graph, cut in kernels(optimized):
-        if bare.mismatch(graph, arrays := [values[operand].copy() for operand in cut]):
-            return blame_kernel(node, bare, (graph, arrays), symptom)
+        with suppress(ShapeError):
+            if bare.mismatch(*(case := case_of(graph, [values[x].copy() for x in cut], optimized, inputs))):
+                return blame_kernel(node, bare, case, symptom)
     summary = f"the back end {subject.backend} is wrong, though each kernel is right alone: {symptom}"
     return _shrunk("backend", str(subject.backend), summary, bare, (optimized, inputs))
 
@@ -117,11 +119,17 @@ def _around(node: Node, subject: Subject, graph: Graph, inputs: list[Array]) -> 
     """A short cut for the shrinker: a failing piece that ends in the node that was rewritten."""
     for part, cut in pieces(node):
         with suppress(GraphcError):
-            known = depends_only_on_inputs(graph, cut)
-            arrays = [value.copy() for value in evaluate(cut, dict(zip(graph.inputs, inputs)))] if known else None
-            if (known or not may_run_for_ever(part)) and (failure := subject.first_failure(part, arrays)):
+            if known := depends_only_on_inputs(graph, cut):
+                alone, arrays = case_of(part, [value.copy() for value in _values(cut, graph, inputs)], graph, inputs)
+            else:
+                alone, arrays = standing_alone(part, graph), None
+            if (known or not may_run_for_ever(part)) and (failure := subject.first_failure(alone, arrays)):
                 return failure[0]
     return None
+
+
+def _values(nodes: list[Node], graph: Graph, inputs: list[Array]) -> list[Array]:
+    return evaluate_graph(Graph(graph.inputs, nodes), inputs)
 
 
 def _shrunk(kind: str, culprit: str, summary: str, subject: Subject, case: Case) -> Fault:

@@ -26,6 +26,9 @@ def diff(before: Graph, after: Graph) -> str:
     entries += [(places[node], mark, new[node]) for node, mark in marks.items()]
     entries.sort(key=lambda entry: entry[0])
     lines = [f"{mark} {line}" for _, mark, text in entries for line in text.split("\n")]
+    conditions = [dict.fromkeys(map(str, graph.conditions)) for graph in (before, after)]
+    for mark, own, others in zip("-+", conditions, reversed(conditions)):
+        lines += [f"{mark} where {condition}" for condition in own if condition not in others]
     if found.returns_differ:
         lines.append(f"~ {_lines(after)[-2].strip()}")
     return "".join(f"{line}\n" for line in lines)

@@ -2,13 +2,14 @@
 
 import importlib.util
 import inspect
+import itertools
 import re
 import reprlib
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,13 @@ import numpy as np
 
 import graphc
 from graphc import api
-from graphc.errors import GraphcError
+from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.execution.compiled import as_input
-from graphc.ir import DTYPE_NAMES, Array, DType, Graph, TensorType, same_bits
+from graphc.execution.opening import Dynamic, default_label, given_shape, named_axes
+from graphc.ir import DTYPE_NAMES, Array, DType, Graph, Shape, TensorType, same_bits
+from graphc.ir.signature import binding_axes, typical_sizes
+from graphc.ir.sizes import Symbol, is_open, substitute
+from graphc.ir.sizes.polynomial import lone_atom
 from graphc.rewrite import Pipeline
 from graphc.rewrite.plugins import raised_at
 from graphc.tracing import trace
@@ -26,11 +31,15 @@ from graphc.tracing.function import TracedFunction
 from graphc.tracing.trees import leaves
 
 from .inputs import Input, filled, parse_inputs, restored
+from .opening import chosen_shapes
+from .sizes import Sizes, typical_sizes_of
 
 
 class Source(ABC):
-    def __init__(self, path: str, inputs: Sequence[str], seed: int) -> None:
-        self._path = path
+    def __init__(self, path: str, inputs: Sequence[str], seed: int, dynamic: Dynamic = None) -> None:
+        self._path, self._dynamic = path, dynamic
+        self.sizes: Sizes = {}
+        """The values that the open sizes had in the last `run` or `arrays`."""
         self._ordered, self._named, self._archives = parse_inputs(inputs)
         self._rng = np.random.default_rng(seed)
 
@@ -48,8 +57,18 @@ class Source(ABC):
 
     def arrays(self, graph: Graph) -> list[Array]:
         """A value for each input of this source's graph: the one given, or else a seeded random one."""
-        given, types = self._given_for(graph), _input_types(graph)
-        return [as_input(name, filled(given.get(name, type), self._rng), type) for name, type in types.items()]
+        types, self.sizes = _input_types(graph), typical_sizes_of(graph, self.given_sizes(graph))
+        given = types | {name: x for name, x in self._given_for(graph).items() if not is_open(*_shape_of(x))}
+        return [as_input(name, filled(_at(given[name], self.sizes), self._rng), type) for name, type in types.items()]
+
+    def given_sizes(self, graph: Graph) -> Sizes:
+        """The graph's open sizes that the inputs give an example of."""
+        given, sizes = self._given_for(graph), Sizes()
+        for name, type in _input_types(graph).items():
+            for own, size in zip(type.shape, _shape_of(given.get(name, type))):
+                if isinstance(atom := lone_atom(own), Symbol) and not is_open(size):
+                    sizes.setdefault(atom, size)
+        return sizes
 
     @property
     def has_values(self) -> bool:
@@ -63,10 +82,11 @@ class Source(ABC):
         return None
 
 
-def open_source(source: str, inputs: Sequence[str] = (), seed: int = 0) -> Source:
+def open_source(source: str, inputs: Sequence[str] = (), seed: int = 0, dynamic: Dynamic = None) -> Source:
+    """The sizes that `inputs` give are fixed, but for those that `dynamic` opens, of which they are only examples."""
     if python := re.fullmatch(r"(.*\.py)(?::(.*))?", source, re.IGNORECASE):
-        return _PythonSource(python[1], python[2], inputs, seed)
-    return (_OnnxSource if api.is_onnx(source) else _GirSource)(source, inputs, seed)
+        return _PythonSource(python[1], python[2], inputs, seed, dynamic)
+    return (_OnnxSource if api.is_onnx(source) else _GirSource)(source, inputs, seed, dynamic)
 
 
 class _FileSource(Source):
@@ -89,9 +109,18 @@ class _FileSource(Source):
     def _listed(self, names: Sequence[str]) -> str:
         return f"the inputs of {self._path} are: {', '.join(names) or 'none'}"
 
-    def _call(self, function: Any, inputs: Mapping[str, Input], output_names: Sequence[str]) -> dict[str, Array]:
-        results = function(**{name: filled(given, self._rng) for name, given in inputs.items()})
-        return dict(zip(output_names, results if isinstance(results, tuple) else [results], strict=True))
+    def _checked(self, graph: Graph, given: Mapping[str, Input]) -> Graph:
+        for name, type in _input_types(graph).items():
+            if not isinstance(value := given.get(name, type), TensorType) or not value.is_open:
+                as_input(name, _stand_in(value), type)
+            elif value.dtype != type.dtype:
+                raise DTypeError(f"the input {name!r} must be {type}, not {value}")
+        if binding_axes(graph) and self._dynamic is False:
+            raise ShapeError(f"--dynamic is false, so give {', '.join(binding_axes(graph))} a value with -i")
+        return graph
+
+    def _run_graph(self, graph: Graph, opt_level: int, backend: str, passes: Pipeline | None) -> dict[str, Array]:
+        return _by_output(api.compile(graph, opt_level, backend, passes=passes), *self.arrays(graph))
 
 
 class _GirSource(_FileSource):
@@ -100,48 +129,66 @@ class _GirSource(_FileSource):
 
     def graph(self) -> Graph:
         graph = api.load(self._path)
-        types = _input_types(graph)
-        for name, given in self._given_for(graph).items():
-            as_input(name, _stand_in(given), types[name])
-        return graph
+        given = self._given_for(graph)
+        shapes = chosen_shapes(_input_types(graph), {name: _shape_of(x) for name, x in given.items()}, self._dynamic)
+        if shapes and (binding_axes(graph) or any(is_open(*shape) for shape in shapes.values())):
+            graph = api.load(self._path, shapes)
+        return self._checked(graph, given)
 
     def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
-        graph = self.graph()
-        function = api.compile(graph, opt_level, backend, passes=passes)
-        return self._call(function, {**_input_types(graph), **self._given_for(graph)}, graph.output_names)
+        return self._run_graph(self.graph(), opt_level, backend, passes)
 
 
 class _OnnxSource(_FileSource):
-    def _required_and_given(self) -> tuple[Sequence[str], dict[str, Input]]:
+    @cached_property
+    def _interface(self) -> tuple[Sequence[str], dict[str, Input], dict[str, Shape]]:
+        """The inputs that need a value, what was given, and the shapes to load the model with."""
         from graphc.onnx.reading import read_model  # slow to load
 
         model = read_model(self._path)
         names = model.main.required_inputs
-        return names, self._by_name(names, {name: declared.dtype for name, declared in model.inputs.items()})
+        given = self._by_name(names, {name: declared.dtype for name, declared in model.inputs.items()})
+        shapes, types = {name: _shape_of(value) for name, value in given.items()}, {}
+        for name, declared in model.inputs.items():
+            rank = len(shapes.get(name, ()) if declared.sizes is None else declared.sizes)
+            labels = {axis: label or default_label(name, axis) for axis, label in declared.open_axes(rank).items()}
+            sizes = dict(enumerate(declared.sizes or ())) | labels
+            types[name] = TensorType(declared.dtype, given_shape(name, sizes.values(), None))
+        return names, given, chosen_shapes(types, shapes, self._dynamic)
 
     def _given_for(self, graph: Graph) -> Mapping[str, Input]:
-        return self._required_and_given()[1]
+        return self._interface[1]
 
     def graph(self) -> Graph:
-        _, given = self._required_and_given()
-        shapes = {name: value.shape for name, value in given.items() if isinstance(value, TensorType)}
-        values = {name: value for name, value in given.items() if name not in shapes}
-        graph = graphc.onnx.load(self._path, shapes=shapes, values=values)
-        for name, type in _input_types(graph).items():
-            if name in given:
-                as_input(name, _stand_in(given[name]), type)
-        return graph
+        _, given, shapes = self._interface
+        values = {name: x for name, x in given.items() if not (isinstance(x, TensorType) or is_open(*shapes[name]))}
+        return self._checked(graphc.onnx.load(self._path, shapes=shapes, values=values), given)
 
     def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
-        names, given = self._required_and_given()
-        declared = {} if given.keys() >= set(names) else _input_types(self.graph())
-        inputs = {name: declared[name] for name in names if name in declared} | given
+        names, given, shapes = self._interface
+        if not given.keys() >= set(names) or any(is_open(*shape) for shape in shapes.values()):
+            if binding_axes(graph := self.graph()):
+                return self._run_graph(graph, opt_level, backend, passes)
+            given = {name: type for name, type in _input_types(graph).items() if name in names} | given
         function = api.compile(self._path, opt_level, backend, passes=passes)
-        return self._call(function, inputs, function.output_names)
+        return _by_output(function, **{name: filled(value, self._rng) for name, value in given.items()})
+
+
+def _by_output(function: Any, /, *args: object, **kwargs: object) -> dict[str, Array]:
+    results = function(*args, **kwargs)
+    return dict(zip(function.output_names, results if isinstance(results, tuple) else [results], strict=True))
 
 
 def _input_types(graph: Graph) -> dict[str, TensorType]:
     return {name: node.tensor_type for name, node in zip(graph.input_names, graph.inputs)}
+
+
+def _shape_of(given: Input) -> Shape:
+    return given.shape if isinstance(given, TensorType) else np.shape(given)
+
+
+def _at(given: Input, sizes: Sizes) -> Input:
+    return given.with_shape([substitute(n, sizes) for n in given.shape]) if isinstance(given, TensorType) else given
 
 
 def _stand_in(given: Input) -> object:
@@ -150,13 +197,36 @@ def _stand_in(given: Input) -> object:
 
 
 class _PythonSource(Source):
-    def __init__(self, path: str, name: str | None, inputs: Sequence[str], seed: int) -> None:
-        super().__init__(path, inputs, seed)
+    def __init__(self, path: str, name: str | None, inputs: Sequence[str], seed: int, dynamic: Dynamic) -> None:
+        super().__init__(path, inputs, seed, dynamic)
         if not name:
             raise GraphcError(f"name the function to trace, as in {path}:forward")
         self._function = _load_function(Path(path), name)
-        self._args = [filled(given, self._rng) for given in self._ordered]
-        self._kwargs = {name: filled(given, self._rng) for name, given in self._named.items()}
+        self._open_named_sizes()
+        self._args = [filled(_at(given, self.sizes), self._rng) for given in self._ordered]
+        self._kwargs = {name: filled(_at(given, self.sizes), self._rng) for name, given in self._named.items()}
+
+    def _open_named_sizes(self) -> None:
+        """A name in an input's type opens that axis. No two get the same example, which the trace might rely on."""
+        types = [x for x in (*self._ordered, *self._named.values()) if isinstance(x, TensorType) and x.is_open]
+        if not types:
+            return
+        if isinstance(self._dynamic, bool):
+            raise GraphcError(f"--dynamic true or false cannot go with {types[0]}, which names the axes to open")
+        with _running_user_code():
+            arguments = inspect.signature(self._function).bind(*self._ordered, **self._named).arguments | self._named
+        opened = {name: x for name, x in arguments.items() if isinstance(x, TensorType) and x.is_open}
+        if len(opened) < len(types):
+            raise GraphcError(f"an input with open sizes needs a parameter of its own in {self._path}, not *args")
+        self._dynamic = axes = named_axes(self._dynamic)
+        for name, type in opened.items():
+            for axis, size in enumerate(type.shape):
+                if isinstance(atom := lone_atom(size), Symbol):
+                    axes.setdefault(name, {})[axis] = atom.name
+                elif is_open(size):
+                    raise ShapeError(f"each size of a function's input is a number or a name, not {size}")
+        for name, size in typical_sizes(type.shape for type in types).items():
+            self.sizes[name] = next(n for n in itertools.count(size, size // 2) if n not in self.sizes.values())
 
     def _given_for(self, graph: Graph) -> Mapping[str, Input]:
         """Ints and bools are static, and so are not among the graph's inputs."""
@@ -167,12 +237,12 @@ class _PythonSource(Source):
         return partial(_without_tracing(self._function), *self._args, **self._kwargs)
 
     def graph(self) -> Graph:
-        traced = trace(self._function, backend="interpreter")
+        traced = trace(self._function, backend="interpreter", dynamic=self._dynamic)
         with _running_user_code():
             return traced.graph(*self._args, **self._kwargs)
 
     def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
-        traced = trace(self._function, opt_level, backend, passes=passes)
+        traced = trace(self._function, opt_level, backend, passes=passes, dynamic=self._dynamic)
         before = [(x, x.copy()) for x in (*self._args, *self._kwargs.values()) if isinstance(x, np.ndarray)]
         with _running_user_code():
             returned = [leaf for leaf in leaves(traced(*self._args, **self._kwargs)) if leaf is not None]

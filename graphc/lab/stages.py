@@ -7,6 +7,7 @@ from enum import StrEnum
 from graphc import api
 from graphc.errors import GraphcError, PassError
 from graphc.execution import Compiled
+from graphc.execution.per_shape import PerShape
 from graphc.ir import Graph, abridged
 from graphc.rewrite import Log, Pipeline, find_backend, find_pass, optimize, resolve_pipeline
 
@@ -27,8 +28,10 @@ def listing(
     find_backend(backend)
     if stage in (Stage.TRACED, Stage.OPTIMIZED):
         return abridged(graph if stage == Stage.TRACED else optimize(graph, passes=steps))
-    text = Compiled(graph, backend=backend, passes=steps).executable.listing(str(stage))
-    if text is None:
+    executable = Compiled(graph, backend=backend, passes=steps).executable
+    if isinstance(executable, PerShape):
+        raise GraphcError("a plug-in takes only fixed sizes, so each shape has code of its own; give one with -i")
+    if (text := executable.listing(str(stage))) is None:
         raise GraphcError(f"the back end {backend!r} has no stage {str(stage)!r}")
     return text
 

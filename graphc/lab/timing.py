@@ -6,7 +6,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from graphc.execution import Compiled, KernelProfile, Profile, phase_seconds, ti
 from graphc.ir import Array, Graph, Kind, Node, evaluate_graph
 from graphc.rewrite import Pipeline
 
+from .sizes import describe_sizes
 from .sources import Source
 
 _ROUNDS, _ROUND_SECONDS = 7, 0.05
@@ -36,9 +37,13 @@ class Benchmark:
     call_seconds: dict[str, float]
     """For graphc, and for the peer if there is one."""
     profile: Profile | None
+    sizes: dict[str, int] = field(default_factory=dict)
+    """The values of the open sizes."""
 
     def as_json(self) -> str:
         report: dict[str, Any] = {"compile_seconds": self.compile_seconds, "call_seconds": self.call_seconds}
+        if self.sizes:
+            report["sizes"] = self.sizes
         if self.profile:
             report["arena_bytes"], report["limits"] = self.profile.arena_bytes, self.profile.limits._asdict()
             report["kernels"] = list(map(_kernel_row, self.profile.kernels))
@@ -47,6 +52,8 @@ class Benchmark:
     def __str__(self) -> str:
         phases = ", ".join(f"{phase} {seconds * 1e3:.1f}" for phase, seconds in self.compile_seconds.items())
         lines = [f"compile  {sum(self.compile_seconds.values()) * 1e3:.1f} ms ({phases})"]
+        if self.sizes:
+            lines.append(f"sizes    {describe_sizes(self.sizes)}")
         for engine, seconds in self.call_seconds.items():
             ratio = "" if engine == "graphc" else f", {seconds / self.call_seconds['graphc']:.2f} times graphc's"
             lines.append(f"call     {seconds * 1e6:,.2f} us with {engine}{ratio}")
@@ -99,7 +106,8 @@ def bench(
         calls[against] = source.untraced() or partial(evaluate_graph, graph, inputs)
     elif against is Peer.ONNXRUNTIME:
         calls[against] = _onnxruntime_call(graph, inputs)
-    return Benchmark(dict(phases), _race(calls), compiled.executable.profile(*inputs))
+    sizes = {name.name: value for name, value in source.sizes.items()}
+    return Benchmark(dict(phases), _race(calls), compiled.executable.profile(*inputs), sizes)
 
 
 def _race(calls: dict[str, Callable[[], object]]) -> dict[str, float]:

@@ -15,11 +15,13 @@ from string import Template
 from graphc.errors import GraphcError
 from graphc.files import replacing
 from graphc.ir import Graph, Node
+from graphc.ir.signature import with_requirements
 from graphc.rewrite import Log, PassRun, Pipeline, find_backend, optimize
 from graphc.testing.matching import changes
 from graphc.testing.surgery import kernels
 
 from ..diffs import node_texts
+from ..sizes import standing_alone
 from .dot import to_dot
 from .placement import place
 from .scene import Box, Scene
@@ -33,7 +35,8 @@ def view(
     """A picture of `graph` and of what each pass makes of it. A notebook shows it, and `save` writes it."""
     find_backend(backend)
     optimized = optimize(graph, opt_level, passes=passes, log=(log := Log()))
-    return View(graph, optimized, [run for run in log.runs if run.changed], backend, title or graph.name)
+    title = (title or graph.name) + f" where {', '.join(map(str, graph.conditions))}" * bool(graph.conditions)
+    return View(graph, optimized, [run for run in log.runs if run.changed], backend, title)
 
 
 class View:
@@ -78,11 +81,12 @@ class View:
         compile_graph, deadline = find_backend(self._backend), time.monotonic() + _KERNEL_SECONDS
         numbers: dict[str, int] = {}
         listings: dict[tuple[str, ...], str] = {}
-        kernel_of = {}
-        for node, graph, _ in kernels(self._optimized):
-            key = tuple(node_texts(graph).values())
+        kernel_of, whole = {}, with_requirements(self._optimized)
+        for node, part, _ in kernels(self._optimized):
+            key = tuple(node_texts(part).values())
             if key not in listings and time.monotonic() < deadline:
-                listings[key] = compile_graph(graph).listing("loops") or f"The back end {self._backend} has no loops."
+                executable = compile_graph(standing_alone(part, whole))
+                listings[key] = executable.listing("loops") or f"The back end {self._backend} has no loops."
             text = listings.get(key, "There was no time to compile this one; graphc dump --stage loops shows them all.")
             kernel_of[node] = numbers.setdefault(text, len(numbers))
         return list(numbers), kernel_of

@@ -70,6 +70,7 @@ class Scene:
             return self._scalars.setdefault(node.attrs, node)
         role = node.op.name if node.op in (ops.input, ops.constant) else "op"
         source = node.origin.with_source() if node.origin else ""
+        name = f"size {node.attrs.value}" if node.op is ops.size else name
         box = Box(_title(name or node.op.name, node.operands), str(node.type), text, source, owner, role)
         if isinstance(node.type, TensorType):
             box.format, box.dtype = node.format, node.dtype.name
