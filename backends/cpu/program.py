@@ -66,7 +66,7 @@ class Program:
     """Both are given if there are open sizes."""
 
     def __post_init__(self) -> None:
-        self.sizes = self.open_graph and SizeTable(self.open_graph)
+        self.sizes = SizeTable(self.open_graph) if self.open_graph else None
         with assuming(self.assumptions) as assumptions:
             self._choose_parallel()
             if self.sizes:
