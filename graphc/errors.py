@@ -87,7 +87,7 @@ class UnsupportedError(GraphcError, NotImplementedError):
     """A valid request that graphc cannot carry out."""
 
 
-class OpenSizeError(UnsupportedError):
+class OpenSizeError(TraceError, UnsupportedError):
     """A size that is known only at run time, where a fixed number is needed."""
 
 

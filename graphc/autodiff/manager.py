@@ -13,6 +13,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.ir import Node, is_float
+from graphc.ir.sizes import require_same, same
 from graphc.tracing.capture.places import Stateful
 from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.recorder import Recorder, current_recorder, recorder, without_autocast
@@ -178,9 +179,13 @@ def _output(active: Recorder, y: object) -> Node:
 
 def _seed(output: Node, dy: Any) -> Node:
     seed = ops.astype(as_node(1 if dy is None else dy), output.dtype)
-    if seed.size != 1 and seed.shape != output.shape:
+    if not same(seed.size, 1) and not require_same(seed.shape, output.shape):
         raise ShapeError(f"dy must have the shape of y, {list(output.shape)}, not {list(seed.shape)}")
-    return seed if seed.shape == output.shape else ops.broadcast_to(ops.reshape_to(seed, ()), output.shape)
+    return (
+        seed
+        if not same(seed.size, 1) or same(seed.shape, output.shape)
+        else ops.broadcast_to(ops.reshape_to(seed, ()), output.shape)
+    )
 
 
 def _store(gradient: Tensor, tensor: Tensor, request: str, callbacks: Sequence[Callback]) -> None:

@@ -3,7 +3,8 @@
 import math
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from graphc.errors import GraphcError, ShapeError, TraceWarning
@@ -61,12 +62,13 @@ def default_label(name: str, axis: int | None) -> str:
 class OpeningPolicy:
     """What one function has seen of the sizes that it is called with."""
 
-    def __init__(self, dynamic: Dynamic, is_possible: bool = True) -> None:
+    def __init__(self, dynamic: Dynamic, is_possible: bool = True, opens_ints: bool = True) -> None:
         """It is not possible if a plug-in takes only fixed sizes."""
         self.dynamic, self.named = dynamic, named_axes(dynamic)
-        self.seen: dict[tuple[str, int, int | None], set[int]] = {}
+        self.seen: dict[Hashable, set[int]] = {}
         """By the argument's name, its rank and the axis, which is None for an int."""
         self._failures_left = _MAX_FAILURES if is_possible and dynamic is not False else 0
+        self.opens_ints = opens_ints and bool(self._failures_left)
 
     def first_success(self, attempt: Callable[["Opening"], T], can_repeat: Callable[[], bool] = lambda: True) -> T:
         """Makes the attempt with ever fewer open sizes, so that opening one never brings an error of its own."""
@@ -98,10 +100,12 @@ class Opening:
         self._policy, self._least = policy, least
         self.assumptions = Assumptions(guards=True)
         self._firsts: dict[str, tuple[str, int, int]] = {}
-        self.names: set[str] = set()
-        """Of the arguments that it has been asked about."""
+        self._counts: Counter[Hashable] = Counter()
         self.error: ShapeError | None = None
         """A fault of the call itself, which no other attempt would mend."""
+
+    def afresh(self) -> "Opening":
+        return Opening(self._policy, self._least)
 
     @property
     def is_open(self) -> bool:
@@ -111,31 +115,40 @@ class Opening:
     def has_tiny(self) -> bool:
         return any(size < 2 for size in self.assumptions.examples.values())
 
-    def type_of(self, name: str, type: TensorType, candidates: Mapping[int, str] | None = None) -> TensorType:
-        """`candidates` are the axes that True opens, with the names that they are declared with, or ""."""
+    def type_of(
+        self, name: str, type: TensorType, candidates: Mapping[int, str] | None = None, expects_change: bool = False
+    ) -> TensorType:
+        """`candidates` are the axes that True opens, with the names that they are declared with, or "".
+
+        None opens them too if the caller `expects_change`.
+        """
         policy, candidates = self._policy, candidates or {}
-        self.names.add(name)
+        opens_candidates = policy.dynamic is True or (policy.dynamic is None and expects_change)
         asked = axes_of(name, policy.named.get(name, {}), type.ndim)
         shape = []
         for axis, size in enumerate(type.shape):
             label = asked.get(axis) or candidates.get(axis) or default_label(name, axis)
-            is_asked = axis in asked or (policy.dynamic is True and axis in candidates)
+            is_asked = axis in asked or (opens_candidates and axis in candidates)
             if axis in asked:
                 self._check_agreement(name, axis, label, size)
             is_shared = axis in asked or bool(candidates.get(axis))
-            shape.append(self._size(size, label, (name, type.ndim, axis), is_asked, is_shared))
+            shape.append(self._size(size, label, self._key(name, type.ndim, axis), is_asked, is_shared))
         return type.with_shape(shape)
 
-    def int_of(self, name: str, value: int) -> Dim:
+    def int_of(self, name: str, value: int, is_argument: bool) -> Dim:
         """An int that has had other values is a size too."""
-        values = self._policy.seen.get((name, 0, None), set()) | {value}
-        if not 0 <= value < _MAX_INT or self._policy.dynamic is False or len(values) < 2:
-            self._policy.seen[name, 0, None] = values
+        key = self._key(name, 0, None)
+        is_asked = bool(self._policy.seen.get(key, set()) - {value}) or (is_argument and self._policy.dynamic is True)
+        if not (self._policy.opens_ints and 0 <= value < _MAX_INT):
             return value
-        size = self._size(value, default_label(name, None), (name, 0, None), is_asked=True, is_shared=False)
-        if is_open(size):
+        if is_open(size := self._size(value, default_label(name, None), key, is_asked, is_shared=False)):
             self.assumptions.add(Condition(size, "<", _MAX_INT))
         return size
+
+    def _key(self, name: str, rank: int, axis: int | None) -> Hashable:
+        """Captured values may share a name."""
+        self._counts[name, rank, axis] += 1
+        return name, rank, axis, self._counts[name, rank, axis]
 
     def _check_agreement(self, name: str, axis: int, label: str, size: int) -> None:
         first = self._firsts.setdefault(label, (name, axis, size))
@@ -146,7 +159,7 @@ class Opening:
             )
             raise self.error
 
-    def _size(self, size: int, label: str, key: tuple[str, int, int | None], is_asked: bool, is_shared: bool) -> Dim:
+    def _size(self, size: int, label: str, key: Hashable, is_asked: bool, is_shared: bool) -> Dim:
         (seen := self._policy.seen.setdefault(key, set())).add(size)
         is_observed = self._policy.dynamic is None
         if size < self._least or not (is_asked or (is_observed and len(seen) > 1)):
@@ -157,5 +170,5 @@ class Opening:
         examples[name] = size
         if is_observed:  # a power of two, so that another process is likely to find the code in the disk cache
             typical = sum(math.log2(max(each, 1)) for each in seen) / len(seen)
-            self.assumptions.hints.setdefault(name, max(2 ** round(typical), _LEAST_HINT))
+            self.assumptions.hints.setdefault(name, max(2 ** round(typical), _LEAST_HINT if len(seen) > 1 else 1))
         return symbol(label)

@@ -127,7 +127,7 @@ class CallPlan:
             elif action is Action.RUN:
                 inputs = [feeds[position] for position in range(len(feeds))]
                 if self.signature and not admits(self.signature, [array.shape for array in inputs]):
-                    return Miss(step._replace(subject="a size"))
+                    return Miss(step)
                 outputs = run(*inputs)
             elif action is Action.OUTPUT:
                 value = outputs[detail]

@@ -5,7 +5,9 @@ from numpy.typing import DTypeLike
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import FLOAT32, INT32, Node, Shape, as_dtype
+from graphc.ir import FLOAT32, INT32, Array, Node, Shape, as_dtype
+from graphc.tracing.arrays.array import is_traced
+from graphc.tracing.arrays.dispatch import call_numpy
 from graphc.tracing.numpy.shapes import as_shape
 from graphc.tracing.tensor import Tensor, check_device, data, on_tensors
 
@@ -44,8 +46,13 @@ def ones_like(inp: TensorLike) -> Tensor:
     return full_like(inp, 1)
 
 
+def _range(*bounds: float | None) -> Array:
+    """In a trace, the bounds may be open sizes."""
+    return call_numpy(np.arange, bounds, {}) if any(map(is_traced, bounds)) else np.arange(*bounds)  # type: ignore[arg-type]
+
+
 def eye(N: int, M: int | None = None, *, dtype: DTypeLike = FLOAT32, device: str | None = None) -> Tensor:
-    return Tensor(np.arange(N)[:, None] == np.arange(N if M is None else M), dtype, device)
+    return Tensor(_range(N)[:, None] == _range(N if M is None else M), dtype, device)
 
 
 def arange(
@@ -53,7 +60,7 @@ def arange(
 ) -> Tensor:
     if step == 0:
         raise ShapeError("the step of arange cannot be 0")
-    return Tensor(np.arange(start, stop, step), dtype, device)
+    return Tensor(_range(start, stop, step), dtype, device)
 
 
 def linspace(start: float, stop: float, num: int, dtype: DTypeLike = FLOAT32, device: str | None = None) -> Tensor:

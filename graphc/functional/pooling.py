@@ -6,6 +6,7 @@ from typing import Any
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node, Op, Shape
+from graphc.ir.sizes import is_open, require
 from graphc.tracing.tensor import Tensor, data, on_tensors
 
 from .operands import TensorLike, check_choice, named, real
@@ -72,11 +73,11 @@ def _adaptive(name: str, pool: Op, x: Node, oshp: Sizes) -> Node:
     """Output `i` of `m` covers the inputs from `floor(i * n / m)` up to `ceil((i + 1) * n / m)`."""
     check_images(name, x, 2)
     size = per_axis("oshp", oshp, 2)
-    if min(*size, *x.shape[2:]) < 1:
+    if not all(require(n > 0) for n in (*size, *x.shape[2:])):
         raise ShapeError(f"{name} cannot pool {x.type} to {list(size)}")
-    if pool is ops.avg_pool and size == (1, 1):
-        return ops.mean(x, axes=(2, 3), keepdims=True)
-    if all(n % m == 0 for n, m in zip(x.shape[2:], size)):
+    if size == (1, 1) and (pool is ops.avg_pool or is_open(*x.shape[2:])):
+        return (ops.mean if pool is ops.avg_pool else ops.max)(x, axes=(2, 3), keepdims=True)
+    if not is_open(*x.shape[2:]) and all(n % m == 0 for n, m in zip(x.shape[2:], size)):
         window = [n // m for n, m in zip(x.shape[2:], size)]
         return pool(x, window=window, strides=window)
     for axis in (3, 2):

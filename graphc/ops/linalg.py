@@ -53,7 +53,7 @@ def identity_like(a: Node) -> Node:
 
 
 def _entries(a: Node) -> list[list[Node]]:
-    return [split(row, [1] * a.shape[-1], -1) for row in split(a, [1] * a.shape[-2], -2)]
+    return [split(row, [1] * a.shape[-1], -1) for row in split(a, [1] * a.shape[-1], -2)]
 
 
 def _line(a: Node, k: Node, axis: int) -> Node:

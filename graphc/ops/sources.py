@@ -91,6 +91,11 @@ def weak_as(scalar: bool | int | float | Weak, dtype: DType) -> Node:
     return scalar.node if scalar.node.dtype == dtype else OPS["cast"](scalar.node, dtype=dtype)
 
 
+def size_in(value: object) -> Size | None:
+    """The open size that a run-time Python int stands for, if it does."""
+    return value.node.attrs.value if type(value) is Weak and value.node.op is size else None
+
+
 def as_number(value: Dim, dtype: DType) -> Any:
     """For arithmetic with Python's floats: an int as it is, and an open size as a node."""
     return weak_as(value, dtype) if type(value) is Size else value
@@ -121,6 +126,7 @@ def _as_constant(value: Any, dtype: DType | None) -> Node:
 
 def axis_in(axis: int, rank: int) -> int:
     """`axis` counted from the front."""
+    axis = int(axis) if type(axis) is Size else axis
     if isinstance(axis, bool) or not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
         raise ShapeError(f"axis {axis} is out of bounds for an array of dimension {rank}")
     return int(axis) % rank

@@ -4,27 +4,33 @@ import contextlib
 import functools
 import inspect
 import operator
+import re
 import sys
 import types
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from graphc.errors import GraphcError, Origin, TraceError, TraceWarning, UnsupportedError
 from graphc.execution import Action, Executable, Miss, build
 from graphc.execution.dispatch import Dispatcher, Variant
+from graphc.execution.opening import Dynamic, Opening, OpeningPolicy, named_axes
+from graphc.execution.per_shape import PerShape, takes_open_sizes
 from graphc.ir import Array, Graph
 from graphc.ir.origins import user_origin
+from graphc.ir.signature import binding_axes
+from graphc.ir.sizes import assuming, structurally
 from graphc.locks import cached_property
 from graphc.rewrite import Pipeline, find_backend, resolve_pipeline
 
 from . import trace_lock
-from .capture.changes import Changes
 from .capture.places import Place
 from .planning import Planner, Recording
 from .recorder import current_recorder
 from .trace import Trace
+
+T = TypeVar("T")
 
 _STORM = 8
 _VOLATILE_CALLS = 4
@@ -43,7 +49,13 @@ class _CompiledTrace(Variant):
 
     @cached_property
     def executable(self) -> Executable:
-        return self._compile(self._recording.with_stable(self._stable))
+        graph = self._recording.with_stable(self._stable)
+        try:
+            return self._compile(graph)
+        except GraphcError:
+            if not binding_axes(graph):
+                raise
+            return PerShape(graph, self._compile)  # an open size is never to bring an error of its own
 
     def run(self, *inputs: Array) -> list[Array]:
         weights = [inputs[position] for position in self._stable]
@@ -63,14 +75,23 @@ class _CompiledTrace(Variant):
 
 class TracedFunction(Dispatcher[_CompiledTrace]):
     def __init__(
-        self, function: Callable[..., Any], opt_level: int, backend: str, passes: Pipeline | None, symbolic: bool
+        self,
+        function: Callable[..., Any],
+        opt_level: int,
+        backend: str,
+        passes: Pipeline | None,
+        symbolic: bool,
+        dynamic: Dynamic = None,
     ) -> None:
         if not callable(function):
             raise TraceError(f"trace takes a function, not {function!r}; give options by name, as in opt_level=1")
         super().__init__()
         functools.update_wrapper(self, function, updated=())
-        self._options = opt_level, backend, passes, symbolic
+        self._options = opt_level, backend, passes, symbolic, dynamic
+        self._policy = OpeningPolicy(dynamic, takes_open_sizes(opt_level, backend, passes))
+        _check_names(function, self._policy.named)
         self._runtime_floats: set[str] = set()
+        self._counters: set[str] = set()
         self._retraces = self._single_uses = 0
 
     @property
@@ -78,9 +99,12 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         return self.__wrapped__  # type: ignore[attr-defined]
 
     def graph(self, /, *args: object, **kwargs: object) -> Graph:
-        """The graph as recorded for these arguments. Captures that it does not write become constants."""
-        with self._traced(args, kwargs) as (_, planner):
-            return planner.standalone_graph()
+        """The graph as recorded for these arguments. Captures that it does not write become constants.
+
+        Only the axes that `dynamic` asks for are open.
+        """
+        policy = OpeningPolicy(self._policy.dynamic, opens_ints=False)
+        return self._traced(args, kwargs, policy, lambda _, planner: planner.standalone_graph())
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _BoundMethod(self, instance)
@@ -118,9 +142,10 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
             yield
 
     def _first_call(self, args: tuple[object, ...], kwargs: dict[str, object], miss: Miss) -> object:
-        opt_level, backend, passes, symbolic = self._options
-        with self._traced(args, kwargs) as (trace, planner):
-            reusable, steps_by_line = self._note_changes(trace.changes), trace.steps_by_line
+        opt_level, backend, passes, symbolic, _ = self._options
+        planner, reusable, steps_by_line = self._traced(
+            args, kwargs, self._policy, lambda trace, planner: (planner, self._note_changes(trace), trace.steps_by_line)
+        )
         recording = planner.recording
         variant = _CompiledTrace(
             recording, functools.partial(build, opt_level=opt_level, backend=backend, passes=passes)
@@ -140,11 +165,14 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
             if reusable:
                 self._prefer(variant)
 
-    def _note_changes(self, changes: Changes) -> bool:
-        """Whether the trace can serve later calls. A float that it changed is a run-time value from now on."""
+    def _note_changes(self, trace: Trace) -> bool:
+        """Whether the trace can serve later calls. A number that it changed is a run-time value from now on."""
+        changes = trace.changes
         stored = {place.name for place, value in changes.stores if isinstance(value, float)}
         floats = {place.name for place in changes.python if type(place.parent and place.current()) is float}
-        others = [place for place in changes.python if place.name not in floats]
+        ints = {p.name for p in changes.python if type(p.value) is type(p.parent and p.current()) is int}
+        counters, self._counters = ints - self._counters if self._policy.opens_ints else set(), self._counters | ints
+        others = [place for place in changes.python if place.name not in floats | counters]
         self._single_uses = self._single_uses + 1 if others else 0
         # A library often fills a cache at its first call, and then settles.
         if names := list(dict.fromkeys(p.name for p in others if self._single_uses > 1 or not p.in_library)):
@@ -168,29 +196,39 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
                     origin,
                 )
 
-    @contextlib.contextmanager
-    def _traced(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Iterator[tuple[Trace, Planner]]:
-        function, traces = self._traced_function, [Trace(self._runtime_floats)]
+    def _traced(
+        self,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        policy: OpeningPolicy,
+        use: Callable[[Trace, Planner], T],
+    ) -> T:
+        """Traces the function, again if that is safe and may help. `use` sees the trace before it is released."""
+        function, traces = self._traced_function, list[Trace]()
         named = list(zip([*_parameter_names(function, len(args)), *kwargs], [*args, *kwargs.values()]))
 
-        def run() -> None:
+        def run(opening: Opening, pins_packages: bool = False) -> None:
+            traces.append(Trace(self._runtime_floats, pins_packages, opening))
             places = [Place(None, Action.ARGUMENT, i, x, name, name != "self") for i, (name, x) in enumerate(named)]
             traces[-1].run(function, places, tuple(kwargs))
 
-        try:
+        def attempt(opening: Opening) -> Planner:
             try:
-                run()
+                run(opening)
             except (TraceError, UnsupportedError) as refusal:
-                if not traces[0].can_be_run_again(refusal):
+                if not traces[-1].can_be_run_again(refusal):
                     raise
                 # A package may do with its own arrays what no stand-in can. Then they stay real.
-                traces.append(Trace(self._runtime_floats, pins_packages=True))
                 try:
-                    run()
+                    run(opening.afresh(), pins_packages=True)
                 except Exception:
                     raise refusal from refusal.__cause__
-            name = getattr(function, "__name__", "main").strip("<>")
-            yield traces[-1], Planner(traces[-1], name, len(args), tuple(kwargs))
+            with assuming(traces[-1].assumptions), structurally():
+                return Planner(traces[-1], getattr(function, "__name__", "main").strip("<>"), len(args), tuple(kwargs))
+
+        try:
+            planner = policy.first_success(attempt, lambda: traces[-1].is_clean)
+            return use(traces[-1], planner)
         except GraphcError as error:
             error.origin = error.origin or _definition_of(function)
             raise
@@ -228,6 +266,18 @@ def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     return [names[i] if i < len(names) else f"input{i}" for i in range(count)]
 
 
+def _check_names(function: Callable[..., Any], names: Iterable[str]) -> None:
+    """A name in `dynamic` is that of a parameter, or of a part of one, as in "batch['image']"."""
+    with contextlib.suppress(TypeError, ValueError):
+        parameters = inspect.signature(function).parameters
+        is_variadic = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values())
+        for name in names:
+            if not is_variadic and re.split(r"\W", name)[0] not in parameters:
+                raise TraceError(
+                    f"dynamic names {name!r}, which is unknown; the parameters are: {', '.join(parameters)}"
+                )
+
+
 def _definition_of(function: object) -> Origin | None:
     code = getattr(function, "__code__", None)
     return code and Origin(code.co_filename, code.co_firstlineno, code.co_name)
@@ -240,13 +290,19 @@ def trace(
     *,
     passes: Pipeline | None = None,
     symbolic: bool = True,
+    dynamic: Dynamic = None,
 ) -> Any:
     """Compiles a function on NumPy arrays or Tensors. Use it as `trace(f)`, `@trace` or `@trace(opt_level=1)`.
 
     With `symbolic=False` the first call of each kind is answered op by op, and compiling waits for the second.
+    `dynamic` says which sizes stay open, so that one compile serves them all: with None those that are seen to vary,
+    with True all of the arguments', with False none, or those of a mapping such as {"x": {0: "batch"}}.
     """
     resolve_pipeline(opt_level, passes)
     find_backend(backend)
+    named_axes(dynamic)
     if function is None:
-        return functools.partial(trace, opt_level=opt_level, backend=backend, passes=passes, symbolic=symbolic)
-    return TracedFunction(function, opt_level, backend, passes, symbolic)
+        return functools.partial(
+            trace, opt_level=opt_level, backend=backend, passes=passes, symbolic=symbolic, dynamic=dynamic
+        )
+    return TracedFunction(function, opt_level, backend, passes, symbolic, dynamic)

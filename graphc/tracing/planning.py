@@ -12,9 +12,13 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.errors import TraceError
+from graphc.errors import OpenSizeError, TraceError
 from graphc.execution import Action, CallPlan
-from graphc.ir import DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, ancestors
+from graphc.ir import DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, TensorType, ancestors, interchangeable
+from graphc.ir.graph import symbols_in
+from graphc.ir.signature import signature_of
+from graphc.ir.specialize import under_assumptions
+from graphc.ops.open_sizes import with_bound_sizes
 
 from .arrays.array import TEXT_MARK, Form, TracedArray, constant_node, untraced
 from .capture.changes import attributes_of, holds_traced
@@ -57,18 +61,29 @@ class Planner:
         self.guards.guard(trace)
         for place in needed:
             self.guards.register(place)
-        used = set(ancestors(outputs))
-        self._places = [p for node, p in trace.inputs.items() if p.argument or node in used]
-        for position, place in enumerate(self._places):
-            self._feed(place, position)
-        self._plan.add(Action.RUN)
+        outputs = with_bound_sizes(outputs)
+        used, kept = set(ancestors(outputs)), set(trace.captures.places)
+        is_open = {node for node, place in trace.inputs.items() if node.tensor_type.is_open and place in kept}
+        self._places = [p for node, p in trace.inputs.items() if p.argument or node in used or node in is_open]
+        graph = self._graph(name, outputs)
+        for position, (place, node) in enumerate(zip(self._places, graph.inputs)):
+            self._feed(place, position, node.tensor_type)
+        sized = (
+            p.name if isinstance(p.value, int) else f"the shape of {p.name}" for p in self._places if p.input in is_open
+        )
+        self._plan.add(Action.RUN, subject=" or ".join(sized))
+        self._plan.signature = signature_of(graph) if is_open else None
         written = any(storage.written and not place.argument for place, storage in trace.arrays.items())
         self._plan.writes_state = bool(written or trace.assigned or trace.gradients or trace.changes.stores)
         self._deliver()
+
         weights = [i for i, p in enumerate(self._places) if isinstance(p.value, TensorState) and self._is_frozen(p)]
-        inputs = _named([place.input for place in self._places if place.input is not None])
-        graph = Graph([place.input for place in self._places if place.input is not None], self._outputs)
-        self.recording = Recording(self._plan, Graph(inputs, graph.inline(inputs), name=name), weights)
+        self.recording = Recording(self._plan, graph, [i for i in weights if not graph.inputs[i].tensor_type.is_open])
+
+    def _graph(self, name: str, outputs: Sequence[Node]) -> Graph:
+        inputs = [place.input for place in self._places if place.input is not None]
+        named = _named(inputs)
+        return under_assumptions(Graph(named, Graph(inputs, outputs).inline(named), name=name), self._trace.assumptions)
 
     def standalone_graph(self) -> Graph:
         """The graph with the present values of the captures that it does not write as constants."""
@@ -85,15 +100,16 @@ class Planner:
         written = id(place.value) in trace.assigned or (place in trace.arrays and trace.arrays[place].written)
         return not (place.argument or written or place in self._rebound or place.key == "_grad")
 
-    def _feed(self, place: Place, position: int) -> None:
+    def _feed(self, place: Place, position: int, type: TensorType) -> None:
+        """`type` may fix sizes that were open when the place was guarded."""
         assert place.input is not None
-        if isinstance(place.value, TensorState):
-            register = self.guards.attribute(place, "_array")
-            self._plan.add(Action.ARRAY, register, detail=place.input.type, subject=place.name)
-        else:
-            register = self.guards.register(place)
-        is_array = isinstance(place.value, TensorState | np.ndarray)
-        self._plan.add(Action.FEED if is_array else Action.FEED_SCALAR, register, detail=position, subject=place.name)
+        is_tensor = isinstance(place.value, TensorState)
+        register = self.guards.attribute(place, "_array") if is_tensor else self.guards.register(place)
+        is_array = is_tensor or isinstance(place.value, np.ndarray)
+        if is_tensor or (is_array and not interchangeable(type, place.input.type)):
+            self._plan.add(Action.ARRAY, register, detail=type, subject=place.name)
+        action = Action.FEED if is_array else Action.FEED_SIZE if isinstance(place.value, int) else Action.FEED_SCALAR
+        self._plan.add(action, register, detail=position, subject=place.name)
 
     def _dry_run(self) -> tuple[list[Node], list[Place]]:
         """The outputs, and the places that delivering them needs."""
@@ -115,7 +131,11 @@ class Planner:
                 if place in positions and not storage.must_alias:
                     self._plan.copied_back[len(self._outputs) - 1] = positions[place]
         for tensor in trace.assigned.values():
-            self._fill(self.guards.register(trace.place_of(tensor)), tensor, tensor._type != trace.type_of(tensor))
+            self._fill(
+                self.guards.register(trace.place_of(tensor)),
+                tensor,
+                tensor._type != trace.type_of(tensor) or bool(trace.assumptions.examples),
+            )
         for tensor, gradient in trace.gradients.values():
             if gradient is not tensor._grad or not trace.gradient_was_read(tensor):
                 self._set(self.guards.register(trace.place_of(tensor)), "_grad", self._build(gradient))
@@ -138,8 +158,10 @@ class Planner:
 
     def _fill(self, register: int, tensor: TensorState, with_type: bool) -> None:
         node = self._trace.node_of(tensor)
-        self._set(register, "_array", self._output(node, node.format))
-        if with_type:
+        self._set(register, "_array", array := self._output(node, node.format))
+        if node.tensor_type.is_open:
+            self._set(register, "_type", self._call(partial(_type_in, node.format), array))
+        elif with_type:
             self._set(register, "_type", self._literal(shared_type(node.tensor_type)))
 
     def _build(self, value: Any, stored: bool = True) -> int:
@@ -217,6 +239,8 @@ class Planner:
         elif (register := self._built.get((id(view.storage), False), -1)) < 0:
             register = self._built[id(view.storage), False] = self._output(view.storage.node)
         for step in view.chain:
+            if symbols_in(step.attrs):
+                raise OpenSizeError("a view whose shape or place is known only at run time cannot be kept; copy it")
             indices = map(self._output, step.operands[1:])
             register = self._call(partial(_viewed, step.op, step.attrs), register, *indices)
         return register
@@ -227,6 +251,10 @@ def _viewed(op: Op, attrs: Attrs, array: Array, *indices: Array) -> Array:
         key: Any = *[slice(None)] * attrs.axis, *map(int, indices), ...
         return array[key]
     return op.evaluate(array, **attrs)
+
+
+def _type_in(format: Format, array: Array) -> TensorType:
+    return shared_type(TensorType(array.dtype, array.shape, format))
 
 
 def _full_name(kind: type) -> str:

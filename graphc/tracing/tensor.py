@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import operator
 import warnings
 from collections.abc import Callable, Iterator
@@ -13,12 +14,13 @@ from graphc import ops
 from graphc.dlpack import as_array, to_capsule
 from graphc.errors import DTypeError, ShapeError, UnsupportedError
 from graphc.ir import BOOL, FLOAT32, FLOAT64, Array, DType, Node, Shape, TensorType, as_dtype, is_float, kind_of
+from graphc.ir.sizes import Size, is_open, require_same
 
-from .arrays.array import Form, TracedArray, constant_node, new_array
+from .arrays.array import Form, TracedArray, as_size, constant_node, new_array, user_shape, user_size
 from .arrays.dispatch import call_numpy, keeps_gradients, named
 from .numpy import IMPLEMENTATIONS, indexing, reductions, shapes
 from .numpy.nodes import DTypeLike, Ints, as_node
-from .numpy.registry import Args, Call, Keywords
+from .numpy.registry import Args, Call, Keywords, try_concrete
 from .recorder import Recorder, State, TensorState, current_recorder, new_tensor, precision_policy, recorder
 from .trees import leaves, map_leaves, with_leaves
 
@@ -43,16 +45,21 @@ def on_tensors(function: Callable[..., object]) -> Callable[..., Any]:
 
 
 def _with_concrete_sizes(function: Callable[..., object], args: Args, kwargs: Keywords) -> Call:
-    """A trace takes a captured `np.int64` for a run-time value, but a parameter annotated `int` needs it now."""
+    """A trace takes a captured `np.int64` for a run-time value, but a parameter annotated `int` needs it now.
 
-    def takes_int(annotation: object) -> bool:
-        return annotation is int or any(map(takes_int, get_args(annotation)))
+    One annotated `Dim` takes an open size as it is.
+    """
+
+    def takes(annotation: object, kind: type) -> bool:
+        return annotation is kind or any(takes(part, kind) for part in get_args(annotation))
 
     if not any(type(value) is TracedArray and not value.shape for value in leaves((args, kwargs))):
         return args, kwargs
     bound = inspect.signature(function).bind(*args, **kwargs)
     for name, value in bound.arguments.items():
-        if takes_int(bound.signature.parameters[name].annotation):
+        if takes(annotation := bound.signature.parameters[name].annotation, Size):
+            value = map_leaves(as_size, value)
+        if takes(annotation, int):
             bound.arguments[name] = map_leaves(lambda v: operator.index(v) if type(v) is TracedArray else v, value)
     return bound.args, bound.kwargs
 
@@ -130,7 +137,8 @@ class Tensor(TensorState):
 
     @property
     def shape(self) -> Shape:
-        return self._current_type.shape
+        shape = self._current_type.shape
+        return user_shape(recorder(), shape) if is_open(*shape) else shape
 
     @property
     def dtype(self) -> DType:
@@ -143,11 +151,12 @@ class Tensor(TensorState):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return self._current_type.ndim
 
     @property
     def size(self) -> int:
-        return self._current_type.size
+        size = self._current_type.size
+        return user_size(recorder(), size) if is_open(size) else size
 
     @property
     def device(self) -> str:
@@ -233,7 +242,7 @@ class Tensor(TensorState):
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of a 0-d tensor")
-        return self.shape[0]
+        return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator["Tensor"]:
         return map(self.__getitem__, range(len(self)))
@@ -295,7 +304,7 @@ class Tensor(TensorState):
     def flatten(self, start_axis: int = 0, end_axis: int = -1) -> "Tensor":
         shape = self.shape or (1,)
         start, stop = ops.axis_in(start_axis, len(shape)), ops.axis_in(end_axis, len(shape)) + 1
-        return self.reshape((*shape[:start], int(np.prod(shape[start:stop])), *shape[stop:]))
+        return self.reshape((*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
     sum, prod, mean = _reduction(reductions.sum), _reduction(reductions.prod), _reduction(reductions.mean)
     var, std = _reduction(reductions.var), _reduction(reductions.std)
@@ -345,9 +354,9 @@ def as_gradient(value: object, owner: Tensor) -> Tensor:
     """`value` as a Tensor in the dtype and the format of `owner`."""
     gradient = value if isinstance(value, Tensor) else Tensor(value, owner.dtype)
     wanted = owner._current_type
-    if gradient.shape != wanted.shape:
-        raise ShapeError(f"the gradient of {wanted} cannot have the shape {list(gradient.shape)}")
-    if gradient._current_type == wanted:
+    if not require_same((given := gradient._current_type).shape, wanted.shape):
+        raise ShapeError(f"the gradient of {wanted} cannot have the shape {list(given.shape)}")
+    if (given.dtype, given.format) == (wanted.dtype, wanted.format):
         return gradient
     active = recorder()
     with active.step():
@@ -374,9 +383,15 @@ def _node_of_data(active: Recorder, data: object, dtype: DTypeLike) -> Node:
 
 
 def _with_concrete_masks(key: object) -> object:
-    """A mask decides a shape, so its values are needed."""
-    purpose = "select elements, since the shape would depend on it; use F.where(mask, x, 0)"
-    return map_leaves(lambda v: v._value(purpose) if hasattr(type(v), "_value") and v.dtype == BOOL else v, key)
+    """The shape that a mask decides is fixed if its values can be known."""
+
+    def entry(value: Any) -> object:
+        if not (hasattr(type(value), "_value") and value.dtype == BOOL):
+            return value
+        known = try_concrete(as_node(recorder().operand(value))) if recorder().symbolic else value._value("")
+        return value if known is None else known
+
+    return map_leaves(entry, key)
 
 
 def _restored(cls: type[State], array: Array, type: TensorType) -> State:

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import math
+import operator
 import traceback
 import weakref
 from collections import Counter
@@ -16,13 +18,29 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError, Origin, TraceError, UnsupportedError
 from graphc.execution import Action
+from graphc.execution.opening import Opening, OpeningPolicy
 from graphc.execution.overlap import overlapping_pairs
-from graphc.ir import Array, Node, TensorType, ancestors, building_at, evaluate, same_bits
+from graphc.ir import (
+    BOOL,
+    Array,
+    Graph,
+    Node,
+    TensorType,
+    ancestors,
+    building_at,
+    evaluate,
+    evaluate_graph,
+    same_bits,
+    specialize,
+)
+from graphc.ir.graph import symbols_in
 from graphc.ir.limits import check_nesting, check_node_count
 from graphc.ir.origins import current_site, user_origin
+from graphc.ir.sizes import Symbol, assuming, is_open
+from graphc.ir.sizes.polynomial import of_atom
 from graphc.locks import cached_property
 
-from .arrays.array import Form, TracedArray, constant_node, untraced
+from .arrays.array import Form, TracedArray, constant_node, untraced, user_size
 from .arrays.views import Storage, View, ages, uncertain_sharing
 from .capture.changes import Changes, take_changes
 from .capture.generators import DRAW_ADVICE
@@ -49,8 +67,12 @@ class _Region(NamedTuple):
 class Trace(Recorder):
     symbolic = True
 
-    def __init__(self, runtime_floats: Container[str] = (), pins_packages: bool = False) -> None:
+    def __init__(
+        self, runtime_floats: Container[str] = (), pins_packages: bool = False, opening: Opening | None = None
+    ) -> None:
         super().__init__()
+        self._opening = opening or Opening(OpeningPolicy(False), math.inf)
+        self.assumptions = self._opening.assumptions
         self.captures = Captures(self._lift, runtime_floats)
         self.captures.code.pins_packages = pins_packages
         self.inputs: dict[Node, Place] = {}
@@ -77,7 +99,8 @@ class Trace(Recorder):
     def run(self, function: Callable[..., Any], arguments: Sequence[Place], keywords: Sequence[str]) -> None:
         self.monitor = Monitor(package_of(function), self._note_identity_test)
         captures = self.captures
-        with tracing(lambda: getattr(self, "_steps", 0), self._original):  # a thread may ask after `release`
+        # A thread may ask for the steps after `release`.
+        with tracing(lambda: getattr(self, "_steps", 0), self._original), assuming(self.assumptions):
             token = current_recorder.set(self)
             try:
                 function, values = captures.capture(function, arguments)
@@ -131,8 +154,11 @@ class Trace(Recorder):
 
     def can_be_run_again(self, error: Exception) -> bool:
         """After a refusal: whether packages' arrays had stand-ins, and nothing was done that would be done twice."""
-        is_clean = not (self.changes.python or self.captures.iterators or DRAW_ADVICE in str(error))
-        return is_clean and any(place.in_library for place in self.arrays)
+        return self.is_clean and DRAW_ADVICE not in str(error) and any(place.in_library for place in self.arrays)
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.changes.python or self.captures.iterators)
 
     def release(self) -> None:
         """Lets go of all that the call brought, without waiting for the collector to find the cycles."""
@@ -205,14 +231,22 @@ class Trace(Recorder):
         self.inputs[place.input] = place
         return place.input
 
+    def _opened(self, place: Place, type: TensorType) -> TensorType:
+        return self._opening.type_of(place.name, type, dict.fromkeys(range(type.ndim * place.argument), ""))
+
     def _lift(self, place: Place, form: Form) -> Any:
         value = place.value
+        if type(value) is int:
+            if not is_open(size := self._opening.int_of(place.name, value, place.argument)):
+                return value
+            self._new_input(place, TensorType(BOOL, (0, size)))
+            return user_size(self, size)
         if isinstance(value, TensorState):
             if value._array is None:
                 self.node_of(value)
-            self.rename(value, self._new_input(place, value._type))
+            self.rename(value, self._new_input(place, self._opened(place, value._type)))
             return value
-        node = self._new_input(place, TensorType.of(np.asarray(value)))
+        node = self._new_input(place, self._opened(place, TensorType.of(np.asarray(value))))
         storage = self._lifted[place] = Storage(node, age=-1)  # older than any loop that it is first met in
         if form is Form.ARRAY:
             if not value.dtype.isnative:
@@ -321,17 +355,29 @@ class Trace(Recorder):
         return found
 
     def concrete(self, node: Node, purpose: str) -> Array:
-        """What follows from captured state alone can be used, under a guard on that state's contents."""
+        """What follows from captured state alone can be used, under a guard on that state's contents.
+
+        So can what follows from open sizes, which are then fixed; but not for no `purpose`.
+        """
         if node not in self._values:
-            sources = ancestors([node], stop=self._values)
+            sources = ancestors([node], stop=() if self.assumptions.examples else self._values)
             places = [self.inputs.get(source) for source in sources if source.op is ops.input]
             if any(source.op.effect for source in sources):  # no guard can tell what other ranks will bring
                 raise TraceError("Python cannot use a collective's result while tracing; make that call outside")
-            if any(place is None or place.argument for place in places):
+            sizes = list(map(of_atom, frozenset[Symbol]().union(*(symbols_in(source.attrs) for source in sources))))
+            is_free = bool(purpose) and self.assumptions.can_guess(*sizes)
+            if any(place is None or place.argument for place in places) or (sizes and not is_free):
                 raise TraceError(f"a traced value cannot {purpose}")
             for place in filter(None, places):
                 self._pin(place)
-            self._values[node] = evaluate([node], self._values)[0]
+            if sizes:
+                for size in sorted(sizes, key=str):
+                    operator.index(size)
+                known = [source for source in ancestors([node]) if source.op is ops.input]
+                graph = specialize(Graph(known, [node]), self.assumptions.examples)
+                self._values[node] = evaluate_graph(graph, [self._values[source] for source in known])[0]
+            else:
+                self._values[node] = evaluate([node], self._values)[0]
         result = self._values[node].view()
         result.flags.writeable = False
         return result

@@ -44,7 +44,7 @@ class Assumptions:
         self.guards = guards
         self.bindings: dict[Symbol, Any] = {}
         """The symbols that get their values while the graph runs. Nothing can be guessed about those."""
-        self.sizes_from: dict[Any, Dim] = {}
+        self.sizes_from: dict[Any, Any] = {}
         """For a front end to note which of those it has made from what."""
         for condition in conditions:
             self.add(condition)

@@ -20,6 +20,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
+BEYOND_ANY_SIZE = 2**48
+"""Such a constant, like `sys.maxsize`, outweighs all other terms."""
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
@@ -218,11 +220,12 @@ class Condition:
 
     @staticmethod
     def of(left: Dim, relation: str, right: Dim) -> Any:
-        """A bool, if the sides are written alike or are both constants."""
+        """A bool, if the sides are written alike or their constants decide."""
         if terms_of(left) == terms_of(right):
             return relation in ("==", "<=")
-        is_constant = not is_open(left) and not is_open(right)
-        return Condition.RELATIONS[relation](left, right) if is_constant else Condition(left, relation, right)
+        a, b = constant_of(left), constant_of(right)
+        is_constant = not is_open(left, right) or abs(a - b) > BEYOND_ANY_SIZE
+        return Condition.RELATIONS[relation](a, b) if is_constant else Condition(left, relation, right)
 
     @property
     def slack(self) -> Dim:
@@ -253,7 +256,13 @@ class Condition:
     def __or__(self, other: object) -> bool:
         return bool(self) or bool(other)
 
-    __rand__, __ror__ = __and__, __or__
+    def __mul__(self, other: Any) -> Any:
+        return bool(self) * other
+
+    def __add__(self, other: Any) -> Any:
+        return bool(self) + other
+
+    __rand__, __ror__, __rmul__, __radd__ = __and__, __or__, __mul__, __add__
 
     def __hash__(self) -> int:
         return hash(repr(self))
@@ -378,9 +387,9 @@ def quotient(dividend: Dim, divisor: Dim) -> Dim:
 
 def positive_part(size: Dim) -> Dim:
     factors = terms_of(size).values()
-    if all(factor > 0 for factor in factors):
+    if all(factor > 0 for factor in factors) or constant_of(size) > BEYOND_ANY_SIZE:
         return size
-    if all(factor < 0 for factor in factors):
+    if all(factor < 0 for factor in factors) or constant_of(size) < -BEYOND_ANY_SIZE:
         return 0
     unit = math.gcd(*factors) * (1 if _leading_term(size)[1] > 0 else -1)
     part = size // unit

@@ -14,7 +14,9 @@ import numpy as np
 from graphc import ops
 from graphc.errors import TraceError
 from graphc.ir import Array, DType, Node, Shape, ancestors, evaluate
+from graphc.ir.graph import symbols_in
 from graphc.ir.origins import is_called_by_package
+from graphc.ir.sizes import Dim, current_assumptions, is_open, substitute
 
 from ..numpy.nodes import DTypeLike
 from ..recorder import Recorder, current_recorder, escaped
@@ -55,7 +57,7 @@ class TracedArray:
         if self._foreign:
             return untraced(self)
         with self._trace.step():
-            array = self._trace.concrete(self._view.read(), purpose)
+            array = self._trace.concrete(self._view.read(), purpose or "be used here")
         return in_form(array, self._form)
 
     def _write(self, value: Node) -> None:
@@ -75,7 +77,11 @@ class TracedArray:
 
     @property
     def shape(self) -> Shape:
-        return self._view.shape
+        return (
+            user_shape(self._trace, self._view.shape)
+            if not self._foreign or self._original is None
+            else np.shape(self._original)
+        )
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
         purpose = (
@@ -85,10 +91,12 @@ class TracedArray:
         return np.array(self._value(purpose), dtype, copy=copy)
 
     def __bool__(self) -> bool:
+        if is_open(size := as_size(self)) and not self._foreign and current_assumptions().can_guess(size):
+            return bool(size)
         return bool(self._value("decide a branch; use np.where(condition, a, b), graphc.cond or graphc.while_loop"))
 
     def __index__(self) -> int:
-        purpose = "be a size, a slice bound or a list index; pass a Python int, or index with x[i + np.arange(n)]"
+        purpose = "be a size that Python loops over, or a list index; pass a Python int, or use graphc.scan"
         return operator.index(self._value(purpose))
 
     def __int__(self) -> int:
@@ -105,13 +113,13 @@ class TracedArray:
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
-        return self.shape[0]
+        return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator["TracedArray"]:
         return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
-        value = self._original if self._foreign else self._for_a_package()
+        value = self._original if self._foreign else self._as_text()
         if value is not None:
             return repr(value)
         return f"{TEXT_MARK}{(self._view.chain or [self._view.storage.node])[-1].type}>"
@@ -121,13 +129,13 @@ class TracedArray:
 
     def __format__(self, spec: str) -> str:
         value = self._original if self._foreign else concretized(self)
-        value = self._for_a_package() if value is self else value
+        value = self._as_text() if value is self else value
         return repr(self) if value is None else format(value, spec)
 
-    def _for_a_package(self) -> object:
-        """Its text may go anywhere, so it gets the real value if there is one."""
+    def _as_text(self) -> object:
+        """A size shows its real value. So does what a package formats, if it has one, since that may go anywhere."""
         with suppress(TraceError):
-            if is_called_by_package():
+            if is_called_by_package() or is_open(as_size(self)):
                 return in_form(self._trace.concrete(self._view.read(), "be text"), self._form)
         return None
 
@@ -141,6 +149,27 @@ class TracedArray:
 
 def is_traced(value: object) -> TypeGuard[TracedArray]:
     return type(value) is TracedArray
+
+
+def user_size(trace: Recorder, size: Dim) -> Any:
+    """An open size as the user's code sees it: a Python int, whose value it may fix by asking for it."""
+    if not is_open(size):
+        return size
+    example = substitute(size, current_assumptions().examples)
+    return TracedArray(
+        trace, View(Storage(ops.size(value=size))), Form.PYTHON_SCALAR, None if is_open(example) else example
+    )
+
+
+def user_shape(trace: Recorder, shape: Shape) -> Shape:
+    return tuple(user_size(trace, size) for size in shape) if is_open(*shape) else shape
+
+
+def as_size(value: Any) -> Any:
+    """The Size behind what `user_size` gave. Anything else passes through."""
+    if type(value) is TracedArray and value._form is Form.PYTHON_SCALAR and value._view.storage.node.op is ops.size:
+        return value._view.storage.node.attrs.value
+    return value
 
 
 def in_form(array: Array, form: Form) -> Any:
@@ -164,7 +193,7 @@ def untraced(value: object) -> Any:
         return value
     if value._original is None:
         # A cache may have kept a table that was made while tracing.
-        if any(node.op is ops.input for node in ancestors([value._view.read()])):
+        if any(node.op is ops.input or symbols_in(node.attrs) for node in ancestors([value._view.read()])):
             raise escaped()
         value._original = in_form(np.array(evaluate([value._view.read()])[0]), value._form)
     value._view.storage.seen_elsewhere = True
@@ -177,7 +206,10 @@ def new_array(trace: Recorder, node: Node, form: Form = Form.ARRAY, ordered: boo
 
 def is_constant(value: TracedArray) -> bool:
     source = ops.beneath_views(value._view.storage.node)
-    return source.op is ops.constant and all(step.op is not ops.gather for step in value._view.chain)
+    if source.op is not ops.constant or any(step.op is ops.gather for step in value._view.chain):
+        return False
+    views = *ancestors([value._view.storage.node], stop={source}), *value._view.chain
+    return not any(symbols_in(view.attrs) for view in views)
 
 
 def concretized(value: object) -> Any:

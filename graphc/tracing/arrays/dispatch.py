@@ -1,6 +1,7 @@
 """Applies one of NumPy's functions to arguments that may be traced."""
 
 import inspect
+import math
 from functools import partial
 from typing import Any
 
@@ -9,18 +10,40 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, ShapeError, TraceError
 from graphc.ir import DTYPE_NAMES, Array, Node
+from graphc.ir.sizes import is_open
 
 from ..numpy import IMPLEMENTATIONS, releases
-from ..numpy.registry import ALLOCATING, WRITING, Aliasing, Args, Call, Implementation, Keywords, NumPyFunction
+from ..numpy.nodes import as_node
+from ..numpy.registry import (
+    ALLOCATING,
+    WRITING,
+    Aliasing,
+    Args,
+    Call,
+    Implementation,
+    Keywords,
+    NumPyFunction,
+    try_concrete,
+)
 from ..recorder import Recorder, current_recorder, is_tensor
 from ..trees import leaves, map_leaves
 from . import masks
-from .array import Form, TracedArray, as_form, constant_node, in_form, is_constant, is_traced, new_array, untraced
+from .array import (
+    Form,
+    TracedArray,
+    as_form,
+    constant_node,
+    in_form,
+    is_constant,
+    is_traced,
+    new_array,
+    untraced,
+    user_size,
+)
 from .views import Storage, View
 
 _ONLY_ASKS = np.shape, np.ndim, np.size, np.result_type, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj
 _ABOUT_MEMORY = np.shares_memory, np.may_share_memory, np.lib.stride_tricks.as_strided
-_SHAPED_BY_VALUES = np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract, np.bincount, np.arange
 INDEXED = {name: getattr(np, name) for name in ("r_", "c_", "mgrid", "ogrid")}
 """NumPy's objects that are indexed where others are called."""
 _NEVER_COPYING = np.array, np.asarray, np.asanyarray, np.reshape
@@ -45,8 +68,7 @@ def call_numpy(function: NumPyFunction, args: Args, kwargs: dict[str, Any]) -> A
     if trace is None or not (trace.symbolic or any(map(is_traced, leaves((args, kwargs))))):
         return function(*args, **kwargs)
     if function in _ONLY_ASKS:
-        args, kwargs = map_leaves(_placeholder, (args, kwargs))
-        return function(*args, **kwargs)
+        return _asked(function, args, kwargs)
     args, kwargs = named(function, args, kwargs)
     tensors: list[Any] = [*filter(is_tensor, leaves((args, kwargs)))]
     if tensors and keeps_gradients(trace, function, args, kwargs):
@@ -120,8 +142,9 @@ def _operand(trace: Recorder, value: object) -> object:
 def _result(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywords) -> Any:
     given = leaves((args, kwargs))
     traced = [value for value in given if type(value) is TracedArray]
-    implementation = None if function is np.where and len(args) == 1 else IMPLEMENTATIONS.get(function)
-    if implementation is None:
+    function = np.nonzero if function is np.where and len(args) == 1 else function
+    implementation = IMPLEMENTATIONS.get(function)
+    if implementation is None or (implementation.prefers_values and all(_can_be_known(trace, x) for x in given)):
         return _computed_now(trace, function, args, kwargs)
     aliasing, options = implementation.aliasing_of(args, kwargs), implementation.options(args, kwargs)
     operands = [*args, *map(kwargs.get, implementation.parameters)]
@@ -147,7 +170,7 @@ def _result(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywor
         if isinstance(node, ops.Weak):
             return new_array(trace, node.node, Form.PYTHON_SCALAR)
         if not isinstance(node, Node):
-            return node
+            return user_size(trace, node) if is_open(node) else node
         if not shares or type(source) is not TracedArray or source._form is not Form.ARRAY:
             return new_array(trace, node, Form.NUMPY_SCALAR if scalars and not node.shape else Form.ARRAY, ordered)
         view = _sharing(source._view, node, aliasing, ordered, layout)
@@ -183,11 +206,26 @@ def _sharing(view: View, node: Node, aliasing: Aliasing, ordered: bool, layout: 
     return view.laid_out(layout) if layout in ("C", "F") else view
 
 
-def _placeholder(value: object) -> object:
-    """A real value of the same type, which takes no memory."""
-    if type(value) is not TracedArray:
-        return value
-    return in_form(np.broadcast_to(np.zeros((), value.dtype), value.shape), value._form)
+def _can_be_known(trace: Recorder, value: object) -> bool:
+    return not (is_traced(value) or is_tensor(value)) or try_concrete(as_node(trace.operand(value))) is not None
+
+
+def _asked(function: NumPyFunction, args: Args, kwargs: Keywords) -> object:
+    """The answer for real values of the same types, which take no memory. Only a question of size needs the sizes."""
+    if function in (np.shape, np.size) and args and is_traced(x := args[0]):
+        axis = args[1] if len(args) > 1 else kwargs.get("axis")
+        if function is np.shape or axis is None:
+            return x.shape if function is np.shape else x.size
+        return math.prod(x.shape[one] for one in np.lib.array_utils.normalize_axis_tuple(axis, x.ndim))  # type: ignore[arg-type]
+
+    def placeholder(value: object) -> object:
+        if type(value) is not TracedArray:
+            return value
+        shape = (1,) * value.ndim if any(value is arg for arg in args) else value.shape
+        return in_form(np.broadcast_to(np.zeros((), value.dtype), shape), value._form)
+
+    blank_args, blank_kwargs = map_leaves(placeholder, (args, kwargs))
+    return function(*blank_args, **blank_kwargs)
 
 
 def _recorded(function: NumPyFunction, implementation: Implementation, args: Args, kwargs: Keywords) -> Any:
@@ -203,11 +241,7 @@ def _recorded(function: NumPyFunction, implementation: Implementation, args: Arg
 
 def _computed_now(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywords) -> Any:
     """NumPy itself computes what follows from constants and captured state. The result is a constant."""
-    if function in (*_SHAPED_BY_VALUES, np.where):
-        other = "np.linspace" if function is np.arange else "a mask of fixed shape, as in np.where(mask, x, y)"
-        purpose = f"go through {name_of(function)}, whose shape depends on it; use {other}"
-    else:
-        purpose = f"go through {name_of(function)}, which graphc does not support; use other calls, or make it outside"
+    purpose = f"go through {name_of(function)}, which graphc does not support; use other calls, or make it outside"
     sources: list[tuple[TracedArray, Array]] = []
 
     def real(value: object) -> object:

@@ -12,6 +12,7 @@ from graphc.ir import BOOL, INT64, Array, Node
 from ..numpy import indexing
 from ..numpy.creation import asarray
 from ..numpy.nodes import DTypeLike, as_node
+from ..numpy.registry import try_concrete
 from ..recorder import current_recorder
 from ..trees import leaves, map_leaves
 from . import masks
@@ -39,7 +40,7 @@ def get_item(x: TracedArray, key: object) -> object:
             whole = indexing.read(x._view.read(), _with_positions(x, positions, entries))
             return masks.select(trace, whole, positions[0].mask, 0)
         key = _on_nodes(x, entries)
-        if masked := indexing.masked_index(x.shape, key):
+        if masked := indexing.masked_index(x._view.shape, key):
             return masks.select(trace, masked.read(x._view.read()), masked.mask, masked.axis)
         result = indexing.read(x._view.read(), _with_concrete_masks(x, key))
         if result.ndim == 0 and not any(entry is ... for entry in entries):
@@ -91,11 +92,11 @@ def _on_nodes(x: TracedArray, entries: Entries) -> Entries:
 
 
 def _with_concrete_masks(x: TracedArray, key: Entries) -> Entries:
-    """Puts in the values of traced masks, for where they decide a shape."""
+    """Puts in the values of traced masks that can be known, so that the shape that they decide is fixed."""
 
     def entry(value: object) -> object:
         is_mask = isinstance(value, Node | ops.Weak) and as_node(value).dtype == BOOL
-        return x._trace.concrete(as_node(value), masks.MASK_PURPOSE) if is_mask else value
+        return known if is_mask and (known := try_concrete(as_node(value))) is not None else value
 
     return map_leaves(entry, key)
 

@@ -1,4 +1,4 @@
-"""`x[mask]` with a traced mask. Its length is unknown, so it is kept as all of `x` together with the mask.
+"""`x[mask]` with a traced mask. For as long as it can be, it is kept as all of `x` together with the mask.
 
 That is enough for elementwise work, for reductions, for assigning through the same mask, as `x[mask] += c` does,
 and for indexing with what `np.nonzero` gives.
@@ -16,14 +16,12 @@ from graphc.ir.origins import current_site
 from graphc.ops.checks import require
 
 from ..numpy import indexing
-from ..numpy.nodes import flat
+from ..numpy.nodes import flat, surely_equal
 from ..numpy.registry import ALLOCATING, IMPLEMENTATIONS, Args, Keywords, NumPyFunction, try_concrete
 from ..recorder import Recorder
 from ..trees import leaves
-from .array import Form, TracedArray, is_traced, new_array
+from .array import Form, TracedArray, is_traced, new_array, user_size
 from .views import Storage, View
-
-MASK_PURPOSE = "select elements, since the shape would depend on it; use np.where(mask, x, 0)"
 
 _ELEMENTWISE = np.astype, np.clip, np.copy, np.isclose, np.nan_to_num, np.round, np.sinc, np.where
 _ELEMENTWISE_IN: dict[NumPyFunction, int] = {np.digitize: 0, np.interp: 0, np.polyval: 1, np.searchsorted: 1}
@@ -35,13 +33,12 @@ _IGNORED_VALUE: dict[NumPyFunction, float] = {
     **dict.fromkeys([np.nansum, np.nanmean, np.nanvar, np.nanstd, np.nanmedian, np.median], math.nan),
 }
 """Reductions that have no `where`, and what stands for an element that is left out."""
-_MAX_DEPTH = 6
 
 _Dispatch: TypeAlias = Callable[[NumPyFunction, Args, Keywords], TracedArray]
 
 
 class Selection(View):
-    """It becomes an ordinary array when it is read, which needs the values of the mask."""
+    """It becomes an ordinary array when it is read, whose length then depends on values unless the mask is known."""
 
     def __init__(self, trace: Recorder, whole: View, mask: Node, axis: int) -> None:
         super().__init__(whole.storage)
@@ -59,7 +56,8 @@ class Selection(View):
     def read(self) -> Node:
         if self.pending:
             with self.trace.step(), building_at(self._origin):
-                chosen = self.trace.concrete(self.mask, MASK_PURPOSE).ravel()
+                known = try_concrete(self.mask, self.trace)
+                chosen = indexing.true_positions(flat(self.mask))[0] if known is None else known.ravel()
                 self.storage.node = indexing.read(self.whole.read(), (*[slice(None)] * self.axis, chosen))
             self.pending = False
         return super().read()
@@ -82,7 +80,7 @@ class Selection(View):
         return _filled(self.whole.read(), self.mask, self.axis, value)
 
     def lines_up(self, mask: Node, from_end: int) -> bool:
-        return self.from_end == from_end and _same(self.mask, mask)
+        return self.from_end == from_end and surely_equal(self.mask, mask)
 
 
 def selection_of(value: object) -> Selection | None:
@@ -91,9 +89,9 @@ def selection_of(value: object) -> Selection | None:
 
 
 def of_unknown_length(value: object) -> Selection | None:
-    """A selection that can never become an ordinary array, since its mask depends on an argument."""
+    """A selection whose mask depends on an argument."""
     selection = selection_of(value)
-    return selection if selection and try_concrete(selection.mask) is None else None
+    return selection if selection and try_concrete(selection.mask, selection.trace) is None else None
 
 
 def select(trace: Recorder, whole: Node, mask: Node, axis: int) -> TracedArray:
@@ -107,7 +105,7 @@ def _filled(whole: Node, mask: Node, axis: int, value: float) -> Node:
 
 def size_of(x: TracedArray) -> TracedArray | int:
     if (selection := of_unknown_length(x)) is None:
-        return math.prod(x.shape)
+        return user_size(x._trace, math.prod(x._view.shape))
     others = math.prod(size for axis, size in enumerate(selection.whole.shape) if axis != selection.axis)
     with x._trace.step():
         return new_array(x._trace, ops.sum(ops.astype(selection.mask, INT64)) * others, Form.PYTHON_SCALAR)
@@ -195,7 +193,9 @@ def _elementwise(call: _Dispatch, function: NumPyFunction, args: Args, kwargs: K
     def fits(value: Any) -> bool:
         if selection := selection_of(value):
             return selection.lines_up(first.mask, first.from_end)
-        return not any(map(selection_of, leaves(value))) and indexing.broadcasts_along(np.shape(value), first.from_end)
+        return not any(map(selection_of, leaves(value))) and indexing.broadcasts_along(
+            value._view.shape if is_traced(value) else np.shape(value), first.from_end
+        )
 
     def whole_of(value: object) -> object:
         return selection.as_array() if (selection := selection_of(value)) else value
@@ -211,11 +211,3 @@ def _elementwise(call: _Dispatch, function: NumPyFunction, args: Args, kwargs: K
     first.trace.note_write(first.storage)
     first.whole.write(_filled(result, first.mask, first.axis, 1))
     return x
-
-
-def _same(a: Node, b: Node, depth: int = _MAX_DEPTH) -> bool:
-    """Whether two nodes are surely equal, as the masks in `x[x < 0] = -x[x < 0]` are."""
-    if a is b or depth == 0 or a.op is ops.input:
-        return a is b
-    alike = a.op is b.op and a.attrs == b.attrs and len(a.operands) == len(b.operands)
-    return alike and all(_same(x, y, depth - 1) for x, y in zip(a.operands, b.operands))

@@ -109,7 +109,7 @@ _ATTRIBUTES: dict[str, Callable[[TracedArray], object]] = {
     "mT": np.matrix_transpose,
     "imag": lambda x: as_form(np.zeros_like(x), x._form),
 }
-_NEEDING_VALUES = "compress", "argpartition", "tobytes", "is_integer", "bit_length"
+_NEEDING_VALUES = "argpartition", "tobytes", "is_integer", "bit_length"
 
 METHODS: dict[str, Callable[..., object]] = {
     **{
@@ -124,6 +124,7 @@ METHODS: dict[str, Callable[..., object]] = {
     "choose": lambda x, *choices, **options: np.choose(x, _spread(choices), **options),
     "clip": lambda x, min=None, max=None, out=None, **options: np.clip(x, min, max, out, **options),
     **dict.fromkeys(["conj", "conjugate"], lambda x: x),
+    "compress": lambda x, condition, *args, **options: np.compress(condition, x, *args, **options),
     "copy": _copy,
     "fill": _in_place(lambda x, value: set_item(x, ..., value)),
     "flatten": lambda x, order="C": np.ravel(as_form(x, Form.ARRAY), order),
@@ -149,7 +150,7 @@ _MEMBERS: dict[str, object] = {
     "__floor__": lambda x: scalars.to_python(np.floor(x), int),
     "__ceil__": lambda x: scalars.to_python(np.ceil(x), int),
     "__trunc__": lambda x: scalars.to_python(x, int),
-    "ndim": property(lambda x: len((selection.whole if (selection := masks.selection_of(x)) else x).shape)),
+    "ndim": property(lambda x: len((selection.whole if (selection := masks.selection_of(x)) else x._view).shape)),
     "size": property(masks.size_of),
     "itemsize": property(lambda x: x.dtype.itemsize),
     "nbytes": property(lambda x: x.size * x.itemsize),

@@ -9,7 +9,7 @@ from graphc.ir import BOOL
 
 from ..recorder import is_tensor
 from ..trees import map_leaves
-from . import scalars
+from . import scalars, sizes
 from .array import Form, TracedArray, as_form, concretized, is_python_scalar, is_traced, untraced
 from .dispatch import call_numpy
 
@@ -37,6 +37,10 @@ def _operator(python: Callable[..., object], ufunc: np.ufunc, reflected: bool = 
             return call_numpy(ufunc, operands, {})
         if not any(map(is_traced, map(concretized, operands))):
             return python(*map(concretized, operands))
+        if (known := sizes.as_sizes(list(map(concretized, operands)))) is not None:
+            with self._trace.step():
+                if (exact := sizes.computed(python, known)) is not None:
+                    return exact
         result = call_numpy(ufunc, scalars.as_python_computes(ufunc, scalars.with_checked_divisor(ufunc, operands)), {})
         return map_leaves(lambda value: as_form(value, Form.PYTHON_SCALAR), result)
 

@@ -10,12 +10,15 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
+from graphc.ir.sizes import current_assumptions, is_open, same
 from graphc.ops.checks import require
 
 from ..numpy.registry import Args
 from ..numpy.ufuncs import converted
+from ..recorder import recorder
 from ..trees import leaves, map_leaves
-from .array import Form, TracedArray, as_form, concretized, is_python_scalar, is_traced, new_array
+from . import sizes
+from .array import Form, TracedArray, as_form, as_size, concretized, is_python_scalar, is_traced, new_array, user_size
 from .dispatch import call_numpy, name_of
 
 _KEEPING_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
@@ -26,6 +29,8 @@ def to_python(value: object, kind: type) -> Any:
     """`bool(value)`, `int(value)` or `float(value)`."""
     if not is_traced(value := concretized(value)):
         return kind(value)
+    if is_open(as_size(value)) and kind is not float:
+        return value if kind is int else value != 0
     with value._trace.step():
         if value.size != 1 or (value.ndim and kind is not bool):
             raise ShapeError(f"an array of shape {list(value.shape)} cannot be converted to a {kind.__name__}")
@@ -48,6 +53,8 @@ def rounded(x: Any, digits: int | None = None) -> object:
         return round(x, digits)
     if x._form is Form.ARRAY:
         raise TypeError("type numpy.ndarray doesn't define __round__ method")
+    if digits is None and is_open(as_size(x)):
+        return x
     if digits is None:
         return to_python(np.round(x), int)
     if x._form is Form.NUMPY_SCALAR or (isinstance(x, int) and digits >= 0):
@@ -65,9 +72,17 @@ def rounded(x: Any, digits: int | None = None) -> object:
 def extreme(builtin: Callable[..., object], *args: Any, **options: object) -> object:
     """`max` or `min`. Where the candidates differ in type, the result has the type of their sum."""
     beats, of_array = (operator.gt, np.nanmax) if builtin is max else (operator.lt, np.nanmin)
-    if len(args) == 1 and is_traced(x := concretized(args[0])) and x.ndim == 1 and len(x) and not options:
+    if (
+        len(args) == 1
+        and is_traced(x := concretized(args[0]))
+        and x.ndim == 1
+        and not same(x._view.shape[0], 0)
+        and not options
+    ):
         return np.where(np.isnan(x[0]), x[0], of_array(x))[()]
     values = list(args[0]) if len(args) == 1 else list(args)
+    if (known := sizes.as_sizes(values)) and not options and bool not in map(type, known):
+        return user_size(recorder(), functools.reduce(sizes.EXTREMES[builtin], known))
     traced = any(is_traced(concretized(value)) for value in values)
     if not traced or options.get("key") or any(np.ndim(value) for value in values):
         return builtin(values, **options)
@@ -121,6 +136,8 @@ def _requiring(value: TracedArray, condition: Any, failure: str) -> TracedArray:
 def with_checked_divisor(ufunc: np.ufunc, operands: Args) -> Args:
     """Python raises where NumPy would divide by zero."""
     *others, last = operands
+    if ufunc in _DIVISIONS and is_open(size := as_size(last)) and current_assumptions().can_guess(size) and size != 0:
+        return tuple(operands)
     if ufunc in _DIVISIONS and is_traced(last := concretized(last)):
         return *others, _requiring(last, np.not_equal(last, 0), "zero_division")
     if ufunc in _DIVISIONS and last == 0:

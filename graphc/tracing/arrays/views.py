@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from graphc import ops
 from graphc.errors import TraceError
 from graphc.ir import Node, Shape
+from graphc.ir.sizes import exact_quotient, hint, is_open, proved, same, structurally
 from graphc.ir.types import dense_strides
 from graphc.ops.views import inverse_permutation
 
@@ -128,10 +129,10 @@ class View:
                 return self.through(result.operands[0]).reshaped(result, needs_contiguity=needs_contiguity)
         self.storage.relies_on_order = True
         strides = _reshaped_strides(self.shape, self.strides, (result.size,) if needs_contiguity else result.shape)
-        if result.size < 2 or (strides == (1,) if needs_contiguity else strides is not None):
+        if proved(result.size < 2) or (same(strides or (), (1,)) if needs_contiguity else strides is not None):
             return self.through(result)
         copy = Storage(result, self._has_exact_strides, relies_on_order=True)
-        if not self._has_exact_strides:
+        if not self._has_exact_strides or is_open(*self.shape):  # with a size of 1 it may be a view
             self.storage.note_may_alias(copy)
         return View(copy)
 
@@ -152,9 +153,10 @@ class View:
         return self._strides
 
     @property
+    @structurally()
     def ordered(self) -> bool:
         """Whether its axes lie in memory in their own order. NumPy's results inherit that order."""
-        strides = [abs(stride) for size, stride in zip(self.shape, self.strides) if size != 1]
+        strides = [max(hint(stride), hint(-stride)) for size, stride in zip(self.shape, self.strides) if size != 1]
         return len(strides) < 2 or (self._has_exact_strides and strides == sorted(strides, reverse=True))
 
     @property
@@ -169,6 +171,7 @@ class View:
         return nodes
 
 
+@structurally()
 def _extended(chain: tuple[Node, ...], step: Node) -> tuple[Node, ...]:
     """Like steps merge, so that a loop such as `rest = rest[1:]` does not make every later write longer."""
     if not chain or chain[-1].op is not step.op or step.op is ops.gather or not step.size:
@@ -178,10 +181,13 @@ def _extended(chain: tuple[Node, ...], step: Node) -> tuple[Node, ...]:
         attrs["axes"] = [last.axes[axis] for axis in step.attrs.axes]
     elif step.op is ops.slice:
         attrs["starts"] = [a + b * jump for a, b, jump in zip(last.starts, step.attrs.starts, last.steps)]
-        attrs["steps"] = [a * b if size > 1 else 1 for a, b, size in zip(last.steps, step.attrs.steps, step.shape)]
+        attrs["steps"] = [
+            a * b if size not in (0, 1) else 1 for a, b, size in zip(last.steps, step.attrs.steps, step.shape)
+        ]
     return (*chain[:-1], step.op(*chain[-1].operands, **attrs))
 
 
+@structurally()
 def _without_ones(shape: Shape) -> list[int]:
     return [size for size in shape if size != 1]
 
@@ -190,6 +196,7 @@ def _unknown_strides(shape: Shape) -> Shape:
     return tuple(_GAP * stride for stride in dense_strides([_GAP * size for size in shape]))
 
 
+@structurally()
 def _strides_after(step: Node, strides: Shape) -> Shape | None:
     before = step.operands[0].shape
     if step.op is ops.reshape:
@@ -203,6 +210,7 @@ def _strides_after(step: Node, strides: Shape) -> Shape | None:
     return (0,) * (step.ndim - len(before)) + tuple(stride * (size != 1) for size, stride in zip(before, strides))
 
 
+@structurally()
 def _reshaped_strides(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
     """None if an axis of the new shape would span elements that are not evenly spaced."""
     if 0 in shape:
@@ -214,9 +222,9 @@ def _reshaped_strides(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
     result: list[int] = []
     for size in reversed(new):
         length, stride = runs.pop() if runs else (1, 0)
-        if length % size:
+        if (rest := exact_quotient(length, size)) is None:
             return None
         result.append(stride)
-        if length > size:
-            runs.append((length // size, stride * size))
+        if rest != 1:
+            runs.append((rest, stride * size))
     return tuple(reversed(result))

@@ -58,7 +58,11 @@ class GuardWriter:
             if place.action is not Action.LITERAL or action not in (Action.IS, Action.TYPE):
                 add(action, self.register(place), detail=detail)
         if isinstance(place.value, TensorState) and not place.same_as:
-            add(Action.EQUALS, self.attribute(place, "_type"), detail=place.value._type)
+            if place.input is not None and place.input.tensor_type.is_open:
+                add(Action.IS, self.attribute(place, "_type", "format"), detail=place.value._type.format)
+                add(Action.ARRAY, self.attribute(place, "_array"), detail=place.input.type)
+            else:
+                add(Action.EQUALS, self.attribute(place, "_type"), detail=place.value._type)
 
     def _guard_overlaps(self, trace: "Trace") -> None:
         """What is written must overlap other things exactly as it did in the trace."""
@@ -88,6 +92,8 @@ class GuardWriter:
                 or (place.action is Action.ATTRIBUTE and place.key == "__dict__")
             ):
                 tensor_type = place.value._type if isinstance(place.value, TensorState) else None
+                if tensor_type and trace.assumptions.examples:
+                    tensor_type = tensor_type.with_shape((0,) * tensor_type.ndim)
                 alike[type(place.value), tensor_type].setdefault(id(place.value), place)
         for group in alike.values():
             marked, others = ([p for key, p in group.items() if (key in changed) is side] for side in (True, False))

@@ -18,7 +18,7 @@ from graphc.errors import TraceError
 from graphc.ir import DTYPE_NAMES
 from graphc.ir.origins import is_called_by_package
 
-from ..arrays import scalars
+from ..arrays import scalars, sizes
 from ..arrays.array import Form, TracedArray, as_form, in_form, untraced
 from ..arrays.dispatch import INDEXED, call_numpy
 from ..recorder import current_recorder
@@ -161,6 +161,7 @@ BUILTINS: dict[str, Any] = {
     **{kind.__name__: _lookalike(kind, functools.partial(_python_number, kind)) for kind in (bool, int, float)},
     **{builtin.__name__: functools.partial(scalars.extreme, builtin) for builtin in (min, max)},
     **{builtin.__name__: functools.partial(_asking_about_type, builtin) for builtin in (getattr, hasattr, isinstance)},
+    "len": sizes.length,
     "type": _lookalike(type, _type_of),
 }
 _CLASSES: dict[type, Lookalike] = {

@@ -42,7 +42,7 @@ _BULK_LENGTH = 32
 
 class Captures:
     def __init__(self, lift: Callable[[Place, Form], object] | None, runtime_floats: Container[str] = ()) -> None:
-        """`lift` makes the traced value for a place; without it nothing is swapped.
+        """`lift` makes the traced value for a place; without it nothing is swapped. It may leave an int as it is.
 
         Floats at `runtime_floats` are inputs, not constants.
         """
@@ -161,6 +161,13 @@ class Captures:
             return self._lift(place, Form.NUMPY_SCALAR if numeric else Form.PYTHON_SCALAR)
         if isinstance(value, np.ndarray):
             self._snapshot(place, functools.partial(same_pickle, pickle.dumps(value)))
+        elif (
+            type(value) is int
+            and not (place.pinned or place.in_library)
+            and (size := self._lift(place, Form.PYTHON_SCALAR)) is not value
+        ):
+            place.guard(Action.TYPE, int)
+            return size
         else:
             place.guard(Action.EQUALS, value)
         return value

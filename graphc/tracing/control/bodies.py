@@ -11,6 +11,10 @@ import numpy as np
 from graphc import ops
 from graphc.errors import TraceError
 from graphc.ir import DType, Graph, Node, Shape, TensorType, ancestors
+from graphc.ir.graph import symbols_in
+from graphc.ir.signature import bound_by
+from graphc.ir.sizes import require_same
+from graphc.ops.open_sizes import with_bound_sizes
 
 from ..arrays.array import Form, is_traced, new_array, untraced
 from ..capture.changes import first_change
@@ -169,7 +173,8 @@ def _types(tree: object) -> list[tuple[DType, Shape, Form | None]]:
 
 def _check_types(a: object, b: object, what: str) -> None:
     def compare(ours: Leaf, theirs: Leaf) -> Leaf:
-        if (ours.node.dtype, ours.node.shape, not ours.form) != (theirs.node.dtype, theirs.node.shape, not theirs.form):
+        is_alike = (ours.node.dtype, not ours.form) == (theirs.node.dtype, not theirs.form)
+        if not (is_alike and require_same(ours.node.shape, theirs.node.shape)):
             raise TraceError(f"{what} of one type, not {_described(ours)} and {_described(theirs)}")
         return ours
 
@@ -185,6 +190,8 @@ def closure_convert(bodies: Sequence[OpenGraph], hoist: bool) -> tuple[list[Grap
 
     With `hoist`, work that is the same at every step is done once, outside.
     """
+    for body in bodies:
+        body.outputs = _with_own_sizes(body)
     for body in bodies if hoist else ():
         body.outputs = _without_repeats(body)
     insides = [_inside(body, hoist) for body in bodies]
@@ -203,6 +210,14 @@ def closure_convert(bodies: Sequence[OpenGraph], hoist: bool) -> tuple[list[Grap
     return graphs, list(outer)
 
 
+def _with_own_sizes(body: OpenGraph) -> list[Node]:
+    outputs = with_bound_sizes(body.outputs, varying=set(body.inputs))
+    own = {name for node in ancestors(outputs, stop=_Outside(body.first_serial)) for name in bound_by(node)}
+    if not own.isdisjoint(symbols_in(tuple(node.type for node in outputs))):
+        raise TraceError(f"the body of a {body.name} cannot give an array whose size depends on the values in it")
+    return outputs
+
+
 class _Outside:
     """The nodes at which the walk up from a body's results stops. Those that cost nothing to repeat are not."""
 
@@ -214,7 +229,9 @@ class _Outside:
 
 
 def _is_free(node: Node) -> bool:
-    return node.op in (ops.broadcast, ops.iota) or (node.op is ops.constant and node.size <= _MAX_COPIED_CONSTANT)
+    return node.op in (ops.broadcast, ops.iota, ops.size) or (
+        node.op is ops.constant and node.size <= _MAX_COPIED_CONSTANT
+    )
 
 
 def _without_repeats(body: OpenGraph) -> list[Node]:

@@ -4,7 +4,6 @@ Either way a body works on copies of what it is given, so it may write to those,
 """
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -13,8 +12,9 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ShapeError, TraceError
 from graphc.ir import BOOL, Node, Shape
+from graphc.ir.sizes import as_dim, current_assumptions, hint, is_open, require
 
-from ..arrays.array import untraced
+from ..arrays.array import as_size, untraced
 from ..recorder import current_recorder
 from ..tensor import Tensor, on_tensors
 from ..trace import Trace
@@ -44,7 +44,9 @@ def scan(
         x = map_traced(Leaf.row, stacked)
         carry, body = record_to_fixed_point(trace, "scan", f, init, lambda result: _pair(result)[0], x)
         # A loop that never runs must not fail, so nothing is moved out of it.
-        (graph,), constants = closure_convert([body], hoist=count > 0)
+        (graph,), constants = closure_convert(
+            [body], hoist=count > 0 if not is_open(count) or current_assumptions().can_guess(count) else False
+        )
         sections = {"carries": len(nodes_of(carry)), "sequences": len(nodes_of(stacked))}
         node = ops.scan(
             *nodes_of((carry, stacked)), *constants, body=graph, length=count, reverse=bool(reverse), **sections
@@ -86,7 +88,7 @@ def cond(pred: object, true_fun: Callable[..., Tree], false_fun: Callable[..., T
 
 
 def _predicate(value: object) -> Node:
-    if type(value) is not Leaf or value.node.size != 1:
+    if type(value) is not Leaf or not require(value.node.size == 1):
         found = value.node.type if type(value) is Leaf else type(value).__name__
         raise TraceError(f"a condition must be one number, not {found}; use .any(), .all() or np.where")
     return ops.astype(ops.reshape_to(value.node, ()), BOOL)
@@ -102,10 +104,11 @@ def _length(xs: object, length: int | None) -> int:
     shapes: list[Shape] = [getattr(leaf, "shape", ()) for leaf in leaves(xs) if leaf is not None]
     if () in shapes:
         raise ShapeError("scan runs over arrays that have a first axis; convert a list of numbers with np.array")
-    lengths = {shape[0] for shape in shapes} | (set() if length is None else {operator.index(length)})
-    if len(lengths) != 1 or min(lengths) < 0:
-        raise ShapeError(f"scan needs one length, from xs or from `length`, but has {sorted(lengths) or 'none'}")
-    return lengths.pop()
+    given = [*(shape[0] for shape in shapes), *([] if length is None else [length])]
+    lengths = sorted({as_dim(as_size(each)) for each in given}, key=hint)
+    if not lengths or not all(require(each == lengths[0]) and require(each >= 0) for each in lengths):
+        raise ShapeError(f"scan needs one length, from xs or from `length`, but has {lengths or 'none'}")
+    return lengths[0]
 
 
 def _copied(tree: Tree) -> Tree:

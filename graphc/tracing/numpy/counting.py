@@ -34,8 +34,10 @@ def bincount(x: Node, weights: Node | None = None, minlength: int = 0) -> Node:
     if (known := try_concrete(bins)) is not None:
         size = max(size, int(known.max(initial=-1)) + 1)
     elif not minlength:
-        raise unsupported("np.bincount, whose shape depends on values,", "give minlength")
-    failure = "np.bincount of traced values needs them all to be at least 0, and less than minlength"
+        size = ops.size_from(reductions.max(bins, initial=-1) + 1)
+    failure = (
+        f"np.bincount of traced values needs them all to be at least 0{', and less than minlength' * bool(minlength)}"
+    )
     bins = ops.check_index(bins, size=size, negative=False, failure=failure)
     return _totals(bins, size, None if weights is None else ops.astype(weights, FLOAT64))
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.ir import Node
+from graphc.ir import INT64, Dim, Node
+from graphc.ops.elementwise import broadcast_shapes
 
 from ..trees import map_leaves
 from .indexing import fitted
-from .nodes import DTypeLike, Ints, Operand, as_node, as_operand, holds_nodes
-from .registry import Aliasing, Nested, implements, unsupported
+from .nodes import DTypeLike, Operand, Sizes, as_node, as_operand, holds_nodes
+from .registry import Aliasing, Nested, implements, size_of_value, static, unsupported
 from .shapes import as_shape, atleast_1d, with_rank
 from .ufuncs import apply_ufunc, converted
 
@@ -76,23 +77,76 @@ def _filling(value: object, dtype: DTypeLike) -> Node:
 
 
 @implements(np.full, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
-def full(shape: Ints, fill_value: Nested, dtype: DTypeLike = None) -> Node:
+def full(shape: Sizes, fill_value: Nested, dtype: DTypeLike = None) -> Node:
     return ops.broadcast_to(_filling(fill_value, dtype), as_shape(shape))
 
 
+@implements(
+    np.zeros,
+    np.empty,
+    aliasing=Aliasing.NEW_ARRAY,
+    keeps_order=True,
+    signature=lambda shape, dtype=None, order="C", *, device=None, like=None: None,
+    prefers_values=True,
+)
+def zeros(shape: Sizes, dtype: DTypeLike = None) -> Node:
+    return ops.full(as_shape(shape), 0, np.dtype(dtype))
+
+
+@implements(np.ones, aliasing=Aliasing.NEW_ARRAY, keeps_order=True, prefers_values=True)
+def ones(shape: Sizes, dtype: DTypeLike = None) -> Node:
+    return ops.full(as_shape(shape), 1, np.dtype(dtype))
+
+
+@implements(np.eye, aliasing=Aliasing.NEW_ARRAY, keeps_order=True, prefers_values=True)
+def eye(N: Dim, M: Dim | None = None, k: Dim = 0, dtype: DTypeLike = float) -> Node:
+    return ops.astype(ops.equal(ops.diagonal_offsets((N, N if M is None else M)), k), np.dtype(dtype))
+
+
+@implements(np.identity, aliasing=Aliasing.NEW_ARRAY, keeps_order=True, prefers_values=True)
+def identity(n: Dim, dtype: DTypeLike = None) -> Node:
+    return eye(n, dtype=dtype)
+
+
+@implements(np.tri, aliasing=Aliasing.NEW_ARRAY, keeps_order=True, prefers_values=True)
+def tri(N: Dim, M: Dim | None = None, k: Dim = 0, dtype: DTypeLike = float) -> Node:
+    return ops.astype(ops.diagonal_offsets((N, N if M is None else M)) <= k, np.dtype(dtype))
+
+
+@implements(
+    np.arange,
+    aliasing=Aliasing.NEW_ARRAY,
+    keeps_order=True,
+    signature=lambda start=None, stop=None, step=1, dtype=None, *, device=None, like=None: None,
+    prefers_values=True,
+)
+def arange(
+    start: Operand | None = None, stop: Operand | None = None, step: Operand | None = 1, dtype: DTypeLike = None
+) -> Node:
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    first, last, stride = (as_node(value) for value in (start, stop, 1 if step is None else step))
+    if any(node.ndim or node.dtype.kind not in "iu" for node in (first, last, stride)):
+        return ops.const(np.arange(*static((first, last, stride)), dtype=dtype))
+    if (jump := static(stride)) == 0:
+        raise ZeroDivisionError("division by zero")
+    first, last = ops.astype(first, INT64), ops.astype(last, INT64)
+    count = size_of_value(ops.maximum(-((first - last) // jump), 0))
+    return ops.astype(ops.iota(size=count) * jump + first, INT64 if dtype is None else dtype)
+
+
 @implements(np.full_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
-def full_like(a: Node, fill_value: Nested, dtype: DTypeLike = None, *, shape: "Ints | None" = None) -> Node:
+def full_like(a: Node, fill_value: Nested, dtype: DTypeLike = None, *, shape: Sizes = None) -> Node:
     place = ops.full(a.shape if shape is None else as_shape(shape), 0, a.dtype if dtype is None else dtype)
     return fitted(_filling(fill_value, place.dtype), place)
 
 
 @implements(np.zeros_like, np.empty_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
-def zeros_like(a: Node, dtype: DTypeLike = None, *, shape: "Ints | None" = None) -> Node:
+def zeros_like(a: Node, dtype: DTypeLike = None, *, shape: Sizes = None) -> Node:
     return full_like(a, 0, dtype, shape=shape)
 
 
 @implements(np.ones_like, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
-def ones_like(a: Node, dtype: DTypeLike = None, *, shape: "Ints | None" = None) -> Node:
+def ones_like(a: Node, dtype: DTypeLike = None, *, shape: Sizes = None) -> Node:
     return full_like(a, 1, dtype, shape=shape)
 
 
@@ -100,7 +154,7 @@ def ones_like(a: Node, dtype: DTypeLike = None, *, shape: "Ints | None" = None) 
 def linspace(
     start: Operand,
     stop: Operand,
-    num: int = 50,
+    num: Dim = 50,
     endpoint: bool = True,
     retstep: bool = False,
     dtype: DTypeLike = None,
@@ -145,5 +199,5 @@ def meshgrid(*xi: Node, copy: bool = True, sparse: bool = False, indexing: str =
         raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
     axes = [1 - a if a < 2 <= len(xi) and indexing == "xy" else a for a in range(len(xi))]
     lines = [ops.along_axis(x, axis, len(xi)) for x, axis in zip(xi, axes)]
-    shape = np.broadcast_shapes(*(line.shape for line in lines))
+    shape = broadcast_shapes("np.meshgrid", (), *(line.shape for line in lines))
     return tuple(line if sparse else ops.broadcast_to(line, shape) for line in lines)

@@ -1,6 +1,6 @@
 """NumPy's indexing, for reading and for writing, on nodes. Tensors and traced arrays share it."""
 
-import operator
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import EllipsisType
@@ -9,12 +9,25 @@ from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeGuard
 import numpy as np
 
 from graphc import ops
-from graphc.errors import BoundsError, ShapeError, TraceError
-from graphc.ir import BOOL, Array, Node, Shape
+from graphc.errors import BoundsError, ShapeError
+from graphc.ir import BOOL, INT64, Array, Node, Shape
+from graphc.ir.sizes import (
+    Dim,
+    Size,
+    as_dim,
+    current_assumptions,
+    proved,
+    require,
+    require_same,
+    same,
+)
 from graphc.ops.indexing import bounds_error
+from graphc.ops.sources import size_in
 from graphc.ops.views import inverse_permutation
 
-from .nodes import as_node, holds_nodes
+from ..recorder import is_tensor, recorder
+from .nodes import as_node, holds_nodes, surely_equal
+from .registry import try_concrete
 
 Entry: TypeAlias = "Node | Array | SupportsIndex | slice | EllipsisType | None"
 """One position of an index, once lists and constants have become arrays."""
@@ -45,7 +58,8 @@ def _entries(key: object) -> list[Entry]:
     entries: list[Entry] = []
     for entry in key if isinstance(key, tuple) else (key,):
         if isinstance(entry, ops.Weak):
-            entry = entry.node
+            size = size_in(entry)
+            entry = size if size is not None and current_assumptions().can_guess(size) else entry.node
         if isinstance(entry, Node) and (value := ops.value_of(entry)) is not None:
             entry = value
         if isinstance(entry, list | tuple | range) and not holds_nodes(entry):
@@ -85,16 +99,16 @@ def _planned(shape: Shape, key: object) -> _Plan:
     spare = _spare_axes(entries, shape)
     advanced = any(isinstance(entry, Node | np.ndarray) for entry in entries)
 
-    slices: list[slice] = []
+    spans: list[tuple[Dim, Dim, int]] = []
     result: list[int] = []
     arrays: dict[int, Node] = {}
     positions = []
 
     def keep(key: slice, array: Node | Array | int | None = None) -> None:
         if array is not None:
-            arrays[len(result)] = array if isinstance(array, Node) else ops.const(array)
-        result.append(len(range(shape[len(slices)])[key]))
-        slices.append(key)
+            arrays[len(result)] = array if isinstance(array, Node) else as_node(array)
+        spans.append(_span(shape[len(spans)], key))
+        result.append(spans[-1][1])
 
     for position, entry in enumerate(entries):
         if entry is None:
@@ -104,27 +118,84 @@ def _planned(shape: Shape, key: object) -> _Plan:
                 keep(each)
         elif _is_mask(entry):
             positions.append(position)
-            if isinstance(entry, Node):
-                raise TraceError(
-                    "indexing with a traced mask gives a shape that depends on values; "
-                    "use np.where(mask, x, 0), or assign a scalar with x[mask] = value"
-                )
-            if entry.shape != shape[len(slices) : len(slices) + entry.ndim]:
+            if not require_same(entry.shape, shape[len(spans) : len(spans) + entry.ndim]):
                 raise _misfit(entry, shape)
             if entry.ndim == 0:
-                arrays[len(result)] = ops.const(np.zeros(int(entry), np.intp))
+                arrays[len(result)] = (
+                    ops.flat_nonzero(as_node(entry))
+                    if isinstance(entry, Node)
+                    else ops.const(np.zeros(int(entry), np.intp))
+                )
                 result.append(1)
-            for found in entry.nonzero() if entry.ndim else ():
+            for found in (
+                () if not entry.ndim else true_positions(entry) if isinstance(entry, Node) else entry.nonzero()
+            ):
                 keep(slice(None), found)
         elif advanced:
             positions.append(position)
             keep(slice(None), entry if isinstance(entry, Node | np.ndarray) else _integer(entry))
         else:
-            index, size = _integer(entry), shape[len(slices)]
-            if not -size <= index < size:
+            index, size = _integer(entry), shape[len(spans)]
+            if not (require(index < size) and require(index >= -size)):
                 raise bounds_error(index, size)
-            slices.append(slice(index % size, index % size + 1))
-    return _Plan(ops.region_of(shape, slices), result, arrays, _are_adjacent(positions))
+            spans.append((index + size if index < 0 else index, 1, 1))
+    region = {name: tuple(span[i] for span in spans) for i, name in enumerate(("starts", "sizes", "steps"))}
+    return _Plan(region, result, arrays, _are_adjacent(positions))
+
+
+def _span(size: Dim, key: slice) -> tuple[Dim, Dim, int]:
+    """The start, the count and the step. Bounds that are traced make the first two depend on values."""
+    start, stop = map(_bound, (key.start, key.stop))
+    if not isinstance(start, Node) and not isinstance(stop, Node):
+        region = ops.region_of((size,), [slice(start, stop, key.step)])
+        return region["starts"][0], region["sizes"][0], region["steps"][0]
+    made, step = current_assumptions().sizes_from, range(0)[:: key.step].step
+    if (size, start, stop, step) not in made:
+        backwards = int(step < 0)
+
+        def place(bound: Node | Dim | None, default: Dim) -> Node:
+            if bound is None:
+                return as_node(default)
+            node = ops.astype(as_node(bound), INT64)
+            return ops.where(node < 0, ops.maximum(node + size, -backwards), ops.minimum(node, size - backwards))
+
+        first, last = place(start, size - 1 if backwards else 0), place(stop, -1 if backwards else size)
+        count = (ops.maximum(first - last if backwards else last - first, 0) + (abs(step) - 1)) // abs(step)
+        offset = 0 if start is None and not backwards else ops.size_from(first + backwards, size) - backwards
+        made[size, start, stop, step] = offset, ops.size_from(count, size), step
+    return made[size, start, stop, step]
+
+
+def _bound(value: Any) -> Node | Dim | None:
+    if not (hasattr(type(value), "_operand") or is_tensor(value)):
+        return value
+    if (size := size_in(operand := recorder().operand(value))) is not None and current_assumptions().can_guess(size):
+        return size
+    if size is not None and proved(size >= 0):
+        return size
+    node = as_node(operand)
+    if node.ndim or node.dtype.kind not in "iu":
+        raise TypeError("slice indices must be integers or None or have an __index__ method")
+    known = try_concrete(node)
+    return node if known is None else int(known)
+
+
+def true_positions(mask: Node) -> list[Node]:
+    """`np.nonzero`. Masks that are surely equal select one number of elements."""
+    made, whole = current_assumptions().sizes_from, mask
+    while whole.op is ops.reshape:
+        (whole,) = whole.operands
+    flat = next((found for key, found in made.items() if type(key) is _Mask and surely_equal(key.node, whole)), None)
+    if flat is None:
+        flat = made[_Mask(whole)] = ops.flat_nonzero(whole)
+    quotients = (
+        flat // math.prod(mask.shape[axis + 1 :]) if axis < mask.ndim - 1 else flat for axis in range(mask.ndim)
+    )
+    return [each % size if axis else each for axis, (each, size) in enumerate(zip(quotients, mask.shape))]
+
+
+class _Mask(NamedTuple):
+    node: Node
 
 
 def _are_adjacent(positions: list[int]) -> bool:
@@ -133,7 +204,7 @@ def _are_adjacent(positions: list[int]) -> bool:
 
 def _integer(entry: Any) -> int:
     try:
-        return operator.index(entry)
+        return as_dim(entry)
     except TypeError:
         raise BoundsError(
             f"only integers, slices, ..., None and integer or bool arrays are indices, not {entry!r}"
@@ -141,7 +212,7 @@ def _integer(entry: Any) -> int:
 
 
 def _sliced(x: Node, plan: _Plan) -> Node:
-    whole = plan.region["sizes"] == x.shape and min(plan.region["steps"], default=1) > 0
+    whole = same(plan.region["sizes"], x.shape) and min(plan.region["steps"], default=1) > 0
     return ops.reshape_to(x if whole else ops.slice(x, **plan.region), plan.shape)
 
 
@@ -174,7 +245,7 @@ def write(x: Node, key: object, value: Node, mode: str = "set") -> Node:
     else:
         part = {"add": ops.add, "mul": ops.mul, "max": ops.maximum, "min": ops.minimum}[mode](part, fitted(value, part))
     starts, sizes, steps = (plan.region[name] for name in ("starts", "sizes", "steps"))
-    if sizes == x.shape and min(steps, default=1) > 0:
+    if same(sizes, x.shape) and min(steps, default=1) > 0:
         return ops.reshape_to(part, sizes)
     return ops.update_slice(x, ops.reshape_to(part, sizes), starts=starts, steps=steps)
 
@@ -183,7 +254,7 @@ def _is_basic(entry: Entry) -> bool:
     """Whether it is a slice, an ellipsis, None or one integer."""
     if isinstance(entry, Node | np.ndarray):
         return entry.ndim == 0 and entry.dtype.kind in "iu"
-    return entry is None or entry is ... or isinstance(entry, slice | int | np.integer)
+    return entry is None or entry is ... or isinstance(entry, slice | int | np.integer | Size)
 
 
 def axis_after(shape: Shape, key: object, axis: int) -> int | None:
@@ -194,7 +265,7 @@ def axis_after(shape: Shape, key: object, axis: int) -> int | None:
     spare = _spare_axes(entries, shape)
     entries = [each for entry in entries for each in ([slice(None)] * spare if entry is ... else [entry])]
     at = [position for position, entry in enumerate(entries) if entry is not None][axis]
-    whole = isinstance(entries[at], slice) and entries[at] == slice(None)
+    whole = isinstance(key := entries[at], slice) and key.start is key.stop is key.step is None
     return _axes_given(entries[:at], spare) if whole else None
 
 
@@ -231,7 +302,7 @@ class MaskedIndex(NamedTuple):
         """`value` is uniform, or has an entry for each element of the mask."""
         part, value = read(x, self.basic), _with_rank(value, self.rank)
         value = ops.move_axis(value, self.axis, self.before)
-        spread = (1,) * self.mask.ndim if value.shape[self.before] == 1 else self.mask.shape
+        spread = (1,) * self.mask.ndim if same(value.shape[self.before], 1) else self.mask.shape
         value = ops.reshape_to(value, (*value.shape[: self.before], *spread, *value.shape[self.before + 1 :]))
         chosen = ops.reshape_to(self.mask, self.mask.shape + (1,) * self.after)
         return write(x, self.basic, ops.where(chosen, fitted(value, part), part))
@@ -244,7 +315,7 @@ def masked_index(shape: Shape, key: object) -> MaskedIndex | None:
         return None
     spare = _spare_axes(entries, shape)
     first = sum(spare if entry is ... else _axes_taken(entry) for entry in entries[:at])
-    if shape[first : first + mask.ndim] != mask.shape:
+    if not require_same(shape[first : first + mask.ndim], mask.shape):
         raise _misfit(mask, shape)
     basic = (*entries[:at], *[slice(None)] * mask.ndim, *entries[at + 1 :])
     before, after = _axes_given(entries[:at], spare), _axes_given(entries[at + 1 :], spare)
@@ -254,13 +325,13 @@ def masked_index(shape: Shape, key: object) -> MaskedIndex | None:
 
 def broadcasts_along(shape: Shape, axis: int) -> bool:
     """Whether an array broadcasts along an axis, counted from the end, whatever the length of that is."""
-    return len(shape) < -axis or shape[axis] == 1
+    return len(shape) < -axis or same(shape[axis], 1)
 
 
 def _with_rank(value: Node, rank: int) -> Node:
     """An assignment adds or drops leading axes of size 1."""
     extra = max(value.ndim - rank, 0)
-    if any(size != 1 for size in value.shape[:extra]):
+    if not all(require(size == 1) for size in value.shape[:extra]):
         raise ShapeError(f"cannot assign {value.type} to a place with {rank} axes")
     return ops.reshape_to(value, (1,) * (rank - value.ndim) + value.shape[extra:])
 

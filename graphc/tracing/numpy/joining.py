@@ -8,10 +8,25 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import Node
+from graphc.ir.sizes import is_open, require
+from graphc.ops.sources import size_in
 
-from .nodes import Axes, Casting, DTypeLike, Ints, Operand, along, as_node, as_operand, flat, unstacked
-from .registry import Aliasing, Nested, implements, unsupported
+from .nodes import (
+    Axes,
+    Casting,
+    DTypeLike,
+    Operand,
+    Sizes,
+    along,
+    as_node,
+    as_operand,
+    flat,
+    holds_nodes,
+    unstacked,
+)
+from .registry import Aliasing, Nested, implements, sized, try_concrete, unsupported
 from .releases import INSERT_TAKES_A_MASK
+from .searching import repeated
 from .selection import taken
 from .shapes import as_shape, atleast_1d, atleast_2d, atleast_3d, with_rank
 from .ufuncs import in_one_dtype
@@ -97,17 +112,19 @@ def block(arrays: Nested) -> Node:
 
 
 @implements(np.tile, aliasing=Aliasing.NEW_ARRAY)
-def tile(A: Node, reps: Ints) -> Node:
+def tile(A: Node, reps: Sizes) -> Node:
     counts = as_shape(reps)
     return ops.tile(with_rank(A, len(counts)), (1,) * (A.ndim - len(counts)) + counts)
 
 
 @implements(np.repeat)
-def repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
+def repeat(a: Node, repeats: Nested, axis: int | None = None) -> Node:
     x, axis = along(a, axis)
-    if np.ndim(repeats):
-        return taken(x, np.repeat(np.arange(x.shape[axis]), repeats), axis)
-    return ops.repeat(x, int(repeats), axis)
+    if holds_nodes(repeats) and size_in(repeats) is None and try_concrete(as_node(repeats)) is None:
+        return repeated(x, as_node(repeats), axis)
+    if np.ndim(repeats := sized(repeats)):
+        return taken(x, np.repeat(np.arange(int(x.shape[axis])), repeats), axis)
+    return ops.repeat(x, repeats if is_open(repeats) else int(repeats), axis)
 
 
 @implements(np.roll, aliasing=Aliasing.NEW_ARRAY, keeps_order=True)
@@ -122,27 +139,28 @@ def roll(a: Node, shift: Nested, axis: Axes = None) -> Node:
 
 
 def _rolled(x: Node, amount: Node, axis: int) -> Node:
-    size, known = x.shape[axis] or 1, ops.value_of(amount)
-    if known is None:
+    size, known = x.shape[axis], ops.value_of(amount)
+    size = size if is_open(size) else size or 1
+    if known is None or (is_open(size) and not require(size > abs(known.item()))):
         moved = ops.iota(size=x.shape[axis]) - ops.reshape_to(ops.astype(amount, np.int64), ())
         return ops.gather(x, moved % size, axis=axis)
-    cut = -int(known.item()) % size
+    cut = -int(known.item()) % size if not is_open(size) else -int(known.item())
     return ops.concat(ops.slice_axis(x, axis, cut, None), ops.slice_axis(x, axis, 0, cut), axis=axis)
 
 
 @implements(np.delete)
 def delete(arr: Node, obj: Any, axis: int | None = None) -> Node:
     x, axis = along(arr, axis)
-    return taken(x, np.delete(np.arange(x.shape[axis]), obj), axis)
+    return taken(x, np.delete(np.arange(int(x.shape[axis])), obj), axis)
 
 
 @implements(np.insert)
 def insert(arr: Node, obj: Any, values: Node, axis: int | None = None) -> Node:
     x, axis = along(arr, axis)
     obj = np.flatnonzero(obj) if INSERT_TAKES_A_MASK and np.asarray(obj).dtype == bool else obj
-    size, new = x.shape[axis], with_rank(ops.astype(values, x.dtype), x.ndim)
+    size, new = int(x.shape[axis]), with_rank(ops.astype(values, x.dtype), x.ndim)
     new = new if np.ndim(obj) or isinstance(obj, slice) else ops.move_axis(new, 0, axis)
     places = len(range(size)[obj]) if isinstance(obj, slice) else int(np.size(obj))
-    count = new.shape[axis] if places == 1 else places
+    count = int(new.shape[axis]) if places == 1 else places
     new = ops.broadcast_to(new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
     return taken(ops.concat(x, new, axis=axis), np.insert(np.arange(size), obj, size + np.arange(count)), axis)

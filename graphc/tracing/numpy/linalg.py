@@ -8,6 +8,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import FLOAT32, FLOAT64, DType, Node
+from graphc.ir.sizes import proved
 
 from . import reductions
 from .nodes import Axes, inexact, merged_in_front
@@ -85,7 +86,7 @@ def norm(x: Node, ord: float | str | None = None, axis: Axes = None, keepdims: b
         return ops.norm(x, axes=axes, keepdims=bool(keepdims), order=float(ord))
     if ord < 0:
         return reductions.min(size, axes, keepdims=keepdims)
-    return reductions.max(size, axes, keepdims=keepdims, initial=None if size.size else 0)
+    return reductions.max(size, axes, keepdims=keepdims, initial=None if proved(size.size > 0) else 0)
 
 
 @implements(np.linalg.vector_norm)

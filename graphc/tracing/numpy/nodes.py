@@ -8,10 +8,13 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError
-from graphc.ir import FLOAT64, DType, Node, is_float
+from graphc.ir import FLOAT64, Dim, DType, Node, Size, is_float
+from graphc.ir.sizes import structurally
 
 if TYPE_CHECKING:
     import numpy.typing as npt
+
+_MAX_COMPARED_DEPTH = 6
 
 Operand: TypeAlias = Node | ops.Weak | float
 """A node, or a Python scalar that is still weak."""
@@ -19,6 +22,7 @@ Operand: TypeAlias = Node | ops.Weak | float
 # Quoted, so that `on_tensors` finds no `int` in them: it would ask for the value of a traced index.
 Axes: TypeAlias = "int | Sequence[int] | None"
 Ints: TypeAlias = "int | Sequence[int]"
+Sizes: TypeAlias = "Dim | Sequence[Dim] | None"
 DTypeLike: TypeAlias = "npt.DTypeLike | None"
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
@@ -27,6 +31,8 @@ def as_node(value: object) -> Node:
     """What `np.asarray` makes of a node, a scalar, or nested lists of them."""
     if isinstance(value, ops.Weak):
         return value.node
+    if type(value) is Size:
+        return ops.size(value=value)
     if isinstance(value, list | tuple) and holds_nodes(value):
         return ops.stack(ops.promote(*map(as_node, value)))
     return value if isinstance(value, Node) else ops.const(value)
@@ -38,7 +44,9 @@ def as_operand(value: Any) -> Operand:
 
 
 def holds_nodes(value: object) -> bool:
-    return isinstance(value, Node | ops.Weak) or (isinstance(value, list | tuple) and any(map(holds_nodes, value)))
+    return isinstance(value, Node | ops.Weak | Size) or (
+        isinstance(value, list | tuple) and any(map(holds_nodes, value))
+    )
 
 
 def inexact(x: Node) -> Node:
@@ -70,3 +78,12 @@ def merged_in_front(x: Node, axes: Sequence[int]) -> Node:
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     shape = [math.prod(x.shape[axis] for axis in axes), *(x.shape[axis] for axis in kept)]
     return ops.reshape_to(ops.transpose(x, axes=[*axes, *kept]), shape)
+
+
+@structurally()
+def surely_equal(a: Node, b: Node, depth: int = _MAX_COMPARED_DEPTH) -> bool:
+    """Whether two nodes are surely equal, as the masks in `x[x < 0] = -x[x < 0]` are."""
+    if a is b or depth == 0 or a.op is ops.input or a.op.effect:
+        return a is b
+    alike = a.op is b.op and a.attrs == b.attrs and len(a.operands) == len(b.operands)
+    return alike and all(surely_equal(x, y, depth - 1) for x, y in zip(a.operands, b.operands))

@@ -40,6 +40,8 @@ def pad(
         given = {ops.axis_in(axis, array.ndim): width for axis, width in pad_width.items()}
         pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(array.ndim)]
     x, widths = array, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+    if mode in _COPYING and reflect_type == "even" and x.tensor_type.is_open:
+        return ops.pad_by_copying(x, widths, mode)
     values = as_node(end_values if mode == "linear_ramp" else constant_values)
     if mode in ("constant", "empty") and (known := ops.value_of(values)) is not None and known.size == 1:
         return ops.pad(x, padding=widths, value=known.astype(x.dtype).item())
@@ -48,7 +50,7 @@ def pad(
     def border(axis: int, side: int) -> Node:
         width, size = widths[axis][side], x.shape[axis]
         if mode in _COPYING:
-            sources = np.pad(np.arange(size), (0, width) if side else (width, 0), mode)  # type: ignore[call-overload]
+            sources = np.pad(np.arange(size := int(size)), (0, width) if side else (width, 0), mode)  # type: ignore[call-overload]
             part = taken(x, sources[size:] if side else sources[:width], axis)
             if reflect_type == "even":
                 return part

@@ -68,7 +68,7 @@ def kron(a: Node, b: Node) -> Node:
 def cross(a: Node, b: Node, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Node:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     a, b = ops.promote(ops.move_axis(a, axisa, -1), ops.move_axis(b, axisb, -1))
-    if not {a.shape[-1], b.shape[-1]} <= {2, 3}:
+    if not {int(a.shape[-1]), int(b.shape[-1])} <= {2, 3}:
         raise ShapeError(f"a cross product needs vectors of 2 or 3 elements, not {a.type} and {b.type}")
     u, v = (ops.split(x, [1] * x.shape[-1], -1) for x in (a, b))
 

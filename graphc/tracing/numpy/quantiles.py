@@ -131,7 +131,7 @@ def _quantiles(*, percent: bool, skips_nan: bool) -> reductions.Reduction:
 
         def pick(rows: Node) -> Node:
             size = rows.shape[0]
-            last = ops.maximum(reductions.sum(~ops.isnan(rows), 0) - 1, 0) if skips_nan else ops.const(size - 1)
+            last = ops.maximum(reductions.sum(~ops.isnan(rows), 0) - 1, 0) if skips_nan else as_node(size - 1)
             if weights is None:
                 found = _quantile(rows, last, q, method)
             elif method != "inverted_cdf":

@@ -1,5 +1,6 @@
 """Reductions."""
 
+import builtins
 import functools
 import math
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import BOOL, INT64, Node, Op, Shape, is_float, value_range, working_dtype
+from graphc.ir.sizes import proved
 from graphc.ops.checks import require
 
 from .nodes import Axes, DTypeLike, Operand, as_node, flat, inexact
@@ -71,7 +73,11 @@ def _extreme(op: Op, x: Node, axis: Axes, keepdims: bool, initial: Operand | Non
         return op(x, **_over(x, axis, keepdims))
     neutral = value_range(x.dtype)[op is ops.min]
     x = _masked(x, where, neutral)
-    if x.size == 0:
+    if x.tensor_type.is_open:  # it may be empty
+        axes = ops.axes_in(None if x.ndim == 0 else axis, x.ndim)
+        ends = [int(a in axes and not proved(size > 0)) for a, size in enumerate(x.shape)]
+        x = ops.pad(x, padding=[(0, end) for end in ends], value=neutral) if builtins.any(ends) else x
+    elif x.size == 0:
         return ops.broadcast_to(start(initial, x), sum(x, axis, keepdims=keepdims).shape)
     return (ops.maximum if op is ops.max else ops.minimum)(op(x, **_over(x, axis, keepdims)), start(initial, x))
 
@@ -106,7 +112,7 @@ def ptp(a: Node, axis: Axes = None, *, keepdims: bool = False) -> Node:
 @implements(np.any)
 def any(a: Node, axis: Axes = None, *, keepdims: bool = False, where: Node | None = None) -> Node:
     x = _masked(ops.astype(a, BOOL), where, False)
-    return max(x, axis, keepdims=keepdims, initial=None if x.size else False)
+    return max(x, axis, keepdims=keepdims, initial=None if proved(x.size > 0) else False)
 
 
 @implements(np.all)

@@ -14,12 +14,15 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from graphc import ops
+from graphc.analysis.shape_values import shape_value
 from graphc.errors import TraceError
 from graphc.ir import Array, Node
+from graphc.ir.sizes import Dim, current_assumptions
+from graphc.ops.sources import size_in
 
-from ..recorder import recorder
+from ..recorder import Recorder, recorder
 from ..trees import map_leaves
-from .nodes import Operand, as_node, as_operand, unstacked
+from .nodes import Operand, Sizes, as_node, as_operand, unstacked
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -75,6 +78,8 @@ class Implementation(NamedTuple):
     """The names of what NumPy takes by position."""
     defaults: dict[str, object]
     """NumPy's."""
+    prefers_values: bool = False
+    """Whether NumPy itself is to compute it where the arguments can be known, so that the result's shape is fixed."""
 
     def named(self, args: Args, kwargs: Keywords) -> Call:
         """The same call of NumPy's, with names for what only it takes by position, and no keyword at its default."""
@@ -109,6 +114,7 @@ def implements(
     aliasing: Aliasing = Aliasing.NEW,
     keeps_order: bool = False,
     signature: Callable[..., None] | None = None,
+    prefers_values: bool = False,
 ) -> Callable[[F], F]:
     """`signature` has NumPy's parameters, for a function in C that some versions of NumPy do not describe."""
 
@@ -121,7 +127,7 @@ def implements(
         positional = [p.name for p in theirs if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         defaults = {p.name: p.default for p in theirs if p.default is not p.empty}
         converting = _converting(function, own)
-        entry = Implementation(converting, aliasing, keeps_order, own, positional, defaults)
+        entry = Implementation(converting, aliasing, keeps_order, own, positional, defaults, prefers_values)
         IMPLEMENTATIONS.update(dict.fromkeys(functions, entry))
         return cast(F, converting)
 
@@ -154,10 +160,10 @@ def _each(convert: _Conversion) -> Callable[[Any], Sequence[object]]:
     return lambda values: unstacked(values) if isinstance(values, Node) else list(map(convert, values))
 
 
-def try_concrete(node: Node) -> Array | None:
+def try_concrete(node: Node, trace: Recorder | None = None) -> Array | None:
     """The value, if it follows from constants and captured state. The trace then depends on it."""
     try:
-        return recorder().concrete(node, "")
+        return (trace or recorder()).concrete(node, "")
     except TraceError:
         return None
 
@@ -173,6 +179,29 @@ def static(value: object) -> Any:
     return map_leaves(leaf, value)
 
 
+def sized(value: object) -> Any:
+    """As `static`, for sizes. Those may stay open, or depend on values."""
+
+    def leaf(item: object) -> object:
+        if (size := size_in(item)) is not None or not isinstance(item, Node | ops.Weak):
+            return item if size is None else size
+        if (known := try_concrete(node := as_node(item))) is not None:
+            return known.tolist()
+        if node.dtype.kind not in "iu" or node.ndim > 1:
+            return static(item)
+        return list(map(size_of_value, unstacked(node))) if node.ndim else size_of_value(node)
+
+    return map_leaves(leaf, value)
+
+
+def size_of_value(node: Node) -> Dim:
+    """An integer scalar as a size: a polynomial if it follows from sizes, and else one that is bound at run time."""
+    if (found := shape_value(node)) is not None:
+        return found.item()
+    made = current_assumptions().sizes_from
+    return made[node] if node in made else made.setdefault(node, ops.size_from(node))
+
+
 _CONVERSIONS: dict[object, Callable[[Any], object]] = {
     Node: as_node,
     Node | None: _optional(as_node),
@@ -180,6 +209,9 @@ _CONVERSIONS: dict[object, Callable[[Any], object]] = {
     Sequence[Operand]: _each(as_operand),
     Operand: _optional(as_operand),
     Operand | None: _optional(as_operand),
+    Dim: sized,
+    Dim | None: sized,
+    Sizes: sized,
     Nested: lambda value: value,
 }
 

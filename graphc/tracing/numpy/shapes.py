@@ -1,6 +1,5 @@
 """Views and changes of shape."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,18 +8,25 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node, Shape
+from graphc.ir.sizes import as_dim
 
-from .nodes import Axes, Ints, flat, unstacked
-from .registry import Aliasing, implements, static, unsupported
+from ..recorder import recorder
+from ..trees import map_leaves
+from .nodes import Axes, Ints, Sizes, flat, unstacked
+from .registry import Aliasing, implements, sized, unsupported
+
+
+def _operand(size: object) -> object:
+    return recorder().operand(size) if hasattr(type(size), "_operand") else size
 
 
 def as_shape(shape: object) -> Shape:
-    sizes = static(shape)
-    return tuple(map(operator.index, sizes if isinstance(sizes, Sequence) or np.ndim(sizes) else [sizes]))
+    sizes = sized(map_leaves(_operand, shape))
+    return tuple(map(as_dim, sizes if isinstance(sizes, Sequence) or np.ndim(sizes) else [sizes]))
 
 
 @implements(np.reshape, aliasing=Aliasing.RESHAPED)
-def reshape(a: Node, shape: Ints, order: str | None = "C") -> Node:
+def reshape(a: Node, shape: Sizes, order: str | None = "C") -> Node:
     if _is_fortran(order):
         return transpose(ops.reshape(transpose(a), shape=as_shape(shape)[::-1]))
     return ops.reshape(a, shape=as_shape(shape))
@@ -96,7 +102,7 @@ def with_rank(x: Node, rank: int) -> Node:
 
 
 @implements(np.broadcast_to, aliasing=Aliasing.READ_ONLY_VIEW)
-def broadcast_to(array: Node, shape: Ints) -> Node:
+def broadcast_to(array: Node, shape: Sizes) -> Node:
     return ops.broadcast(array, shape=as_shape(shape))
 
 
@@ -124,13 +130,13 @@ def rot90(m: Node, k: int = 1, axes: Axes = (0, 1)) -> Node:
 
 
 @implements(np.array_split, aliasing=Aliasing.VIEW)
-def array_split(ary: Node, indices_or_sections: Ints, axis: int = 0) -> list[Node]:
+def array_split(ary: Node, indices_or_sections: Sizes, axis: int = 0) -> list[Node]:
     cuts = indices_or_sections
     return ops.split_into(ary, list(cuts) if isinstance(cuts, Sequence) else int(cuts), axis)
 
 
 @implements(np.split, aliasing=Aliasing.VIEW)
-def split(ary: Node, indices_or_sections: Ints, axis: int = 0) -> list[Node]:
+def split(ary: Node, indices_or_sections: Sizes, axis: int = 0) -> list[Node]:
     parts = array_split(ary, indices_or_sections, axis)
     if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
         raise ShapeError("array split does not result in an equal division")

@@ -8,6 +8,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import FLOAT64, INT64, Node, is_float
+from graphc.ir.sizes import require_same
 
 from .nodes import Operand, along, as_node
 from .registry import implements
@@ -36,7 +37,7 @@ def argsort(
 
 @implements(np.lexsort)
 def lexsort(keys: Sequence[Node], axis: int = -1) -> Node:
-    if not keys or len({key.shape for key in keys}) > 1:
+    if not keys or not all(require_same(key.shape, keys[0].shape) for key in keys):
         raise ShapeError("np.lexsort needs at least one key, and all of one shape")
     order = argsort(keys[0], axis)
     for key in keys[1:]:

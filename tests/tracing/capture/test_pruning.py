@@ -134,7 +134,7 @@ def test_a_warning_about_many_changes_is_short():
         return x
 
     with pytest.warns(TraceWarning, match="and 497 more") as caught:
-        graphc.trace(count)(1.0)
+        graphc.trace(count, dynamic=False)(1.0)
     assert len(str(caught[0].message)) < 400
 
 

@@ -62,7 +62,7 @@ def test_a_float_is_not_baked_in_and_earlier_traces_are_reused(trace):
 
 
 def test_a_storm_of_retraces_names_its_cause(trace):
-    traced = trace(lambda x, step: x + step)
+    traced = trace(lambda x, step: x + len(range(step)))
     with pytest.warns(TraceWarning, match="because step changed"):
         assert [traced(np.zeros(()), step) for step in range(10)] == list(range(10))
 
@@ -258,10 +258,10 @@ def test_a_counter_and_an_iterator_go_on_changing(trace):
     calls, numbers = [0], itertools.count()
 
     def count(x):
-        calls[0] += 1
+        calls[0] -= 1
         return x * calls[0]
 
-    for function, expected in [(count, [1, 2, 3]), (lambda x: x * next(numbers), [0, 1, 2])]:
+    for function, expected in [(count, [-1, -2, -3]), (lambda x: x * next(numbers), [0, 1, 2])]:
         traced = trace(function)
         with pytest.warns(TraceWarning, match="serves one call only"):
             assert [traced(np.ones(())) for _ in range(3)] == expected

@@ -247,7 +247,6 @@ def test_quantile_methods(method):
         "return np.subtract.reduce(m, where=b)",
         "return np.zeros_like(m, device='gpu')",
         "return np.cov(m, aweights=m[0] - 9)",
-        "x = v[v > 0]; np.nan_to_num(x, copy=False); return x.sum()",
     ],
 )
 def test_refused(source):

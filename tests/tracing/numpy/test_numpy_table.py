@@ -13,6 +13,10 @@ from graphc.tracing.numpy import IMPLEMENTATIONS
 from graphc.tracing.numpy.ufuncs import UFUNCS
 
 EXPRESSIONS = """
+np.nonzero(b), np.flatnonzero(k), np.argwhere(b), np.argwhere(z), np.compress(w > 0, m, 0), np.extract(b, m), m[b, None]
+np.unique(k % 3, True, True, True), np.unique(n), np.unique(b, axis=1), np.repeat(w, i[1:] + 1), np.bincount(i + 1)
+np.zeros((j, 2)), np.ones(j + 1, int), np.empty(j - 1), np.eye(j + 2, k=1), np.identity(j), np.tri(j + 1)
+v[j:], v[: j + 1], v[-j::-2], v[i[0] : i[2]], m[j:, : 9 * j], np.sort(m[b]), m[b][:2], len(v[v > 0]), np.arange(j, 9, 3)
 np.linalg.vector_norm(t, axis=(0, 2), ord=3, keepdims=True), np.linalg.matrix_norm(t, ord=1), np.linalg.vecdot(m, m)
 np.sum(t, axis=(0, 2), keepdims=True), k.sum(0), b.sum(), np.sum(m, where=b, initial=s), k.sum(dtype=np.int8)
 np.prod(m, 1), np.prod(k, where=b), np.prod(b, dtype=bool), np.sum(m[:0], 0), np.sum(s), z.sum()
@@ -161,6 +165,7 @@ if RELEASE < (2, 5):
     CORNERS += "return np.cross(q[:, :2], w), np.cross(v[:2], v[2:4]), np.cross(n[:, :2], w)\n"
 
 MASKS = """
+e = v[v > 0]; np.nan_to_num(e, copy=False); m[b] = np.sort(m[b]); v[j:] = v[j:][::-1]; t[0][b] = np.arange(b.sum())
 m[w > 0, 1] *= -1; m[:, b[0]] += w[:, None]; t[0, :, b[1]] = t[1, :, b[1]]; q[w > 0] /= w[w > 0, None]
 e = m[w > 0]; e[:, 0] = s; f = e[:, 1:]; f *= 2; m[w > 0] = e / np.linalg.norm(e, axis=1, keepdims=True)
 e = np.where(v > 0)[0]; v[e - 1] += up[e]; f, g = b.nonzero(); m[f, g] = f; return e.size, g.mean(), m[f, 0].sum()

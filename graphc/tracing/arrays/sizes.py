@@ -1,0 +1,60 @@
+"""Python's arithmetic on open sizes, which stays exact, and the sizes of what a trace holds."""
+
+import builtins
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphc.ir.sizes import Condition, Dim, Size, current_assumptions, greatest, is_open, least, require
+from graphc.ir.sizes.polynomial import terms_of
+
+from ..recorder import is_tensor, recorder
+from .array import as_size, is_traced, user_size
+
+_LARGEST = 2**40
+_LARGEST_FACTOR = 2**8
+_DIVISIONS = operator.floordiv, operator.mod, divmod
+_POLYNOMIAL = (
+    *(operator.add, operator.sub, operator.mul, operator.pow, operator.neg, operator.pos, operator.abs, *_DIVISIONS),
+    *(operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge),
+)
+EXTREMES: dict[object, Callable[[Dim, Dim], Dim]] = {min: least, max: greatest}
+
+
+def as_sizes(values: Sequence[object]) -> list[Dim] | None:
+    """If all are ints, and one at least is open."""
+    sizes = list(map(as_size, values))
+    return sizes if is_open(*sizes) and all(type(size) in (int, bool, Size) for size in sizes) else None
+
+
+def computed(python: Callable[..., Any], sizes: Sequence[Dim]) -> object:
+    """`python(*sizes)`. None for what is left to be computed at run time, as on any other traced number."""
+    can_guess = current_assumptions().can_guess(*sizes)
+    if python is operator.truediv or (python is operator.pow and not can_guess):
+        return None
+    if python not in _POLYNOMIAL:  # in an int64 it might overflow
+        return python(*map(int, sizes)) if can_guess else None
+    if python in _DIVISIONS and is_open(sizes[1]) and not can_guess:
+        return None
+    if python in _DIVISIONS and sizes[1] == 0:
+        raise ZeroDivisionError("integer division or modulo by zero")
+    result = python(*sizes)
+    if isinstance(result, Condition):
+        return bool(result) if can_guess else None
+    return tuple(map(_exact, result)) if isinstance(result, tuple) else _exact(result)
+
+
+def _exact(size: Dim) -> object:
+    """One that may not fit an int64 is guarded, or else fixed."""
+    if is_open(size) and any(
+        len(m) > 1 or abs(f) > (_LARGEST_FACTOR if m else _LARGEST) for m, f in terms_of(size).items()
+    ):
+        is_small = all(abs(factor) < _LARGEST for factor in terms_of(size).values())
+        if not (is_small and require(size < _LARGEST) and require(size > -_LARGEST)):
+            return int(size)
+    return user_size(recorder(), size)
+
+
+def length(value: Any, /) -> int:
+    """`len`, which itself would fix the size."""
+    return value.shape[0] if (is_traced(value) or is_tensor(value)) and value.ndim else builtins.len(value)
