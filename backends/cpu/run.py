@@ -3,7 +3,7 @@
 import itertools
 import operator
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from graphc.target import Target
 from ..loops.builder import Builder, Variable
 from ..loops.index_values import index_value
 from ..loops.ir import POINTER, Function, Value
-from ..loops.printer import format_function
+from ..loops.printer import identity_of
 from ..memory.regions import Buffer, Region, Space
 from ..memory.steps import Bind, Branch, Launch, Regime, Repeat, Step, While, cycles_of, inner_steps, launches
 from .measure import SizeTable, SizeWords, Summary, holds
@@ -71,7 +71,7 @@ class RunWriter:
         self.checks: list[Check] = []
         self.schedules = {launch.function: launch.schedule for launch in launches(steps)}
         self._offsets, self._costs, self._clocks = offsets, target.costs, clocks
-        self._names: dict[str, str] = {}
+        self._names: dict[Hashable, str] = {}
         self._name_of: dict[Function, str] = {}
         self._builder = builder = Builder("run", INT64, exported=True)
         self._arguments, self._constants, self._workspace, self._pool = (builder.param(POINTER) for _ in range(4))
@@ -230,10 +230,10 @@ class RunWriter:
     def _defined(self, function: Function) -> str:
         """Equal functions are compiled once."""
         if function not in self._name_of:
-            if (text := format_function(function)) not in self._names:
-                function.name = self._names[text] = f"{function.name}{len(self._names)}"
+            if (identity := identity_of(function)) not in self._names:
+                function.name = self._names[identity] = f"{function.name}{len(self._names)}"
                 self.functions.append(function)
-            self._name_of[function] = self._names[text]
+            self._name_of[function] = self._names[identity]
         return self._name_of[function]
 
 

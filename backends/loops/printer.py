@@ -1,6 +1,6 @@
 """The text of the loop IR."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cache
 
 from graphc.ir import DType
@@ -12,8 +12,16 @@ def format_function(function: Function) -> str:
     return "\n".join(_Printer().function(function))
 
 
+def identity_of(function: Function) -> Hashable:
+    """Equal for functions that do the same. The text alone does not say of what type a number is."""
+    printer = _Printer()
+    text = "\n".join(printer.function(function))
+    return text, tuple((value.dtype, value.lanes, value.detail.tobytes()) for value in printer.numbers)
+
+
 class _Printer:
     def __init__(self) -> None:
+        self.numbers: list[Value] = []
         self._names: dict[Value, str] = {}
 
     def function(self, function: Function) -> Iterator[str]:
@@ -23,6 +31,7 @@ class _Printer:
 
     def _name(self, value: Value) -> str:
         if value.op == "const":
+            self.numbers.append(value)
             return str(value.detail[0] if len(value.detail) == 1 else [str(v) for v in value.detail]).replace("'", "")
         if value.op == "symbol":
             return value.detail
