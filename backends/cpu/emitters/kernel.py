@@ -35,6 +35,8 @@ class KernelBuilder:
         self.builder = Builder("kernel", result)
         self.local_copies = 1
         """How many rows are in flight at once, each with its own local buffers."""
+        self.makes_up_values = False
+        """Whether lanes that will be discarded have read a buffer that may be empty, and so may hold any index."""
         self._written = {buffer.root for buffer in written}
         self._params: dict[Buffer, Value] = {}
         self._locals: dict[Buffer, Value] = {}

@@ -12,7 +12,7 @@ from graphc.ir.sizes.polynomial import constant_of
 from ...kernels import arithmetic
 from ...kernels.formulas import Apply, Choice, Formula, Load, Number, Position, holds
 from ...loops.builder import Variable
-from ...loops.index import Index, Lookup, Var
+from ...loops.index import Division, Index, Lookup, Var
 from ...loops.index_values import index_value, variable_terms
 from ...loops.ir import Value
 from ...memory.regions import Buffer, Space
@@ -161,7 +161,7 @@ class Point:
         read = functools.partial(builder.load, dtype=place.dtype, constant=self.kernel.only_reads(place.buffer))
         size = self._elements(place)
         # Lanes that a choice will discard must still read inside the buffer.
-        clamp_to = size if self._ragged and not holds(offset, size) else None
+        clamp_to = size if self._ragged and not self._stays_inside(place, offset, size) else None
         if clamp_to is None and (spacing := self._first_lane(offset)):
             first, stride = spacing
             if stride in (0, 1):
@@ -176,7 +176,18 @@ class Point:
                     span, span, [lowest + min(i, self.count - 1) * stride for i in range(self.lanes)]
                 )
         scalars = [read(address) for address in self._addresses(place, offset, clamp_to)]
-        return scalars[0] if len(scalars) == 1 else builder.pack(scalars, self.lanes)
+        value = scalars[0] if len(scalars) == 1 else builder.pack(scalars, self.lanes)
+        if clamp_to is None or proved(clamp_to > 0):
+            return value
+        self.kernel.makes_up_values = True
+        return builder.where(builder.const(clamp_to) > 0, value, builder.const(0, place.dtype))
+
+    def _stays_inside(self, place: Load, offset: Index, size: int) -> bool:
+        """In lanes that are discarded, a remainder or a looked-up index has a value even if its range is empty."""
+        looks_up = any(type(atom) is Lookup for atom in place.offset.atoms())
+        if not holds(offset, size) or (looks_up and self.kernel.makes_up_values):
+            return False
+        return proved(size > 0) or not (looks_up or any(type(atom) is Division for atom in offset.atoms()))
 
     def _elements(self, place: Load) -> int:
         copies = self.kernel.local_copies if place.buffer.space is Space.LOCAL else 1
