@@ -54,11 +54,23 @@ def require_again(graph: Graph, assumptions: Assumptions) -> None:
         for condition in graph.conditions:
             assumptions.add(condition)
         for node in (*graph.inputs, *graph.nodes):
-            with node.site():
-                node.op.infer(*[operand.type for operand in node.operands], **vars(node.attrs))
-            for body in node.attrs.values():
-                if isinstance(body, Graph):
-                    require_again(body, assumptions)
+            if not (names := bound_by(node)):
+                _require_for(node, assumptions)
+                continue
+            # An earlier node may have bound the same name, and what was required then does not hold here.
+            others = [condition for condition in assumptions.conditions if condition.symbols.isdisjoint(names)]
+            with assuming(Assumptions(others, examples=assumptions.examples, records=True)) as own:
+                _require_for(node, own)
+            for condition in own.conditions:
+                assumptions.add(condition)
+
+
+def _require_for(node: Node, assumptions: Assumptions) -> None:
+    with node.site():
+        node.op.infer(*[operand.type for operand in node.operands], **vars(node.attrs))
+    for body in node.attrs.values():
+        if isinstance(body, Graph):
+            require_again(body, assumptions)
 
 
 def typical_sizes(shapes: Iterable[Shape]) -> dict[Symbol, int]:

@@ -45,7 +45,7 @@ def optimize(
                 graph = _run(step, graph, log)
     finally:
         current_log.reset(token)
-    return graph
+    return with_distinct_bindings(graph)  # a pass may have copied a node
 
 
 def resolve_pipeline(level: int = DEFAULT_LEVEL, passes: Pipeline | None = None) -> list[Pass]:
