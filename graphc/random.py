@@ -4,6 +4,7 @@ import math
 import operator
 import secrets
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import SupportsIndex
 
 import numpy as np
@@ -45,32 +46,23 @@ class RNG(Stateful):
         dtype = _float_dtype(dtype)
 
         if type(low) in (int, float) and type(high) in (int, float) and (low, high, dtype) == (0, 1, FLOAT32):
-            return self._draw(lambda a, b: _unit(a, b, dtype), size)
-
-        def spread(a: Node, b: Node, low: Node, high: Node) -> Node:
-            unit = _unit(a, b, dtype)
-            # The product of two float32 values is exact, so a fused multiply-add gives the same sum.
-            span = ops.astype(ops.astype(high - low, unit.dtype), FLOAT64)
-            values = ops.astype(low + span * ops.astype(unit, FLOAT64), dtype)
-            return ops.where(ops.equal(values, ops.astype(high, dtype)), ops.astype(low, dtype), values)
-
-        return self._draw(spread, size, low, high)
+            return self._draw(partial(ops.random.unit_uniform, dtype=dtype), size)
+        return self._draw(partial(ops.random.uniform, dtype=dtype), size, low, high)
 
     def normal(
         self, mean: _Parameter = 0, std: _Parameter = 1, size: _Size = None, dtype: DTypeLike = FLOAT32
     ) -> Tensor:
-        dtype = _float_dtype(dtype)
-
-        def box_muller(a: Node, b: Node, mean: Node, std: Node) -> Node:
-            # The half step keeps the logarithm finite.
-            radius = ops.sqrt(ops.log((ops.astype(a, FLOAT64) + 0.5) * 2.0**-32) * -2)
-            return ops.astype(mean + std * (radius * ops.cos(ops.astype(b, FLOAT64) * (math.tau / 2**32))), dtype)
-
-        return self._draw(box_muller, size, mean, std)
+        return self._draw(partial(ops.random.normal, dtype=_float_dtype(dtype)), size, mean, std)
 
     def permutation(self, n: int) -> Tensor:
         """The integers below `n`, in random order."""
-        return self._draw(lambda a, b: ops.argsort(_unit(a, b, FLOAT64), axis=0), operator.index(n))
+        return self._draw(lambda a, b: ops.argsort(ops.random.unit_uniform(a, b, FLOAT64), axis=0), operator.index(n))
+
+    def take_counter(self) -> tuple[int, int]:
+        """The key, and a counter that no draw from this stream will use, for code that keeps no state of its own."""
+        key, offset = int(self._key.numpy()), int(self._offset.numpy())
+        self._offset[...] = np.uint64((offset + 1) % 2**64)
+        return key, offset
 
     def state_dict(self) -> dict[str, Array]:
         return {"key": self._key.numpy(), "offset": self._offset.numpy()}
@@ -101,13 +93,6 @@ def _float_dtype(spec: DTypeLike) -> DType:
     if not is_float(dtype := as_dtype(spec)):
         raise DTypeError(f"random values are floats, not {dtype.name}")
     return dtype
-
-
-def _unit(a: Node, b: Node, dtype: DType) -> Node:
-    """A value in [0, 1): a float64 if `dtype` is that, else a float32. Its whole significand is random."""
-    if dtype != FLOAT64:
-        return ops.astype(ops.astype(a >> 8, np.int32), FLOAT32) * 2.0**-24
-    return (ops.astype(a >> 5, dtype) * 2.0**26 + ops.astype(b >> 6, dtype)) * 2.0**-53
 
 
 default_rng = RNG()

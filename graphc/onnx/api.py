@@ -11,6 +11,7 @@ from graphc.rewrite import Pipeline
 
 from .compiled import CompiledModel, as_argument
 from .model import Input, Model
+from .randomness import STATE, with_state
 from .reading import Source, read_model
 from .specialisation import specialise
 from .support import check_support
@@ -33,9 +34,10 @@ def load(
     """The model as a graph. Its open dimensions stay open, but for those that `shapes`, or an example in `values`, fix.
 
     An input that decides a shape becomes a constant if it has a value. One with a default does too, unless given.
+    A model that draws random numbers gets one more input, `random_state`.
     """
     model, shapes, values = _supported_model(path), shapes or {}, values or {}
-    required = model.main.required_inputs
+    required = (*model.main.required_inputs, *[STATE] * model.draws)
     if unknown := [name for name in (*shapes, *values, *named_axes(dynamic)) if name not in model.inputs]:
         raise GraphcError(f"the input {unknown[0]!r} is unknown; the inputs are: {', '.join(required)}")
     arrays = {name: as_argument(model.inputs[name], value) for name, value in values.items()}
@@ -84,4 +86,4 @@ def inputs_of(path: Source) -> tuple[str, ...]:
 def _supported_model(source: Source) -> Model:
     model = read_model(source)
     check_support(model)
-    return model
+    return with_state(model)

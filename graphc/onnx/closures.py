@@ -1,9 +1,17 @@
 """ONNX's subgraphs read the values around them. graphc's take everything as an operand."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Self
 
 from graphc import ops
-from graphc.ir import Graph, Node, TensorType, ancestors
+from graphc.errors import UnsupportedError
+from graphc.ir import Graph, Node, Shape, TensorType, ancestors
+from graphc.ir.sizes import Assumptions, Condition, assuming, current_assumptions, symbols_of
+from graphc.ir.sizes.assumptions import DEFAULT_HINT
+from graphc.ops.open_sizes import with_bound_sizes
+
+from .values import loop_variables_stay
 
 
 def parameters_like(types: Iterable[TensorType]) -> list[Node]:
@@ -36,6 +44,40 @@ class Boundary:
         }
 
 
+class SizeScope:
+    """What a subgraph assumes of sizes, and those that it binds. Nothing is kept of one that is never closed."""
+
+    def __init__(self) -> None:
+        self._outer = outer = current_assumptions()
+        self.assumptions = inner = Assumptions(outer.conditions, outer.hints, examples=outer.examples, guards=True)
+        inner.bindings, inner.sizes_from = dict(outer.bindings), dict(outer.sizes_from)
+        self._inherited, self._since, self._entered = len(inner.conditions), len(inner.bindings), ExitStack()
+
+    def __enter__(self) -> Self:
+        self._entered.enter_context(assuming(self.assumptions))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._entered.close()
+        # A name that has a hint is taken, so no other size gets one of these.
+        hints = dict.fromkeys(list(self.assumptions.bindings)[self._since :], DEFAULT_HINT) | self.assumptions.hints
+        self._outer.hints = hints | self._outer.hints
+
+    def binds_any(self, sizes: Shape) -> bool:
+        return not symbols_of(*sizes).isdisjoint(list(self.assumptions.bindings)[self._since :])
+
+    @property
+    def conditions(self) -> list[Condition]:
+        """What it has come to need of the sizes around it."""
+        return [c for c in self.assumptions.conditions[self._inherited :] if not self.binds_any((c.left, c.right))]
+
+    def close(self, outputs: Sequence[Node]) -> list[Node]:
+        for condition in self.conditions:
+            self._outer.add(condition)
+        with self:
+            return with_bound_sizes(outputs, self._since)
+
+
 def scan_leading_axis(
     body: Callable[..., list[Node]], carried: Sequence[Node], sequences: Sequence[Node], reverse: bool = False
 ) -> list[Node]:
@@ -43,6 +85,10 @@ def scan_leading_axis(
     boundary = Boundary()
     rows = [TensorType(x.dtype, x.shape[1:]) for x in sequences]
     parameters = parameters_like([*(x.tensor_type for x in carried), *rows])
-    captured, graphs = boundary.close(parameters, body=body(*parameters))
+    with SizeScope() as scope, loop_variables_stay(True):
+        results = body(*parameters)
+    if any(scope.binds_any(result.shape) for result in results):
+        raise UnsupportedError("the shape of a Scan's result cannot depend on the values of one step")
+    captured, graphs = boundary.close(parameters, body=scope.close(results))
     counts = {"length": sequences[0].shape[0], "carries": len(carried), "sequences": len(sequences)}
     return ops.unpack(ops.scan(*carried, *sequences, *captured, reverse=reverse, **counts, **graphs))

@@ -1,6 +1,7 @@
 """A model that is compiled for each new kind of input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -8,17 +9,18 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from graphc import ops
-from graphc.errors import DTypeError, GraphcError
+from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.execution import Action, CallPlan, Executable, Miss, build
 from graphc.execution.compiled import as_input, bind_inputs
 from graphc.execution.dispatch import Dispatcher, Variant
 from graphc.execution.opening import Dynamic, Opening, OpeningPolicy
 from graphc.execution.per_shape import takes_open_sizes
-from graphc.ir import Array, Attrs, Graph, Node, TensorType, same_bits
-from graphc.ir.signature import admits, signature_of
+from graphc.ir import BOOL, Array, Attrs, Graph, Node, Shape, TensorType, same_bits
+from graphc.ir.signature import admits, binding_axes, signature_of
 from graphc.rewrite import Pipeline, rebuild
 
 from .model import Input, Model
+from .randomness import StateFeeder
 from .specialisation import specialise
 
 
@@ -61,11 +63,18 @@ class CompiledModel(Dispatcher[_Specialisation]):
     def __init__(
         self, model: Model, opt_level: int, backend: str, passes: Pipeline | None, dynamic: Dynamic = None
     ) -> None:
-        self._policy = OpeningPolicy(dynamic, takes_open_sizes(opt_level, backend, passes))
+        can_open = takes_open_sizes(opt_level, backend, passes)
+        self._policy = OpeningPolicy(dynamic, can_open)
         for name in self._policy.named.keys() - model.inputs.keys():
             raise GraphcError(f"dynamic names {name!r}, which is unknown; the inputs are: {', '.join(model.inputs)}")
-        super().__init__()
         self._model = model
+        self._feeder = StateFeeder() if model.draws else None
+        self._exact: CompiledModel | None = None
+        """For the calls that fail on a size found at run time. As a constant, it might have been broadcast."""
+        self._varying = None if dynamic is False or not can_open else set(model.inputs if dynamic is True else ())
+        """The inputs whose values are not worth compiling for. None if all are."""
+        self._first_shapes: dict[str, Shape] = {}
+        super().__init__()
         self._options = opt_level, backend, passes
         self._weights: WeakValueDictionary[Attrs, Node] = WeakValueDictionary()
 
@@ -89,9 +98,15 @@ class CompiledModel(Dispatcher[_Specialisation]):
     def __reduce__(self) -> tuple[object, ...]:
         return CompiledModel, (self._model, *self._options, self._policy.dynamic)
 
+    def forward_to(self, target: Callable[..., object]) -> None:
+        if self._exact:
+            target = partial(_or_else, target, self._exact)
+        super().forward_to(partial(self._feeder, target) if self._feeder else target)
+
     def _arrays(self, args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, Array]:
         """In the order in which the model declares them."""
         declared, count = self._model.inputs, max(len(args), len(self.input_names))
+        count = min(count, len(declared) - self._model.draws)
         names = tuple(name for position, name in enumerate(declared) if position < count or name in kwargs)
         given = bind_inputs(names, args, kwargs)
         return {name: as_argument(declared[name], given[name]) for name in names}
@@ -105,17 +120,40 @@ class CompiledModel(Dispatcher[_Specialisation]):
         if known := next((variant for variant in self._variants if variant.serves(arrays)), None):
             executable, deciding = known.executable, known.deciding
         else:
-            executable, deciding = self._policy.first_success(partial(self._compiled, arrays))
+            executable, deciding = self._new_specialisation(arrays)
         self._prefer(variant := _Specialisation(executable, arrays, deciding, tuple(kwargs)))
-        return variant.plan.follow((*args, *kwargs.values()), variant.run)
+
+        def run(*args: object, **kwargs: object) -> object:
+            return variant.plan.follow((*args, *kwargs.values()), variant.run)
+
+        return _or_else(run, self._exact, *args, **kwargs) if self._exact else run(*args, **kwargs)
+
+    def _new_specialisation(self, arrays: Mapping[str, Array]) -> tuple[Executable, Mapping[str, Array]]:
+        if self._varying is not None:
+            earlier = (pair for variant in self._variants for pair in variant.deciding.items())
+            changed = {name for name, x in earlier if name in arrays and not same_bits(x, arrays[name])}
+            self._varying |= {name for name in changed if (arrays[name].dtype, arrays[name].size) != (BOOL, 1)}
+        try:
+            executable, deciding = self._policy.first_success(partial(self._compiled, arrays))
+        except ShapeError as error:
+            if not (message := _disagreement(self._model, arrays)):
+                raise
+            raise ShapeError(f"{message}: {error}") from None
+        self._first_shapes = {name: x.shape for name, x in arrays.items()} | self._first_shapes
+        graph = executable.graph
+        if self._varying is not None and not self._exact and graph.symbols - binding_axes(graph).keys():
+            self._exact = CompiledModel(self._model, *self._options, dynamic=False)
+        return executable, deciding
 
     def _compiled(self, arrays: Mapping[str, Array], opening: Opening) -> tuple[Executable, Mapping[str, Array]]:
+        """Once one size has changed, all that the model declares open are opened, so that no other brings a third."""
         declared = self._model.inputs
+        has_changed = any(x.shape != self._first_shapes.get(name, x.shape) for name, x in arrays.items())
         types = {
-            name: opening.type_of(name, TensorType.of(x), declared[name].open_axes(x.ndim))
+            name: opening.type_of(name, TensorType.of(x), declared[name].open_axes(x.ndim), has_changed)
             for name, x in arrays.items()
         }
-        graph, deciding = specialise(self._model, types, arrays, opening.assumptions)
+        graph, deciding = specialise(self._model, types, arrays, opening.assumptions, self._varying)
         return build(graph, *self._options, then=self._sharing_weights), deciding
 
     def _sharing_weights(self, graph: Graph) -> Graph:
@@ -125,6 +163,26 @@ class CompiledModel(Dispatcher[_Specialisation]):
             return self._weights.setdefault(node.attrs, node) if node.op is ops.constant else node
 
         return rebuild(graph, share)
+
+
+def _or_else(function: Callable[..., object], exact: CompiledModel, /, *args: object, **kwargs: object) -> object:
+    with suppress(ShapeError):
+        return function(*args, **kwargs)
+    return exact(*args, **kwargs)
+
+
+def _disagreement(model: Model, arrays: Mapping[str, Array]) -> str | None:
+    """Axes of one name may differ, as in ONNX Runtime. But if the model then fails, that is the likely cause."""
+    firsts: dict[str, tuple[str, int, int]] = {}
+    for name, x in arrays.items():
+        for axis, label in model.inputs[name].open_axes(x.ndim).items():
+            other, other_axis, size = firsts.setdefault(label, (name, axis, x.shape[axis]))
+            if label and size != x.shape[axis]:
+                return (
+                    f"axis {axis} of {name!r} has the size {x.shape[axis]}, but must have {label} = {size}, "
+                    f"as axis {other_axis} of {other!r} has"
+                )
+    return None
 
 
 def as_argument(declared: Input, value: Any) -> Array:

@@ -20,6 +20,7 @@ from graphc.ops.open_sizes import size_vector
 from . import operators  # noqa: F401  (registers the converters)
 from .definitions import as_one_call, takes_several_nodes
 from .model import Block, Function, Model, Operation, Opsets, Reference
+from .randomness import within
 from .registry import Converter, find_converter, find_schema
 from .schemas import body_of, completed_attributes, output_count
 from .shape_values import shape_value
@@ -52,7 +53,7 @@ class Importer:
             return scope[name] if name else None
 
         for operation in block.operations:
-            with building_at(self.origin or operation.origin):
+            with building_at(self.origin or operation.origin), within("\n".join(operation.outputs)):
                 check_node_count(next(self.converted))
                 operands = list(map(read, operation.inputs))
                 for operand in operands:

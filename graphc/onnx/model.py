@@ -123,13 +123,15 @@ class Model:
     """Those that need a value come first, then those that have an initializer as their default."""
     opsets: Opsets
     functions: Mapping[tuple[str, str, str], Function]
+    draws: bool = False
+    """Whether it has random ops. Its last input is then their state."""
     derived_weights: dict[Hashable, list[Node | None]] = field(default_factory=dict)
     """The results of operations on weights alone, which every specialisation shares."""
 
     def __reduce__(self) -> tuple[object, ...]:
         """Without the derived weights, which come back when they are needed."""
         _ConstantPickler(stream := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(
-            (self.main, self.inputs, self.opsets, self.functions)
+            (self.main, self.inputs, self.opsets, self.functions, self.draws)
         )
         return _unpickled, (stream.getvalue(),)
 

@@ -8,6 +8,7 @@ from onnx import defs, helper
 
 from graphc.errors import ParseError
 from graphc.ir import Node
+from graphc.ir.sizes import is_open
 
 from .model import Function, Operation
 from .reading import read_attribute, read_function
@@ -82,5 +83,5 @@ def attribute_protos(schema: Schema, attrs: Mapping[str, object]) -> list[onnx.A
 
 def _type_proto(value: Value) -> onnx.TypeProto:
     if isinstance(value, Node):
-        return helper.make_tensor_type_proto(code_of(value.dtype), value.shape)
+        return helper.make_tensor_type_proto(code_of(value.dtype), [str(n) if is_open(n) else n for n in value.shape])
     return onnx.TypeProto()

@@ -8,6 +8,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,7 +17,7 @@ import numpy as np
 from graphc import ops
 from graphc.ir import BOOL, Array, Kind, Node, Op, TupleType, ancestors, evaluate_node, is_float
 from graphc.ir.graph import symbols_in
-from graphc.ir.sizes import Dim, current_assumptions, is_open, larger, proved, quotient, require, smaller
+from graphc.ir.sizes import Assumptions, Dim, current_assumptions, is_open, larger, proved, quotient, require, smaller
 
 _MAX_ELEMENTS = 64
 _EXACT_IN_FLOAT32 = 2**24
@@ -35,18 +36,43 @@ class Ratio(NamedTuple):
     denominator: int = 1
 
 
-_known: WeakKeyDictionary[Node, Any] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Assumptions, WeakKeyDictionary[Node, Any]] = WeakKeyDictionary()
+_guessed: ContextVar[dict[Node, Any] | None] = ContextVar("guessed", default=None)
 
 
 def shape_value(root: Node) -> Array | None:
     """An array of numbers, Sizes and Ratios; None if it takes more than the sizes to know it."""
-    if root not in _known:
-        for node in ancestors([root], stop=_known):
+    known: Any = _guessed.get()
+    if known is None:
+        known = _known.setdefault(current_assumptions(), WeakKeyDictionary())
+    if root not in known:
+        for node in ancestors([root], stop=known):
             try:
-                _known[node] = _computed(node, [_known[operand] for operand in node.operands])
+                known[node] = _computed(node, [known[operand] for operand in node.operands])
             except _Unknown:
-                _known[node] = None
-    return _known[root]
+                known[node] = None
+    return known[root]
+
+
+def guarded_value(root: Node) -> Array | None:
+    """As `shape_value`, but a comparison that cannot be proved is answered under a guard."""
+    token = _guessed.set({})
+    try:
+        return shape_value(root)
+    finally:
+        _guessed.reset(token)
+
+
+def range_length(start: Node, limit: Node, step: float) -> Dim | None:
+    """`ceil((limit - start) / step)`, if that is a polynomial of the sizes."""
+    first, end = shape_value(start), shape_value(limit)
+    if first is None or end is None:
+        return None
+    try:
+        (a, b), (c, d), (e, f) = map(_ratio, (first.item(), end.item(), step))
+    except _Unknown:
+        return None
+    return -((a * d - c * b) * f // (b * d * e))
 
 
 def _computed(node: Node, operands: list[Any]) -> Any:
@@ -145,9 +171,11 @@ def _decided(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
     def decide(a: Dim, b: Dim) -> bool:
         if not is_open(a, b) or isinstance(condition := compare(a, b), bool):
             return bool(compare(a, b))
-        if (verdict := current_assumptions().facts.verdict(condition)) is None:
+        if (verdict := current_assumptions().facts.verdict(condition)) is not None:
+            return verdict
+        if _guessed.get() is None or not current_assumptions().can_guess(a, b):
             raise _Unknown
-        return verdict
+        return bool(condition)
 
     return decide
 

@@ -12,7 +12,7 @@ from .registry import NEWEST_OPSET, OLDEST_OPSET, find_converter, find_schema
 from .schemas import has_body
 
 _NODES_LISTED = 5
-_WITH_UNSUPPORTED_BODIES = {"Bernoulli", "SequenceMap"}
+_WITH_UNSUPPORTED_BODIES = {"SequenceMap"}
 
 
 def check_support(model: Model) -> None:

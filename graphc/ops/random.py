@@ -5,11 +5,14 @@ import math
 import numpy as np
 
 from graphc.errors import DTypeError
-from graphc.ir import Node, Shape
+from graphc.ir import FLOAT32, FLOAT64, DType, Node, Shape
 
+from .arithmetic import sqrt
 from .casts import astype
 from .composite import composite
+from .logic import equal, where
 from .sources import iota
+from .transcendental import cos, log
 from .views import reshape_to
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
@@ -35,3 +38,25 @@ def threefry(key: Node, offset: Node, *, shape: Shape) -> tuple[Node, Node]:
             b = ((b << distance) | (b >> (32 - distance))) ^ a
         a, b = a + keys[block % 3], b + (keys[(block + 1) % 3] + block)
     return a, b
+
+
+def unit_uniform(a: Node, b: Node, dtype: DType) -> Node:
+    """A value in [0, 1): a float64 if `dtype` is that, else a float32. Its whole significand is random."""
+    if dtype != FLOAT64:
+        return astype(astype(a >> 8, np.int32), FLOAT32) * 2.0**-24
+    return (astype(a >> 5, dtype) * 2.0**26 + astype(b >> 6, dtype)) * 2.0**-53
+
+
+def uniform(a: Node, b: Node, low: Node, high: Node, dtype: DType) -> Node:
+    """A value in [low, high), which are float64."""
+    unit = unit_uniform(a, b, dtype)
+    # The product of two float32 values is exact, so a fused multiply-add gives the same sum.
+    span = astype(astype(high - low, unit.dtype), FLOAT64)
+    values = astype(low + span * astype(unit, FLOAT64), dtype)
+    return where(equal(values, astype(high, dtype)), astype(low, dtype), values)
+
+
+def normal(a: Node, b: Node, mean: Node, std: Node, dtype: DType) -> Node:
+    """By Box and Muller's method, in float64. The half step keeps the logarithm finite."""
+    radius = sqrt(log((astype(a, FLOAT64) + 0.5) * 2.0**-32) * -2)
+    return astype(mean + std * (radius * cos(astype(b, FLOAT64) * (math.tau / 2**32))), dtype)

@@ -25,20 +25,20 @@ def path(tmp_path):
 def test_every_unsupported_op_is_listed_with_its_node():
     text = """(float[2] x, bool c) => (y) {
         a = com.microsoft.FastGelu(x)
-        b = RandomNormalLike(a)
+        b = ImageDecoder(a)
         d = local.Wrapped(b)
-        y = If(c) <then_branch = t() => (p) { p = Unique(d) }, else_branch = e() => (q) { q = Nonsense(d) }>
+        y = If(c) <then_branch = t() => (p) { p = TfIdfVectorizer(d) }, else_branch = e() => (q) { q = Nonsense(d) }>
     }
-    <domain: "local", opset_import: ["": 20]> Wrapped(u) => (v) { v = Multinomial(u) }"""
+    <domain: "local", opset_import: ["": 20]> Wrapped(u) => (v) { v = MaxRoiPool(u) }"""
     model = model_of(text)
     model.graph.node[0].name = "/mlp/act"
     with pytest.raises(UnsupportedError) as caught:
         graphc.onnx.compile(model)
     assert sorted(str(caught.value).splitlines()[1:]) == [
-        "  Multinomial: at 'v'",
+        "  ImageDecoder: at 'b'",
+        "  MaxRoiPool: at 'v'",
         "  Nonsense (opset 20 has no such op): at 'q'",
-        "  RandomNormalLike: at 'b'",
-        "  Unique: at 'p'",
+        "  TfIdfVectorizer: at 'p'",
         "  com.microsoft.FastGelu: at '/mlp/act'",
     ]
 
@@ -118,7 +118,7 @@ def test_a_wrong_feed(path, backend, args, kwargs, error, message):
 
 def test_load_names_the_open_inputs(path):
     with pytest.raises(ShapeError, match=r"'x' \(float32\[N,300\]\)"):
-        graphc.load(path)
+        graphc.load(path, dynamic=False)
     with pytest.raises(graphc.GraphcError, match="'y' is unknown"):
         graphc.load(path, shapes={"y": (1, 300)})
 
@@ -135,8 +135,8 @@ def test_load_names_the_open_inputs(path):
         ("(float[2] x) => (y) { y = DepthToSpace<blocksize = 2>(x) }", ParseError, "DepthToSpace does not fit"),
         ("(float[2] x) => (y) { y = Cast<to = 8>(x) }", UnsupportedError, "element type string"),
         ("(seq(float[2]) x) => (y) { y = SequenceLength(x) }", UnsupportedError, "'x' is of sequence type"),
-        ("(float[999] x) => (y) { y = NonZero(x) }", UnsupportedError, "values of 'x'; shapes are static"),
-        ("(float[2] x, int64[1] s) => (y) { y = Reshape(x, s) }", UnsupportedError, "values of 's'; give those"),
+        ("(int64[999] x) => (y) { y = ReduceSum(x, x) }", UnsupportedError, "values of 'x'; this must be fixed"),
+        ("(float[2] x, int64[1] s) => (y) { y = Unsqueeze(x, s) }", UnsupportedError, "values of 's'; give those"),
         (
             '(float[2] x) => (y) { y = local.F(x) } <domain: "local"> F(a) => (b) { b = local.F(a) }',
             ParseError,

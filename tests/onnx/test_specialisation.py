@@ -16,6 +16,7 @@ from onnx_checks import assert_like_onnxruntime, assert_results, model_of, norma
 
 import graphc
 from graphc import ops
+from graphc.errors import ShapeError
 
 FLATTEN = """(float[N, 2, M] x) => (float[N, K] y) {
     shape = Shape(x)
@@ -28,13 +29,33 @@ FLATTEN = """(float[N, 2, M] x) => (float[N, K] y) {
 RESHAPE = "(float[6] x, int64[2] shape) => (float[A, B] y) { y = Reshape(x, shape) }"
 
 
-def test_each_shape_is_compiled_once_and_kept(backend):
-    run = graphc.onnx.compile(model_of(FLATTEN), backend=backend)
+@pytest.mark.parametrize(("dynamic", "compiles"), [(False, 19), (None, 2), (True, 1)])
+def test_how_often_changing_shapes_are_compiled(dynamic, compiles, backend):
+    run = graphc.onnx.compile(model_of(FLATTEN), backend=backend, dynamic=dynamic)
     for _ in range(2):
         for batch in range(1, 20):
             x = normal(batch, 2, 3)
             np.testing.assert_array_equal(run(x), x.reshape(batch, 6))
-    assert len(run.executables) == 19
+    assert len(run.executables) == compiles
+
+
+def test_an_axis_that_changes_later_brings_no_third_compile():
+    run = graphc.onnx.compile(model_of(FLATTEN), backend="interpreter")
+    for batch, width in [(1, 3), (1, 5), (4, 5), (2, 1)]:
+        np.testing.assert_array_equal(run(x := normal(batch, 2, width)), x.reshape(batch, -1))
+    assert len(run.executables) == 2
+
+
+@pytest.mark.parametrize("dynamic", [None, True, False])
+def test_sizes_that_disagree_are_named(dynamic, backend):
+    model = model_of("(float[N] a, float[N] b) => (float[N] y) { y = Sub(a, b) }")
+    run = graphc.onnx.compile(model, backend=backend, dynamic=dynamic)
+    for a, b in [(2, 2), (5, 5), (5, 1)]:
+        assert_results(run(normal(a), normal(b)), [normal(a) - normal(b)])
+    with pytest.raises(ShapeError, match="axis 0 of 'b' has the size 4, but must have N = 3, as axis 0 of 'a'"):
+        run(normal(3), normal(4))
+    with pytest.raises(ShapeError, match=r"input 'b' has the size 4, but must have N = 3.*input 'a'"):
+        graphc.compile(graphc.onnx.load(model), backend=backend)(normal(3), normal(4))
 
 
 def test_shape_arithmetic_leaves_no_node():
@@ -59,12 +80,23 @@ def test_a_repeated_call_runs_no_python(by_name):
     assert_results(results, [feed["a"] - feed["b"] for feed in feeds])
 
 
-def test_an_input_that_decides_a_shape(backend):
-    run, x, shape = graphc.onnx.compile(model_of(RESHAPE), backend=backend), normal(6), np.array([2, 3])
-    for sizes in [(2, 3), (2, 3), (3, 2), (2, 3), (3, 2)]:
+@pytest.mark.parametrize(("dynamic", "compiles"), [(False, 4), (None, 2), (True, 1)])
+def test_an_input_that_decides_a_shape(dynamic, compiles, backend):
+    run = graphc.onnx.compile(model_of(RESHAPE), backend=backend, dynamic=dynamic)
+    x, shape = normal(6), np.array([2, 3])
+    for sizes in [(2, 3), (2, 3), (3, 2), (2, 3), (6, 1), (-1, 6), (3, 2)]:
         shape[:] = sizes
         np.testing.assert_array_equal(run(x, shape), x.reshape(sizes))
-    assert len(run.executables) == 2
+    assert len(run.executables) == compiles
+    with pytest.raises(ShapeError, match=r"cannot reshape float32\[6\] into \[4, 2\]"):
+        run(x, [4, 2])
+
+
+def test_a_size_from_an_input_that_varies_may_still_broadcast(backend):
+    text = "(float[3] x, int64[1] n) => (y) { zeros = ConstantOfShape(n)\n y = Add(x, zeros) }"
+    run = graphc.onnx.compile(model_of(text), backend=backend)
+    for n in (3, 1, 3, 1):
+        assert_results(run(normal(3), [n]), [normal(3)])
 
 
 def test_load_takes_a_deciding_value_and_drops_that_input():
@@ -153,7 +185,7 @@ def test_threads_that_bring_new_shapes(backend):
     run, inputs = graphc.onnx.compile(model, backend=backend), [normal(1 + i % 3, 2, 2, seed=i) for i in range(24)]
     with ThreadPoolExecutor(4) as pool:
         assert_results(list(pool.map(run, inputs)), [run_onnxruntime(model, x)[0] for x in inputs])
-    assert len(run.executables) == 3
+    assert len(run.executables) == 2
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda run: pickle.loads(pickle.dumps(run))])
@@ -200,7 +232,7 @@ def test_the_standard_backend_interface():
     backend, x = graphc.onnx.backend, normal(3, 2, 2)
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA:0")
     assert backend.is_compatible(model_of(FLATTEN))
-    assert not backend.is_compatible(model_of("(float[2] x) => (float[2] y) { y = RandomNormalLike(x) }"))
+    assert not backend.is_compatible(model_of("(float[2] x) => (float[2] y) { y = Nonsense(x) }"))
     np.testing.assert_array_equal(backend.prepare(model_of(FLATTEN)).run({"x": x})["y"], x.reshape(3, 4))
     np.testing.assert_array_equal(backend.run_model(model_of(FLATTEN), x)[0], x.reshape(3, 4))
     np.testing.assert_array_equal(backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [x])[0], -x)

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.ir import FLOAT16, Node
+from graphc.ir.sizes import same
 
 from ..registry import converter
 from ..values import one_of
@@ -74,7 +75,7 @@ def _softmax(x: Node, *, axis: int) -> Node:
 
 def _hardmax(x: Node, *, axis: int) -> Node:
     axis = ops.axis_in(axis, x.ndim)
-    if not x.size:
+    if same(x.size, 0):
         return x
     return ops.astype(ops.equal(ops.argmax(x, axis=axis, keepdims=True), ops.positions(x.shape, axis)), x.dtype)
 

@@ -2,46 +2,107 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphc import ops
 from graphc.errors import BoundsError, ParseError, ShapeError, UnsupportedError
-from graphc.ir import BOOL, INT64, Node, TensorType, interchangeable
+from graphc.ir import BOOL, INT64, Node, TensorType, ancestors
+from graphc.ir.graph import symbols_in
+from graphc.ir.sizes import Dim, current_assumptions, greatest, proved
+from graphc.ops.slicing import span_of
 
-from ..closures import Boundary, parameters_like, scan_leading_axis
+from ..closures import Boundary, SizeScope, parameters_like, scan_leading_axis
+from ..randomness import has_state, within
 from ..registry import converter
-from ..values import Subgraph, Value, ValueNeeded, number, scalar
+from ..shape_values import shape_value
+from ..values import (
+    Subgraph,
+    Value,
+    ValueNeeded,
+    as_size,
+    inputs_behind,
+    integer,
+    loop_variables_stay,
+    number,
+    positive_size,
+    prefer_constants,
+    scalar,
+    settled,
+    truth,
+)
 
 _MAX_UNROLLED = 2048
 
 
-def _alike(first: Sequence[Value], second: Sequence[Value]) -> bool:
+def _have_like_ranks(first: Sequence[Value], second: Sequence[Value]) -> bool:
     return len(first) == len(second) and all(
-        isinstance(a, Node) and isinstance(b, Node) and interchangeable(a.type, b.type) for a, b in zip(first, second)
+        isinstance(a, Node) and isinstance(b, Node) and (a.dtype, a.ndim) == (b.dtype, b.ndim)
+        for a, b in zip(first, second)
     )
 
 
-def _if_known(node: Node) -> float | None:
-    try:
-        return number(node)
-    except ValueNeeded:
-        return None
+def _unlike_axes(first: Sequence[Node], second: Sequence[Node]) -> list[tuple[int, int]]:
+    """Each as the value's position and its axis."""
+    pairs = enumerate(zip(first, second))
+    return [(i, axis) for i, (a, b) in pairs for axis in range(a.ndim) if not proved(a.shape[axis] == b.shape[axis])]
 
 
 @converter("If", whole=False)
 def _if(condition: Node, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
     predicate = scalar(condition)
-    if _if_known(predicate) is None:
-        boundary = Boundary()
-        try:
-            then, otherwise = then_branch(), else_branch()
-        except (BoundsError, ParseError, ShapeError):
-            pass  # a branch may fit only the shapes that it is taken for; if the one taken is at fault, it fails below
-        else:
-            if _alike(then, otherwise):
-                captured, branches = boundary.close([], then=then, otherwise=otherwise)
-                return [*ops.unpack(ops.cond(predicate, *captured, **branches))]
-    return then_branch() if number(predicate) else else_branch()
+    if settled(predicate) is None and (results := _branched(predicate, then_branch, else_branch)) is not None:
+        return [*results]
+    return then_branch() if truth(predicate) else else_branch()
+
+
+def _branched(predicate: Node, *branches: Subgraph) -> list[Node] | None:
+    """None where the predicate has to be decided, by a guard or as a constant."""
+    boundary, scopes, results = Boundary(), [], []
+    try:
+        for branch in branches:
+            with SizeScope() as scope:
+                results.append(branch())
+            scopes.append(scope)
+    except (BoundsError, ParseError, ShapeError):
+        return (
+            None  # a branch may fit only the shapes that it is taken for; if the one taken is at fault, it fails again
+        )
+    if not _have_like_ranks(*results):
+        return None
+    unlike = _unlike_axes(*results)
+    # What a branch requires would bind the calls that take the other one too.
+    if _can_be_guarded(predicate) and (unlike or any(scope.conditions for scope in scopes)):
+        return None
+    if unlike:
+        prefer_constants([predicate])
+
+    def cond(outputs: Sequence[Sequence[Node]]) -> list[Node]:
+        then, otherwise = (scope.close(nodes) for scope, nodes in zip(scopes, outputs))
+        captured, graphs = boundary.close([], then=then, otherwise=otherwise)
+        return ops.unpack(ops.cond(predicate, *captured, **graphs))
+
+    if not unlike:
+        return cond(results)
+    # One branch finds the sizes. A second gives the results, which can then be typed with those.
+    lengths = cond([[ops.weak_as(nodes[i].shape[axis], INT64) for i, axis in unlike] for nodes in results])
+    sizes, boundary = dict(zip(unlike, map(as_size, lengths))), Boundary()
+    for side, branch in enumerate(branches):
+        with SizeScope() as scopes[side]:
+            results[side] = branch()
+            for (i, axis), length in sizes.items():
+                results[side][i] = _fitted(results[side][i], axis, length)
+    return cond(results)
+
+
+def _can_be_guarded(predicate: Node) -> bool:
+    symbols = frozenset().union(*(symbols_in(node.attrs) for node in ancestors([predicate])))
+    return not inputs_behind([predicate]) and symbols.isdisjoint(current_assumptions().bindings)
+
+
+def _fitted(x: Node, axis: int, length: Dim) -> Node:
+    """Right for any sizes, though they are equal when it runs."""
+    padding = [(0, greatest(length - x.shape[axis], 0) if a == axis else 0) for a in range(x.ndim)]
+    return span_of(ops.pad(x, padding=padding), axis, 0, length)
 
 
 @converter("Loop", whole=False)
@@ -53,46 +114,111 @@ def _loop(trips: Node | None = None, condition: Node | None = None, *carried: An
     return _unrolled(body, limit, going, list(carried))
 
 
-def _rolled(body: Subgraph, limit: Node | None, going: Node, carried: Sequence[Node]) -> list[Node] | None:
-    """None if the shapes change from one trip to the next, or the length of a result is not known beforehand."""
-    always, boundary = bool(_if_known(going)), Boundary()
-    parameters = parameters_like([TensorType(INT64, ()), TensorType(BOOL, ()), *(x.tensor_type for x in carried)])
-    trip, still_going, *state = parameters
+def _trip(body: Subgraph, trip: Node, carried: Sequence[Value]) -> list[Any]:
+    with within(trip):
+        return body(trip, ops.const(True), *carried)
+
+
+class _Body(NamedTuple):
+    """A Loop's body, built on variables, with the sizes that it binds closed."""
+
+    boundary: Boundary
+    trip: Node
+    state: list[Node]
+    goes_on: Node
+    updated: list[Node]
+    emitted: list[Node]
+    scope: SizeScope
+
+    def repeated(self, limit: Node | None, going: Node, carried: Sequence[Node], kept: Sequence[int]) -> list[Node]:
+        """The number of trips, and the last of the carried values at the positions `kept`."""
+        (still_going,) = parameters_like([TensorType(BOOL, ())])
+        test = still_going if limit is None else still_going & (self.trip < limit)
+        following = self.scope.close([self.trip + 1, self.goes_on, *(self.updated[i] for i in kept)])
+        parameters = [self.trip, still_going, *(self.state[i] for i in kept)]
+        captured, graphs = self.boundary.close(parameters, condition=[test], body=following)
+        initial = ops.const(0, INT64), going, *(carried[i] for i in kept)
+        trips, _, *last = ops.unpack(ops.while_loop(*initial, *captured, **graphs))
+        return [trips, *last]
+
+    def scanned(self, length: Dim, carried: Sequence[Node]) -> list[Node]:
+        results = self.scope.close([*self.updated, *self.emitted])
+        captured, graphs = self.boundary.close([*self.state, self.trip], body=results)
+        operands = *carried, ops.iota(size=length), *captured
+        return ops.unpack(ops.scan(*operands, length=length, carries=len(carried), sequences=1, **graphs))
+
+    def deciding(self) -> list[int]:
+        """The positions of the carried values on which it depends when the loop ends."""
+        found: list[int] = []
+        while True:
+            read = inputs_behind([self.goes_on, *(self.updated[i] for i in found)], self.scope.assumptions)
+            if (more := [i for i, variable in enumerate(self.state) if variable in read]) == found:
+                return found
+            found = more
+
+
+def _built(body: Subgraph, carried: Sequence[Node], can_unroll: bool) -> _Body | None:
+    """None if a shape differs from one trip to the next."""
+    boundary = Boundary()
+    trip, *state = parameters = parameters_like([TensorType(INT64, ()), *(x.tensor_type for x in carried)])
     try:
-        goes_on, *results = body(trip, ops.const(True), *state)
+        with SizeScope() as scope, loop_variables_stay(not can_unroll):
+            goes_on, *results = _trip(body, trip, state)
+            updated, emitted = results[: len(state)], results[len(state) :]
+            if not _have_like_ranks(updated, state) or _unlike_axes(updated, state):
+                return None
     except ValueNeeded as need:
         if set(need.inputs).isdisjoint(parameters):
             raise
         return None
-    updated, emitted = results[: len(state)], results[len(state) :]
-    if not _alike(updated, state):
+    if any(scope.binds_any(y.shape) for y in emitted):
         return None
-    if limit is not None and always and _if_known(goes_on) and (emitted or _if_known(limit) is not None):
-        length = max(number(limit), 0)
-        captured, graphs = boundary.close([*state, trip], body=results)
-        operands = *carried, ops.iota(size=length), *captured
-        return ops.unpack(ops.scan(*operands, length=length, carries=len(state), sequences=1, **graphs))
-    if emitted:
+    return _Body(boundary, trip, state, scalar(goes_on), updated, emitted, scope)
+
+
+def _rolled(body: Subgraph, limit: Node | None, going: Node, carried: Sequence[Node]) -> list[Node] | None:
+    """None if the loop has to be unrolled."""
+    is_counted = limit is not None and shape_value(limit) is not None
+    if (built := _built(body, carried, can_unroll=limit is None or settled(limit) is not None)) is None:
         return None
-    test = still_going if limit is None else still_going & (trip < limit)
-    captured, graphs = boundary.close(parameters, condition=[test], body=[trip + 1, scalar(goes_on), *updated])
-    return ops.unpack(ops.while_loop(ops.const(0, INT64), going, *carried, *captured, **graphs))[2:]
+    if limit is not None and settled(going) and settled(built.goes_on) and (built.emitted or is_counted):
+        return built.scanned(positive_size(integer(limit)), carried)
+    if not built.emitted:
+        return built.repeated(limit, going, carried, range(len(carried)))[1:]
+    # The results' length must be known before they are written, so the trips are counted first.
+    trips, *_ = built.repeated(limit, going, carried, built.deciding())
+    if not inputs_behind([trips]) and not any(symbols_in(node.attrs) for node in ancestors([trips])):
+        return None
+    prefer_constants([trips])
+    return built.scanned(as_size(trips), carried)
 
 
 def _unrolled(body: Subgraph, limit: Node | None, going: Node, carried: list[Value]) -> list[Value]:
     steps = []
     for trip in itertools.count() if limit is None else range(number(limit)):
-        if not number(going):
+        if not truth(going):
             break
         if trip == _MAX_UNROLLED:
             raise UnsupportedError(f"this Loop decides shapes, so it is unrolled, but it runs over {trip} times")
-        going, *results = body(ops.const(trip, INT64), ops.const(True), *carried)
+        going, *results = _trip(body, ops.const(trip, INT64), carried)
         carried = results[: len(carried)]
         steps.append(results[len(carried) :])
     if steps:
         return [*carried, *map(ops.stack, zip(*steps))]
-    emitted = body(ops.const(0, INT64), ops.const(True), *carried)[1 + len(carried) :]
+    emitted = _trip(body, ops.const(0, INT64), carried)[1 + len(carried) :]
     return [*carried, *(ops.full((0, *y.shape), 0, y.dtype) for y in emitted)]
+
+
+def _scan_body(body: Subgraph, carried: Sequence[Node], sequences: Sequence[Node]) -> list[Node]:
+    """Only a model that draws random numbers needs to know the step."""
+    if not has_state():
+        return scan_leading_axis(body, carried, sequences)
+
+    def numbered(*values: Node) -> list[Node]:
+        with within(values[-1]):
+            return body(*values[:-1])
+
+    return scan_leading_axis(numbered, carried, [*sequences, ops.iota(size=sequences[0].shape[0])])
 
 
 def _flipped(x: Node, backward: int) -> Node:
@@ -114,7 +240,7 @@ def _scan(
     carries, zeros = len(inputs) - num_scan_inputs, itertools.repeat(0)
     scanned = zip(inputs[carries:], scan_input_axes or zeros, scan_input_directions or zeros)
     sequences = [_flipped(ops.move_axis(x, axis, 0), backward) for x, axis, backward in scanned]
-    results = scan_leading_axis(body, inputs[:carries], sequences)
+    results = _scan_body(body, inputs[:carries], sequences)
     stacked = zip(results[carries:], scan_output_axes or zeros, scan_output_directions or zeros)
     return [*results[:carries], *(ops.move_axis(_flipped(y, backward), 0, axis) for y, axis, backward in stacked)]
 
@@ -130,4 +256,4 @@ def _batched_scan(
     def one_sample(*rows: Node) -> list[Node]:
         return _scan(*rows, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
 
-    return scan_leading_axis(one_sample, [], inputs)
+    return _scan_body(one_sample, [], inputs)

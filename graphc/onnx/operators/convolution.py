@@ -8,10 +8,11 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node
+from graphc.ir.sizes import larger, same
 from graphc.ops.windows import image_padding, output_size
 
 from ..registry import converter
-from ..values import numbers
+from ..values import numbers, sizes
 from .windows import Window, covered_by, geometry_of
 
 
@@ -53,25 +54,28 @@ def _conv_transpose(
     _check_window(weight, kernel_shape)
     auto_pad = window.pop("auto_pad")  # here it sets the size of the result
     geometry, rank = geometry_of(x.shape[2:], weight.shape[2:], **window), x.ndim - 2
-    strides, extra = np.array(geometry["strides"]), np.array(output_padding or [0] * rank)
-    reached = covered_by(x.shape[2:], weight.shape[2:], geometry["strides"], geometry["dilations"])
-    before, after = np.array(geometry["padding"]).T
-    size = reached + extra - before - after
-    if output_shape or auto_pad.startswith("SAME"):
-        size = np.array(output_shape[-rank:]) if output_shape else strides * x.shape[2:]
-        total = np.maximum(reached + extra - size, 0)
-        before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-    # What lies a whole stride beyond the last window is no part of the convolution that this one is the adjoint of.
-    beyond = np.maximum(size + before - reached - (strides - 1), 0)
-    geometry["padding"] = tuple(zip(before, np.maximum(reached - before - size, 0)))
-    y = ops.conv_transpose(x, weight, size=list(size - beyond), groups=group, **geometry)
-    return with_bias(ops.pad(y, padding=image_padding(tuple((0, n) for n in beyond))) if beyond.any() else y, bias)
+    reaches = covered_by(x.shape[2:], weight.shape[2:], geometry["strides"], geometry["dilations"])
+    size, padding, beyond = [], [], []
+    for axis, extra in zip(range(rank), output_padding or [0] * rank, strict=True):
+        reached, stride, (before, after) = reaches[axis], geometry["strides"][axis], geometry["padding"][axis]
+        length = reached + extra - before - after
+        if output_shape or auto_pad.startswith("SAME"):
+            length = output_shape[axis - rank] if output_shape else stride * x.shape[2 + axis]
+            total = larger(reached + extra - length, 0)
+            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        # What lies a whole stride beyond the last window is no part of the convolution that this one is the adjoint of.
+        beyond.append((0, larger(length + before - reached - (stride - 1), 0)))
+        padding.append((before, larger(reached - before - length, 0)))
+        size.append(length - beyond[-1][1])
+    geometry["padding"] = tuple(padding)
+    y = ops.conv_transpose(x, weight, size=size, groups=group, **geometry)
+    return with_bias(y if same(beyond, [(0, 0)] * rank) else ops.pad(y, padding=image_padding(tuple(beyond))), bias)
 
 
 @converter("Col2Im")
 def _col2im(columns: Node, image_shape: Node, block_shape: Node, **window: Unpack[Window]) -> Node:
     """The adjoint of taking patches, which is a convolution with one-hot weights."""
-    size, block = tuple(numbers(image_shape)), tuple(numbers(block_shape))
+    size, block = tuple(sizes(image_shape)), tuple(numbers(block_shape))
     geometry, taps = geometry_of(size, block, **window), math.prod(block)
     batch, channels = columns.shape[0], columns.shape[1] // taps
     patches = ops.reshape_to(columns, (batch * channels, taps, *output_size(size, block, **geometry)))

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import FLOAT64, INT64, Node, is_float
 from graphc.ir.limits import MAX_RANK
 
 from ..registry import converter
-from ..values import known, number, one_of
+from ..values import one_of
 from .elementwise import wide_integer
 
 _SCATTER_MODES = {"none": "set", "add": "add", "mul": "mul", "max": "max", "min": "min"}
@@ -72,19 +70,8 @@ def _tensor_scatter(cache: Node, update: Node, starts: Node | None = None, *, mo
     return ops.scatter(cache, update, *outer, written, axis=0)
 
 
-@converter("Compress")
-def _compress(x: Node, condition: Node, *, axis: int | None = None) -> Node:
-    source = ops.reshape_to(x, (x.size,)) if axis is None else x
-    return ops.gather(source, ops.const(np.flatnonzero(known(condition))), axis=axis or 0)
-
-
 @converter("ReverseSequence")
 def _reverse_sequence(x: Node, lengths: Node, *, batch_axis: int, time_axis: int) -> Node:
     time, length = ops.positions(x.shape[:2], time_axis), ops.along_axis(lengths, batch_axis, 2)
     source = ops.where(time < length, length - 1 - time, time)
     return ops.gather(x, *ops.indices_along_axis(source, time_axis, x.shape[:2]), axis=0)
-
-
-@converter("TopK")
-def _top_k(x: Node, k: Node | int, *, axis: int, largest: int = 1, sorted: int = 1) -> list[Node]:
-    return list(ops.top_k(x, number(k), axis, bool(largest)))

@@ -1,36 +1,49 @@
 """Pad, which also crops."""
 
-import numpy as np
-
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import BOOL, Array, Node
+from graphc.ir import BOOL, Node
+from graphc.ir.sizes import Dim, require, same
+from graphc.ops.slicing import Padding
 
 from ..registry import converter
-from ..values import Integers, numbers, one_of, scalar
+from ..values import Integer, Integers, integers, numbers, one_of, positive_size, scalar
 
 
 @converter("Pad")
 def _pad(x: Node, pads: Integers, value: Node | float | None = None, axes: Integers = None, *, mode: str) -> Node:
     one_of("mode", mode, dict.fromkeys(["constant", "reflect", "edge", "wrap"]))
-    amounts, padded = numbers(pads), ops.axes_in(numbers(axes) or None, x.ndim)
-    changes = np.zeros((x.ndim, 2), np.int64)
-    changes[list(padded)] = np.reshape(amounts, (2, len(padded))).T
-    if (x.shape + changes.sum(1) < 0).any():
+    amounts, padded = integers(pads), ops.axes_in(numbers(axes) or None, x.ndim)
+    changes = dict(zip(padded, zip(amounts[: len(padded)], amounts[len(padded) :], strict=True), strict=True))
+    pairs = [changes.get(axis, (0, 0)) for axis in range(x.ndim)]
+    padding = tuple((positive_size(before), positive_size(after)) for before, after in pairs)
+    cuts = tuple((_cut(a, more[0]), _cut(b, more[1])) for (a, b), more in zip(pairs, padding))
+    added = [sum(more) if mode == "constant" else 0 for more in padding]
+    if not all(require(size + more >= sum(less)) for size, more, less in zip(x.shape, added, cuts)):
         raise ShapeError(f"the pads {amounts} take more from {x.type} than there is")
-    padding = np.maximum(changes, 0).tolist()
     if mode == "constant":
-        return _cropped(_pad_with(x, padding, value) if changes.max(initial=0) else x, changes)
-    return ops.pad_by_copying(_cropped(x, changes), padding, mode)
+        return _cropped(x if _is_none(padding) else _pad_with(x, padding, value), cuts)
+    return ops.pad_by_copying(_cropped(x, cuts), padding, mode)
 
 
-def _cropped(x: Node, changes: Array) -> Node:
+def _cut(amount: Integer, added: Dim) -> Dim:
     """Negative pads take elements away."""
-    keys = [slice(-before, size + after) for size, (before, after) in zip(x.shape, np.minimum(changes, 0))]
-    return ops.slice(x, **ops.region_of(x.shape, keys)) if changes.min(initial=0) else x
+    return positive_size(-amount) if isinstance(amount, Node) else added - amount
 
 
-def _pad_with(x: Node, padding: list[list[int]], value: Node | float | None) -> Node:
+def _is_none(padding: Padding) -> bool:
+    return same(padding, [(0, 0)] * len(padding))
+
+
+def _cropped(x: Node, cuts: Padding) -> Node:
+    if _is_none(cuts):
+        return x
+    sizes = [size - sum(pair) for size, pair in zip(x.shape, cuts)]
+    starts = [0 if same(size, 0) else before for size, (before, _) in zip(sizes, cuts)]
+    return ops.slice(x, starts=starts, sizes=sizes, steps=(1,) * x.ndim)
+
+
+def _pad_with(x: Node, padding: Padding, value: Node | float | None) -> Node:
     if not isinstance(value, Node):
         return ops.pad(x, padding=padding, value=value or 0)
     if (fixed := ops.value_of(value)) is not None:

@@ -11,7 +11,7 @@ from graphc.ops.statistics import widened
 from graphc.ops.windows import Geometry, image_padding, taps
 
 from ..registry import converter
-from ..values import numbers
+from ..values import sizes
 from .windows import Window, geometry_of
 
 
@@ -94,5 +94,5 @@ def _max_unpool(
 ) -> Node:
     geometry = geometry_of(x.shape[2:], kernel_shape, **window)
     axes = zip(x.shape[2:], kernel_shape, geometry["strides"], geometry["padding"])
-    shape = numbers(output_shape) or [*x.shape[:2], *((n - 1) * s + k - sum(pair) for n, k, s, pair in axes)]
+    shape = sizes(output_shape) or [*x.shape[:2], *((n - 1) * s + k - sum(pair) for n, k, s, pair in axes)]
     return ops.reshape_to(ops.scatter(ops.full((math.prod(shape),), 0, x.dtype), x, indices, axis=0), shape)

@@ -2,10 +2,11 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from graphc import ops
 from graphc.ir import FLOAT64, Node, Op, Shape, is_float, value_range, working_dtype
+from graphc.ir.sizes import current_assumptions, greatest, proved
 
 from ..registry import converter
 from ..values import Integers, number, numbers
@@ -22,11 +23,19 @@ def _sum(x: Node, axes: Shape, keepdims: bool) -> Node:
     return ops.sum(x, axes=axes, keepdims=keepdims) if axes else x
 
 
+def at_least_one(x: Node, axes: Sequence[int], value: float) -> Node:
+    """With an element of that value along those of the axes that are empty."""
+    short = [axis for axis in axes if not proved(x.shape[axis] > 0)]
+    padding = [(0, greatest(1 - size, 0) if axis in short else 0) for axis, size in enumerate(x.shape)]
+    return ops.pad(x, padding=padding, value=value) if short else x
+
+
 def _extreme(op: Op, x: Node, axes: Shape, keepdims: bool) -> Node:
     """Over no elements at all, the result is the op's identity."""
-    empty = [(0, int(axis in axes and size == 0)) for axis, size in enumerate(x.shape)]
-    if any(map(any, empty)):
-        x = ops.pad(x, padding=empty, value=value_range(x.dtype)[op is ops.min])
+    assumptions = current_assumptions()
+    # An input's axis is seldom empty, so where there is an example, that case gets a variant of its own.
+    guarded = [a for a in axes if assumptions.examples and assumptions.can_guess(x.shape[a]) and x.shape[a] > 0]
+    x = at_least_one(x, [axis for axis in axes if axis not in guarded], value_range(x.dtype)[op is ops.min])
     return op(x, axes=axes, keepdims=keepdims) if axes else x
 
 
@@ -34,7 +43,7 @@ def _mean(x: Node, axes: Shape, keepdims: bool) -> Node:
     if is_float(x.dtype):
         return ops.mean(x, axes=axes, keepdims=keepdims) if axes else x
     wide = ops.astype(x, wide_integer(x.dtype))
-    return divide(_sum(wide, axes, keepdims), ops.const(math.prod(x.shape[axis] for axis in axes), wide.dtype))
+    return divide(_sum(wide, axes, keepdims), ops.weak_as(math.prod(x.shape[axis] for axis in axes), wide.dtype))
 
 
 def _log_sum_exp(x: Node, axes: Shape, keepdims: bool) -> Node:

@@ -1,99 +1,180 @@
-"""Resize and Upsample: along each axis in turn, a weighted sum of gathers at indices computed here."""
+"""Resize and Upsample: along each axis in turn, a weighted sum of gathers.
+
+The indices and the weights are float64 arithmetic on nodes, which is done here and now if the sizes are fixed.
+"""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import FLOAT32, Array, Node, is_float, value_range, working_dtype
+from graphc.ir import FLOAT32, FLOAT64, INT64, Node, is_float, value_range, working_dtype
+from graphc.ir.sizes import Dim, exact_quotient, is_open, same
 
 from ..registry import converter
-from ..values import numbers, one_of
+from ..shape_values import shape_value
+from ..values import (
+    Integer,
+    as_node,
+    as_size,
+    element_of,
+    folded,
+    inputs_behind,
+    integers,
+    number,
+    one_of,
+    prefer_constants,
+    settled,
+    truth,
+)
 
-_Values = TypeVar("_Values", Array, Node)
+
+def _real(size: Dim) -> Node:
+    return ops.weak_as(size, FLOAT64)
 
 
 class _Axis(NamedTuple):
-    source: int
-    target: int
-    scale: float
-    start: float = 0.0
-    end: float = 1.0
+    source: Dim
+    target: Dim
+    scale: Node
+    start: Node
+    end: Node
 
     @property
-    def centres(self) -> Array:
-        return (np.arange(self.target) + 0.5) / self.scale
+    def steps(self) -> Node:
+        return ops.iota(size=self.target, dtype=FLOAT64)
 
-    def spanning(self, start: float, end: float) -> Array:
-        return np.linspace(start, end, self.target) * (self.source - 1)
+    @property
+    def centres(self) -> Node:
+        return (self.steps + 0.5) / self.scale
+
+    def spanning(self, alone: Node) -> Node:
+        """Evenly from the start to exactly the end. A single element lies at `alone`."""
+        last = _real(self.target) - 1
+        spread = self.steps * ((self.end - self.start) / ops.maximum(last, 1)) + self.start
+        return ops.where(self.steps < last, spread, ops.where(last > 0, self.end, alone)) * (_real(self.source) - 1)
+
+    @property
+    def is_unchanged(self) -> Node:
+        is_whole = ops.equal(self.start, 0) & ops.equal(self.end, 1)
+        return ops.equal(_real(self.source), _real(self.target)) & ops.equal(self.scale, 1) & is_whole
 
 
-_COORDINATES: dict[str, Callable[[_Axis], Array]] = {
+_COORDINATES: dict[str, Callable[[_Axis], Node]] = {
     "half_pixel": lambda axis: axis.centres - 0.5,
-    "half_pixel_symmetric": lambda axis: axis.centres - 0.5 + (axis.source - axis.target / axis.scale) / 2,
-    "pytorch_half_pixel": lambda axis: (axis.centres - 0.5) * (axis.target > 1),
-    "tf_half_pixel_for_nn": lambda axis: axis.centres,
-    "asymmetric": lambda axis: np.arange(axis.target) / axis.scale,
-    "align_corners": lambda axis: axis.spanning(0, 1),
-    "tf_crop_and_resize": lambda axis: (
-        axis.spanning(axis.start, axis.end) if axis.target > 1 else axis.spanning((axis.start + axis.end) / 2, 0)
-    ),
+    "half_pixel_symmetric": lambda a: a.centres - 0.5 + (_real(a.source) - _real(a.target) / a.scale) / 2,
+    "pytorch_half_pixel": lambda axis: ops.where(_real(axis.target) > 1, axis.centres - 0.5, 0),
+    "tf_half_pixel_for_nn": lambda axis: ops.where(axis.is_unchanged, axis.steps, axis.centres),
+    "asymmetric": lambda axis: axis.steps / axis.scale,
+    "align_corners": lambda axis: axis.spanning(axis.start),
+    "tf_crop_and_resize": lambda axis: axis.spanning((axis.start + axis.end) / 2),
 }
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_ROUNDINGS: dict[str, Callable[[Node], Node]] = {
+    "round_prefer_floor": lambda x: ops.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: ops.floor(x + 0.5),
+    "floor": ops.floor,
+    "ceil": ops.ceil,
 }
+_REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"), ("half_pixel", "round_prefer_ceil")}
+"""With a whole number as the scale, these repeat each element."""
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
 
 
-def cubic_kernel(distance: _Values, a: float, where: Callable[..., _Values]) -> _Values:
-    """Keys' kernel, for distances of up to 2, on arrays or on nodes."""
+def cubic_kernel(distance: Node, a: float) -> Node:
+    """Keys' kernel, for distances of up to 2."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return where(distance <= 1, near, far)
+    return ops.where(distance <= 1, near, far)
 
 
-def _extents(sources: Sequence[int], scales: list[float], sizes: list[int], policy: str) -> list[tuple[int, float]]:
+def _reals(values: Node | Sequence[float] | None) -> list[Node]:
+    """The elements of a vector, as float64 scalars."""
+    if not isinstance(values, Node):
+        return [ops.const(value, FLOAT64) for value in values or ()]
+    if same(values.size, 0):
+        return []
+    if settled(values) is None:
+        prefer_constants([values])
+    found = (element_of(values, position) for position in range(values.size))
+    return [folded(ops.astype(element, FLOAT64)) for element in found]
+
+
+def _scaled_size(size: Dim, scale: Node) -> Dim:
+    """A float32 product, so that 10 * 0.7 is 7."""
+    return _whole(ops.weak_as(size, FLOAT32) * ops.astype(scale, FLOAT32))
+
+
+def _whole(x: Node) -> Dim:
+    length = ops.astype(x, INT64)
+    return as_size(length) if (value := shape_value(length)) is None else value.item()
+
+
+def _extents(sources: Sequence[Dim], scales: list[Node], sizes: list[Integer], policy: str) -> list[tuple[Dim, Node]]:
     """The new size and the scale of each resized axis."""
-    given = scales or sizes
-    if len(given) != len(sources) or any(value < 0 or (n and not value) for n, value in zip(sources, given)):
+    given = [None if (value := settled(as_node(x))) is None else value.item() for x in scales or sizes]
+    if len(given) != len(sources) or any(x is not None and not (x > 0 or x == 0 == n) for n, x in zip(sources, given)):
         raise ShapeError(f"Resize needs a positive scale or size for each of {len(sources)} axes: {given}")
-    if scales:  # float32 products, so that 10 * 0.7 is 7
-        return [(int(np.float32(n) * np.float32(scale)), scale) for n, scale in zip(sources, scales)]
-    scales = [size / n if n or size else 1 for size, n in zip(sizes, sources)]
-    choose = one_of("keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
-    return [(int(n * choose(scales) + 0.5), choose(scales)) for n in sources] if choose else list(zip(sizes, scales))
+    if scales:
+        return [(n if x == 1 else _scaled_size(n, scale), scale) for n, scale, x in zip(sources, scales, given)]
+    targets = list(map(as_size, sizes))
+    scales = [_ratio(target, source) for target, source in zip(targets, sources)]
+    choices = {"stretch": None, "not_larger": ops.minimum, "not_smaller": ops.maximum}
+    if (choose := one_of("keep_aspect_ratio_policy", policy, choices)) is None:
+        return list(zip(targets, scales))
+    scale = folded(functools.reduce(choose, scales))
+    return [(_whole(_real(n) * scale + 0.5), scale) for n in sources]
 
 
-def _taps(at: Array, axis: _Axis, radius: int, a: float, antialias: int, exclude_outside: int) -> tuple[Array, Array]:
-    """Indices and weights, each with a row per tap."""
-    narrowing = min(axis.scale, 1) if antialias else 1
-    half = math.ceil(radius / narrowing)
-    indices = np.floor(at).astype(np.int64) + np.arange(1 - half, half + 1)[:, None]
-    distance = np.minimum(np.abs(indices - at) * narrowing, radius)
-    weights = 1 - distance if radius == 1 else cubic_kernel(distance, a, np.where)
+def _ratio(target: Dim, source: Dim) -> Node:
+    if same(source, 0) and not same(target, 0):
+        raise ShapeError(f"Resize cannot make {target} elements of none")
+    factor = 1 if same(target, source) else exact_quotient(target, source)
+    return folded(_real(target) / _real(source) if factor is None else _real(factor))
+
+
+def _half_width(axis: _Axis, radius: int) -> int:
+    """How many taps an antialiasing filter has on each side. Open sizes stay open, under a guard on their ratio."""
+    if settled(axis.scale) is not None or inputs_behind([axis.scale]) or axis.scale.op is not ops.div:
+        return math.ceil(radius / min(number(axis.scale), 1))
+    half = radius
+    while axis.target > 0 and half * axis.target < radius * axis.source:
+        half *= 2
+    return half
+
+
+def _taps(
+    at: Node, axis: _Axis, radius: int, a: float, antialias: int, exclude_outside: int
+) -> list[tuple[Node, Node]]:
+    """The indices and the weights of each."""
+    half = _half_width(axis, radius) if antialias else radius
+    indices = ops.floor(at) + ops.const(np.arange(1 - half, half + 1)[:, None], FLOAT64)
+    distance = ops.abs(indices - at)
+    distance = ops.minimum(distance * ops.minimum(axis.scale, 1) if antialias else distance, radius)
+    weights = 1 - distance if radius == 1 else cubic_kernel(distance, a)
     if exclude_outside:
-        weights *= (indices >= 0) & (indices < axis.source)
-    totals = weights.sum(0)
-    return indices, weights / np.where(totals == 0, 1, totals)
+        weights = ops.where((indices >= 0) & (indices < _real(axis.source)), weights, 0)
+    totals = ops.sum(weights, axes=0)
+    both = folded(indices), folded(weights / ops.where(ops.equal(totals, 0), 1, totals))
+    return list(zip(*(ops.split(x, [1] * 2 * half, 0) for x in both)))
 
 
-def _picked(x: Node, indices: Array, axis: int) -> Node:
-    inside = np.clip(indices, 0, x.shape[axis] - 1).astype(np.int64)
-    return x if np.array_equal(inside, np.arange(x.shape[axis])) else ops.gather(x, ops.const(inside), axis=axis)
+def _picked(x: Node, indices: Node, axis: int) -> Node:
+    length = x.shape[axis]
+    inside = folded(ops.clip(ops.astype(ops.reshape_to(indices, (indices.size,)), INT64), 0, length - 1))
+    if (fixed := ops.value_of(inside)) is not None and not is_open(length) and np.array_equal(fixed, np.arange(length)):
+        return x
+    return ops.gather(x, inside, axis=axis)
 
 
-def _blended(x: Node, indices: Array, weights: Array, axis: int) -> Node:
+def _blended(x: Node, taps: Sequence[tuple[Node, Node]], axis: int) -> Node:
     terms = (
-        _picked(x, row, axis) * ops.along_axis(ops.const(weight, x.dtype), axis, x.ndim)
-        for row, weight in zip(indices, weights)
-        if weight.any()
+        _picked(x, indices, axis) * ops.along_axis(folded(ops.astype(ops.squeeze(weights, 0), x.dtype)), axis, x.ndim)
+        for indices, weights in taps
+        if (fixed := settled(weights)) is None or fixed.any()
     )
     return functools.reduce(ops.add, terms)
 
@@ -117,24 +198,29 @@ def _resize(
 ) -> Node:
     resized, radius = ops.axes_in(axes or None, x.ndim), one_of("mode", mode, _RADII)
     locate = one_of("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
-    factors = numbers(scales) if not isinstance(scales, Node) or scales.size else []
-    extents = _extents([x.shape[axis] for axis in resized], factors, numbers(sizes), keep_aspect_ratio_policy)
+    extents = _extents([x.shape[axis] for axis in resized], _reals(scales), integers(sizes), keep_aspect_ratio_policy)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    bounds = numbers(roi) if crops else []
+    bounds = _reals(roi) if crops else []
+    repeats = not radius and (coordinate_transformation_mode, nearest_mode) in _REPEATING
 
     y = ops.astype(x, working_dtype(x.dtype) if is_float(x.dtype) else FLOAT32) if radius else x
-    for position, (number, extent) in enumerate(zip(resized, extents)):
-        axis = _Axis(x.shape[number], *extent, *bounds[position :: len(resized)])
-        if axis == (axis.source, axis.source, 1, 0, 1):
+    for position, (along, extent) in enumerate(zip(resized, extents)):
+        axis = _Axis(x.shape[along], *extent, *bounds[position :: len(resized)] or _reals([0, 1]))
+        scale = settled(axis.scale)
+        if same(axis.source, axis.target) and (scale, settled(axis.start), settled(axis.end)) == (1, 0, 1):
             continue
-        at = locate(axis)
-        if radius and axis.target:
-            y = _blended(y, *_taps(at, axis, radius, cubic_coeff_a, antialias, exclude_outside), number)
+        if repeats and is_open(axis.source) and scale is not None and scale % 1 == 0:
+            y = ops.repeat(y, int(scale), along)
+            continue
+        at = folded(locate(axis))
+        if radius and not same(axis.target, 0):
+            y = _blended(y, _taps(at, axis, radius, cubic_coeff_a, antialias, exclude_outside), along)
         else:  # in float32, a coordinate that is meant to be whole or a half is exactly that
-            y = _picked(y, one_of("nearest_mode", nearest_mode, _ROUNDINGS)(at.astype(np.float32)), number)
-        if crops and (outside := (at < 0) | (at > axis.source - 1)).any():
-            fill = ops.const(extrapolation_value, y.dtype)
-            y = ops.where(ops.along_axis(ops.const(outside), number, y.ndim), fill, y)
+            y = _picked(y, one_of("nearest_mode", nearest_mode, _ROUNDINGS)(ops.astype(at, FLOAT32)), along)
+        if crops:
+            outside = folded((at < 0) | (at > _real(axis.source) - 1))
+            if (fixed := ops.value_of(outside)) is None or fixed.any():
+                y = ops.where(ops.along_axis(outside, along, y.ndim), ops.const(extrapolation_value, y.dtype), y)
     if radius and not is_float(x.dtype):
         y = ops.clip(ops.rint(y), *value_range(x.dtype))
     return ops.astype(y, x.dtype)
@@ -144,6 +230,7 @@ def _resize(
 def _resize_from_the_corner(x: Node, scales: Node | Sequence[float], *, mode: str) -> Node:
     """Before opset 11, the nearest element is the one before when an axis grows, and the one after when it shrinks."""
     resize = functools.partial(_resize, mode=mode, coordinate_transformation_mode="asymmetric")
-    for axis, scale in zip(range(x.ndim), numbers(scales), strict=True):
-        x = resize(x, None, [scale], axes=[axis], nearest_mode="floor" if scale >= 1 else "ceil")
+    for axis, scale in zip(range(x.ndim), _reals(scales), strict=True):
+        shrinks = mode == "nearest" and truth(scale < 1)
+        x = resize(x, None, ops.expand_dims(scale, 0), axes=[axis], nearest_mode="ceil" if shrinks else "floor")
     return x

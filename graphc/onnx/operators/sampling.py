@@ -9,13 +9,15 @@ from typing import NamedTuple, Unpack
 import numpy as np
 
 from graphc import ops
-from graphc.errors import UnsupportedError
-from graphc.ir import INT64, Node, Op
+from graphc.ir import FLOAT64, INT64, Node, Op
+from graphc.ir.sizes import Dim, greatest, is_open
+from graphc.ops.sources import as_number
 from graphc.ops.statistics import widened
 from graphc.ops.windows import output_size
 
+from ..closures import scan_leading_axis
 from ..registry import converter
-from ..values import numbers, one_of
+from ..values import as_size, folded, one_of, sizes
 from .convolution import with_bias
 from .indexing import components
 from .resize import cubic_kernel
@@ -41,7 +43,7 @@ def _linear(at: Node) -> list[_Tap]:
 
 def _cubic(at: Node) -> list[_Tap]:
     positions = [ops.floor(at) + offset for offset in range(-1, 3)]
-    return [_Tap(p, cubic_kernel(ops.abs(at - p), _CUBIC_COEFFICIENT, ops.where)) for p in positions]
+    return [_Tap(p, cubic_kernel(ops.abs(at - p), _CUBIC_COEFFICIENT)) for p in positions]
 
 
 def _sampled(images: Node, image: Node, taps: Sequence[Sequence[_Tap]], combine: Op = ops.add) -> Node:
@@ -58,8 +60,9 @@ def _sampled(images: Node, image: Node, taps: Sequence[Sequence[_Tap]], combine:
 
 def _reflected(position: Node, size: int, margin: float) -> Node:
     """Mirrored at `margin` beyond the centres of the outermost pixels, as often as it takes."""
-    span = size - 1 + 2 * margin
-    return ops.clip(span - ops.abs((position + margin) % (2 * span or 1) - span) - margin, 0, size - 1)
+    span = as_number(size - 1, position.dtype) + 2 * margin
+    period = ops.maximum(2 * span, 1) if is_open(size) else 2 * span or 1
+    return ops.clip(span - ops.abs((position + margin) % period - span) - margin, 0, size - 1)
 
 
 @converter("GridSample")
@@ -74,7 +77,7 @@ def _grid_sample(x: Node, grid: Node, *, mode: str, padding_mode: str, align_cor
     }
     moved_in, taps = one_of("padding_mode", padding_mode, paddings), []
     for unit, size in zip(components(widened(grid))[::-1], x.shape[2:], strict=True):
-        at = (unit + 1) * ((size - 1) / 2 + margin) - margin
+        at = (unit + 1) * (as_number(size - 1, unit.dtype) / 2 + margin) - margin
         found = taps_at(at if taps_at is _cubic else moved_in(at, size))
         taps.append([_Tap(moved_in(position, size), weight) for position, weight in found])
     samples = _sampled(ops.astype(x, widened(grid).dtype), ops.positions(grid.shape[:-1], 0), taps)
@@ -84,10 +87,14 @@ def _grid_sample(x: Node, grid: Node, *, mode: str, padding_mode: str, align_cor
 @converter("AffineGrid")
 def _affine_grid(theta: Node, size: Node, *, align_corners: int) -> Node:
     """A lone pixel lies at the centre, as in PyTorch. ONNX's definition divides by 0 there."""
-    batch, _, *extent = numbers(size)
-    axes = [(2 * np.arange(n) + 1 - n) / max(n - bool(align_corners), 1) for n in extent]
-    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(extent)], -1).reshape(-1, len(extent) + 1)
-    moved = ops.matmul_any_rank(ops.const(points, widened(theta).dtype), ops.matrix_transpose(widened(theta)))
+    batch, _, *extent = sizes(size)
+    axes = [
+        (2 * ops.positions(tuple(extent), axis, FLOAT64) + 1 - n) / greatest(n - bool(align_corners), 1)
+        for axis, n in enumerate(extent)
+    ]
+    grid = ops.stack([ops.broadcast_to(x, extent) for x in (*axes[::-1], ops.const(1.0))], -1)
+    points = folded(ops.astype(ops.reshape_to(grid, (math.prod(extent), len(extent) + 1)), widened(theta).dtype))
+    moved = ops.matmul_any_rank(points, ops.matrix_transpose(widened(theta)))
     return ops.astype(ops.reshape_to(moved, (batch, *extent, len(extent))), theta.dtype)
 
 
@@ -104,25 +111,46 @@ def _roi_align(
     spatial_scale: float,
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Node:
-    if sampling_ratio < 1:
-        raise UnsupportedError("RoiAlign needs a sampling_ratio: without one, the boxes decide the number of samples")
     shifts = {"half_pixel": 0.5, "output_half_pixel": 0}
     shift = one_of("coordinate_transformation_mode", coordinate_transformation_mode, shifts)
-    # Samples have the axes: box, row of bins, column of bins, row within the bin, column within the bin.
-    shape = rois.shape[0], output_height, output_width, sampling_ratio, sampling_ratio
-    left, top, right, bottom = (ops.along_axis(e, 0, 5) for e in components(widened(rois) * spatial_scale - shift))
-    taps = []
-    for axis, (start, end), size in zip((1, 2), ((top, bottom), (left, right)), x.shape[2:], strict=True):
-        bins = ops.positions(shape, axis, start.dtype) + (ops.positions(shape, axis + 2, start.dtype) + 0.5) / shape[3]
-        at = start + bins * ((end - start if shift else ops.maximum(end - start, 1)) / shape[axis])
-        near = (at >= -1) & (at <= size)
-        taps.append(
-            [_Tap(position, ops.where(near, weight, 0)) for position, weight in _linear(ops.clip(at, 0, size - 1))]
-        )
     # In its max mode, ONNX takes the greatest of the weighted corners rather than of the samples.
     combine, pool = one_of("mode", mode, {"avg": (ops.add, ops.mean), "max": (ops.maximum, ops.max)})
-    samples = _sampled(widened(x), ops.along_axis(batch_indices, 0, 5), taps, combine)
-    return ops.astype(ops.move_axis(pool(samples, axes=(3, 4)), -1, 1), x.dtype)
+    bins = output_height, output_width
+
+    def spans(corners: Sequence[Node]) -> list[tuple[Node, Node]]:
+        """On each axis, where the boxes start and how long a bin is."""
+        left, top, right, bottom = corners
+        return [
+            (start, (end - start if shift else ops.maximum(end - start, 1)) / count)
+            for start, end, count in zip((top, left), (bottom, right), bins)
+        ]
+
+    def pooled(images: Node, corners: Sequence[Node], samples: Sequence[Dim]) -> Node:
+        # Samples have the axes: box, row of bins, column of bins, row within the bin, column within the bin.
+        shape, taps = (images.size, *bins, *samples), []
+        corners = [ops.along_axis(corner, 0, 5) for corner in corners]
+        for axis, (start, step), size in zip((1, 2), spans(corners), x.shape[2:], strict=True):
+            within = (ops.positions(shape, axis + 2, start.dtype) + 0.5) / shape[axis + 2]
+            at = start + (ops.positions(shape, axis, start.dtype) + within) * step
+            near = (at >= -1) & (at <= size)
+            taps.append(
+                [_Tap(tap.position, ops.where(near, tap.weight, 0)) for tap in _linear(ops.clip(at, 0, size - 1))]
+            )
+        return pool(_sampled(widened(x), ops.along_axis(images, 0, 5), taps, combine), axes=(3, 4))
+
+    def one_box(image: Node, box: Node) -> list[Node]:
+        """A bin has a sample for each pixel that it spans, so a box costs what it covers. An empty one gives zeros."""
+        corners = components(box)
+        rows, columns = (ops.ceil(step) for _, step in spans(corners))
+        samples = [as_size(ops.astype(ops.where(count > 1, count - 1, 0), INT64)) + 1 for count in (rows, columns)]
+        return [ops.where((rows > 0) & (columns > 0), ops.squeeze(pooled(image, corners, samples), 0), 0)]
+
+    boxes = widened(rois) * spatial_scale - shift
+    if sampling_ratio > 0:
+        y = pooled(batch_indices, components(boxes), [sampling_ratio] * 2)
+    else:
+        (y,) = scan_leading_axis(one_box, [], [batch_indices, boxes])
+    return ops.astype(ops.move_axis(y, -1, 1), x.dtype)
 
 
 @converter("DeformConv")
@@ -145,11 +173,14 @@ def _deform_conv(
     shape = batch * offset_group, math.prod(kernel), math.prod(extent)
     offsets = components(ops.move_axis(ops.reshape_to(widened(offset), (*shape[:2], len(size), shape[2])), 2, -1))
     taps = []
-    for axis, (in_window, in_output) in enumerate(zip(np.indices(kernel), np.indices(extent))):
-        regular = np.add.outer(
-            in_window.ravel() * geometry["dilations"][axis], in_output.ravel() * geometry["strides"][axis]
+    for axis, in_window in enumerate(np.indices(kernel)):
+        in_output = ops.reshape_to(ops.broadcast_to(ops.positions(extent, axis), extent), (shape[2],))
+        regular = (
+            ops.const(in_window.reshape(-1, 1) * geometry["dilations"][axis]) + in_output * geometry["strides"][axis]
         )
-        taps.append(_linear(offsets[axis] + ops.const(regular - geometry["padding"][axis][0], offsets[axis].dtype)))
+        taps.append(
+            _linear(offsets[axis] + folded(ops.astype(regular - geometry["padding"][axis][0], offsets[axis].dtype)))
+        )
     images = ops.reshape_to(widened(x), (shape[0], channels // offset_group, *size))
     samples = ops.astype(_sampled(images, ops.positions(shape, 0), taps), x.dtype)
     if mask is not None:

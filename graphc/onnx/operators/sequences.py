@@ -6,7 +6,7 @@ from graphc.ir import INT64, Node
 from graphc.ir.limits import check_node_count
 
 from ..registry import converter
-from ..values import TensorSequence, Value, number, numbers
+from ..values import TensorSequence, Value, number, sizes
 from .shapes import pieces_of
 
 converter("SequenceConstruct")(lambda *items: TensorSequence(items))
@@ -41,7 +41,7 @@ def _sequence_erase(items: TensorSequence, position: Node | None = None) -> Tens
 @converter("SplitToSequence")
 def _split_to_sequence(x: Node, split: Node | None = None, *, axis: int, keepdims: int) -> TensorSequence:
     if split is not None and split.ndim:
-        return TensorSequence(pieces_of(x, numbers(split), axis))
+        return TensorSequence(pieces_of(x, sizes(split), axis))
     length, each = x.shape[ops.axis_in(axis, x.ndim)], 1 if split is None else number(split)
     check_node_count(length // each)
     pieces = pieces_of(x, [min(each, length - start) for start in range(0, length, each)], axis)

@@ -4,17 +4,19 @@ import numpy as np
 
 from graphc import ops
 from graphc.ir import Node
+from graphc.ir.sizes import larger
 from graphc.ops.statistics import widened
 
 from ..registry import converter
-from ..values import number
+from ..values import folded, number
 
 
 def _transformed(x: Node, length: int, inverse: bool, onesided: bool) -> Node:
     """Along the last axis but one. Cutting the matrix short stands for padding the signal with zeros."""
+    length = int(length)  # the matrix is a constant, so its sizes are fixed
     bins = length // 2 + 1
     x = ops.slice_axis(x, -2, 0, bins if inverse and onesided else length)
-    *batch, given, parts = x.shape
+    batch, (given, parts) = x.shape[:-2], map(int, x.shape[-2:])
     turns = np.outer(np.arange(given), np.arange(bins if onesided and not inverse else length)) % length / length
     factors = np.exp(2j * np.pi * turns) / length if inverse else np.exp(-2j * np.pi * turns)
     if inverse and onesided:  # each bin also stands for its mirror image, unless it is its own
@@ -38,8 +40,9 @@ def _dft(x: Node, dft_length: Node | None = None, axis: Node | int = -2, *, inve
 def _stft(x: Node, step: Node, window: Node | None = None, frame_length: Node | None = None, *, onesided: int) -> Node:
     x = ops.expand_dims(x, 2) if x.ndim == 2 else x
     length = number(frame_length) if frame_length is not None else x.shape[1] if window is None else window.size
-    starts = np.arange(0, x.shape[1] - length + 1, number(step))
-    frames = ops.gather(x, ops.const(np.add.outer(starts, np.arange(length))), axis=1)
+    hop = number(step)
+    starts = ops.iota(size=larger((x.shape[1] - length) // hop + 1, 0)) * hop
+    frames = ops.gather(x, folded(ops.expand_dims(starts, 1) + ops.iota(size=length)), axis=1)
     return _transformed(
         frames if window is None else frames * ops.expand_dims(window, 1), length, False, bool(onesided)
     )

@@ -2,18 +2,19 @@
 
 import math
 
-import numpy as np
-
 from graphc import ops
 from graphc.errors import ParseError, ShapeError, UnsupportedError
-from graphc.ir import FLOAT32, INT64, Node, is_float, working_dtype
-from graphc.ir.sizes import larger
+from graphc.ir import FLOAT32, FLOAT64, INT64, Node, is_float, working_dtype
+from graphc.ir.sizes import Dim, larger
+from graphc.ops import checks
 from graphc.ops.open_sizes import size_vector
 
 from ..registry import converter
-from ..shape_values import shape_value
+from ..shape_values import range_length
 from ..tensors import dtype_of
-from ..values import known, number, scalar, size, sizes
+from ..values import as_size, integer, number, positive_size, prefer_constants, scalar, settled, size, sizes
+
+_ZERO_STEP = "Range cannot take steps of 0"
 
 
 @converter("Constant")
@@ -55,15 +56,31 @@ def _size(x: Node) -> Node:
 
 @converter("Range")
 def _range(start: Node, limit: Node, delta: Node, *, stash_type: int = 1) -> Node:
-    if (step := number(delta)) == 0:
-        raise ShapeError("Range cannot take steps of 0")
-    if not is_float(start.dtype) and shape_value(start) is not None and shape_value(limit) is not None:
-        first, end = size(start), size(limit)
-        count = larger(-((first - end) // step), 0)
-        return ops.iota(size=count, dtype=start.dtype) * step + first
-    first, end = number(start), number(limit)
-    count = math.ceil((end - first) / step) if is_float(start.dtype) else len(range(first, end, step))
-    return ops.astype(ops.iota(size=max(count, 0), dtype=working_dtype(start.dtype)) * step + first, start.dtype)
+    operands = [scalar(operand) for operand in (start, limit, delta)]
+    fixed = [None if (value := settled(operand)) is None else value.item() for operand in operands]
+    if fixed[2] == 0:
+        raise ShapeError(_ZERO_STEP)
+    first, end, step = fixed
+    if first is None or end is None or step is None:
+        first, step = (ops.astype(operands[i], working_dtype(start.dtype)) for i in (0, 2))
+        count = _range_length(*operands)
+    else:
+        count = max(math.ceil((end - first) / step), 0) if is_float(start.dtype) else len(range(first, end, step))
+    return ops.astype(ops.iota(size=count, dtype=working_dtype(start.dtype)) * step + first, start.dtype)
+
+
+def _range_length(start: Node, limit: Node, delta: Node) -> Dim:
+    step = settled(delta)
+    if step is not None and (length := range_length(start, limit, step.item())) is not None:
+        return larger(length, 0)
+    prefer_constants([start, limit, delta])
+    if step is None:
+        delta = checks.require(delta, ops.not_equal(delta, 0), _ZERO_STEP)
+    elif step == 1 and settled(start) == 0 and not is_float(limit.dtype):
+        return positive_size(integer(limit))
+    first, end, stride = (ops.astype(x, FLOAT64 if is_float(x.dtype) else INT64) for x in (start, limit, delta))
+    steps = ops.ceil((end - first) / stride) if is_float(start.dtype) else -((first - end) // stride)
+    return as_size(ops.astype(ops.maximum(steps, 0), INT64))
 
 
 @converter("EyeLike")
@@ -72,15 +89,14 @@ def _eye_like(x: Node, *, k: int, dtype: int | None = None) -> Node:
     return ops.astype(diagonal, x.dtype if dtype is None else dtype_of(dtype, "the result of EyeLike"))
 
 
-@converter("NonZero")
-def _non_zero(x: Node) -> Node:
-    return ops.const(np.argwhere(known(x)).T, INT64)
+def _depth(depth: Node) -> Dim:
+    return int(number(depth)) if is_float(depth.dtype) else size(depth)
 
 
 @converter("OneHot")
 def _one_hot(indices: Node, depth: Node, values: Node, *, axis: int) -> Node:
     """Before opset 11, a negative index turns nothing on."""
-    hot = ops.one_hot(ops.astype(indices, INT64), int(number(depth)), axis)
+    hot = ops.one_hot(ops.astype(indices, INT64), _depth(depth), axis)
     off, on = map(scalar, ops.split(values, [1, 1], 0))
     return ops.where(hot, on, off)
 
@@ -88,4 +104,4 @@ def _one_hot(indices: Node, depth: Node, values: Node, *, axis: int) -> Node:
 @converter("OneHot", since=11)
 def _one_hot_from_either_end(indices: Node, depth: Node, values: Node, *, axis: int) -> Node:
     hot = ops.astype(indices, INT64)
-    return _one_hot(ops.where(hot < 0, hot + int(number(depth)), hot), depth, values, axis=axis)
+    return _one_hot(ops.where(hot < 0, hot + _depth(depth), hot), depth, values, axis=axis)

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
-import numpy as np
-
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import Array, Shape
+from graphc.ir import Shape
 from graphc.ops.slicing import Padding
 from graphc.ops.windows import Geometry, reach
 
@@ -35,9 +33,9 @@ def unpaired(padding: Padding) -> list[int]:
     return [amount for side in zip(*padding) for amount in side]
 
 
-def covered_by(size: Shape, window: Shape, strides: Shape, dilations: Shape) -> Array:
+def covered_by(size: Shape, window: Shape, strides: Shape, dilations: Shape) -> Shape:
     """The extent that `size` windows cover, from the first tap of the first to the last tap of the last."""
-    return np.multiply(strides, np.subtract(size, 1)) + list(map(reach, window, dilations))
+    return tuple(stride * (n - 1) + reach(k, d) for n, k, stride, d in zip(size, window, strides, dilations))
 
 
 def geometry_of(
