@@ -7,7 +7,7 @@ from typing import TypeAlias
 from graphc import ops
 from graphc.ir import INT64, Graph, Node, TensorType
 from graphc.ir.signature import assumptions_of, requirements
-from graphc.ir.sizes import Assumptions, assuming
+from graphc.ir.sizes import Assumptions, Condition, assuming
 from graphc.target import Target, current_target
 
 from ..kernels.formulas import Load, load
@@ -16,10 +16,10 @@ from ..kernels.lowering import Kernel, Lowering, Operand
 from ..kernels.nest import LoopNest, split_reduction
 from ..kernels.products import Product
 from ..kernels.serial import Argsort, BoundsCheck, Suppression, TruePositions
-from ..loops.index import Index
+from ..loops.index import Index, extent_of
 from ..memory.arena import plan_arena
 from ..memory.regions import Buffer, Padding, Region, Space
-from ..memory.steps import Launch, Step
+from ..memory.steps import Launch, Regime, Step
 from . import collectives as collectives
 from .emitters.handwritten import check_kernel, halo_kernel, true_positions_kernel
 from .emitters.sorting import argsort_kernel
@@ -28,7 +28,16 @@ from .emitters.sweeps import sweep_kernel
 from .emitters.tiles import tile_kernel
 from .program import Program
 from .reuse import KernelMemo
-from .schedules import CanonicalNest, DotProducts, Schedule, SplitDepth, SplitReduction, SweepSchedule, TileSchedule
+from .schedules import (
+    ByRows,
+    CanonicalNest,
+    DotProducts,
+    Schedule,
+    SplitDepth,
+    SplitReduction,
+    SweepSchedule,
+    TileSchedule,
+)
 from .schedules.choose_sweeps import propose_for_nest
 from .schedules.choose_tiles import propose_for_product
 from .schedules.legality import check_schedule
@@ -110,13 +119,26 @@ class _CpuLowering(Lowering):
                 self.run(partials)
                 self.run(total())
             case TileSchedule() as schedule:
-                epilogue = product.finished
-                if schedule.packed:
-                    right = self._packed(product, schedule.width)
-                else:
-                    right = load(self.region(product.right), product.right_axes)
-                description = product.loops, product.left, right, product.total, epilogue, schedule, self.target
-                self.run(*self._memo.launches(tile_kernel, *description))
+                self._tiles(product, self._right(product, schedule), schedule)
+            case ByRows(most, few, many):
+                right, arms = self._right(product, many), []
+                # Either kernel may be the first to touch an image.
+                unzeroed = dict(self._unzeroed)
+                for schedule in (few, many):
+                    self._unzeroed = dict(unzeroed)
+                    with self.collecting() as steps:
+                        self._tiles(product, right, schedule)
+                    arms.append(steps)
+                self.run(Regime(Condition(extent_of(product.loops.rows), "<=", most), *arms))
+
+    def _tiles(self, product: Product, right: Load, schedule: TileSchedule) -> None:
+        description = product.loops, product.left, right, product.total, product.finished, schedule, self.target
+        self.run(*self._memo.launches(tile_kernel, *description))
+
+    def _right(self, product: Product, schedule: TileSchedule) -> Load:
+        if schedule.packed:
+            return self._packed(product, schedule.width)
+        return load(self.region(product.right), product.right_axes)
 
     def _packed(self, product: Product, width: int) -> Load:
         """Right in panels of `width` columns, each stored in the order in which a tile reads it."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from graphc.ir.sizes import Dim, exact_quotient, hint, is_open, larger, proved, quotient
+from graphc.ir.sizes import Dim, current_assumptions, exact_quotient, hint, is_open, larger, proved, quotient
 from graphc.ir.sizes.polynomial import from_terms, terms_of
 
 from .ir import Value
@@ -202,6 +202,11 @@ def variables(shape: Sequence[int]) -> list[Var]:
 
 def extent_of(loops: Sequence[Var]) -> int:
     return math.prod(var.extent for var in loops)
+
+
+def least_extent_of(loops: Sequence[Var]) -> int:
+    """A number of steps that the loops have at least, if they have any."""
+    return math.prod(int(max(current_assumptions().facts.range_of(var.extent)[0], 1)) for var in loops)
 
 
 def next_power_of_two(number: int) -> int:

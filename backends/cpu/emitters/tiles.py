@@ -32,7 +32,7 @@ from ...kernels.formulas import Load, Placeholder
 from ...kernels.nest import LoopBody
 from ...kernels.products import ProductLoops
 from ...loops.builder import Variable
-from ...loops.index import Index, Var, bind, combine, extent_of, unflatten, varies
+from ...loops.index import Index, Var, bind, combine, extent_of, least_extent_of, unflatten, varies
 from ...loops.index_values import index_value
 from ...loops.ir import Value
 from ...memory.steps import Launch
@@ -143,7 +143,7 @@ class _TileWriter:
         first, last = number * rows, length - rows
         if proved(first.high <= last) or self._tile.tail is Tail.CLAMP:
             yield first, rows
-        elif self._tile.tail is Tail.SHIFT_INWARDS and proved(last >= 0):
+        elif self._tile.tail is Tail.SHIFT_INWARDS and least_extent_of(self._inner) >= rows:
             yield Index.of(Var(last + 1, builder.least(index_value(builder, first), last))), rows
         else:
             start = index_value(builder, first)

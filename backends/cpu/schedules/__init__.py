@@ -1,10 +1,11 @@
 """Schedules: how a kernel's loops run. A cost model proposes one, `legality` judges one, and an emitter obeys it."""
 
 from .canonical import CanonicalNest
-from .schedule import Axis, DotProducts, Schedule, SplitDepth, SplitReduction, SweepSchedule, Tail, TileSchedule
+from .schedule import Axis, ByRows, DotProducts, Schedule, SplitDepth, SplitReduction, SweepSchedule, Tail, TileSchedule
 
 __all__ = [
     "Axis",
+    "ByRows",
     "CanonicalNest",
     "DotProducts",
     "Schedule",

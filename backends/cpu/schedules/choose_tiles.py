@@ -12,22 +12,25 @@ So it takes 6 x 2. For 50 rows that would need 9 tiles, and waste 4 rows; 5 x 2 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from graphc.ir import Node, working_dtype
-from graphc.ir.sizes import hint, is_open, proved
+from graphc.ir.sizes import Symbol, hint, is_open, proved
+from graphc.ir.sizes.polynomial import atoms_of
 from graphc.target import Costs, Target
 
 from ...kernels.formulas import Load, cost_of, walk
 from ...kernels.products import Product, is_few
-from ...loops.index import Index, Var, bind, extent_of, next_power_of_two, varies
+from ...loops.index import Index, Var, bind, extent_of, least_extent_of, next_power_of_two, varies
 from ...memory.regions import Space
-from .schedule import DotProducts, SplitDepth, Tail, TileSchedule
+from .schedule import ByRows, DotProducts, SplitDepth, Tail, TileSchedule
 
 _MAX_ROWS, _MAX_ROW_POINTERS = 14, 8
 _MAX_CHUNKS = 64
+_SHORT_TILE, _RARELY_FEW = 4, 1024
 _MAX_PREFETCHING_TILES = 64
 _INLINE_EPILOGUE = 14
 _HOT_CYCLES, _HOT_UNROLL = 100_000, 4
@@ -43,13 +46,27 @@ class _Tile(NamedTuple):
     flattened: int
 
 
-def propose_for_product(product: Product, target: Target) -> TileSchedule | DotProducts | SplitDepth:
+def propose_for_product(product: Product, target: Target) -> TileSchedule | ByRows | DotProducts | SplitDepth:
     if not product.is_partial:
         if _prefers_dots(product, target):
             return DotProducts()
         if varies(math.prod(parts := _depth_parts(product, target))):
             return SplitDepth(parts)
-    return propose_tiles(product, target)
+    tile = propose_tiles(product, target)
+    return _by_rows(product, tile, target) or tile
+
+
+def _by_rows(product: Product, many: TileSchedule, target: Target) -> ByRows | None:
+    """A batch or a length that is often 1 gets a tile of one row, wide enough not to wait for its own sums."""
+    loops, most = product.loops, 1 + (many.rows >= _SHORT_TILE)
+    rows = extent_of(loops.rows)
+    is_plain = is_open(rows) and all(type(atom) is Symbol for atom in atoms_of(rows))
+    if not is_plain or least_extent_of(loops.rows) > most or hint(rows) > _RARELY_FEW or many.rows == 1:
+        return None
+    across = -(-hint(loops.column.extent) // many.lanes)
+    vectors = min(across, target.costs.fma_ports * target.costs.fma_latency)
+    cycles = many.cycles * many.rows / 2
+    return ByRows(most, replace(many, rows=1, vectors=vectors, prefetch=False, row_blocks=1, cycles=cycles), many)
 
 
 def _prefers_dots(product: Product, target: Target) -> bool:
@@ -99,7 +116,7 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
     cycles = tile.cycles + hint(loops.results) * epilogue_cost / tile.lanes / target.costs.issue_width
     return TileSchedule(
         *tile[1:],
-        tail=Tail.CLAMP if _clamps(product, extent_of(inner)) else Tail.SHIFT_INWARDS,
+        tail=Tail.CLAMP if _clamps(product, inner) else Tail.SHIFT_INWARDS,
         packed=packed,
         prefetch=streams and 1 < tiles // blocks <= _MAX_PREFETCHING_TILES,
         row_blocks=None if right_stays else blocks,
@@ -112,9 +129,10 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
     )
 
 
-def _clamps(product: Product, length: int) -> bool:
+def _clamps(product: Product, line: Sequence[Var]) -> bool:
     """Not the rows of a depthwise tile, which share their loads only if they are evenly spaced."""
-    return is_open(length) and not proved(length >= _MAX_ROWS) and not product.left.offset.stride(product.loops.column)
+    may_be_short = is_open(extent_of(line)) and least_extent_of(line) < _MAX_ROWS
+    return may_be_short and not product.left.offset.stride(product.loops.column)
 
 
 def _tile_and_packing(product: Product, target: Target) -> tuple[_Tile, bool]:
@@ -190,7 +208,7 @@ def _best_tile(product: Product, target: Target, split_cycles: float) -> _Tile:
         outer, inner = loops.cut_rows(flattened)
         flat = Var(extent_of(inner))
         strides = [access.offset.replacing(bind(inner, Index.of(flat))).stride(flat) for access in accesses]
-        is_even = strides[0] is not None and not is_open(strides[0]) and not _clamps(product, flat.extent)
+        is_even = strides[0] is not None and not is_open(strides[0]) and not _clamps(product, inner)
         work = across, hint(loops.terms), is_vector, is_even, strides.count(None), split_cycles
         line = _Line(hint(flat.extent), *work, target.costs, is_open(flat.extent))
         cycles, rows, vectors = _best_shape(line, target.vector_registers)

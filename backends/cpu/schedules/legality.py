@@ -11,7 +11,17 @@ from graphc.target import Target
 from ...kernels.products import Product
 from ...loops.index import Var, extent_of
 from .canonical import CanonicalNest
-from .schedule import Axes, DotProducts, Schedule, SplitDepth, SplitReduction, SweepSchedule, TileSchedule, copies
+from .schedule import (
+    Axes,
+    ByRows,
+    DotProducts,
+    Schedule,
+    SplitDepth,
+    SplitReduction,
+    SweepSchedule,
+    TileSchedule,
+    copies,
+)
 
 Requirements = Iterator[tuple[bool, str]]
 
@@ -34,6 +44,12 @@ def _requirements(kernel: CanonicalNest | Product, schedule: Schedule, target: T
             yield nest.can_split and chunks > 1, "a lone reduction over all but the rows splits, once, into two or more"
         case Product() as product, TileSchedule() as tile:
             yield from _of_tile(product, tile)
+        case Product() as product, ByRows(_, few, many):
+            yield is_open(extent_of(product.loops.rows)), "the number of rows is open"
+            for tile in (few, many):
+                yield from _requirements(product, tile, target)
+            yield few.packed == many.packed and not few.prefetch, "the few read what the many pack, and do not prefetch"
+            yield few.lanes == many.lanes, "both have the same lanes"
         case Product() as product, SplitDepth(parts):
             depth = product.loops.depth
             yield not product.is_partial and len(parts) == len(depth), "each depth loop is split, once"

@@ -134,6 +134,16 @@ class TileSchedule:
 
 
 @dataclass(frozen=True)
+class ByRows:
+    """For an open number of rows: two kernels, of which a call runs one. Both read the right that `many` packs."""
+
+    most: int
+    """The number of rows up to which `few` runs."""
+    few: TileSchedule
+    many: TileSchedule
+
+
+@dataclass(frozen=True)
 class DotProducts:
     """A product as a loop nest, whose vectors can lie along the depth. Nothing is packed, and no load is shared."""
 
@@ -145,4 +155,4 @@ class SplitDepth:
     parts: tuple[int, ...]
 
 
-Schedule: TypeAlias = SweepSchedule | SplitReduction | TileSchedule | DotProducts | SplitDepth
+Schedule: TypeAlias = SweepSchedule | SplitReduction | TileSchedule | ByRows | DotProducts | SplitDepth
