@@ -183,8 +183,9 @@ class Size(_Integer):
         return Size.fix(self)
 
     def __hash__(self) -> int:
+        """By the factors' text, since -1 and -2 hash alike. A collision would have a dict compare, and so guard."""
         if self._hash is None:
-            self._hash = hash(frozenset(self.terms.items()))
+            self._hash = hash(frozenset((monomial, str(factor)) for monomial, factor in self.terms.items()))
         return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
