@@ -3,11 +3,12 @@
 import operator
 
 from .scanner import Scanner
-from .sizes import Condition, Dim, greatest, is_open, least, quotient, symbol
-from .sizes.polynomial import terms_of
+from .sizes import Condition, Dim, greatest, is_open, least, quotient, same, symbol
+from .sizes.polynomial import positive_part, terms_of
 
 _MAX_DEPTH, _MAX_TERMS, _MAX_DEGREE, _MAX_CHARACTERS = 24, 64, 16, 2000
-_EXTREMES = {"min": least, "max": greatest}
+# A printed `max(x,0)` must come back as it was, even if it can be proved to be x.
+_EXTREMES = {"min": least, "max": lambda a, b: positive_part(a) if same(b, 0) else greatest(a, b)}
 _RELATIONS = {
     **{"==": operator.eq, "!=": operator.ne, "<=": operator.le},
     **{">=": operator.ge, "<": operator.lt, ">": operator.gt},

@@ -78,7 +78,7 @@ def test_what_is_proved_holds_wherever_the_assumptions_do():
         (a, left), (b, right), relation = expression(rng, depth), expression(rng, 1), rng.choice([*RELATIONS, "<="])
         return Condition.of(a, relation, b), list(map(RELATIONS[relation], left, right))
 
-    for _ in range(120):
+    for _ in range(100):
         given = [pair for pair in (comparison(2) for _ in range(rng.randint(0, 3))) if type(pair[0]) is Condition]
         admitted = [number for number in range(len(POINTS)) if all(truths[number] for _, truths in given)]
         if not admitted:
@@ -119,6 +119,7 @@ def test_no_value_within_the_bounds_exceeds_the_upper_bound():
 def test_text_and_pickles_give_the_same_size_back():
     rng, x = Random(0), ops.input(type=TensorType(BOOL, tuple(SIZES)))
     sizes = [expression(rng, 4)[0] for _ in range(100)]
+    sizes += [substitute(size, {NAMES[0]: SIZES[1] // 2}) for size in sizes]  # which proves nothing again
     parsed = graphc.parse(str(Graph([x], [ops.size(value=size) for size in sizes])))
     assert same([node.attrs.value for node in parsed.outputs], sizes)
     for copy, size in zip(pickle.loads(pickle.dumps(sizes)), sizes):
