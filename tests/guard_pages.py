@@ -49,7 +49,8 @@ def run_fenced(executable, inputs, *, at_end):
         shapes = {i: words[word : word + graph.outputs[i].ndim].tolist() for i, word in table.outputs.items()}
         return [node.type.with_shape(shapes.get(i, node.shape)) for i, node in enumerate(graph.outputs)]
 
-    given, constants = stored(graph.inputs, inputs), stored(artifact.constants, evaluate(artifact.constants))
+    given = stored(graph.inputs, inputs)
+    constants = stored(artifact.constants, evaluate(artifact.constants, dict(zip(graph.inputs, inputs))))
     sizes = _Fenced(8 * artifact.size_words, at_end)
     words = sizes.bytes.view(np.int64)
     words[list(table.capacities.values())] = 0

@@ -26,7 +26,7 @@ def examples(name, folder):
     if name == "checkpoint":
         graphc.checkpoint.save(folder / "m.safetensors", _model())
         return [(folder / "m.safetensors").read_bytes()]
-    found = []
+    found = [str(testing.random_graph(seed, 3, open_sizes=True)).encode() for seed in range(20) if name == "gir"]
     for graph in (testing.random_graph(seed, 4) for seed in range(40)):
         if name == "gir":
             found.append(str(graph).encode())

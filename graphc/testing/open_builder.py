@@ -79,8 +79,13 @@ class OpenBuilder(Builder):
         return with_bound_sizes(outputs, self._earlier_bindings)
 
     def _new(self, dtype: DType, shape: Shape) -> Node:
-        is_given = symbols_of(*shape) <= self._assumptions.examples.keys()
-        return super()._new(dtype, shape) if is_given else self.constant(dtype, shape)
+        """Some inputs of fixed shapes are weights, so that a prologue meets open sizes."""
+        if not symbols_of(*shape) <= self._assumptions.examples.keys():
+            return self.constant(dtype, shape)
+        node = super()._new(dtype, shape)
+        if node.op is ops.input and not is_open(*shape) and len(self.inputs) % 3 == 0:
+            node = self.inputs[-1] = node.with_operands([], {"stable": True})
+        return node
 
 
 def _first_elements(x: Node) -> Node:
@@ -136,7 +141,8 @@ def _counted(b: OpenBuilder) -> list[Node]:
     x = b.some(ANY, 1, 3)
     count = ops.size_from(b.exactly(INT64, ()) & 15, b.rng.choice([15, None]))
     if b.chance(0.5):
-        return [ops.slice_axis(x, b.axis(x), *b.rng.sample([count, None], 2))]
+        axis, (start, stop) = b.axis(x), b.rng.sample([count, None], 2)
+        return [ops.slice_axis(x, axis, start, stop)]
     return [ops.broadcast(x, shape=[count, *x.shape])]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,7 +78,8 @@ def _is_long(size: Dim) -> bool:
 
 
 def _fitted(array: Array, shape: Shape) -> Array:
-    return np.resize(array[(*map(slice, shape), ...)], shape)
+    key: Any = (*map(slice, shape), ...)
+    return np.resize(array[key], list(shape))
 
 
 def _cropped(graph: Graph, inputs: list[Array]) -> Iterator[Case]:

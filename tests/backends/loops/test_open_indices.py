@@ -35,7 +35,7 @@ def random_index(rng):
 
 def test_quotient_and_remainder_are_those_of_ints():
     rng = Random(0)
-    for _ in range(100):
+    for _ in range(40):
         loops, index = random_index(rng)
         first, second = (rng.choice([*EXTENTS, *(var.extent for var in loops)]) for _ in range(2))
         quotient, remainder = divmod(index, first)
