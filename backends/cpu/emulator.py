@@ -114,7 +114,8 @@ class _OpenLayout(_Layout):
 
     def value(self, size: Dim) -> int:
         """The most that it can be within the capacities."""
-        return substitute(upper_bound(size, {name: of_atom(name) for name in self._table.capacities}), self._values)
+        most = upper_bound(size, {name: of_atom(name) for name in self._table.capacities})
+        return max(substitute(most, self._values), 0)
 
     def output_types(self, graph: Graph) -> list[TensorType]:
         """What there has to be room for; and after `run`, what has been written."""

@@ -95,7 +95,9 @@ def measure_function(
     words, roomiest = SizeWords(builder, table), {name: of_atom(name) for name in table.capacities}
 
     def most(size: Dim) -> Value:
-        return builder.const(upper_bound(size, roomiest))
+        """A capacity may be too small for the conditions on its symbol, which only `run` checks."""
+        value = builder.const(upper_bound(size, roomiest))
+        return value if symbols_of(size).isdisjoint(roomiest) else builder.greatest(value, 0)
 
     binds = [step for step in all_steps(steps) if isinstance(step, Bind)]
     for name in dict.fromkeys(step.name for step in binds):

@@ -142,4 +142,4 @@ def describe_sizes(graph: Graph, symbols: Iterable[Symbol], values: Mapping[Symb
     def source(name: Symbol) -> str:
         return f" (axis {axes[name][1]} of the input {graph.input_names[axes[name][0]]!r})" if name in axes else ""
 
-    return " and ".join(f"{name} is {values[name]}{source(name)}" for name in sorted(symbols))
+    return " and ".join(f"{name} is {values[name]}{source(name)}" for name in sorted(symbols) if name in values)

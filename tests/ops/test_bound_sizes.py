@@ -5,7 +5,7 @@ import pytest
 
 import graphc
 from graphc import Graph, ops
-from graphc.errors import VerifyError
+from graphc.errors import ShapeError, VerifyError
 from graphc.ir import FLOAT32, TensorType, verify
 from graphc.ir.sizes import Assumptions, assuming, symbol
 from graphc.ops.open_sizes import with_bound_sizes
@@ -51,6 +51,24 @@ def test_a_body_binds_its_own_sizes_once(backend):
         return ops.unpack(ops.scan(ops.reshape_to(x, (2, 3)), body=body, length=2, carries=0, sequences=1))[0]
 
     assert graphc.compile(closed(totals, 6), backend=backend)(X).tolist() == [4, 10]
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "llvm", "emulator"])
+def test_a_count_that_cannot_be_large_enough_is_refused(backend):
+    def windows(x):
+        pooled = ops.sum_pool(ops.reshape_to(kept := positive(x), (1, 1, kept.size)), window=[4])
+        return ops.sort(ops.sort(ops.broadcast_to(pooled, (40, *pooled.shape[1:])), 0) * 2, 2)
+
+    compiled = graphc.compile(closed(windows, symbol("n")), backend=backend)
+    with pytest.raises(ShapeError, match="must hold"):
+        compiled(X[:1])
+    assert compiled(X).ravel().tolist() == [28] * 40
+
+
+def test_a_condition_may_fail_whatever_the_count(backend):
+    graph = closed(lambda x: ops.max(ops.slice_axis(x, 0, 0, ops.size_from(ops.sum(x)))), symbol("n"))
+    with pytest.raises(ShapeError):
+        graphc.compile(graph, backend=backend)(X[:0])
 
 
 def test_a_loop_cannot_return_a_size_that_its_body_binds():
