@@ -101,11 +101,15 @@ def check(
 
 
 def _checked(graph: Graph, subject: Subject, given: list[Array] | None, seed: int, tried: list[Sizes]) -> Verdict:
+    bears_edges = not _has_unbounded_size(graph)
+
     def cases(numerics: Numerics) -> Iterator[tuple[Sizes, str, list[Array]]]:
         """Edge values are tried at the first sizes only."""
         for sizes in tried:
             named = trials(specialize(graph, sizes), numerics, seed) if given is None else [("given", given)]
-            yield from ((sizes, *trial) for trial in itertools.islice(named, None if sizes is tried[0] else 1))
+            yield from (
+                (sizes, *trial) for trial in itertools.islice(named, None if sizes is tried[0] and bears_edges else 1)
+            )
 
     try:
         optimized = subject.optimize(graph, log := Log())
@@ -135,6 +139,11 @@ def _checked(graph: Graph, subject: Subject, given: list[Array] | None, seed: in
                 return replace(verdict, fault=fault, sizes=[])
             verdict.pieces += 1
     return verdict
+
+
+def _has_unbounded_size(graph: Graph) -> bool:
+    """An edge value could make it ask for any amount of memory."""
+    return any(bound is None for node in graph.walk() if node.op.binds_sizes for bound in node.attrs.bounds)
 
 
 def _by_name(sizes: Sizes) -> dict[str, int]:
@@ -188,7 +197,7 @@ def _likeness(node: Node, depth: int) -> Hashable:
 
 def _smallest_that_fires(firing: Firing, subject: Subject, whole: Graph) -> Graph | None:
     for graph in (standing_alone(part, whole) for part, _ in pieces(firing.node)):
-        if may_run_for_ever(graph) or work_of(graph) > 10 * SMALL_WORK:
+        if may_run_for_ever(graph) or _has_unbounded_size(graph) or work_of(graph) > 10 * SMALL_WORK:
             return None
         subject.optimize(graph, log := Log())
         if any(again.rule == firing.rule and again.node.op is firing.node.op for again in log.firings):
@@ -201,6 +210,8 @@ def _try_kernels(subject: Subject, optimized: Graph, seed: int) -> Iterator[Faul
     for node, graph, _ in kernels(optimized) if subject.backend != "interpreter" else ():
         likeness = tuple((member.op, member.type) for member in (*graph.inputs, *graph.walk()))
         if likeness in seen or len(seen) == _MAX_KERNELS or may_run_for_ever(graph) or work_of(graph) > SMALL_WORK:
+            continue
+        if _has_unbounded_size(graph):
             continue
         seen.add(likeness)
         if failure := bare.first_failure(standing_alone(graph, optimized), seed=seed):

@@ -6,7 +6,9 @@ import pytest
 import graphc
 from graphc import lab, ops
 from graphc.backends.llvm import profiler
-from graphc.ir.sizes import is_open
+from graphc.ir import INT64, TensorType
+from graphc.ir.sizes import Assumptions, assuming, is_open
+from graphc.ops.open_sizes import with_bound_sizes
 from graphc.rewrite import EXACT, rule
 
 GRAPH = """graph f(%x: float32[n,m]) {
@@ -37,6 +39,14 @@ def test_a_fault_that_needs_open_sizes_is_shrunk_with_them(tmp_path):
 def test_a_rule_for_fixed_sizes_is_tried_at_each_shape():
     verdict = lab.check(graphc.parse(GRAPH), passes=[wrong_when_long], backend="interpreter")
     assert verdict.fault.culprit == "wrong_when_long" and "found with n=33, m=19" in str(verdict)
+
+
+def test_edge_values_are_kept_from_a_size_with_no_bound():
+    count = ops.input(type=TensorType(INT64, ()))
+    with assuming(Assumptions(guards=True)):
+        graph = graphc.Graph([count], with_bound_sizes([ops.iota(size=ops.size_from(ops.abs(count)))]))
+    verdict = lab.check(graph, backend="interpreter")
+    assert verdict.fault is None and list(verdict.trials) == ["random"]
 
 
 def test_conditions_that_no_sizes_meet_are_named():
