@@ -22,6 +22,7 @@ _MAX_OUTPUTS = 4
 _ATTEMPTS = 100
 _NESTING = ops.cond, ops.scan, ops.while_loop, ops.call, ops.item
 _FOR_OPEN_SIZES = ops.size, ops.true_positions, ops.with_sizes
+_RESIZING = ops.pad, ops.concat, ops.update_slice, ops.slice, ops.max_pool, ops.conv
 _COMMON = ops.add, ops.sub, ops.mul, ops.div, ops.maximum, ops.where, ops.cast, ops.sum, ops.matmul, ops.conv
 
 
@@ -95,6 +96,9 @@ def _grow(builder: Builder, size: int, *, nest: bool) -> None:
     known = [op for op in all_recipes() if op not in left_out]
     structural = [op for op in known if op.kind is not Kind.ELEMENTWISE]
     views = [op for op in known if op.kind in (Kind.VIEW, Kind.ASSEMBLY)]
+    groups = [known, known, structural, views, list(_COMMON)]
+    if isinstance(builder, OpenBuilder):
+        groups.append([*_RESIZING, *(ops.scan, ops.scan, ops.cond, ops.while_loop) * nest])
     for _ in range(size):
         if builder.chance(0.02):
             with suppress(ShapeError):
@@ -103,7 +107,7 @@ def _grow(builder: Builder, size: int, *, nest: bool) -> None:
             with suppress(ShapeError):
                 builder.nodes += [node for node in builder.layer() if builder.example(node.size) <= _MAX_ELEMENTS]
         else:
-            builder.nodes += _results(builder, builder.rng.choice([known, known, structural, views, list(_COMMON)]))
+            builder.nodes += _results(builder, builder.rng.choice(groups))
 
 
 def _results(builder: Builder, choices: Sequence[Op]) -> list[Node]:

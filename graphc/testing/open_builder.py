@@ -180,5 +180,5 @@ def _attention(b: OpenBuilder) -> list[Node]:
 
 _LAYERS: list[Callable[[OpenBuilder], list[Node]]] = [
     *(_reshuffled, _split_axis, _padded_by_a_size, _shifted, _gradients, _gradients, _gradients),
-    *(_selected, _counted, _dense_layer, _image_layer, _attention),
+    *(_selected, _selected, _counted, _dense_layer, _image_layer, _attention),
 ]
