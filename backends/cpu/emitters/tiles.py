@@ -18,6 +18,7 @@ are pixels, and the depth runs over taps and input channels.
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import TypeAlias
@@ -82,18 +83,37 @@ class _TileWriter:
         kernel, blocks, batches = self._kernel, self._tile.row_blocks, extent_of(self._loops.batch)
         shape = (batches, self._tiles) if blocks is None else (batches, blocks, self._panels.blocks)
         tasks = math.prod(shape)
-        with kernel.count(tasks, kernel.divide(tasks) if self._tile.parallel and varies(tasks) else None) as task:
-            batch, *place = unflatten(task, shape)
-            if blocks is None:
+        own = kernel.divide(tasks) if self._tile.parallel and varies(tasks) else None
+        if blocks is None:
+            with self._each_tile(batches, own) as (batch, tile):
                 for panel in self._panel_spans(None):
-                    self._write_tile(batch, place[0], panel)
-            else:
-                for panel in self._panel_spans(self._part(place[1], 1, 1)):
-                    part = self._part(place[0], self._tiles, blocks) if blocks > 1 else None
-                    with kernel.count(self._tiles, part) as tile:
+                    self._write_tile(batch, tile, panel)
+        else:
+            with kernel.count(tasks, own) as task:
+                batch, block, number = unflatten(task, shape)
+                for panel in self._panel_spans(self._part(number, 1, 1)):
+                    with self._each_tile(1, self._part(block, self._tiles, blocks) if blocks > 1 else None) as (
+                        _,
+                        tile,
+                    ):
                         self._write_tile(batch, tile, panel)
         work = self._loops.results * self._loops.terms
         return kernel.launch(self._tile.cycles, 2 * work, self._tile, work or self._loops.results)
+
+    @contextmanager
+    def _each_tile(self, batches: int, part: BlockRange | None) -> Iterator[list[Index]]:
+        """The batch and the tile's number in it. Lines of open length get a loop each, which spares divisions."""
+        kernel, builder, length = self._kernel, self._builder, self._tiles_in_line
+        if not is_open(length) or batches * self._tiles == length:
+            with kernel.count(batches * self._tiles, part) as flat:
+                yield unflatten(flat, [batches, self._tiles])
+            return
+        lines = extent_of(self._outer)
+        own_lines = part and (builder.divided(part[0], length), builder.divided(part[1] + (length - 1), length))
+        with kernel.count(batches * lines, own_lines) as flat:
+            (batch, line), first = unflatten(flat, [batches, lines]), index_value(builder, flat * length)
+            with kernel.count(length, part and (part[0] - first, part[1] - first)) as number:
+                yield [batch, line * length + number]
 
     def _panel_spans(self, part: BlockRange | None) -> Iterator[Span]:
         """A last panel of open width is taken a vector at a time."""

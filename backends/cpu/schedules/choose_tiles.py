@@ -30,7 +30,7 @@ from .schedule import ByRows, DotProducts, SplitDepth, Tail, TileSchedule
 
 _MAX_ROWS, _MAX_ROW_POINTERS = 14, 8
 _MAX_CHUNKS = 64
-_SHORT_TILE, _RARELY_FEW = 4, 1024
+_SHORT_TILE, _RARELY_FEW, _LONG_DEPTH = 4, 1024, 64
 _MAX_PREFETCHING_TILES = 64
 _INLINE_EPILOGUE = 14
 _HOT_CYCLES, _HOT_UNROLL = 100_000, 4
@@ -130,9 +130,12 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
 
 
 def _clamps(product: Product, line: Sequence[Var]) -> bool:
-    """Not the rows of a depthwise tile, which share their loads only if they are evenly spaced."""
-    may_be_short = is_open(extent_of(line)) and least_extent_of(line) < _MAX_ROWS
-    return may_be_short and not product.left.offset.stride(product.loops.column)
+    """For a line that may be short, where an address for each row costs little: it is needed anyway, or long used."""
+    loops, flat = product.loops, Var(extent_of(line))
+    if not is_open(flat.extent) or least_extent_of(line) >= _MAX_ROWS or product.left.offset.stride(loops.column):
+        return False
+    is_uneven = product.left.offset.replacing(bind(line, Index.of(flat))).stride(flat) is None
+    return is_uneven or hint(loops.depth[-1].extent) >= _LONG_DEPTH
 
 
 def _tile_and_packing(product: Product, target: Target) -> tuple[_Tile, bool]:
@@ -187,7 +190,11 @@ class _Line(NamedTuple):
     """Whether the length is only typical."""
 
     def tiles(self, rows: int) -> float:
-        return max((self.length + (rows - 1) / 2) / rows, 1) if self.is_open else -(-self.length // rows)
+        if not self.is_open:
+            return -(-self.length // rows)
+        # Half a tile is wasted on average, and less by one that divides round numbers. Calls may bring shorter lines.
+        wasted = (2 * rows - 1 - math.gcd(rows, 4)) / 4
+        return max((self.length + 2 * wasted) / rows, 1)
 
     def tile_cycles(self, rows: int, vectors: int) -> float:
         costs, loads = self.costs, vectors + (rows * vectors / 2 if self.left_is_vector else rows)

@@ -17,7 +17,19 @@ from typing import Any
 
 from graphc.errors import OpenSizeError
 
-from .polynomial import Condition, Dim, Size, Symbol, is_open, substitute, symbols_of, terms_of
+from .polynomial import (
+    Condition,
+    Dim,
+    PositivePart,
+    Size,
+    Symbol,
+    constant_of,
+    is_open,
+    lone_atom,
+    substitute,
+    symbols_of,
+    terms_of,
+)
 from .proofs import NO_FACTS, Facts, least
 
 DEFAULT_HINT = 64
@@ -50,6 +62,10 @@ class Assumptions:
             self.add(condition)
 
     def add(self, condition: Condition) -> None:
+        excess = lone_atom(condition.slack) or lone_atom(-condition.slack)
+        if condition.relation == "==" and type(excess) is PositivePart:  # as in min(n, 512) == n
+            part = excess.parts[0]
+            condition = Condition(part - constant_of(part), "<=", -constant_of(part))
         if self.facts.verdict(condition) is not True:
             self.conditions.append(condition)
             self.facts.add(condition)

@@ -121,6 +121,8 @@ def _over_constant(a: Dim, divisor: int) -> Dim:
     rest = {monomial: factor % divisor for monomial, factor in terms_of(a).items() if monomial and factor % divisor}
     if not rest:
         return whole
+    if 2 * _leading_term(from_terms(rest))[1] > divisor:  # so that -(-h // 4) is (h+3)//4, and not h-(3*h)//4
+        return -((divisor - 1 - a) // divisor)
     unit = math.gcd(divisor, *rest.values())
     rest = {monomial: factor // unit for monomial, factor in rest.items()}
     constant, divisor = constant_of(a) % divisor // unit, divisor // unit
