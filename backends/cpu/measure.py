@@ -156,7 +156,7 @@ def _magnitude(builder: Builder, sizes: Iterable[Dim]) -> Value:
 
     total = builder.const(0, FLOAT64)
     for monomial, factor in sorted(factors.items()):
-        total += math.prod(map(of, monomial), start=builder.const(float(factor), FLOAT64))  # type: ignore[arg-type]
+        total += math.prod(map(of, monomial), start=builder.const(float(factor), FLOAT64))
     return total
 
 

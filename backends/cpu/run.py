@@ -209,7 +209,8 @@ class RunWriter:
             builder.call(PARALLEL, pool, task, self._context, tasks, pieces)
             return
         for each, name, own, given in zip(launch.together, names, pointers, sizes):
-            arguments = *own, *([0, each.tasks] if len(each.function.params) > len(own) + len(given) else []), *given
+            part = [0, each.tasks] if len(each.function.params) > len(own) + len(given) else []
+            arguments: list[Value | int] = [*own, *part, *given]
             if each.check is None:
                 builder.call(name, *arguments)
             else:

@@ -1,6 +1,7 @@
 """Reads sizes and conditions, as in `2*batch`, `(height+1)//2` or `length <= 512`."""
 
 import operator
+from collections.abc import Callable
 
 from .scanner import Scanner
 from .sizes import Condition, Dim, greatest, is_open, least, quotient, same, symbol
@@ -9,7 +10,7 @@ from .sizes.polynomial import positive_part, terms_of
 _MAX_DEPTH, _MAX_TERMS, _MAX_DEGREE, _MAX_CHARACTERS = 24, 64, 16, 2000
 # A printed `max(x,0)` must come back as it was, even if it can be proved to be x.
 _EXTREMES = {"min": least, "max": lambda a, b: positive_part(a) if same(b, 0) else greatest(a, b)}
-_RELATIONS = {
+_RELATIONS: dict[str, Callable[[Dim, Dim], object]] = {
     **{"==": operator.eq, "!=": operator.ne, "<=": operator.le},
     **{">=": operator.ge, "<": operator.lt, ">": operator.gt},
 }

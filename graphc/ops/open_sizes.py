@@ -100,7 +100,7 @@ with_sizes = Op("with_sizes", _with_sizes_type, _run_with_sizes, binds_sizes=Tru
 
 
 class _Binding(NamedTuple):
-    count: Node
+    value: Node
     bound: Dim | None
 
 
@@ -160,8 +160,8 @@ def _nested(outputs: Sequence[Node], bindings: dict[Symbol, _Binding]) -> Sequen
     names = [name for name in bindings if name in mentioned]
     binds, bounds = list(map(of_atom, names)), [bindings[name].bound for name in names]
     body = Graph([built[node] for node in captured], [built[node] for node in results], name="sized")
-    with building_at(bindings[names[0]].count.origin):
-        node = with_sizes(*(bindings[name].count for name in names), *captured, binds=binds, bounds=bounds, body=body)
+    with building_at(bindings[names[0]].value.origin):
+        node = with_sizes(*(bindings[name].value for name in names), *captured, binds=binds, bounds=bounds, body=body)
         items = dict(zip(results, unpack(node)))
     return [items.get(output, output) for output in outputs]
 

@@ -143,8 +143,10 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
 
     def _first_call(self, args: tuple[object, ...], kwargs: dict[str, object], miss: Miss) -> object:
         opt_level, backend, passes, symbolic, _ = self._options
+        # A trace that serves one call gains nothing from open sizes.
+        policy = OpeningPolicy(False) if self._single_uses else self._policy
         planner, reusable, steps_by_line = self._traced(
-            args, kwargs, self._policy, lambda trace, planner: (planner, self._note_changes(trace), trace.steps_by_line)
+            args, kwargs, policy, lambda trace, planner: (planner, self._note_changes(trace), trace.steps_by_line)
         )
         recording = planner.recording
         variant = _CompiledTrace(
@@ -227,7 +229,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
                 return Planner(traces[-1], getattr(function, "__name__", "main").strip("<>"), len(args), tuple(kwargs))
 
         try:
-            planner = policy.first_success(attempt, lambda: traces[-1].is_clean)
+            planner = policy.first_success(attempt, lambda: traces[-1].undo())
             return use(traces[-1], planner)
         except GraphcError as error:
             error.origin = error.origin or _definition_of(function)

@@ -154,11 +154,12 @@ class Trace(Recorder):
 
     def can_be_run_again(self, error: Exception) -> bool:
         """After a refusal: whether packages' arrays had stand-ins, and nothing was done that would be done twice."""
-        return self.is_clean and DRAW_ADVICE not in str(error) and any(place.in_library for place in self.arrays)
+        is_clean = not (self.changes.python or self.captures.iterators or DRAW_ADVICE in str(error))
+        return is_clean and any(place.in_library for place in self.arrays)
 
-    @property
-    def is_clean(self) -> bool:
-        return not (self.changes.python or self.captures.iterators)
+    def undo(self) -> bool:
+        """Takes back what the function did to Python's state, if all of it can be."""
+        return not self.captures.iterators and self.changes.undo()
 
     def release(self) -> None:
         """Lets go of all that the call brought, without waiting for the collector to find the cycles."""

@@ -1,7 +1,11 @@
+import functools
 import json
 import math
+import operator
 import pickle
+import types
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -92,6 +96,40 @@ def test_python_sees_ints(backend):
         got, expected = traced(normal(n)), function(normal(n))
         assert got[1:] == expected[1:]
         assert_same(got[0], expected[0])
+
+
+def test_a_size_that_python_keeps_is_an_int():
+    @functools.cache
+    def ramp(n):
+        return np.arange(n) * 2.0
+
+    def function(x):
+        if len(x) > 3:
+            log["calls"] += "x"
+            log["long"].append(types.SimpleNamespace(size=len(x)))
+        if x.shape not in tables:
+            tables[x.shape] = 1.5
+        with ThreadPoolExecutor(1) as worker:
+            return x * ramp(len(x)) * tables[x.shape] + worker.submit(operator.mul, len(x), 3).result()
+
+    traced, log, tables = graphc.trace(function, backend="interpreter"), {"calls": "", "long": []}, {(2,): 1.5}
+    with warnings.catch_warnings(action="ignore"):
+        for n in (2, 3, 3, 2, 4, 2, 5, 3):
+            assert_same(traced(np.ones(n)), np.arange(n) * 3.0 + 3 * n)
+    assert (log["calls"], json.dumps([[entry.size for entry in log["long"]], list(tables)])) == (
+        "xx",
+        "[[4, 5], [[2], [3], [4], [5]]]",
+    )
+
+
+def test_a_worker_that_reads_a_size_fixes_it():
+    def function(x):
+        with ThreadPoolExecutor(1) as worker:
+            return x + worker.submit(operator.mul, len(x), 3).result()
+
+    traced = graphc.trace(function, backend="interpreter")
+    with warnings.catch_warnings(action="ignore"):
+        assert [traced(np.zeros(n))[0] for n in (2, 3, 4)] == [6, 9, 12]
 
 
 def test_a_branch_on_a_size_is_guarded():

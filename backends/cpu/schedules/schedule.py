@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from graphc.ir.sizes import larger, smaller
 
 
-class Run(NamedTuple):
+@dataclass(frozen=True)
+class Run:
     """One loop over blocks of `count` values. If that is open, there is one block or none."""
 
     start: int

@@ -16,7 +16,7 @@ from graphc.errors import TraceError
 from graphc.ir import Array, DType, Node, Shape, ancestors, evaluate
 from graphc.ir.graph import symbols_in
 from graphc.ir.origins import is_called_by_package
-from graphc.ir.sizes import Dim, current_assumptions, is_open, substitute
+from graphc.ir.sizes import Condition, Dim, current_assumptions, is_open, substitute
 
 from ..numpy.nodes import DTypeLike
 from ..recorder import Recorder, current_recorder, escaped
@@ -58,6 +58,8 @@ class TracedArray:
             return untraced(self)
         with self._trace.step():
             array = self._trace.concrete(self._view.read(), purpose or "be used here")
+            if is_open(as_size(self)):  # it is fixed now, and a cache may keep what is made from it
+                self._view.storage.node = ops.const(array)
         return in_form(array, self._form)
 
     def _write(self, value: Node) -> None:
@@ -77,11 +79,8 @@ class TracedArray:
 
     @property
     def shape(self) -> Shape:
-        return (
-            user_shape(self._trace, self._view.shape)
-            if not self._foreign or self._original is None
-            else np.shape(self._original)
-        )
+        shape = self._view.shape
+        return np.shape(untraced(self)) if is_open(*shape) and self._foreign else user_shape(self._trace, shape)
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
         purpose = (
@@ -155,6 +154,9 @@ def user_size(trace: Recorder, size: Dim) -> Any:
     """An open size as the user's code sees it: a Python int, whose value it may fix by asking for it."""
     if not is_open(size):
         return size
+    low, high = current_assumptions().facts.range_of(size)
+    if low == high:
+        return int(low)
     example = substitute(size, current_assumptions().examples)
     return TracedArray(
         trace, View(Storage(ops.size(value=size))), Form.PYTHON_SCALAR, None if is_open(example) else example
@@ -196,6 +198,10 @@ def untraced(value: object) -> Any:
         if any(node.op is ops.input or symbols_in(node.attrs) for node in ancestors([value._view.read()])):
             raise escaped()
         value._original = in_form(np.array(evaluate([value._view.read()])[0]), value._form)
+    if is_open(size := as_size(value)) and (assumptions := getattr(value._trace, "assumptions", None)):
+        assumptions.add(
+            Condition(size, "==", substitute(size, assumptions.examples))
+        )  # a worker's result may become a constant
     value._view.storage.seen_elsewhere = True
     return value._original
 

@@ -10,7 +10,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, ShapeError, TraceError
 from graphc.ir import DTYPE_NAMES, Array, Node
-from graphc.ir.sizes import is_open
+from graphc.ir.sizes import Size
 
 from ..numpy import IMPLEMENTATIONS, releases
 from ..numpy.nodes import as_node
@@ -170,7 +170,7 @@ def _result(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywor
         if isinstance(node, ops.Weak):
             return new_array(trace, node.node, Form.PYTHON_SCALAR)
         if not isinstance(node, Node):
-            return user_size(trace, node) if is_open(node) else node
+            return user_size(trace, node) if isinstance(node, Size) else node
         if not shares or type(source) is not TracedArray or source._form is not Form.ARRAY:
             return new_array(trace, node, Form.NUMPY_SCALAR if scalars and not node.shape else Form.ARRAY, ordered)
         view = _sharing(source._view, node, aliasing, ordered, layout)
@@ -213,10 +213,10 @@ def _can_be_known(trace: Recorder, value: object) -> bool:
 def _asked(function: NumPyFunction, args: Args, kwargs: Keywords) -> object:
     """The answer for real values of the same types, which take no memory. Only a question of size needs the sizes."""
     if function in (np.shape, np.size) and args and is_traced(x := args[0]):
-        axis = args[1] if len(args) > 1 else kwargs.get("axis")
+        axis: Any = args[1] if len(args) > 1 else kwargs.get("axis")
         if function is np.shape or axis is None:
             return x.shape if function is np.shape else x.size
-        return math.prod(x.shape[one] for one in np.lib.array_utils.normalize_axis_tuple(axis, x.ndim))  # type: ignore[arg-type]
+        return math.prod([x.shape[one] for one in ops.axes_in(axis, x.ndim)])
 
     def placeholder(value: object) -> object:
         if type(value) is not TracedArray:

@@ -30,7 +30,7 @@ def to_python(value: object, kind: type) -> Any:
     if not is_traced(value := concretized(value)):
         return kind(value)
     if is_open(as_size(value)) and kind is not float:
-        return value if kind is int else value != 0
+        return value if kind is int else operator.ne(value, 0)
     with value._trace.step():
         if value.size != 1 or (value.ndim and kind is not bool):
             raise ShapeError(f"an array of shape {list(value.shape)} cannot be converted to a {kind.__name__}")

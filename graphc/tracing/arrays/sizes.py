@@ -57,4 +57,5 @@ def _exact(size: Dim) -> object:
 
 def length(value: Any, /) -> int:
     """`len`, which itself would fix the size."""
-    return value.shape[0] if (is_traced(value) or is_tensor(value)) and value.ndim else builtins.len(value)
+    is_ours = bool(is_traced(value) or is_tensor(value))
+    return value.shape[0] if is_ours and value.ndim else builtins.len(value)

@@ -2,7 +2,9 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,9 @@ import numpy as np
 from graphc.errors import TraceError
 from graphc.execution import Action
 
-from ..arrays.array import TracedArray
+from ..arrays.array import TracedArray, is_traced, untraced
 from ..recorder import TensorState
+from ..trees import leaves, map_leaves
 from .bytecode import ANY_KEY, ANY_NAME
 from .comparing import same_atom, same_contents
 from .generators import DRAW_ADVICE
@@ -26,6 +29,15 @@ class Changes:
     python: list[Place] = field(default_factory=list)
     """Other state that changed. A compiled call would not change it again."""
     error: TraceError | None = None
+    reversals: dict[Place, Callable[[], object]] = field(default_factory=dict)
+    """For those of the `python` changes that can be taken back."""
+
+    def undo(self) -> bool:
+        """Takes all changes back, if that can be done."""
+        if is_possible := self.reversals.keys() >= set(self.python):
+            for reversal in self.reversals.values():
+                reversal()
+        return is_possible
 
 
 def take_changes(captures: Captures) -> Changes:
@@ -37,6 +49,10 @@ def take_changes(captures: Captures) -> Changes:
     for holder, before in captures.containers:
         now = holder.value
         if isinstance(now, dict):
+            if any(map(_holds_size, now)):
+                entries = [(map_leaves(untraced, key), value) for key, value in now.items()]
+                now.clear()
+                now.update(entries)
             for key in [*now, *(key for key in before if key not in now)]:
                 new = now.get(key, MISSING)
                 ignored = (id(holder), key) in tracked or _is_private_to(holder, key, captures)
@@ -60,6 +76,7 @@ def take_changes(captures: Captures) -> Changes:
             place.put(place.value)
         elif not same_atom(place.value, now):
             changes.python.append(place)
+            changes.reversals[place] = partial(place.put, place.value)
     for generator in captures.generators:
         if generator.drawn_from and (generator.place.pinned or generator.place.in_library):
             changes.python.append(generator.place)
@@ -113,8 +130,18 @@ def _take_resized(holder: Place, before: Any, captures: Captures, changes: Chang
         )
         items = before
     changes.python.append(holder)
-    now.clear()
-    now.update(items) if isinstance(now, set) else now.extend(items)
+    changes.reversals[holder] = partial(_refill, now, before)
+    _refill(now, items)
+
+
+def _refill(container: Any, items: Any) -> None:
+    container.clear()
+    container.update(items) if isinstance(container, set) else container.extend(items)
+
+
+def _holds_size(key: object) -> bool:
+    """A size that is hashed has been fixed, so the int can take its place."""
+    return type(key) is not str and any(is_traced(part) and part._original is not None for part in leaves(key))
 
 
 def holds_traced(value: object, captures: Captures) -> bool:

@@ -131,14 +131,14 @@ def rot90(m: Node, k: int = 1, axes: Axes = (0, 1)) -> Node:
 
 @implements(np.array_split, aliasing=Aliasing.VIEW)
 def array_split(ary: Node, indices_or_sections: Sizes, axis: int = 0) -> list[Node]:
-    cuts = indices_or_sections
+    cuts: Any = indices_or_sections
     return ops.split_into(ary, list(cuts) if isinstance(cuts, Sequence) else int(cuts), axis)
 
 
 @implements(np.split, aliasing=Aliasing.VIEW)
 def split(ary: Node, indices_or_sections: Sizes, axis: int = 0) -> list[Node]:
     parts = array_split(ary, indices_or_sections, axis)
-    if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
+    if not isinstance(indices_or_sections, Sequence) and parts[0].shape != parts[-1].shape:
         raise ShapeError("array split does not result in an equal division")
     return parts
 
