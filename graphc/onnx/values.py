@@ -9,7 +9,7 @@ from graphc import ops
 from graphc.errors import ShapeError, UnsupportedError
 from graphc.ir import INT64, Array, Dim, Graph, Node, TensorType, ancestors, evaluate, specialize
 from graphc.ir.graph import symbols_in
-from graphc.ir.sizes import Assumptions, as_dim, current_assumptions, larger, require
+from graphc.ir.sizes import Assumptions, as_dim, current_assumptions, larger, require, structurally
 from graphc.ir.sizes.polynomial import of_atom
 from graphc.ops.slicing import span_of
 
@@ -217,7 +217,8 @@ def is_size(value: Node) -> bool:
 def positive_size(value: Integer) -> Dim:
     """The value, or 0 if that is negative."""
     if not isinstance(value, Node):
-        return larger(value, 0)
+        with structurally():  # a guard would cost a variant for each sign
+            return larger(value, 0)
     made = current_assumptions().sizes_from
     if value not in made and (value, "positive") not in made:
         made[value, "positive"] = ops.size_from(ops.maximum(value, 0))

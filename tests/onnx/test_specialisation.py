@@ -46,6 +46,18 @@ def test_an_axis_that_changes_later_brings_no_third_compile():
     assert len(run.executables) == 2
 
 
+def test_sizes_on_either_side_of_a_bound_share_their_code():
+    text = """(float[N] x) => (a, b) {
+        a = Slice(x, zero, four)\n n = Shape(x)\n d = Sub(n, four)
+        p = Concat<axis = 0>(d, zero)\n b = Pad(x, p)
+    }"""
+    model = model_of(text, zero=np.int64([0]), four=np.int64([4]))
+    run = graphc.onnx.compile(model, backend="interpreter", dynamic=True)
+    for size in (9, 3, 4):
+        assert_results(run(normal(size)), run_onnxruntime(model, normal(size)))
+    assert len(run.executables) == 1
+
+
 @pytest.mark.parametrize("dynamic", [None, True, False])
 def test_sizes_that_disagree_are_named(dynamic, backend):
     model = model_of("(float[N] a, float[N] b) => (float[N] y) { y = Sub(a, b) }")

@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node
 from graphc.ir.limits import check_node_count
-from graphc.ir.sizes import Dim, current_assumptions, is_open, larger, proved, require, same, smaller
+from graphc.ir.sizes import Dim, current_assumptions, is_open, larger, proved, require, same, smaller, structurally
 from graphc.ops.elementwise import broadcast_shapes
 from graphc.ops.slicing import span_of
 
@@ -117,13 +118,18 @@ def _slice(x: Node, starts: Integers, ends: Integers, axes: Integers = None, ste
         # Unlike Python, ONNX moves a start before the first element onto it, even for a backward step.
         first = larger(as_size(start), -x.shape[axis]) if step < 0 else start
         keys[axis] = slice(first, None if step < 0 and not is_open(end) and end in _OPEN_ENDS else end, step)
-    return ops.slice(x, **ops.region_of(x.shape, keys))
+    # A bound may well pass the end of an open axis, so that is not guarded. That a table is long enough may be.
+    with structurally() if any(is_open(x.shape[axis]) for axis in sliced) else nullcontext():
+        return ops.slice(x, **ops.region_of(x.shape, keys))
 
 
 def _has_known_sign(bound: Integer) -> bool:
+    """That of a size which follows from the inputs' is guarded."""
     if isinstance(bound, Node):
         return False
-    return proved(bound >= 0) or proved(bound < 0) or current_assumptions().can_guess(bound)
+    if current_assumptions().can_guess(bound):
+        bool(bound < 0)
+    return proved(bound >= 0) or proved(bound < 0)
 
 
 def _sliced_at_run_time(x: Node, axis: int, start: Integer, end: Integer, step: int) -> Node:
