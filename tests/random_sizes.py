@@ -14,7 +14,7 @@ from graphc.backends.llvm import NativeExecutable
 from graphc.errors import BoundsError, ShapeError
 from graphc.execution.compiled import build
 from graphc.ir import same_bits
-from graphc.ir.signature import admits, signature_of
+from graphc.ir.signature import admits, bound_within, signature_of
 from graphc.rewrite import EXACT, PRECISION, ROUNDING
 from graphc.testing.sizing import drawn_sizes, for_inputs, type_at
 
@@ -65,7 +65,8 @@ class OpenTrial:
                 if not isinstance(_outcome(executable, *inputs), ShapeError):
                     yield f"at O{level}, sizes that break a requirement are not refused"
             return
-        static = for_inputs(self.graph, inputs)
+        # These sizes may leave no count that fits. Otherwise the static graph has to exist.
+        static = self.graph if bound_within(self.graph) else for_inputs(self.graph, inputs)
         expected = cache(lambda numerics: _outcome(testing.Expected, static, inputs, numerics))
         self.counts["failing" if isinstance(expected(EXACT), Exception) else "judged"] += 1
         for level, executable in self._executables.items():

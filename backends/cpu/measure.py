@@ -9,10 +9,11 @@ from enum import IntEnum, auto
 from graphc import ops
 from graphc.ir import FLOAT64, INT64, Graph, TensorType
 from graphc.ir.limits import MAX_BYTES
-from graphc.ir.signature import binding_axes, bound_by
-from graphc.ir.sizes import Assumptions, Condition, Dim, Symbol, hint, symbols_of, upper_bound
+from graphc.ir.signature import binding_axes, bound_within
+from graphc.ir.sizes import Assumptions, Condition, Dim, Symbol, assuming, hint, symbols_of, upper_bound
 from graphc.ir.sizes.polynomial import Atom, Monomial, of_atom, terms_of
 
+from ..kernels.legalize import legalize
 from ..loops.builder import Builder
 from ..loops.ir import POINTER, Function, Value
 from ..memory.arena import ALIGNMENT, stacking_order
@@ -44,7 +45,9 @@ class SizeTable:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        bound = sorted({name for node in graph.walk() for name in bound_by(node)})
+        # The caller's table must be the program's, which lacks what a composite computes and nothing reads.
+        with assuming(None):
+            bound = sorted(set(bound_within(graph) and bound_within(legalize(graph))))
         self.capacities = {name: word for word, name in enumerate(bound, len(Summary))}
         self.words = len(Summary) + len(bound)
         self.inputs, self.outputs = (
@@ -108,9 +111,10 @@ def measure_function(
     for name in table.capacities.keys() - builder.local_symbols.keys():
         builder.local_symbols[name] = builder.const(0)
 
-    conditions = [condition for condition in assumptions.conditions if condition.symbols.isdisjoint(roomiest)]
+    relevant = [c for c in assumptions.conditions if c.symbols <= table.symbols.keys() | roomiest.keys()]
+    conditions = [condition for condition in relevant if condition.symbols.isdisjoint(roomiest)]
     shapes = [(word + axis, n) for i, word in table.inputs.items() for axis, n in enumerate(graph.inputs[i].shape)]
-    sizes = [*_sizes_in(graph), *(buffer.nbytes for buffer in offsets), *(c.slack for c in assumptions.conditions)]
+    sizes = [*_sizes_in(graph), *(buffer.nbytes for buffer in offsets), *(c.slack for c in relevant)]
     with builder.when(~(_magnitude(builder, sizes) < _MAX_MAGNITUDE), unlikely=True):  # nothing below overflows
         builder.finish(TOO_LARGE)
     tests = [*(words.fixed(word).equals(size) for word, size in shapes), *(holds(builder, c) for c in conditions)]

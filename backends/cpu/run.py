@@ -225,7 +225,7 @@ class RunWriter:
             return self._pool, launch.tasks, int(min(pieces, launch.tasks)) or 1
         tasks, work = builder.greatest(launch.tasks, 1), builder.const(launch.work).to(FLOAT64)
         pool = builder.where((work >= launch.parallel_from) & (tasks > 1), self._pool, builder.const(0, POINTER))
-        scaled = builder.least(work * (pieces / hint(launch.work)), tasks.to(FLOAT64)).to(INT64)
+        scaled = builder.least(work * (pieces / max(hint(launch.work), 1)), tasks.to(FLOAT64)).to(INT64)
         return pool, tasks, builder.greatest(scaled, 1)
 
     def _defined(self, function: Function) -> str:

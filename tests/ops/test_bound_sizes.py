@@ -71,6 +71,14 @@ def test_a_condition_may_fail_whatever_the_count(backend):
         graphc.compile(graph, backend=backend)(X[:0])
 
 
+@pytest.mark.parametrize("size", [6, symbol("n")], ids=str)
+def test_a_call_may_bind_a_size_that_nothing_reads(size):
+    body, x = closed(lambda x: ops.sum(positive(x)), size), vector(size)
+    both = Graph(body.inputs, [*body.outputs, body.inputs[0] * 2])
+    compiled = graphc.compile(Graph([x], ops.unpack(ops.call(x, body=both))[1:]), 0)
+    assert compiled(X).tolist() == (X * 2).tolist()
+
+
 def test_a_loop_cannot_return_a_size_that_its_body_binds():
     rows = ops.input(type=TensorType(FLOAT32, (2, 3)))
     graph = Graph([rows], ops.unpack(ops.scan(rows, body=closed(positive, 3), length=2, carries=0, sequences=1)))

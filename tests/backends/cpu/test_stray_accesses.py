@@ -51,3 +51,11 @@ def test_an_empty_update_reads_nothing(inner):
         inputs = testing.random_inputs(graph, sizes=sizes)
         inputs[1][:] = 1
         testing.assert_equivalent(graph, emulator, inputs)
+
+
+def test_open_tasks_may_have_no_work():
+    def in_tasks(nest, schedule):
+        return replace(schedule, parallel=schedule.rows[0].number)
+
+    graph = Graph([x := ops.input(type=TensorType(FLOAT32, (n, 0)))], [ops.sum(x, axes=1)])
+    assert emulate(graph, scheduler=in_tasks)(np.zeros((3, 0), "float32"))[0].tolist() == [0, 0, 0]
