@@ -17,12 +17,12 @@ from .formulas import Formula, Number, Place, load
 from .nest import LoopNest, copy_nest
 from .products import Product
 from .scope import Scope
-from .serial import Argsort, BoundsCheck, TruePositions
+from .serial import Argsort, BoundsCheck, Suppression, TruePositions
 
 Operand: TypeAlias = Region | Node
 """A value in memory, or a node of the prologue, which is stored in whatever form its readers want."""
 
-Kernel: TypeAlias = LoopNest | Product | Argsort | TruePositions | BoundsCheck
+Kernel: TypeAlias = LoopNest | Product | Argsort | TruePositions | Suppression | BoundsCheck
 """Work that is described, but not yet scheduled."""
 
 

@@ -1,6 +1,5 @@
 """How a model's random ops get their bits. A graph has no state, so its caller passes that as one more input."""
 
-import struct
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -67,7 +66,7 @@ def random_words(shape: Shape, seed: float | None) -> list[Node]:
     assert isinstance(state, Node)
     key, counter, calls = (ops.squeeze(part, 0) for part in ops.split(state, [1, 1, 1], 0))
     if seed is not None:
-        key, counter = ops.const(*struct.unpack("Q", struct.pack("d", seed)), _UINT64), calls
+        key, counter = ops.const(np.float64(seed).view(_UINT64)), calls
     name = zlib.crc32(repr([step for step in steps if isinstance(step, str)]).encode())
     for number in (counter, ops.const(name), *(step for step in steps if isinstance(step, Node))):
         high, low = ops.unpack(ops.random.threefry(key, ops.astype(number, _UINT64), shape=()))

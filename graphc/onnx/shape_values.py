@@ -225,11 +225,12 @@ def _over_power_of_two(x: Any, y: Any) -> Any:
     return _product(x, 1 / y)
 
 
-_larger = structurally()(larger)
+_smaller: Callable[..., Any] = structurally()(smaller)
+_larger: Callable[..., Any] = structurally()(larger)
 """With no guard, which would cost a variant for each side."""
 _ON_INTEGERS: dict[Op, Callable[..., Any]] = {
     **{ops.add: operator.add, ops.sub: operator.sub, ops.mul: operator.mul, ops.neg: operator.neg},
-    **{ops.maximum: _larger, ops.minimum: structurally()(smaller), ops.abs: lambda a: _larger(a, -a)},
+    **{ops.maximum: _larger, ops.minimum: _smaller, ops.abs: lambda a: _larger(a, -a)},
     ops.floor_div: _floor_quotient,
     ops.mod: lambda a, b: a - _floor_quotient(a, b) * b if b else 0,
     ops.fmod: lambda a, b: a - _truncated(a, b) * b if is_open(a, b) else int(math.fmod(a, b or 1)),

@@ -156,7 +156,7 @@ def _taps(
     distance = ops.minimum(distance * ops.minimum(axis.scale, 1) if antialias else distance, radius)
     weights = 1 - distance if radius == 1 else cubic_kernel(distance, a)
     if exclude_outside:
-        weights = ops.where((indices >= 0) & (indices < _real(axis.source)), weights, 0)
+        weights *= ops.astype((indices >= 0) & (indices < _real(axis.source)), FLOAT64)
     totals = ops.sum(weights, axes=0)
     both = folded(indices), folded(weights / ops.where(ops.equal(totals, 0), 1, totals))
     return list(zip(*(ops.split(x, [1] * 2 * half, 0) for x in both)))
@@ -207,7 +207,7 @@ def _resize(
     for position, (along, extent) in enumerate(zip(resized, extents)):
         axis = _Axis(x.shape[along], *extent, *bounds[position :: len(resized)] or _reals([0, 1]))
         scale = settled(axis.scale)
-        if same(axis.source, axis.target) and (scale, settled(axis.start), settled(axis.end)) == (1, 0, 1):
+        if same(axis.source, axis.target) and scale == 1 and settled(axis.start) == 0 and settled(axis.end) == 1:
             continue
         if repeats and is_open(axis.source) and scale is not None and scale % 1 == 0:
             y = ops.repeat(y, int(scale), along)

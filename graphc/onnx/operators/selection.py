@@ -10,13 +10,13 @@ from graphc.ops import checks
 from graphc.ops.slicing import span_of
 
 from ..registry import converter
-from ..values import as_size, integer, prefer_constants, scalar, settled, size
+from ..values import as_size, folded, integer, prefer_constants, scalar, settled, size
 from .reductions import at_least_one
 
 
 def _true_positions(mask: Node) -> Node:
     prefer_constants([mask], only_if_exact=True)
-    return ops.flat_nonzero(mask)
+    return folded(ops.flat_nonzero(mask))
 
 
 def _coordinates(flat: Node, shape: tuple[Dim, ...]) -> list[Node]:
