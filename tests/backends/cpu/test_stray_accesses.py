@@ -1,4 +1,4 @@
-"""Kernels that once reached past their buffers, each kept small. The emulator reports any stray access."""
+"""Kernels that once failed or reached past their buffers, each kept small. The emulator reports any stray access."""
 
 from dataclasses import replace
 
@@ -55,7 +55,7 @@ def test_an_empty_update_reads_nothing(inner):
 
 def test_open_tasks_may_have_no_work():
     def in_tasks(nest, schedule):
-        return replace(schedule, parallel=schedule.rows[0].number)
+        return replace(schedule, parallel=schedule.rows[0].number, cycles=np.inf)
 
     graph = Graph([x := ops.input(type=TensorType(FLOAT32, (n, 0)))], [ops.sum(x, axes=1)])
     assert emulate(graph, scheduler=in_tasks)(np.zeros((3, 0), "float32"))[0].tolist() == [0, 0, 0]
