@@ -57,5 +57,5 @@ def test_open_tasks_may_have_no_work():
     def in_tasks(nest, schedule):
         return replace(schedule, parallel=schedule.rows[0].number, cycles=np.inf)
 
-    graph = Graph([x := ops.input(type=TensorType(FLOAT32, (n, 0)))], [ops.sum(x, axes=1)])
-    assert emulate(graph, scheduler=in_tasks)(np.zeros((3, 0), "float32"))[0].tolist() == [0, 0, 0]
+    graph = Graph([x := ops.input(type=TensorType(FLOAT32, (0, n, n)))], [ops.sum(x, axes=(0, 2))])
+    assert emulate(graph, scheduler=in_tasks)(np.zeros((0, 3, 3), "float32"))[0].tolist() == [0, 0, 0]
