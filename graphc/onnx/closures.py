@@ -7,7 +7,7 @@ from typing import Self
 from graphc import ops
 from graphc.errors import UnsupportedError
 from graphc.ir import Graph, Node, Shape, TensorType, ancestors
-from graphc.ir.sizes import Assumptions, Condition, assuming, current_assumptions, symbols_of
+from graphc.ir.sizes import Assumptions, Condition, Symbol, assuming, current_assumptions, symbols_of
 from graphc.ir.sizes.assumptions import DEFAULT_HINT
 from graphc.ops.open_sizes import with_bound_sizes
 
@@ -60,11 +60,15 @@ class SizeScope:
     def __exit__(self, *error: object) -> None:
         self._entered.close()
         # A name that has a hint is taken, so no other size gets one of these.
-        hints = dict.fromkeys(list(self.assumptions.bindings)[self._since :], DEFAULT_HINT) | self.assumptions.hints
+        hints = dict.fromkeys(self.bound, DEFAULT_HINT) | self.assumptions.hints
         self._outer.hints = hints | self._outer.hints
 
+    @property
+    def bound(self) -> list[Symbol]:
+        return list(self.assumptions.bindings)[self._since :]
+
     def binds_any(self, sizes: Shape) -> bool:
-        return not symbols_of(*sizes).isdisjoint(list(self.assumptions.bindings)[self._since :])
+        return not symbols_of(*sizes).isdisjoint(self.bound)
 
     @property
     def conditions(self) -> list[Condition]:

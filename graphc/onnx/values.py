@@ -65,7 +65,7 @@ def _sources(nodes: Sequence[Node], assumptions: Assumptions | None = None) -> d
     while nodes:
         found |= dict.fromkeys(new := ancestors(nodes, stop=found))
         names = {name for node in new for name in symbols_in(node.attrs)} if bindings else set()
-        nodes = [binding.count for name, binding in bindings.items() if name in names and binding.count not in found]
+        nodes = [binding.value for name, binding in bindings.items() if name in names and binding.value not in found]
     return found
 
 
@@ -128,7 +128,7 @@ def known(node: Node) -> Array:
         raise ValueNeeded(inputs)
     sources, bindings = ancestors([node]), current_assumptions().bindings
     fixed = {
-        name: int(known(bindings[name].count)) if name in bindings else int(of_atom(name))
+        name: int(known(bindings[name].value)) if name in bindings else int(of_atom(name))
         for name in sorted({name for source in sources for name in symbols_in(source.attrs)})
     }
     return evaluate(specialize(Graph([], [node]), fixed).outputs)[0]

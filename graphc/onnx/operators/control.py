@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from graphc import ops
-from graphc.errors import BoundsError, ParseError, ShapeError, UnsupportedError
+from graphc.errors import BoundsError, OpenSizeError, ParseError, ShapeError, UnsupportedError
 from graphc.ir import BOOL, INT64, Node, TensorType, ancestors
 from graphc.ir.graph import symbols_in
 from graphc.ir.sizes import Dim, current_assumptions, greatest, proved
@@ -171,6 +171,10 @@ def _built(body: Subgraph, carried: Sequence[Node], can_unroll: bool) -> _Body |
         if set(need.inputs).isdisjoint(parameters):
             raise
         return None
+    except OpenSizeError:
+        if can_unroll:
+            raise
+        return None
     if any(scope.binds_any(y.shape) for y in emitted):
         return None
     return _Body(boundary, trip, state, scalar(goes_on), updated, emitted, scope)
@@ -181,6 +185,8 @@ def _rolled(body: Subgraph, limit: Node | None, going: Node, carried: Sequence[N
     is_counted = limit is not None and shape_value(limit) is not None
     if (built := _built(body, carried, can_unroll=limit is None or settled(limit) is not None)) is None:
         return None
+    if limit is not None and built.scope.bound:
+        prefer_constants([limit])  # unrolled, the body may have fixed sizes
     if limit is not None and settled(going) and settled(built.goes_on) and (built.emitted or is_counted):
         return built.scanned(positive_size(integer(limit)), carried)
     if not built.emitted:
