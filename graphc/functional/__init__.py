@@ -20,6 +20,7 @@ from .activations import (
     softmax,
     softplus,
 )
+from .attention import scaled_dot_product_attention
 from .creation import arange, eye, full, full_like, linspace, one_hot, ones, ones_like, zeros, zeros_like
 from .elementwise import (
     abs,
@@ -87,7 +88,8 @@ from .losses import (
     smooth_l1_loss,
     square_loss,
 )
-from .normalization import batch_norm, group_norm, layer_norm
+from .masks import masked_fill, tril, triu
+from .normalization import batch_norm, group_norm, layer_norm, rms_norm
 from .pooling import adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
 from .products import conv1d, conv2d, conv_transpose2d, dot, embedding, linear, matmul
 from .reductions import (
@@ -212,6 +214,7 @@ __all__ = [
     "logsigmoid",
     "logsoftmax",
     "logsumexp",
+    "masked_fill",
     "matmul",
     "max",
     "max_pool1d",
@@ -241,8 +244,10 @@ __all__ = [
     "relu6",
     "repeat",
     "reshape",
+    "rms_norm",
     "round",
     "rsqrt",
+    "scaled_dot_product_attention",
     "scatter",
     "sigmoid",
     "sign",
@@ -268,6 +273,8 @@ __all__ = [
     "tile",
     "topk",
     "transpose",
+    "tril",
+    "triu",
     "var",
     "where",
     "zeros",

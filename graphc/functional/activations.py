@@ -1,12 +1,11 @@
 """Activation functions, and dropout."""
 
 from graphc import ops, random
-from graphc.errors import GraphcError
 from graphc.ir import FLOAT64, Node
 from graphc.tracing.tensor import Tensor, on_tensors
 
 from .elementwise import unary
-from .operands import TensorLike, check_choice, fixed, floats, in_dtype, promoted, real
+from .operands import TensorLike, check_choice, check_probability, fixed, floats, in_dtype, promoted, real
 
 
 def _relu6(x: Node) -> Node:
@@ -70,9 +69,7 @@ def _dropped(x: Node, noise: Node, drop_prob: float) -> Node:
 
 def dropout(inp: TensorLike, drop_prob: float, training: bool = True) -> Tensor:
     """Zeroes each element with that probability, and scales the rest up. It draws from `graphc.random`."""
-    known = issubclass(type(drop_prob), int | float)
-    if known and not 0 <= drop_prob <= 1:
-        raise GraphcError(f"drop_prob must lie between 0 and 1, not {drop_prob}")
+    check_probability("drop_prob", drop_prob)
     x: Tensor = on_tensors(real)(inp)
     # Even a probability of 0 draws, so that the stream does not depend on whether a trace knows it.
     return _dropped(x, random.uniform(size=x.shape), drop_prob) if training else x

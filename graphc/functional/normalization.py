@@ -1,6 +1,8 @@
-"""Batch, layer and group norm."""
+"""Batch, layer, RMS, group and instance norm."""
 
 from typing import Any
+
+import numpy as np
 
 from graphc import ops
 from graphc.errors import GraphcError, ShapeError
@@ -127,6 +129,16 @@ def layer_norm(
         raise ShapeError(f"layer_norm over {list(shape)} does not fit the last axes of {x.type}")
     y = ops.layer_norm(x, axes=range(x.ndim - len(shape), x.ndim), eps=fixed("eps", eps))
     return _affine(y, weight, bias, shape) if _is_affine(affine) else y
+
+
+@on_tensors
+def rms_norm(inp: TensorLike, normalized_shape: Sizes, weight: TensorLike = None, eps: float | None = None) -> Node:
+    """Divides by the root mean square over the last axes. `eps` defaults to that of float32, or of float64."""
+    x, shape = real(inp), as_shape(normalized_shape)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ShapeError(f"rms_norm over {list(shape)} does not fit the last axes of {x.type}")
+    eps = fixed("eps", np.finfo(working_dtype(x.dtype)).eps if eps is None else eps)
+    return _affine(ops.rms_norm(x, axes=range(x.ndim - len(shape), x.ndim), eps=eps), weight, None, shape)
 
 
 @on_tensors

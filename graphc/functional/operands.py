@@ -5,7 +5,7 @@ from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
 
 from graphc import ops
 from graphc.errors import GraphcError, TraceError
-from graphc.ir import FLOAT32, DType, Node, is_float
+from graphc.ir import FLOAT32, DType, Node, Shape, is_float
 from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.tensor import Tensor, data, on_tensors
 
@@ -47,6 +47,20 @@ def fixed(name: str, value: SupportsFloat) -> float:
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise GraphcError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_probability(name: str, value: float) -> None:
+    """One that a trace knows only at run time passes."""
+    if issubclass(type(value), int | float) and not 0 <= value <= 1:
+        raise GraphcError(f"{name} must lie between 0 and 1, not {value}")
+
+
+def as_tensor(inp: TensorLike) -> Tensor:
+    return inp if isinstance(inp, Tensor) else on_tensors(data)(inp)
+
+
+def has_shape(x: Tensor, shape: Shape) -> bool:
+    return x.ndim == len(shape) and all(size == wanted for size, wanted in zip(x.shape, shape))
 
 
 def named(name: str, function: Callable[..., Node]) -> Callable[..., Tensor]:

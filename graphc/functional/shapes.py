@@ -8,29 +8,25 @@ from graphc.ir import Node
 from graphc.tracing.numpy.shapes import as_shape
 from graphc.tracing.tensor import Tensor, data, on_tensors
 
-from .operands import Axes, ShapeLike, TensorLike, check_choice, fixed, in_dtype, promoted
+from .operands import Axes, ShapeLike, TensorLike, as_tensor, check_choice, fixed, in_dtype, promoted
 
 _PAD_MODES = {"constant": "constant", "replicate": "edge", "reflect": "reflect", "circular": "wrap"}
 
 
-def _tensor(inp: TensorLike) -> Tensor:
-    return inp if isinstance(inp, Tensor) else on_tensors(data)(inp)
-
-
 def reshape(inp: TensorLike, target_shape: ShapeLike) -> Tensor:
-    return _tensor(inp).reshape(as_shape(target_shape))
+    return as_tensor(inp).reshape(as_shape(target_shape))
 
 
 def flatten(inp: TensorLike, start_axis: int = 0, end_axis: int = -1) -> Tensor:
-    return _tensor(inp).flatten(start_axis, end_axis)
+    return as_tensor(inp).flatten(start_axis, end_axis)
 
 
 def transpose(inp: TensorLike, pattern: Sequence[int]) -> Tensor:
-    return _tensor(inp).transpose(pattern)
+    return as_tensor(inp).transpose(pattern)
 
 
 def broadcast_to(inp: TensorLike, shape: ShapeLike) -> Tensor:
-    return on_tensors(ops.broadcast_to)(_tensor(inp), as_shape(shape))
+    return on_tensors(ops.broadcast_to)(as_tensor(inp), as_shape(shape))
 
 
 @on_tensors

@@ -1,10 +1,12 @@
 """Modules: layers that hold their parameters. The names are MegEngine's."""
 
 from . import init
+from .attention import MultiHeadAttention, MultiheadAttention
 from .base import HookHandle, Module
 from .containers import Identity, Sequential
 from .layers import Conv1d, Conv2d, ConvTranspose2d, Embedding, Linear
-from .normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, SyncBatchNorm
+from .normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RMSNorm, SyncBatchNorm
+from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from .twins import (
     ELU,
     GELU,
@@ -38,6 +40,9 @@ from .twins import (
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "AdaptiveAvgPool2d",
     "AdaptiveMaxPool2d",
     "AvgPool1d",
@@ -54,10 +59,12 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "GRUCell",
     "GroupNorm",
     "HookHandle",
     "Identity",
     "L1Loss",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -66,8 +73,12 @@ __all__ = [
     "MaxPool1d",
     "MaxPool2d",
     "Module",
+    "MultiHeadAttention",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
+    "RMSNorm",
+    "RNNCell",
     "ReLU",
     "ReLU6",
     "Sequential",

@@ -1,4 +1,4 @@
-"""Batch, layer and group norm as modules."""
+"""Batch, layer, RMS, group and instance norm as modules."""
 
 from typing import ClassVar
 
@@ -97,6 +97,15 @@ class LayerNorm(_Norm):
 
     def forward(self, inp: TensorLike) -> Tensor:
         return F.layer_norm(inp, self.normalized_shape, weight=self.weight, bias=self.bias, eps=self.eps)
+
+
+class RMSNorm(Module):
+    def __init__(self, normalized_shape: ShapeLike, eps: float | None = None, elementwise_affine: bool = True) -> None:
+        self.normalized_shape, self.eps = as_shape(normalized_shape), None if eps is None else float(eps)
+        self.weight = Parameter(F.ones(self.normalized_shape)) if elementwise_affine else None
+
+    def forward(self, inp: TensorLike) -> Tensor:
+        return F.rms_norm(inp, self.normalized_shape, self.weight, self.eps)
 
 
 class GroupNorm(_Norm):

@@ -55,8 +55,8 @@ from .logic import (
     shift_right,
     where,
 )
-from .nested import call, fused, item, unpack
-from .normalization import batch_norm, batch_norm_grad, batch_norm_training, layer_norm, normalize_groups
+from .nested import after, call, custom_jvp, fused, item, remat, unpack
+from .normalization import batch_norm, batch_norm_grad, batch_norm_training, layer_norm, normalize_groups, rms_norm
 from .open_sizes import flat_nonzero, size_from, true_positions, with_sizes
 from .ordering import argmax, argmin, argselect, argsort, cummax, cummin, cumprod, cumsum, sort, sort_order, top_k
 from .pooling import avg_pool, max_pool, sum_pool
@@ -132,6 +132,7 @@ __all__ = [
     "Weak",
     "abs",
     "add",
+    "after",
     "along_axis",
     "arccos",
     "arccosh",
@@ -186,6 +187,7 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "custom_jvp",
     "diagonal_offsets",
     "div",
     "elu",
@@ -257,10 +259,12 @@ __all__ = [
     "reformat",
     "region_of",
     "relu",
+    "remat",
     "repeat",
     "reshape",
     "reshape_to",
     "rint",
+    "rms_norm",
     "root",
     "rsqrt",
     "same_padding",

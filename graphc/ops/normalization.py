@@ -1,4 +1,4 @@
-"""Batch norm and layer norm, as composites. Statistics are float32 or wider; y has the dtype of x."""
+"""Batch, layer and RMS norm, as composites. Statistics are float32 or wider; y has the dtype of x."""
 
 import math
 from collections.abc import Sequence
@@ -92,6 +92,22 @@ def layer_norm(x: Node, *, axes: Shape, eps: float = 1e-5) -> Node:
     """Zero mean and unit variance over `axes`. A weight and a bias are ordinary ops after it."""
     centred = widened(x) - statistics.mean(widened(x), axes=axes, keepdims=True)
     return astype(centred * rsqrt(statistics.mean(centred * centred, axes=axes, keepdims=True) + eps), x.dtype)
+
+
+def _inverse_rms(x: Node, axes: Shape, eps: float) -> Node:
+    return rsqrt(statistics.mean(x * x, axes=axes, keepdims=True) + eps)
+
+
+def _rms_norm_vjp(dy: Node, y: Node) -> list[Node]:
+    dy, unit = widened(dy), widened(y)
+    along = statistics.mean(dy * unit, axes=y.attrs.axes, keepdims=True)
+    return [astype((dy - unit * along) * _inverse_rms(widened(y.operands[0]), y.attrs.axes, y.attrs.eps), y.dtype)]
+
+
+@composite(prepare=canonical_axes, vjp=_rms_norm_vjp, precision=Precision.FLOAT32)
+def rms_norm(x: Node, *, axes: Shape, eps: float = 1e-5) -> Node:
+    """A mean square of one over `axes`."""
+    return astype(widened(x) * _inverse_rms(widened(x), axes, eps), x.dtype)
 
 
 def normalize_groups(x: Node, groups: int, eps: float) -> Node:

@@ -33,6 +33,7 @@ SAMPLES = {
     "det": lambda op, x: op(x(2, 3, 3)),
     "negative_log_likelihood": lambda op, x: op(x(2, 3), classes([2, 0])),
     "norm": lambda op, x: op(x(2, 3), axes=1),
+    "rms_norm": lambda op, x: op(x(2, 3), axes=1),
     "slogdet": lambda op, x: op(well_conditioned(x(2, 3, 3))),
     "softmax_cross_entropy": lambda op, x: op(x(2, 3, 2), classes([[2, 0], [1, 1]]), smoothing=0.1),
     "solve": lambda op, x: op(well_conditioned(x(2, 3, 3)), x(2, 3, 2)),
