@@ -2,14 +2,18 @@
 
 import operator
 from collections.abc import Callable
+from collections.abc import Callable
 
 from .scanner import Scanner
 from .sizes import Condition, Dim, greatest, is_open, least, quotient, same, symbol
 from .sizes.polynomial import positive_part, terms_of
 
 _MAX_DEPTH, _MAX_TERMS, _MAX_DEGREE, _MAX_CHARACTERS = 24, 64, 16, 2000
-# A printed `max(x,0)` must come back as it was, even if it can be proved to be x.
-_EXTREMES = {"min": least, "max": lambda a, b: positive_part(a) if same(b, 0) else greatest(a, b)}
+_EXTREMES: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "min": least,
+    # A printed `max(x,0)` must come back as it was, even if it can be proved to be x.
+    "max": lambda a, b: positive_part(a) if same(b, 0) else greatest(a, b),
+}
 _RELATIONS: dict[str, Callable[[Dim, Dim], object]] = {
     **{"==": operator.eq, "!=": operator.ne, "<=": operator.le},
     **{">=": operator.ge, "<": operator.lt, ">": operator.gt},

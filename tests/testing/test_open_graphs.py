@@ -10,9 +10,10 @@ from graphc.backends.cpu.emulator import emulate
 from graphc.backends.loops.builder import Builder
 from graphc.backends.loops.interpreter import ExecutionError
 from graphc.errors import ShapeError
-from graphc.ir import OPS, TensorType, evaluate_graph
+from graphc.ir import TensorType, evaluate_graph
 from graphc.ir.signature import binding_axes, bound_within
 from graphc.rewrite import ROUNDING
+from graphc.testing.recipes import all_recipes
 from graphc.testing.reduce import reduced
 from graphc.testing.reference import Reference
 
@@ -31,8 +32,8 @@ def test_the_generator_opens_every_primitive():
     graphs = [testing.random_graph(seed, 16, open_sizes=True) for seed in range(120)]
     nodes = [node for graph in graphs for node in graph.walk()]
     opened = {n.op for n in nodes for x in (n, *n.operands) if isinstance(x.type, TensorType) and x.type.is_open}
-    structural = {op for op in OPS.values() if not (op.expand or op.effect or op.kind is graphc.ir.Kind.ELEMENTWISE)}
-    assert structural - opened <= {ops.input, ops.constant, ops.fused, ops.size}
+    structural = {op for op in all_recipes() if not (op.expand or op.kind is graphc.ir.Kind.ELEMENTWISE)}
+    assert structural - opened <= {ops.constant, ops.fused, ops.size}
     assert all(map(binding_axes, graphs))
     assert any(bound_within(graph) and graph.outputs[0].type.is_open for graph in graphs)
     assert str(testing.random_graph(7, 16, open_sizes=True)) == str(graphs[7])

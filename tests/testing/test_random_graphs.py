@@ -38,7 +38,8 @@ def test_the_generator_reaches_every_primitive_and_every_dtype():
         graphc.ops.input,
         graphc.ops.fused,
     }
-    assert primitives <= {node.op for node in nodes}
+    for_open_sizes = {graphc.ops.size, graphc.ops.true_positions, graphc.ops.with_sizes}
+    assert primitives - {node.op for node in nodes} == for_open_sizes
     inputs = [node for graph in graphs for node in graph.inputs]
     assert {node.dtype.name for node in inputs} == set(graphc.ir.DTYPE_NAMES)
     assert any(node.size == 0 for node in inputs)
