@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.ir import FLOAT16, Node
-from graphc.ir.sizes import same
+from graphc.ir.sizes import current_assumptions, is_open, same
 
 from ..registry import converter
 from ..values import one_of
@@ -67,7 +67,9 @@ def _gelu(x: Node, *, approximate: str) -> Node:
 
 def _softmax(x: Node, *, axis: int) -> Node:
     """In float16 it rounds where ONNX's definition does, as long as the sum fits."""
-    if x.dtype != FLOAT16 or not 0 < x.shape[axis] <= np.finfo(FLOAT16).max:
+    length = x.shape[axis]
+    is_decided = not is_open(length) or current_assumptions().can_guess(length)
+    if x.dtype != FLOAT16 or not is_decided or not 0 < length <= int(np.finfo(FLOAT16).max):
         return ops.softmax(x, axis=axis)
     powers = ops.exp(x - ops.max(x, axes=axis, keepdims=True))
     return powers / ops.sum(powers, axes=axis, keepdims=True)
