@@ -52,8 +52,8 @@ class _GroupState(Stateful):
         self.steps = F.zeros(len(params), np.int64) if counts_steps else None
         """How many steps each parameter has taken."""
 
-    def of(self, position: int) -> tuple[Tensor, ...]:
-        return self.tensors[position * len(self.names) : (position + 1) * len(self.names)]
+    def of(self, position: int, names: Sequence[str]) -> list[Tensor]:
+        return [self.tensors[position * len(self.names) + self.names.index(name)] for name in names]
 
 
 class Optimizer(Stateful, ABC):
@@ -121,7 +121,7 @@ class Optimizer(Stateful, ABC):
             return ops.astype(active.node_of(tensor), working_dtype(tensor.dtype))
 
         slots = [
-            Slot(position, widened(param), widened(param.grad), [*map(widened, state.of(position))])
+            Slot(position, widened(param), widened(param.grad), [*map(widened, state.of(position, names))])
             for position, param in enumerate(params)
             if param.grad is not None
         ]
@@ -133,7 +133,7 @@ class Optimizer(Stateful, ABC):
             updates.append((state.steps, steps, steps.format))
         lr = ops.reshape_to(ops.astype(as_node(active.operand(group["lr"])), FLOAT64), ())
         for slot, values in zip(slots, self._update(group, lr, slots, steps)):
-            tensors = params[slot.position], *state.of(slot.position)
+            tensors = params[slot.position], *state.of(slot.position, names)
             updates += [(tensor, value, slot.value.format) for tensor, value in zip(tensors, values)]
         return updates
 
@@ -141,6 +141,8 @@ class Optimizer(Stateful, ABC):
         for param in self._parameters():
             param.grad = None
         return self
+
+    zero_grad = clear_grad
 
     def _tensors(self) -> dict[str, Tensor]:
         found = {}

@@ -184,7 +184,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
                 f"changed {listed}{f' and {more} more' * (more > 0)}, which compiled code would not do again, so this "
                 "trace serves one call only; keep state that changes in an array or a Tensor"
             )
-        frozen = any(type(p.value) is float and p.name in stored - self._runtime_floats for p, _ in changes.stores)
+        frozen = any(type(p.value) is float and p.name in stored and p.input is None for p, _ in changes.stores)
         self._runtime_floats |= floats | stored
         return not (changes.python or frozen)
 
