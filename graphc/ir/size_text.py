@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from collections.abc import Callable
 
 from .scanner import Scanner
 from .sizes import Condition, Dim, greatest, is_open, least, quotient, same, symbol
