@@ -166,7 +166,7 @@ class CompiledModel(Dispatcher[_Specialisation]):
 
 
 def _or_else(function: Callable[..., object], exact: CompiledModel, /, *args: object, **kwargs: object) -> object:
-    with suppress(ShapeError):
+    with suppress(ShapeError, MemoryError):  # room is kept for the most that each size has been, all at once
         return function(*args, **kwargs)
     return exact(*args, **kwargs)
 

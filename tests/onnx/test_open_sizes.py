@@ -62,6 +62,7 @@ HITS = "high = Greater(x, zero)  at = NonZero(high)  count = Size(at)"
 LOOP_BODY = "body = step(int64 i, bool c, float total) => (bool more, float[] next, float[] out)"
 
 CASES = [
+    case("many sizes by data", "int64[5] s", "y = ConstantOfShape(s)", [[i64([2, 3, 1, 40, 2])]], native=True),
     case("nonzero", MATRIX, "y = NonZero(x)", [*ROUNDED, [normal(0, 3)], [normal(3, 0)]], native=True),
     case(
         "compress",

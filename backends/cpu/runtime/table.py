@@ -1,6 +1,6 @@
 """A call plan and its program, encoded as the words that the native entry reads."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from enum import IntEnum, auto
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from graphc.execution import Action, CallPlan, Step
 from graphc.ir import Array, Format, Graph, TensorType
 from graphc.ir.limits import MAX_BYTES
-from graphc.ir.sizes import is_open
+from graphc.ir.sizes import Symbol, is_open, symbols_of
+from graphc.ir.sizes.polynomial import of_atom, terms_of
 
 from ..measure import SizeTable
 from .intervals import INTERVAL_WORDS
@@ -19,6 +20,7 @@ NO_WORKSPACE = 0
 CYCLES_WITH_THE_GIL = 100_000
 ANY_SIZE = -1
 _FIRST_CAPACITY = 1024
+_FIRST_ELEMENTS = 2**20
 
 
 class Ring(IntEnum):
@@ -85,6 +87,14 @@ NUMBERED = Action.ARGUMENT, Action.ELEMENT, Action.LENGTH, Action.FEED_SCALAR, A
 VARIADIC = Action.TEST, Action.TUPLE, Action.CALL, *_OF_INTERVALS
 
 
+def _first_capacity(graph: Graph, bound: Collection[Symbol]) -> int:
+    """Less where such sizes multiply, since an array gets room for the product of their capacities."""
+    sizes = {node.type.size for node in graph.walk() if isinstance(node.type, TensorType)} if bound else set()
+    monomials = {monomial for size in sizes for monomial in terms_of(size)}
+    degrees = (sum(not symbols_of(of_atom(atom)).isdisjoint(bound) for atom in monomial) for monomial in monomials)
+    return min(_FIRST_CAPACITY, round(_FIRST_ELEMENTS ** (1 / max([1, *degrees]))))
+
+
 def _frame_words(plan: CallPlan, graph: Graph) -> int:
     """A register and a reference for each step, what the graph is given and gives, and one step's scratch."""
     scratch = INTERVAL_WORDS * max((len(step.registers) for step in plan.steps), default=0)
@@ -112,7 +122,9 @@ class Table:
         shape_words, bound = (sizes.outputs, sizes.capacities) if sizes else ({}, {})
         layouts = [self._layout(node.tensor_type, shape_words.get(i, 0)) for i, node in enumerate(graph.outputs)]
         # A call that has outgrown a capacity starts again, which one with a collective must not.
-        capacity = MAX_BYTES if bound and any(node.op.effect for node in graph.walk()) else _FIRST_CAPACITY
+        capacity = (
+            MAX_BYTES if bound and any(node.op.effect for node in graph.walk()) else _first_capacity(graph, bound)
+        )
         header = {
             Header.POSITIONAL: plan.positional,
             Header.KEYWORDS: id(plan.keywords) if plan.keywords else 0,
