@@ -12,16 +12,17 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphc import ops
 from graphc.checkpoint import fitted_state
-from graphc.errors import DTypeError, GraphcError
+from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.ir import FLOAT32, FLOAT64, Array, DType, Node, as_dtype, is_float
 from graphc.ops.elementwise import broadcast_shapes
+from graphc.ops.multinomial import with_replacement, without_replacement
 from graphc.tracing.capture.places import Stateful
 from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.numpy.shapes import as_shape
 from graphc.tracing.recorder import recorder
-from graphc.tracing.tensor import Tensor, wrap
+from graphc.tracing.tensor import Tensor, on_tensors, wrap
 
-__all__ = ["RNG", "default_rng", "normal", "permutation", "seed", "uniform"]
+__all__ = ["RNG", "default_rng", "multinomial", "normal", "permutation", "seed", "uniform"]
 
 _Parameter = Tensor | ArrayLike
 _Size = SupportsIndex | Iterable[SupportsIndex] | None
@@ -57,6 +58,18 @@ class RNG(Stateful):
     def permutation(self, n: int) -> Tensor:
         """The integers below `n`, in random order."""
         return self._draw(lambda a, b: ops.argsort(ops.random.unit_uniform(a, b, FLOAT64), axis=0), operator.index(n))
+
+    def multinomial(self, input: _Parameter, num_samples: int, replacement: bool = False) -> Tensor:
+        """Classes, drawn in proportion to their weights in the vector `input`, or in each of its rows."""
+        weights, count = Tensor(input, FLOAT64), operator.index(num_samples)
+        if weights.ndim not in (1, 2) or not weights.shape[-1]:
+            raise ShapeError(f"multinomial needs a vector or a matrix of weights, not the shape {list(weights.shape)}")
+        if count < 1 or not (replacement or count <= weights.shape[-1]):
+            manner = "with" if replacement else "without"
+            raise ShapeError(f"cannot draw {count} of {weights.shape[-1]} classes {manner} replacement")
+        if replacement:
+            return on_tensors(with_replacement)(weights, self.uniform(size=(*weights.shape[:-1], count), dtype=FLOAT64))
+        return on_tensors(without_replacement)(weights, self.uniform(size=weights.shape, dtype=FLOAT64), count)
 
     def take_counter(self) -> tuple[int, int]:
         """The key, and a counter that no draw from this stream will use, for code that keeps no state of its own."""
@@ -99,3 +112,4 @@ default_rng = RNG()
 """The stream of the functions here, of dropout and of the initializers. Put it in a checkpoint to resume exactly."""
 
 seed, uniform, normal, permutation = default_rng.seed, default_rng.uniform, default_rng.normal, default_rng.permutation
+multinomial = default_rng.multinomial

@@ -21,7 +21,7 @@ from .activations import (
     softplus,
 )
 from .attention import scaled_dot_product_attention
-from .creation import arange, eye, full, full_like, linspace, one_hot, ones, ones_like, zeros, zeros_like
+from .creation import arange, eye, full, full_like, linspace, multinomial, one_hot, ones, ones_like, zeros, zeros_like
 from .elementwise import (
     abs,
     acos,
@@ -82,6 +82,8 @@ from .losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
+    ctc_loss,
+    kl_div,
     l1_loss,
     mse_loss,
     nll_loss,
@@ -89,9 +91,9 @@ from .losses import (
     square_loss,
 )
 from .masks import masked_fill, tril, triu
-from .normalization import batch_norm, group_norm, layer_norm, rms_norm
+from .normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from .pooling import adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
-from .products import conv1d, conv2d, conv_transpose2d, dot, embedding, linear, matmul
+from .products import conv1d, conv2d, conv3d, conv_transpose2d, dot, einsum, embedding, linear, matmul
 from .reductions import (
     all,
     any,
@@ -130,9 +132,10 @@ from .shapes import (
     tile,
     transpose,
 )
+from .vision import grid_sample, interpolate, pixel_shuffle, pixel_unshuffle
 
-nn = _sys.modules[f"{__name__}.nn"] = _sys.modules[__name__]
-"""MegEngine keeps some of these under `F.nn`. Here that is `F` itself."""
+# MegEngine keeps some of these under `F.nn` and `F.loss`. Here each is `F` itself.
+nn = loss = _sys.modules[f"{__name__}.nn"] = _sys.modules[f"{__name__}.loss"] = _sys.modules[__name__]
 
 __all__ = [
     "abs",
@@ -163,14 +166,17 @@ __all__ = [
     "concat",
     "conv1d",
     "conv2d",
+    "conv3d",
     "conv_transpose2d",
     "cos",
     "cosh",
     "cross_entropy",
+    "ctc_loss",
     "cumsum",
     "div",
     "dot",
     "dropout",
+    "einsum",
     "elu",
     "embedding",
     "equal",
@@ -189,12 +195,16 @@ __all__ = [
     "gelu",
     "greater",
     "greater_equal",
+    "grid_sample",
     "group_norm",
     "hsigmoid",
     "hswish",
+    "instance_norm",
+    "interpolate",
     "isfinite",
     "isinf",
     "isnan",
+    "kl_div",
     "l1_loss",
     "layer_norm",
     "leaky_relu",
@@ -214,6 +224,7 @@ __all__ = [
     "logsigmoid",
     "logsoftmax",
     "logsumexp",
+    "loss",
     "masked_fill",
     "matmul",
     "max",
@@ -226,6 +237,7 @@ __all__ = [
     "mod",
     "mse_loss",
     "mul",
+    "multinomial",
     "neg",
     "nll_loss",
     "nn",
@@ -236,6 +248,8 @@ __all__ = [
     "ones",
     "ones_like",
     "pad",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "pow",
     "prelu",
     "prod",

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphc import ops
+from graphc import ops, random
 from graphc.errors import ShapeError
 from graphc.ir import FLOAT32, INT32, Array, Node, Shape, as_dtype
 from graphc.tracing.arrays.array import is_traced
@@ -65,6 +65,13 @@ def arange(
 
 def linspace(start: float, stop: float, num: int, dtype: DTypeLike = FLOAT32, device: str | None = None) -> Tensor:
     return Tensor(np.linspace(float(start), float(stop), num), dtype, device)
+
+
+def multinomial(
+    inp: TensorLike, num_samples: int, replacement: bool = False, *, generator: random.RNG | None = None
+) -> Tensor:
+    """int64 classes, drawn in proportion to their weights in the vector `inp`, or in each of its rows."""
+    return (random.default_rng if generator is None else generator).multinomial(inp, num_samples, replacement)
 
 
 @on_tensors

@@ -156,6 +156,45 @@ def group_norm(
     return _affine(y, weight, bias, (x.shape[1], *[1] * (x.ndim - 2))) if _is_affine(affine) else y
 
 
+def instance_norm(
+    inp: TensorLike,
+    running_mean: TensorLike = None,
+    running_var: TensorLike = None,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    affine: bool = True,
+) -> Tensor:
+    """Normalizes each channel of each sample. As in PyTorch, `momentum` is the share of the *new* statistics."""
+    if isinstance(running_mean, bool):
+        raise GraphcError("the second argument of instance_norm is running_mean; give affine= by name")
+    x, (weight, bias) = on_tensors(real)(inp), (weight, bias) if affine else (None, None)
+    if x.ndim < 3:
+        raise ShapeError(f"instance_norm needs (N, C) and at least one more axis, not {list(x.shape)}")
+    if (running_mean is None) != (running_var is None) or (running_mean is None and not use_input_stats):
+        raise GraphcError("instance_norm needs both running_mean and running_var, or neither and use_input_stats")
+    if not use_input_stats:
+        return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)  # type: ignore[no-any-return]
+    y: Tensor = group_norm(x, x.shape[1], weight=weight, bias=bias, eps=eps)
+    if running_mean is not None and x.size:
+        mean, var = _mean_statistics(x, running_mean, running_var)
+        running_mean[...] = _blended(running_mean, mean, 1 - momentum, 1.0)
+        running_var[...] = _blended(running_var, var, 1 - momentum, 1.0)
+    return y
+
+
+@on_tensors
+def _mean_statistics(x: Node, *running: TensorLike) -> list[Node]:
+    """Each channel's mean and unbiased variance within a sample, averaged over the batch."""
+    for name, value in zip(("running_mean", "running_var"), running):
+        _channel_vector(name, value, x.shape[1])
+    wide, axes = ops.astype(x, working_dtype(x.dtype)), range(2, x.ndim)
+    return [ops.mean(wide, axes=[0, *axes]), ops.mean(ops.var(wide, axes=axes, ddof=1), axes=0)]
+
+
 def _is_affine(affine: object) -> bool:
     """PyTorch has the weight in this position."""
     if not isinstance(affine, bool):

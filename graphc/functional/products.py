@@ -8,6 +8,7 @@ from graphc.errors import ShapeError
 from graphc.ir import Node, Shape
 from graphc.ops.slicing import Padding
 from graphc.ops.windows import reach
+from graphc.tracing.numpy.products import einsum as numpy_einsum
 from graphc.tracing.tensor import Tensor, data, on_tensors
 
 from .operands import TensorLike, check_choice, in_dtype, named, promoted
@@ -25,11 +26,24 @@ def per_axis(name: str, sizes: Sizes, rank: int) -> Shape:
 
 def check_images(name: str, x: Node, rank: int) -> None:
     if x.ndim != rank + 2:
-        raise ShapeError(f"{name} needs an input of shape (N, C, {'L' if rank == 1 else 'H, W'}), not {x.type}")
+        raise ShapeError(f"{name} needs an input of shape (N, C, {('L', 'H, W', 'D, H, W')[rank - 1]}), not {x.type}")
+
+
+def check_modes(compute_mode: str, conv_mode: str = "cross_correlation") -> None:
+    """MegEngine's. Half-precision products are summed in float32 under either `compute_mode`."""
+    check_choice("compute_mode", str(compute_mode).lower(), ("default", "float32"))
+    check_choice("conv_mode", str(conv_mode).lower(), ("cross_correlation",))
 
 
 @on_tensors
-def matmul(inp1: TensorLike, inp2: TensorLike, transpose_a: bool = False, transpose_b: bool = False) -> Node:
+def matmul(
+    inp1: TensorLike,
+    inp2: TensorLike,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    compute_mode: str = "default",
+) -> Node:
+    check_modes(compute_mode)
     operands = zip(promoted(inp1, inp2), (transpose_a, transpose_b))
     return ops.matmul_any_rank(*(ops.matrix_transpose(x) if swap and x.ndim > 1 else x for x, swap in operands))
 
@@ -42,6 +56,16 @@ def dot(inp1: TensorLike, inp2: TensorLike) -> Node:
     return ops.matmul_any_rank(a, b)
 
 
+@on_tensors
+def einsum(equation: str, *operands: TensorLike) -> Node:
+    """As NumPy's. The operands may also come as one list."""
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        operands = tuple(operands[0])
+    if not isinstance(equation, str) or not operands:
+        raise ShapeError("einsum takes an equation, such as 'ij,jk->ik', and then its operands")
+    return numpy_einsum(equation, *promoted(*operands))
+
+
 def _with_bias(y: Node, bias: TensorLike, axis: int) -> Node:
     if bias is None:
         return y
@@ -52,8 +76,9 @@ def _with_bias(y: Node, bias: TensorLike, axis: int) -> Node:
 
 
 @on_tensors
-def linear(inp: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Node:
+def linear(inp: TensorLike, weight: TensorLike, bias: TensorLike = None, compute_mode: str = "default") -> Node:
     """`inp @ weight.T + bias`."""
+    check_modes(compute_mode)
     x, weight = promoted(inp, weight)
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise ShapeError(f"linear cannot apply a weight of {weight.type}, which is (out, in), to {x.type}")
@@ -83,8 +108,11 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
         padding: Sizes | str = 0,
         dilation: Sizes = 1,
         groups: int = 1,
+        conv_mode: str = "cross_correlation",
+        compute_mode: str = "default",
     ) -> Node:
         """The weight is (O, I / G, *window) or (G, O / G, I / G, *window). `padding` may be "same" or "valid"."""
+        check_modes(compute_mode, conv_mode)
         x, kernel = _operands(name, rank, inp, weight, groups)
         strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
         pads: Sizes | str | Padding = padding
@@ -97,7 +125,7 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
     return named(name, conv)
 
 
-conv1d, conv2d = _convolution(1), _convolution(2)
+conv1d, conv2d, conv3d = _convolution(1), _convolution(2), _convolution(3)
 
 
 @on_tensors
@@ -110,8 +138,11 @@ def conv_transpose2d(
     output_padding: Sizes = 0,
     dilation: Sizes = 1,
     groups: int = 1,
+    conv_mode: str = "cross_correlation",
+    compute_mode: str = "default",
 ) -> Node:
     """The weight is (I, O / G, kh, kw) or (G, I / G, O / G, kh, kw)."""
+    check_modes(compute_mode, conv_mode)
     x, kernel = _operands("conv_transpose2d", 2, inp, weight, groups)
     strides, dilations = per_axis("stride", stride, 2), per_axis("dilation", dilation, 2)
     pads, extras = per_axis("padding", padding, 2), per_axis("output_padding", output_padding, 2)

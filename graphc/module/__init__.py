@@ -4,8 +4,20 @@ from . import init
 from .attention import MultiHeadAttention, MultiheadAttention
 from .base import HookHandle, Module
 from .containers import Identity, Sequential
-from .layers import Conv1d, Conv2d, ConvTranspose2d, Embedding, Linear
-from .normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm, RMSNorm, SyncBatchNorm
+from .layers import Conv1d, Conv2d, Conv3d, ConvTranspose2d, Embedding, Linear
+from .normalization import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    InstanceNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    LayerNorm,
+    RMSNorm,
+    SyncBatchNorm,
+)
 from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from .twins import (
     ELU,
@@ -17,8 +29,10 @@ from .twins import (
     BCELoss,
     BCEWithLogitsLoss,
     CrossEntropyLoss,
+    CTCLoss,
     Dropout,
     Flatten,
+    KLDivLoss,
     L1Loss,
     LeakyReLU,
     LogSoftmax,
@@ -26,6 +40,8 @@ from .twins import (
     MaxPool2d,
     MSELoss,
     NLLLoss,
+    PixelShuffle,
+    PixelUnshuffle,
     PReLU,
     ReLU,
     ReLU6,
@@ -35,6 +51,7 @@ from .twins import (
     Softmax,
     Softplus,
     Tanh,
+    Upsample,
 )
 
 __all__ = [
@@ -52,8 +69,10 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "CTCLoss",
     "Conv1d",
     "Conv2d",
+    "Conv3d",
     "ConvTranspose2d",
     "CrossEntropyLoss",
     "Dropout",
@@ -63,6 +82,11 @@ __all__ = [
     "GroupNorm",
     "HookHandle",
     "Identity",
+    "InstanceNorm",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "KLDivLoss",
     "L1Loss",
     "LSTMCell",
     "LayerNorm",
@@ -77,6 +101,8 @@ __all__ = [
     "MultiheadAttention",
     "NLLLoss",
     "PReLU",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "RMSNorm",
     "RNNCell",
     "ReLU",
@@ -89,5 +115,6 @@ __all__ = [
     "Softplus",
     "SyncBatchNorm",
     "Tanh",
+    "Upsample",
     "init",
 ]

@@ -23,7 +23,7 @@ __all__ = [
     "zeros_",
 ]
 
-_UNIT_GAIN = dict.fromkeys(["linear", "conv1d", "conv2d", "conv_transpose2d", "sigmoid"], 1.0)
+_UNIT_GAIN = dict.fromkeys(["linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "sigmoid"], 1.0)
 
 
 def fill_(tensor: Tensor, val: float) -> None:
@@ -55,10 +55,10 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
-    """For a weight of (out, in, *window). One of rank 5 has its groups in front."""
+    """For a weight of (out, in, *window). One of rank 5 or 6 has its groups in front."""
     if tensor.ndim < 2:
         raise ShapeError(f"a weight needs two axes or more to have fans, not the shape {list(tensor.shape)}")
-    outputs, inputs, *window = tensor.shape[1:] if tensor.ndim == 5 else tensor.shape
+    outputs, inputs, *window = tensor.shape[1:] if tensor.ndim >= 5 else tensor.shape
     return inputs * math.prod(window), outputs * math.prod(window)
 
 

@@ -7,7 +7,7 @@ from graphc import functional as F
 from graphc import random
 from graphc.errors import ShapeError
 from graphc.functional.operands import TensorLike
-from graphc.functional.products import Sizes, per_axis
+from graphc.functional.products import Sizes, check_modes, per_axis
 from graphc.ir import Shape
 from graphc.tracing.tensor import Parameter, Tensor
 
@@ -28,7 +28,8 @@ def _compact(name: str, sizes: Sizes, rank: int) -> Sizes:
 
 
 class Linear(Module):
-    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+    def __init__(self, in_features: int, out_features: int, bias: bool = True, compute_mode: str = "default") -> None:
+        check_modes(compute_mode)
         self.weight = _weight((out_features, in_features), in_features)
         self.bias = Parameter(F.zeros(out_features)) if bias else None
 
@@ -58,7 +59,10 @@ class _Convolution(Module):
         dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
+        conv_mode: str = "cross_correlation",
+        compute_mode: str = "default",
     ) -> None:
+        check_modes(compute_mode, conv_mode)
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ShapeError(f"{in_channels} input and {out_channels} output channels do not form {groups} groups")
         self.stride, self.dilation = _compact("stride", stride, self._rank), _compact("dilation", dilation, self._rank)
@@ -102,6 +106,15 @@ class Conv2d(_Convolution):
         return F.conv2d(inp, self.weight, self.bias, **self._geometry())
 
 
+class Conv3d(_Convolution):
+    """As Conv2d, over (N, C, D, H, W)."""
+
+    _rank = 3
+
+    def forward(self, inp: TensorLike) -> Tensor:
+        return F.conv3d(inp, self.weight, self.bias, **self._geometry())
+
+
 class ConvTranspose2d(_Convolution):
     """The weight is (I, O, kh, kw), or (G, I / G, O / G, kh, kw) with groups."""
 
@@ -118,7 +131,10 @@ class ConvTranspose2d(_Convolution):
         dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
+        conv_mode: str = "cross_correlation",
+        compute_mode: str = "default",
     ) -> None:
+        check_modes(compute_mode, conv_mode)
         super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias)
         self.output_padding = _compact("output_padding", output_padding, self._rank)
 
