@@ -58,8 +58,10 @@ class GradScaler(Stateful):
     def scale_factor(self, scale: float) -> None:
         self._scale[...] = _within("the scale", scale, _LEAST_SCALE, _GREATEST_SCALE)
 
-    def backward(self, gm: GradManager, y: Any, dy: Any = None, unscale_grad: bool = True) -> None:
-        """`gm.backward(y, dy)` with `dy` scaled; then `unscale` and `update`, unless `unscale_grad` is False."""
+    def backward(
+        self, gm: GradManager, y: Any, dy: Any = None, unscale_grad: bool = True, update_scale: bool = True
+    ) -> None:
+        """`gm.backward(y, dy)` with `dy` scaled; then `unscale` if `unscale_grad`, and after it `update` if asked."""
         tensors = gm.attached_tensors()
         with without_autocast():
             earlier = [(tensor, gradient) for tensor in tensors if (gradient := tensor.grad) is not None]
@@ -73,7 +75,9 @@ class GradScaler(Stateful):
                 raise
         self._gradients_are_scaled[...] = True
         if unscale_grad:
-            self.unscale(tensors).update()
+            self.unscale(tensors)
+            if update_scale:
+                self.update()
 
     def _scaled(self, y: Any, dy: Any) -> Any:
         if isinstance(y, list | tuple):
@@ -93,9 +97,11 @@ class GradScaler(Stateful):
             self._gradients_are_scaled[...] = False
         return self
 
-    def update(self) -> None:
-        """Adjusts the scale by what `unscale` has found since the last update."""
-        if self.growth_interval:
+    def update(self, new_scale: float | None = None) -> None:
+        """Adjusts the scale by what `unscale` has found since the last update, or sets it to `new_scale`."""
+        if new_scale is not None:
+            self.scale_factor = new_scale
+        elif self.growth_interval:
             clean_steps = F.where(self._overflowed, 0, self._clean_steps + 1)
             grows = clean_steps >= self.growth_interval
             factor = F.where(self._overflowed, self.backoff_factor, F.where(grows, self.growth_factor, 1.0))

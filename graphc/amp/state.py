@@ -1,5 +1,6 @@
 """The ways to switch autocast on and off. The setting belongs to the thread that made it."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -8,7 +9,7 @@ from typing import ParamSpec, Self, TypeVar
 from numpy.typing import DTypeLike
 
 from graphc.errors import DTypeError
-from graphc.ir import FLOAT16
+from graphc.ir import FLOAT16, FLOAT32, DType, as_dtype
 from graphc.tracing.recorder import PrecisionPolicy, precision_policy, recorder
 
 from .policy import Policy, policy_of
@@ -17,6 +18,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _outer_policies: ContextVar[tuple[PrecisionPolicy | None, ...]] = ContextVar("outer_policies", default=())
+_chosen_low: ContextVar[DType] = ContextVar("low_prec_dtype", default=FLOAT16)
+"""What `amp.enabled = True` switches to."""
 
 
 def present_policy() -> Policy | None:
@@ -26,7 +29,22 @@ def present_policy() -> Policy | None:
 
 def set_enabled(enabled: bool) -> None:
     on = _checked("amp.enabled", enabled)
-    precision_policy.set((present_policy() or policy_of(FLOAT16, narrows_batch_norm=True)) if on else None)
+    precision_policy.set((present_policy() or policy_of(low_dtype(), narrows_batch_norm=True)) if on else None)
+
+
+def low_dtype() -> DType:
+    return policy.low if (policy := present_policy()) else recorder().consult(_chosen_low)
+
+
+def set_low_dtype(dtype: DTypeLike) -> None:
+    _chosen_low.set(policy_of(dtype).low)
+    if policy := present_policy():
+        precision_policy.set(policy_of(**{**dataclasses.asdict(policy), "low": dtype}))
+
+
+def check_high_dtype(dtype: DTypeLike) -> None:
+    if (high := as_dtype(dtype)) != FLOAT32:
+        raise DTypeError(f"the high precision must be float32, not {high.name}")
 
 
 def _checked(name: str, flag: object) -> bool:
@@ -39,7 +57,10 @@ def _checked(name: str, flag: object) -> bool:
 class autocast:
     """A context manager or a decorator, inside which Tensor ops follow the cast policy. `enabled=False` stops that."""
 
-    def __init__(self, enabled: bool = True, low_prec_dtype: DTypeLike = "float16") -> None:
+    def __init__(
+        self, enabled: bool = True, low_prec_dtype: DTypeLike = "float16", high_prec_dtype: DTypeLike = "float32"
+    ) -> None:
+        check_high_dtype(high_prec_dtype)
         policy = policy_of(low_prec_dtype, narrows_batch_norm=True)
         self._policy = policy if _checked("enabled", enabled) else None
 

@@ -1,8 +1,10 @@
 """GradManager: records what is done to attached Tensors, and fills in their `.grad`."""
 
+import functools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import compress
 from types import FunctionType
@@ -35,6 +37,10 @@ class _Session:
     recording: bool = False
     attached: dict[int, Attachment] = field(default_factory=dict)
     watched: dict[int, Node] = field(default_factory=dict)
+    peers: list["_Session"] = field(default_factory=list)
+    """The others of its group."""
+    constants: list[Node] = field(default_factory=list)
+    """The gradients that its peers have found."""
 
 
 class GradManager(Stateful):
@@ -101,7 +107,7 @@ class GradManager(Stateful):
         """Ends the recording without computing gradients."""
         if (active := current_recorder.get()) is not None:
             session = self._session(active)
-            session.recording, session.watched = False, {}
+            session.recording, session.watched, session.peers, session.constants = False, {}, [], []
             release_recording(self)
 
     def __enter__(self) -> Self:
@@ -111,12 +117,16 @@ class GradManager(Stateful):
     def __exit__(self, *exception: object) -> None:
         self.release()
 
+    def __or__(self, other: "GradManager | GradManagerGroup") -> "GradManagerGroup":
+        return GradManagerGroup([self]) | other
+
     def backward(self, y: Tensor | Sequence[Tensor], dy: Any = None) -> None:
         """Differentiates `sum(y * dy)`. Each may be a sequence, and `dy` defaults to ones."""
         active = current_recorder.get()
         if active is None or not self._session(active).recording:
             raise GraphcError("backward needs a recording: call it once, inside `with manager:`")
         session = self._session(active)
+        peers = [peer for peer in session.peers if peer.recording]
         ys = list(y) if isinstance(y, list | tuple) else [y]
         dys = [None] * len(ys) if dy is None else list(dy) if isinstance(y, list | tuple) else [dy]
         try:
@@ -126,7 +136,7 @@ class GradManager(Stateful):
                 outputs = [_output(active, value) for value in ys]
                 seeds = [_seed(output, active.operand(value)) for output, value in zip(outputs, dys)]
                 watched = session.watched
-                found = backpropagate(outputs, seeds, list(watched.values()))
+                found = backpropagate(outputs, seeds, list(watched.values()), session.constants)
                 gradients = {
                     key: wrap(active, ops.in_format(gradient, watched[key].format))
                     for key, gradient in zip(watched, found)
@@ -138,6 +148,8 @@ class GradManager(Stateful):
             wanted = _wanted_by_callbacks({key: session.attached[key] for key in watched}, gradients)
             for key in watched:
                 tensor, request, callbacks = session.attached[key]
+                if peers:
+                    callbacks += (functools.partial(_hidden_from, peers),)
                 if key in gradients:
                     _store(gradients[key], tensor, request, callbacks)
                 elif key in wanted:
@@ -147,6 +159,40 @@ class GradManager(Stateful):
         if self not in active.notes:
             active.notes[self] = _Session(attached={id(entry[0]): entry for entry in self._attached})
         return active.notes[self]
+
+
+class GradManagerGroup(Stateful):
+    """`with a | b:` records for both, side by side: to each, the other's gradients are constants."""
+
+    def __init__(self, managers: Iterable[GradManager]) -> None:
+        self._managers = tuple(managers)
+
+    def __or__(self, other: "GradManager | GradManagerGroup") -> "GradManagerGroup":
+        if not isinstance(other, GradManager | GradManagerGroup):
+            return NotImplemented
+        return GradManagerGroup(self._managers + ((other,) if isinstance(other, GradManager) else other._managers))
+
+    def __enter__(self) -> Self:
+        with ExitStack() as entered:
+            sessions = [entered.enter_context(manager)._session(recorder()) for manager in self._managers]
+            entered.pop_all()
+        for session in sessions:
+            session.peers = [other for other in sessions if other is not session]
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for manager in self._managers:
+            manager.release()
+
+
+def _hidden_from(peers: Sequence[_Session], tensor: Tensor, gradient: Tensor) -> Tensor:
+    """Unlike `detach`, this leaves the gradient differentiable to managers outside the group."""
+    active = recorder()
+    with active.step():
+        node = ops.identity(active.node_of(gradient))
+        for peer in peers:
+            peer.constants.append(node)
+        return wrap(active, node)
 
 
 def _watch(active: Recorder, session: _Session) -> None:

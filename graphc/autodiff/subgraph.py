@@ -31,6 +31,7 @@ _SYMBOLS: dict[tuple[str, int], Callable[..., Node]] = {
     ("fma4", 4): lambda a, b, c, d: a * b + c * d,
 }
 _LONGEST_SHAPE = 64
+_FUSING_LEVEL = 2
 
 
 class _Definition(NamedTuple):
@@ -51,17 +52,20 @@ def subgraph_fn(
     *,
     interpret: bool = False,
     custom_grad: bool = False,
+    jit_fusion: bool = False,
 ) -> Callable[[Callable[..., object]], Callable[..., list[Tensor]]]:
     """Decorates `build(inputs, f, c) -> (outputs, has_grad)`. `f(op, *args)` applies an op; `c(value)` is a constant.
 
-    The result is one node that holds a graph, which eager code compiles at `gopt_level`, if that is given. With
-    `interpret` it is applied op by op instead. With `custom_grad`, `build` is a generator: it yields
-    `(outputs, has_grad)`, is sent the outputs' gradients, and yields the inputs'.
+    The result is one node that holds a graph, which eager code compiles at `gopt_level`, if that is given, or with
+    `jit_fusion` at level 2. With `interpret` it is applied op by op instead. With `custom_grad`, `build` is a
+    generator: it yields `(outputs, has_grad)`, is sent the outputs' gradients, and yields the inputs'.
     """
     check_device(device)
     constant_dtype = FLOAT32 if dtype is None else as_dtype(dtype)
     if gopt_level is not None:
         resolve_pipeline(gopt_level, None)
+    if jit_fusion:
+        gopt_level = max(gopt_level or 0, _FUSING_LEVEL)
 
     def decorate(build: Callable[..., object]) -> Callable[..., list[Tensor]]:
         @functools.lru_cache(maxsize=64)

@@ -57,12 +57,12 @@ def argsort(inp: TensorLike, descending: bool = False) -> Node:
 
 
 @on_tensors
-def sort(inp: TensorLike, descending: bool = False) -> tuple[Node, Node]:
-    """The values and their indices, along the last axis."""
-    indices = ops.sort_order(data(inp), -1, descending)
-    return ops.take_along_axis(data(inp), indices, -1), indices
+def sort(inp: TensorLike, descending: bool = False, dim: int = -1) -> tuple[Node, Node]:
+    """The values and their indices, along the axis `dim`."""
+    indices = ops.sort_order(data(inp), dim, descending)
+    return ops.take_along_axis(data(inp), indices, dim), indices
 
 
-def topk(inp: TensorLike, k: int, descending: bool = True) -> tuple[Tensor, Tensor]:
-    """The `k` greatest values along the last axis, or the least, and their indices."""
+def topk(inp: TensorLike, k: int, descending: bool = True, *, no_sort: bool = False) -> tuple[Tensor, Tensor]:
+    """The `k` greatest values along the last axis, or the least, and their indices. `no_sort` allows any order."""
     return on_tensors(ops.top_k)(on_tensors(data)(inp), operator.index(k), -1, descending)

@@ -143,8 +143,10 @@ class Module(Stateful):
             fn(module)
         return self
 
-    def train(self, mode: bool = True) -> Self:
-        return self.apply(lambda module: setattr(module, "training", bool(mode)))
+    def train(self, mode: bool = True, recursive: bool = True) -> Self:
+        for module in self.modules() if recursive else [self]:
+            module.training = bool(mode)
+        return self
 
     def eval(self) -> Self:
         return self.train(False)

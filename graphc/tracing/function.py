@@ -293,13 +293,25 @@ def trace(
     passes: Pipeline | None = None,
     symbolic: bool = True,
     dynamic: Dynamic = None,
+    symbolic_shape: bool = True,
+    capture_as_const: bool = False,
+    without_host: bool = True,
 ) -> Any:
     """Compiles a function on NumPy arrays or Tensors. Use it as `trace(f)`, `@trace` or `@trace(opt_level=1)`.
 
     With `symbolic=False` the first call of each kind is answered op by op, and compiling waits for the second.
     `dynamic` says which sizes stay open, so that one compile serves them all: with None those that are seen to vary,
     with True all of the arguments', with False none, or those of a mapping such as {"x": {0: "batch"}}.
+
+    The rest are MegEngine's. `symbolic_shape=False` is `dynamic=False`. `capture_as_const` promises that captured
+    Tensors will not change, which no result here relies on.
     """
+    if not without_host:
+        raise UnsupportedError("a compiled call never runs the function's Python again, so without_host must be True")
+    if not symbolic_shape:
+        if dynamic:
+            raise TraceError("symbolic_shape=False fixes every size, so dynamic cannot open any")
+        dynamic = False
     resolve_pipeline(opt_level, passes)
     find_backend(backend)
     named_axes(dynamic)

@@ -71,7 +71,8 @@ def wrap(active: Recorder, node: Node) -> "Tensor":
 
 
 def check_device(device: str | None) -> None:
-    if device not in (None, "cpu"):
+    """MegEngine's names for the first CPU, and for whichever device there is, mean the CPU too."""
+    if device not in (None, "cpu", "cpu0", "cpux", "xpu0", "xpux"):
         raise UnsupportedError(f"graphc runs on the CPU: device must be None or 'cpu', not {device!r}")
 
 
@@ -121,8 +122,10 @@ class Tensor(TensorState):
     __array_priority__ = 1000
     __hash__ = object.__hash__
 
-    def __init__(self, data: object, dtype: DTypeLike = None, device: str | None = None) -> None:
-        """Copies `data`. An array keeps its dtype, and Python floats become float32."""
+    def __init__(
+        self, data: object, dtype: DTypeLike = None, device: str | None = None, *, no_cache: bool = False
+    ) -> None:
+        """Copies `data`, which is all that `no_cache` asks. An array keeps its dtype; Python floats become float32."""
         check_device(device)
         active = recorder()
         with active.step():
@@ -363,9 +366,7 @@ def as_gradient(value: object, owner: Tensor) -> Tensor:
         return wrap(active, ops.in_format(ops.astype(active.node_of(gradient), wanted.dtype), wanted.format))
 
 
-def tensor(data: object, dtype: DTypeLike = None, device: str | None = None) -> Tensor:
-    """A Tensor holding a copy of `data`. An array keeps its dtype, and Python floats become float32."""
-    return Tensor(data, dtype, device)
+tensor = Tensor
 
 
 def _node_of_data(active: Recorder, data: object, dtype: DTypeLike) -> Node:
