@@ -17,7 +17,18 @@ import numpy as np
 from graphc import ops
 from graphc.ir import BOOL, Array, Kind, Node, Op, TupleType, ancestors, evaluate_node, is_float
 from graphc.ir.graph import symbols_in
-from graphc.ir.sizes import Assumptions, Dim, current_assumptions, is_open, larger, proved, quotient, require, smaller
+from graphc.ir.sizes import (
+    Assumptions,
+    Dim,
+    current_assumptions,
+    is_open,
+    larger,
+    proved,
+    quotient,
+    require,
+    smaller,
+    structurally,
+)
 
 _MAX_ELEMENTS = 64
 _EXACT_IN_FLOAT32 = 2**24
@@ -61,6 +72,18 @@ def guarded_value(root: Node) -> Array | None:
         return shape_value(root)
     finally:
         _guessed.reset(token)
+
+
+def range_length(start: Node, limit: Node, step: float) -> Dim | None:
+    """`ceil((limit - start) / step)`, if that is a polynomial of the sizes."""
+    first, end = shape_value(start), shape_value(limit)
+    if first is None or end is None:
+        return None
+    try:
+        (a, b), (c, d), (e, f) = map(_ratio, (first.item(), end.item(), step))
+    except _Unknown:
+        return None
+    return -((a * d - c * b) * f // (b * d * e))
 
 
 def _computed(node: Node, operands: list[Any]) -> Any:
@@ -202,9 +225,12 @@ def _over_power_of_two(x: Any, y: Any) -> Any:
     return _product(x, 1 / y)
 
 
+_smaller: Callable[..., Any] = structurally()(smaller)
+_larger: Callable[..., Any] = structurally()(larger)
+"""With no guard, which would cost a variant for each side."""
 _ON_INTEGERS: dict[Op, Callable[..., Any]] = {
     **{ops.add: operator.add, ops.sub: operator.sub, ops.mul: operator.mul, ops.neg: operator.neg},
-    **{ops.maximum: larger, ops.minimum: smaller, ops.abs: lambda a: larger(a, -a)},
+    **{ops.maximum: _larger, ops.minimum: _smaller, ops.abs: lambda a: _larger(a, -a)},
     ops.floor_div: _floor_quotient,
     ops.mod: lambda a, b: a - _floor_quotient(a, b) * b if b else 0,
     ops.fmod: lambda a, b: a - _truncated(a, b) * b if is_open(a, b) else int(math.fmod(a, b or 1)),

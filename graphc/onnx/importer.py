@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from graphc import ops
+from graphc.analysis.shape_values import shape_value
 from graphc.errors import BoundsError, GraphcError, ParseError, UnsupportedError
 from graphc.ir import Node, Origin, ancestors, building_at, evaluate, is_float
 from graphc.ir.graph import symbols_in
@@ -23,7 +24,6 @@ from .model import Block, Function, Model, Operation, Opsets, Reference
 from .randomness import within
 from .registry import Converter, find_converter, find_schema
 from .schemas import body_of, completed_attributes, output_count
-from .shape_values import shape_value
 from .values import TensorSequence, Value
 
 _SMALL_ELEMENTS = 1024

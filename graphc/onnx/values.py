@@ -6,14 +6,13 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from graphc import ops
+from graphc.analysis.shape_values import Ratio, guarded_value, shape_value
 from graphc.errors import ShapeError, UnsupportedError
 from graphc.ir import INT64, Array, Dim, Graph, Node, TensorType, ancestors, evaluate, specialize
 from graphc.ir.graph import symbols_in
 from graphc.ir.sizes import Assumptions, as_dim, current_assumptions, larger, require, structurally
 from graphc.ir.sizes.polynomial import of_atom
 from graphc.ops.slicing import span_of
-
-from .shape_values import Ratio, guarded_value, shape_value
 
 T = TypeVar("T")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from graphc import ops
+from graphc.analysis.shape_values import shape_value
 from graphc.errors import BoundsError, OpenSizeError, ParseError, ShapeError, UnsupportedError
 from graphc.ir import BOOL, INT64, Node, TensorType, ancestors
 from graphc.ir.graph import symbols_in
@@ -14,7 +15,6 @@ from graphc.ops.slicing import span_of
 from ..closures import Boundary, SizeScope, parameters_like, scan_leading_axis
 from ..randomness import has_state, within
 from ..registry import converter
-from ..shape_values import shape_value
 from ..values import (
     Subgraph,
     Value,

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from graphc import ops
+from graphc.analysis.shape_values import shape_value
 from graphc.errors import ShapeError
 from graphc.ir import FLOAT32, FLOAT64, INT64, Node, is_float, value_range, working_dtype
 from graphc.ir.sizes import Dim, exact_quotient, is_open, same
+from graphc.ops.sampling import filter_taps
 
 from ..registry import converter
-from ..shape_values import shape_value
 from ..values import (
     Integer,
     as_node,
@@ -84,13 +85,6 @@ _REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"), ("h
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
 
 
-def cubic_kernel(distance: Node, a: float) -> Node:
-    """Keys' kernel, for distances of up to 2."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return ops.where(distance <= 1, near, far)
-
-
 def _reals(values: Node | Sequence[float] | None) -> list[Node]:
     """The elements of a vector, as float64 scalars."""
     if not isinstance(values, Node):
@@ -151,14 +145,8 @@ def _taps(
 ) -> list[tuple[Node, Node]]:
     """The indices and the weights of each."""
     half = _half_width(axis, radius) if antialias else radius
-    indices = ops.floor(at) + ops.const(np.arange(1 - half, half + 1)[:, None], FLOAT64)
-    distance = ops.abs(indices - at)
-    distance = ops.minimum(distance * ops.minimum(axis.scale, 1) if antialias else distance, radius)
-    weights = 1 - distance if radius == 1 else cubic_kernel(distance, a)
-    if exclude_outside:
-        weights *= ops.astype((indices >= 0) & (indices < _real(axis.source)), FLOAT64)
-    totals = ops.sum(weights, axes=0)
-    both = folded(indices), folded(weights / ops.where(ops.equal(totals, 0), 1, totals))
+    scale, size = ops.minimum(axis.scale, 1) if antialias else None, axis.source if exclude_outside else None
+    both = map(folded, filter_taps(at, radius, half, a, scale, size))
     return list(zip(*(ops.split(x, [1] * 2 * half, 0) for x in both)))
 
 

@@ -3,6 +3,7 @@
 import math
 
 from graphc import ops
+from graphc.analysis.shape_values import range_length
 from graphc.errors import ParseError, ShapeError, UnsupportedError
 from graphc.ir import FLOAT32, FLOAT64, INT64, Node, is_float, working_dtype
 from graphc.ir.sizes import Dim, larger
@@ -10,7 +11,6 @@ from graphc.ops import checks
 from graphc.ops.open_sizes import size_vector
 
 from ..registry import converter
-from ..shape_values import range_length
 from ..tensors import dtype_of
 from ..values import as_size, integer, number, positive_size, prefer_constants, scalar, settled, size, sizes
 
