@@ -59,7 +59,7 @@ def dot(inp1: TensorLike, inp2: TensorLike) -> Node:
 @on_tensors
 def einsum(equation: str, *operands: TensorLike) -> Node:
     """As NumPy's. The operands may also come as one list."""
-    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+    if len(operands) == 1 and isinstance(operands[0], list | tuple) and all(isinstance(x, Node) for x in operands[0]):
         operands = tuple(operands[0])
     if not isinstance(equation, str) or not operands:
         raise ShapeError("einsum takes an equation, such as 'ij,jk->ik', and then its operands")

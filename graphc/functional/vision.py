@@ -46,7 +46,7 @@ def interpolate(
             y = _nearest(y, axis, target, factor, 0.5 if mode == "nearest-exact" else 0)
         elif mode == "area":
             y = _blended(y, axis, _area_taps(int(x.shape[axis]), int(target)))
-        elif not same(target, x.shape[axis]) or (mode == "bicubic" and factor not in (None, 1)):
+        elif not same(target, x.shape[axis]) or (mode == "bicubic" and not antialias and factor not in (None, 1)):
             y = _blended(y, axis, _filter_taps(x.shape[axis], target, factor, mode, bool(align_corners), antialias))
     return ops.astype(y, x.dtype)
 

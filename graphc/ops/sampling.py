@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphc.errors import ShapeError
 from graphc.ir import INT64, Node, Op
 from graphc.ir.sizes import Dim, is_open
 
@@ -100,6 +101,8 @@ GRID_PADDINGS: dict[str, Callable[[Node, int, float], Node]] = {
 def grid_sample(x: Node, grid: Node, mode: str, padding: str, align_corners: bool) -> Node:
     """`grid` is (N, ..., rank), with coordinates from -1 to 1, that of the last axis first."""
     taps_at, moved_in, margin = GRID_MODES[mode], GRID_PADDINGS[padding], 0 if align_corners else 0.5
+    if grid.shape[-1] != x.ndim - 2:
+        raise ShapeError(f"a point in {x.type} has {x.ndim - 2} coordinates, unlike those of the grid {grid.type}")
     units, taps = split(widened(grid), [1] * grid.shape[-1], -1), []
     for unit, size in zip(units[::-1], x.shape[2:], strict=True):
         at = (squeeze(unit, -1) + 1) * (as_number(size - 1, unit.dtype) / 2 + margin) - margin

@@ -1,17 +1,15 @@
 """Ops that sample images at coordinates computed at run time."""
 
-import functools
-import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Unpack
+from collections.abc import Sequence
+from typing import Unpack
 
 import numpy as np
 
 from graphc import ops
-from graphc.ir import FLOAT64, INT64, Node, Op
-from graphc.ir.sizes import Dim, greatest, is_open
-from graphc.ops.sources import as_number
+from graphc.ir import FLOAT64, INT64, Node
+from graphc.ir.sizes import Dim, greatest
+from graphc.ops.sampling import GRID_MODES, GRID_PADDINGS, Tap, grid_sample, linear_taps, sampled
 from graphc.ops.statistics import widened
 from graphc.ops.windows import output_size
 
@@ -20,68 +18,15 @@ from ..registry import converter
 from ..values import as_size, folded, one_of, sizes
 from .convolution import with_bias
 from .indexing import components
-from .resize import cubic_kernel
 from .windows import Window, geometry_of
-
-_CUBIC_COEFFICIENT = -0.75
-
-
-class _Tap(NamedTuple):
-    position: Node
-    """A whole number, which may lie outside the image."""
-    weight: Node
-
-
-def _nearest(at: Node) -> list[_Tap]:
-    return [_Tap(ops.rint(at), ops.const(1, at.dtype))]
-
-
-def _linear(at: Node) -> list[_Tap]:
-    below = ops.floor(at)
-    return [_Tap(below, 1 - (at - below)), _Tap(below + 1, at - below)]
-
-
-def _cubic(at: Node) -> list[_Tap]:
-    positions = [ops.floor(at) + offset for offset in range(-1, 3)]
-    return [_Tap(p, cubic_kernel(ops.abs(at - p), _CUBIC_COEFFICIENT)) for p in positions]
-
-
-def _sampled(images: Node, image: Node, taps: Sequence[Sequence[_Tap]], combine: Op = ops.add) -> Node:
-    """(..., C) from (N, C, ...) images, given each sample's image and its taps on each axis. Outside lie zeros."""
-    pixels, terms = ops.move_axis(images, 1, -1), []
-    for corner in itertools.product(*taps):
-        sized = list(zip((tap.position for tap in corner), images.shape[2:]))
-        inside = functools.reduce(ops.bit_and, ((position >= 0) & (position < size) for position, size in sized))
-        indices = (ops.astype(ops.where(inside, position, 0), INT64) for position, _ in sized)
-        values = ops.where(ops.expand_dims(inside, -1), ops.gather(pixels, image, *indices, axis=0), 0)
-        terms.append(values * ops.expand_dims(functools.reduce(ops.mul, (tap.weight for tap in corner)), -1))
-    return functools.reduce(combine, terms)
-
-
-def _reflected(position: Node, size: int, margin: float) -> Node:
-    """Mirrored at `margin` beyond the centres of the outermost pixels, as often as it takes."""
-    span = as_number(size - 1, position.dtype) + 2 * margin
-    period = ops.maximum(2 * span, 1) if is_open(size) else 2 * span or 1
-    return ops.clip(span - ops.abs((position + margin) % period - span) - margin, 0, size - 1)
 
 
 @converter("GridSample")
 def _grid_sample(x: Node, grid: Node, *, mode: str, padding_mode: str, align_corners: int) -> Node:
     """Before opset 20 the modes are "bilinear" and "bicubic"."""
-    taps_at = one_of("mode", mode.removeprefix("bi"), {"nearest": _nearest, "linear": _linear, "cubic": _cubic})
-    margin = 0 if align_corners else 0.5
-    paddings: dict[str, Callable[[Node, int], Node]] = {
-        "zeros": lambda position, size: position,
-        "border": lambda position, size: ops.clip(position, 0, size - 1),
-        "reflection": lambda position, size: _reflected(position, size, margin),
-    }
-    moved_in, taps = one_of("padding_mode", padding_mode, paddings), []
-    for unit, size in zip(components(widened(grid))[::-1], x.shape[2:], strict=True):
-        at = (unit + 1) * (as_number(size - 1, unit.dtype) / 2 + margin) - margin
-        found = taps_at(at if taps_at is _cubic else moved_in(at, size))
-        taps.append([_Tap(moved_in(position, size), weight) for position, weight in found])
-    samples = _sampled(ops.astype(x, widened(grid).dtype), ops.positions(grid.shape[:-1], 0), taps)
-    return ops.astype(ops.move_axis(samples, -1, 1), x.dtype)
+    one_of("mode", mode := mode.removeprefix("bi"), GRID_MODES)
+    one_of("padding_mode", padding_mode, GRID_PADDINGS)
+    return grid_sample(x, grid, mode, padding_mode, bool(align_corners))
 
 
 @converter("AffineGrid")
@@ -134,9 +79,9 @@ def _roi_align(
             at = start + (ops.positions(shape, axis, start.dtype) + within) * step
             near = (at >= -1) & (at <= size)
             taps.append(
-                [_Tap(tap.position, ops.where(near, tap.weight, 0)) for tap in _linear(ops.clip(at, 0, size - 1))]
+                [Tap(tap.position, ops.where(near, tap.weight, 0)) for tap in linear_taps(ops.clip(at, 0, size - 1))]
             )
-        return pool(_sampled(widened(x), ops.along_axis(images, 0, 5), taps, combine), axes=(3, 4))
+        return pool(sampled(widened(x), ops.along_axis(images, 0, 5), taps, combine), axes=(3, 4))
 
     def one_box(image: Node, box: Node) -> list[Node]:
         """A bin has a sample for each pixel that it spans, so a box costs what it covers. An empty one gives zeros."""
@@ -179,10 +124,10 @@ def _deform_conv(
             ops.const(in_window.reshape(-1, 1) * geometry["dilations"][axis]) + in_output * geometry["strides"][axis]
         )
         taps.append(
-            _linear(offsets[axis] + folded(ops.astype(regular - geometry["padding"][axis][0], offsets[axis].dtype)))
+            linear_taps(offsets[axis] + folded(ops.astype(regular - geometry["padding"][axis][0], offsets[axis].dtype)))
         )
     images = ops.reshape_to(widened(x), (shape[0], channels // offset_group, *size))
-    samples = ops.astype(_sampled(images, ops.positions(shape, 0), taps), x.dtype)
+    samples = ops.astype(sampled(images, ops.positions(shape, 0), taps), x.dtype)
     if mask is not None:
         samples *= ops.reshape_to(mask, (*shape, 1))
     columns = ops.reshape_to(ops.move_axis(samples, -1, 1), (batch, channels * shape[1], *extent))
