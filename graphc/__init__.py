@@ -15,9 +15,35 @@ from graphc.rewrite import optimize
 from graphc.tracing import Parameter, Tensor, tensor, trace
 
 if _typing.TYPE_CHECKING:
-    from graphc import amp, autodiff, checkpoint, distributed, functional, lab, module, onnx, optimizer, random, testing
+    from graphc import (
+        amp,
+        autodiff,
+        checkpoint,
+        distributed,
+        functional,
+        jit,
+        lab,
+        module,
+        onnx,
+        optimizer,
+        random,
+        testing,
+    )
     from graphc.api import compile, load, parse, save
-    from graphc.autodiff import grad, subgraph_fn, value_and_grad
+    from graphc.autodiff import (
+        custom_jvp,
+        custom_vjp,
+        grad,
+        hessian,
+        jacfwd,
+        jacrev,
+        jvp,
+        remat,
+        subgraph_fn,
+        value_and_grad,
+        vjp,
+        vmap,
+    )
     from graphc.deployment import build
     from graphc.tracing.control.primitives import cond, scan, while_loop
 
@@ -34,10 +60,17 @@ __all__ = [
     "checkpoint",
     "compile",
     "cond",
+    "custom_jvp",
+    "custom_vjp",
     "distributed",
     "functional",
     "grad",
+    "hessian",
     "ir",
+    "jacfwd",
+    "jacrev",
+    "jit",
+    "jvp",
     "lab",
     "load",
     "module",
@@ -47,6 +80,7 @@ __all__ = [
     "optimizer",
     "parse",
     "random",
+    "remat",
     "rewrite",
     "save",
     "scan",
@@ -55,13 +89,16 @@ __all__ = [
     "testing",
     "trace",
     "value_and_grad",
+    "vjp",
+    "vmap",
     "while_loop",
 ]
 
 _HOMES = {
     "build": "deployment",
     **dict.fromkeys(["compile", "load", "parse", "save"], "api"),
-    **dict.fromkeys(["grad", "subgraph_fn", "value_and_grad"], "autodiff"),
+    **dict.fromkeys(["grad", "subgraph_fn", "value_and_grad", "vmap", "remat"], "autodiff"),
+    **dict.fromkeys(["jvp", "vjp", "jacfwd", "jacrev", "hessian", "custom_jvp", "custom_vjp"], "autodiff"),
     **dict.fromkeys(["cond", "scan", "while_loop"], "tracing.control"),
 }
 

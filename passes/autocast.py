@@ -69,7 +69,11 @@ def _kept_by(node: Node, names: Sequence[str]) -> str | None:
 
 def _opens(node: Node, result: Node, names: Sequence[str]) -> bool:
     """These hold ops of several precisions, which have to be seen one by one."""
-    return node.op in (ops.call, ops.attention) and not _kept_by(node, names) and fire("inline", node, result)
+    return (
+        node.op in (ops.call, ops.remat, ops.custom_jvp, ops.attention)
+        and not _kept_by(node, names)
+        and fire("inline", node, result)
+    )
 
 
 def _narrows(node: Node, operands: Sequence[Node], dtypes: Sequence[DType | None]) -> bool:

@@ -57,7 +57,7 @@ def _lowered(graph: Graph, lowering: "_CpuLowering", assumptions: Assumptions | 
     arguments: list[Operand] = [node if node.attrs.stable else region for node, region in zip(graph.inputs, regions)]
     lowering.graph(graph, arguments, regions[len(arguments) :])
     offsets, arena_bytes = plan_arena(lowering.steps, lowering.failed_index.buffer)
-    constants, open_graph = list(lowering.constants), assumptions and graph
+    constants, open_graph = list(lowering.constants), graph if assumptions else None
     return Program(lowering.steps, constants, offsets, arena_bytes, lowering.target, None, open_graph, assumptions)
 
 

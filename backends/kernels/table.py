@@ -94,6 +94,7 @@ _TABLE: dict[Op, Row] = {
     **dict.fromkeys([ops.argsort, ops.argselect], Standalone(serial.argsort)),
     ops.true_positions: Standalone(serial.true_positions),
     ops.non_max_suppression: Standalone(serial.non_max_suppression),
+    ops.after: Standalone(lambda lowering, node, operands, results: lowering.copy(operands[0], results[0])),
     ops.check_index: Standalone(serial.check_index),
     ops.with_sizes: Standalone(control.with_sizes),
     ops.cond: Standalone(control.cond),

@@ -88,6 +88,8 @@ class Op:
     """Makes operands into nodes and, in place, attributes into their canonical form."""
     vjp: Callable[[Any, Node], Sequence[Node | None]] | None = None
     """`(gradient of the result, node) -> gradient of each operand`. None leaves it to `expand`."""
+    vmap: Callable[..., Node] | None = None
+    """`(*operands, **attrs) -> result`, each with a batch axis in front. Most ops need none: see `transforms.vmap`."""
     expand: Callable[..., Node | Sequence[Node]] | None = None
     """A composite's definition in other ops: `(*operands, **attrs) -> results`."""
     follows: Callable[[Node], Sequence[AxisMap]] | None = None

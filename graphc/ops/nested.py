@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.errors import DTypeError, ShapeError
-from graphc.ir import Array, Graph, Node, Op, TensorType, TupleType, Type, evaluate_graph, interchangeable
+from graphc.ir import Array, Graph, Node, Op, TensorType, TupleType, Type, evaluate_graph, interchangeable, is_float
 from graphc.ir.sizes import require_same
 
 
@@ -57,6 +57,33 @@ call = Op(
     expand=lambda *arguments, body, **_: body.inline(arguments),
 )
 """A subgraph. `backward` replaces its derived gradient; eager code compiles it at `level`, if there is one."""
+
+
+def _remat_type(*arguments: Type, body: Graph) -> TupleType:
+    return result_type(body, arguments)
+
+
+remat = Op("remat", _remat_type, call.evaluate, expand=call.expand)
+"""A subgraph whose gradient computes it again, in place of keeping what lies inside it."""
+
+after = Op("after", lambda x, event: x, lambda x, event: x, vjp=lambda dy, node: [dy, None])
+"""`x`, but not until `event` has been computed. No pass sees through it, and so none merges work on the two."""
+
+
+def _custom_jvp_type(*arguments: Type, body: Graph, rule: Graph) -> TupleType:
+    results, covered = result_type(body, arguments), len(rule.inputs) - len(arguments)
+    floats = [
+        [type for type in types if isinstance(type, TensorType) and is_float(type.dtype)]
+        for types in (arguments, results.items)
+    ]
+    check_types(
+        "the tangents that a rule gives", result_type(rule, [*arguments, *floats[0][:covered]]).items, floats[1]
+    )
+    return results
+
+
+custom_jvp = Op("custom_jvp", _custom_jvp_type, call.evaluate, expand=call.expand)
+"""A subgraph whose forward derivative is `rule(*operands, *tangents of the first floats) -> tangents of floats`."""
 
 
 def _fused_type(*arguments: Type, body: Graph) -> Type:

@@ -44,3 +44,12 @@ def leaves(tree: object) -> list[Any]:
 def with_leaves(tree: object, new: Iterable[object]) -> Any:
     remaining = iter(new)
     return map_leaves(lambda _: next(remaining), tree)
+
+
+def children_of(tree: Any) -> dict[Any, Any] | None:
+    """By position, key or field; None for a leaf."""
+    if any(leaf is tree for leaf in leaves(tree)[:1]):
+        return None
+    if hasattr(type(tree), "__dataclass_fields__"):
+        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    return dict(tree) if isinstance(tree, dict) else dict(enumerate(tree))

@@ -10,6 +10,7 @@ from graphc.errors import UnsupportedError
 from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_float, working_dtype
 from graphc.ir.graph import symbols_in
 from graphc.ir.sizes import assuming, structurally, symbols_of
+from graphc.ops import checks
 from graphc.ops.casts import on_wide_operands
 from graphc.ops.control import sections
 from graphc.ops.statistics import widened
@@ -54,7 +55,7 @@ def _gradient_totals(
     for node in reversed(nodes):
         if node in gradients and not active.isdisjoint(node.operands):
             with building_at(node.origin):
-                for operand, gradient in zip(node.operands, _pull_back(gradients[node], node), strict=True):
+                for operand, gradient in zip(node.operands, pull_back(gradients[node], node), strict=True):
                     accumulate(operand, gradient)
     return [gradients.get(node) for node in wrt]
 
@@ -62,9 +63,9 @@ def _gradient_totals(
 def backward_graph(graph: Graph, wanted: Sequence[int] | None = None) -> Graph:
     """`(*inputs, *gradients of the float outputs) -> gradients of the wanted inputs`, all float ones by default."""
     inputs = [ops.input(type=node.type) for node in graph.inputs]
-    outputs = _floats(graph.inline(inputs))
+    outputs = floats_of(graph.inline(inputs))
     seeds = [ops.input(type=node.type) for node in outputs]
-    wrt = _floats(inputs) if wanted is None else [inputs[i] for i in wanted]
+    wrt = floats_of(inputs) if wanted is None else [inputs[i] for i in wanted]
     found = backpropagate(outputs, seeds, wrt)
     return Graph(
         [*inputs, *seeds], map(or_zeros, found, wrt), name=f"{graph.name}_backward", conditions=graph.conditions
@@ -86,7 +87,7 @@ def _carries_gradient(node: Node) -> bool:
     return isinstance(node.type, TupleType) or is_float(node.dtype)
 
 
-def _pull_back(gradient: Any, node: Node) -> Sequence[_Gradient]:
+def pull_back(gradient: Any, node: Node) -> Sequence[_Gradient]:
     if (node.op in _PASS_TOTALS_ON or node.op.kind is Kind.VIEW) and gradient.dtype != node.dtype:
         node = on_wide_operands(node)
     gradient = _rounded(gradient, node)
@@ -145,7 +146,7 @@ def _scatters_into_zeros(node: Node) -> list[Node]:
     return scatters[::-1] if value is not None and value.size == 1 and not value.any() else []
 
 
-def _floats(nodes: Sequence[Node]) -> list[Node]:
+def floats_of(nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if is_float(node.dtype)]
 
 
@@ -195,6 +196,60 @@ def _with_sizes_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node |
     return _among_floats(ops.unpack(results), node.operands)
 
 
+def _remat_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
+    event = next(gradient for gradient in gradients if gradient is not None)
+    operands = [x if _outlives_the_call(x) else ops.after(x, event) for x in node.operands]
+    return pull_back_graph(node.attrs.body, operands, gradients)
+
+
+def _outlives_the_call(node: Node) -> bool:
+    """A weight does, and is not worth a copy."""
+    while node.op.kind is Kind.VIEW or node.op is ops.identity:
+        node = node.operands[0]
+    return not node.operands
+
+
+def _custom_jvp_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
+    """The rule is linear in the tangents, so its gradient in them, taken anywhere, is the transpose."""
+    count, rule = len(node.operands), node.attrs.rule
+    seeds = [seed for seed, result in zip(gradients, node.attrs.body.outputs) if is_float(result.dtype)]
+    tangents = [ops.zeros_like(tangent) for tangent in rule.inputs[count:]]
+    found = pull_back_graph(rule, [*node.operands, *tangents], seeds, range(count, len(rule.inputs)))[count:]
+    floats = [position for position, x in enumerate(node.operands) if is_float(x.dtype)]
+    others = derived_or_failing(node.attrs.body, node.operands, gradients, floats[len(found) :])
+    return [dict(zip(floats, found)).get(position, other) for position, other in enumerate(others)]
+
+
+def pull_back_graph(
+    graph: Graph, operands: Sequence[Node], seeds: Sequence[Node | None], wanted: Sequence[int] | None = None
+) -> list[Node | None]:
+    """The gradient of each operand, or of those `wanted`, through a copy of the graph on them."""
+    own = [ops.identity(x) for x in operands]
+    positions = range(len(own)) if wanted is None else wanted
+    found = dict(
+        zip(positions, backpropagate(graph.inline(own), seeds, [own[i] for i in positions], constants=operands))
+    )
+    return [found.get(position) if is_float(x.dtype) else None for position, x in enumerate(operands)]
+
+
+def derived_or_failing(
+    graph: Graph, operands: Sequence[Node], seeds: Sequence[Node | None], wanted: Sequence[int]
+) -> list[Node | None]:
+    """For what a function with a rule of its own closes over. Most such gradients go unused, and need not exist."""
+    try:
+        return pull_back_graph(graph, operands, seeds, wanted)
+    except UnsupportedError as error:
+        return [
+            failing(x, f"{graph.name} closes over a value that its rule does not cover, and {error.args[0]}")
+            for x in operands
+        ]
+
+
+def failing(like: Node, message: str) -> Node:
+    """A derivative that fails the call, if it is used."""
+    return checks.require(ops.zeros_like(like), ops.const(False), message)
+
+
 def _while_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
     raise UnsupportedError("while_loop has no gradient, since its length is not known; use scan")
 
@@ -214,7 +269,7 @@ def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]
     results = ops.unpack(node)
     carry_seeds = list(map(widened, _float_seeds(gradients[:carries], results[:carries])))
     stacked_seeds = _float_seeds(gradients[carries:], results[carries:])
-    totals = [ops.full(constant.shape, 0, working_dtype(constant.dtype)) for constant in _floats(constants)]
+    totals = [ops.full(constant.shape, 0, working_dtype(constant.dtype)) for constant in floats_of(constants)]
     found = ops.unpack(
         ops.scan(
             *(*carry_seeds, *totals),
@@ -229,7 +284,8 @@ def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]
     )
     of_carry, of_constants, of_stacked = sections(found, len(carry_seeds), len(totals))
     rounded = [
-        ops.astype(total, x.dtype) for total, x in zip([*of_carry, *of_stacked, *of_constants], _floats(node.operands))
+        ops.astype(total, x.dtype)
+        for total, x in zip([*of_carry, *of_stacked, *of_constants], floats_of(node.operands))
     ]
     return _among_floats(rounded, node.operands)
 
@@ -241,19 +297,19 @@ def _backward_step(body: Graph, carries: int, sequences: int) -> tuple[Graph, li
         return [ops.input(type=node.type) for node in nodes]
 
     def totals_like(nodes: Sequence[Node]) -> list[Node]:
-        return like([widened(node) for node in _floats(nodes)])
+        return like([widened(node) for node in floats_of(nodes)])
 
     carry, xs, constants = sections(inputs := like(body.inputs), carries, sequences)
-    carry_seeds, y_seeds = totals_like(body.outputs[:carries]), like(_floats(body.outputs[carries:]))
-    totals, wrt = totals_like(constants), _floats(inputs)
+    carry_seeds, y_seeds = totals_like(body.outputs[:carries]), like(floats_of(body.outputs[carries:]))
+    totals, wrt = totals_like(constants), floats_of(inputs)
     reads = small_reads(body, _updated_versions(body, carries))
     built = Graph(body.inputs, [*body.outputs, *reads]).inline(inputs)
-    found = _gradient_totals(_floats(built[: len(body.outputs)]), [*carry_seeds, *y_seeds], wrt)
-    of_carry, of_xs, of_constants = sections(list(map(or_zeros, found, wrt)), len(carry_seeds), len(_floats(xs)))
+    found = _gradient_totals(floats_of(built[: len(body.outputs)]), [*carry_seeds, *y_seeds], wrt)
+    of_carry, of_xs, of_constants = sections(list(map(or_zeros, found, wrt)), len(carry_seeds), len(floats_of(xs)))
     outputs = [
         *map(widened, of_carry),
         *map(_total, totals, of_constants),
-        *(ops.astype(gradient, x.dtype) for gradient, x in zip(of_xs, _floats(xs))),
+        *(ops.astype(gradient, x.dtype) for gradient, x in zip(of_xs, floats_of(xs))),
     ]
     known = dict(zip([*carry, *built[len(body.outputs) :]], [*body.inputs[:carries], *reads]))
     needed = {*outputs, *(operand for node in ancestors(outputs, stop=known) for operand in node.operands)}
@@ -277,6 +333,8 @@ _RULES: dict[Op, Callable[[Any, Node], Sequence[Node | None]]] = {
     ops.fused: _fused_vjp,
     ops.cond: _cond_vjp,
     ops.with_sizes: _with_sizes_vjp,
+    ops.remat: _remat_vjp,
+    ops.custom_jvp: _custom_jvp_vjp,
     ops.while_loop: _while_vjp,
     ops.scan: _scan_vjp,
 }

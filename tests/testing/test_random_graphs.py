@@ -37,6 +37,7 @@ def test_the_generator_reaches_every_primitive_and_every_dtype():
     primitives = {op for op in graphc.ir.OPS.values() if not (op.expand or op.effect)} - {
         graphc.ops.input,
         graphc.ops.fused,
+        graphc.ops.after,  # only a gradient makes one
     }
     for_open_sizes = {graphc.ops.size, graphc.ops.true_positions, graphc.ops.with_sizes}
     assert primitives - {node.op for node in nodes} == for_open_sizes

@@ -313,6 +313,7 @@ def _argselect(x: Node, axis: int, count: int, last: bool) -> Node:
 
 _LOWERINGS: dict[Op, Callable[..., Node | None]] = {
     ops.reformat: lambda x, format: x,
+    ops.after: lambda x, event: x,
     ops.fma: lambda a, b, c: a * b + c,
     ops.neg: lambda x: 0 - x if x.dtype.kind == "u" else None,
     ops.trunc: lambda x: ops.where(x < 0, ops.ceil(x), ops.floor(x)),

@@ -1,6 +1,5 @@
 """Records the body of a loop or a branch as a graph of its own."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from ..numpy.nodes import as_node
 from ..recorder import is_tensor
 from ..tensor import wrap
 from ..trace import Trace
-from ..trees import leaves, map_leaves, with_leaves
+from ..trees import children_of, leaves, map_leaves, with_leaves
 
 _MAX_COPIED_CONSTANT = 64
 
@@ -154,17 +153,11 @@ def _joined(a: object, b: object, what: str, join: Callable[[Leaf, Leaf], Leaf] 
     """The tree `a`, with `join` applied to each of its values and the one in that place of `b`."""
     if type(a) is Leaf and type(b) is Leaf:
         return join(a, b)
-    ours, theirs = _children(a), _children(b)
+    ours, theirs = children_of(a) or {}, children_of(b) or {}
     if type(a) is not type(b) or set(ours) != set(theirs) or (not ours and a != b):
         raise TraceError(f"{what} of one structure, not {_described(a)} and {_described(b)}")
     parts = [leaf for key in ours for leaf in leaves(_joined(ours[key], theirs[key], what, join))]
     return with_leaves(a, parts) if ours else a
-
-
-def _children(tree: object) -> dict[object, object]:
-    if dataclasses.is_dataclass(tree) and type(tree) is not Leaf:
-        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
-    return tree if isinstance(tree, dict) else dict(enumerate(tree)) if isinstance(tree, tuple | list) else {}
 
 
 def _types(tree: object) -> list[tuple[DType, Shape, Form | None]]:

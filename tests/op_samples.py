@@ -1,0 +1,95 @@
+"""A small graph for each op. A new op needs a recipe in `graphc.testing`, or a line in SAMPLES."""
+
+import numpy as np
+import pytest
+
+from graphc import Graph, ops, testing
+from graphc.ir import OPS, TensorType, as_dtype, evaluate_graph, is_float
+
+
+def well_conditioned(a):
+    return a @ ops.matrix_transpose(a) + ops.const(np.eye(3), a.dtype)
+
+
+def classes(label):
+    return ops.const(label, "int32")
+
+
+def graph_of(function, *like):
+    inputs = [ops.input(type=node.type) for node in like]
+    return Graph(inputs, function(*inputs))
+
+
+def with_a_rule(op, a, b):
+    body = graph_of(lambda a, b: [ops.sin(a) * b], a, b)
+    return op(a, b, body=body, rule=graph_of(lambda a, b, da, db: [ops.cos(a) * b * da + ops.sin(a) * db], a, b, a, b))
+
+
+# Each sample is given a function that makes a float input of a shape.
+SAMPLES = {
+    "absolute_error": lambda op, x: op(x(2, 3), x(2, 3), beta=0.3),
+    "after": lambda op, x: op(x(2, 3), x(4)),
+    "attention": lambda op, x: op(x(2, 3, 4), x(2, 5, 4), x(2, 5, 6), x(3, 5), scale=0.5),
+    "binary_cross_entropy": lambda op, x: op(ops.sigmoid(x(2, 3)), ops.sigmoid(x(2, 3))),
+    "binary_cross_entropy_with_logits": lambda op, x: op(x(2, 3), x(2, 3)),
+    "cholesky": lambda op, x: op(well_conditioned(x(2, 3, 3))),
+    "conv_winograd": lambda op, x: op(x(1, 2, 5, 6), x(3, 2, 3, 3), padding=1, tile=4),
+    "cross_entropy": lambda op, x: op(ops.softmax(x(2, 3)), classes([2, 0]), smoothing=0.1),
+    "custom_jvp": lambda op, x: with_a_rule(op, x(2, 3), x(3)),
+    "det": lambda op, x: op(x(2, 3, 3)),
+    "negative_log_likelihood": lambda op, x: op(x(2, 3), classes([2, 0])),
+    "norm": lambda op, x: op(x(2, 3), axes=1),
+    "remat": lambda op, x: op(a := x(2, 3), b := x(3, 3), body=graph_of(lambda a, b: [ops.tanh(a @ b), a > 0], a, b)),
+    "rms_norm": lambda op, x: op(x(2, 3), axes=1),
+    "slogdet": lambda op, x: op(well_conditioned(x(2, 3, 3))),
+    "softmax_cross_entropy": lambda op, x: op(x(2, 3, 2), classes([[2, 0], [1, 1]]), smoothing=0.1),
+    "solve": lambda op, x: op(well_conditioned(x(2, 3, 3)), x(2, 3, 2)),
+    "squared_error": lambda op, x: op(x(2, 3), x(2, 3)),
+    "threefry": lambda op, x: op(ops.astype(ops.abs(x()) * 99, "uint64"), ops.const(5, "uint64"), shape=(3, 5)),
+}
+# Their gradients are not the derivatives of their values, on purpose.
+NOT_DERIVATIVES = {"stop_gradient", "bitcast"}
+WITHOUT_GRADIENT = {"while_loop", "cummax", "cummin"}
+STEP = 1e-6
+
+# The collectives need several processes, and are tested in a job of their own.
+ALONE = [op for op in OPS.values() if op is not ops.input and not op.effect]
+every_op = pytest.mark.parametrize("op", ALONE, ids=repr)
+
+
+def sample(op, seed, dtypes):
+    if op.name not in SAMPLES:
+        return testing.sample_of(op, seed, dtypes)
+    inputs, dtype = [], as_dtype("float64" if "float64" in dtypes else "float32")
+
+    def new_input(*shape):
+        inputs.append(ops.input(type=TensorType(dtype, shape)))
+        return inputs[-1]
+
+    outputs = ops.unpack(SAMPLES[op.name](op, new_input))
+    return Graph(inputs, outputs)
+
+
+def smooth_inputs(graph, rng):
+    """Inputs inside the domain of the graph, where it gives finite results."""
+    for signs, low in [([-1, 1], 0.1), ([1], 0.1), ([1], 1.1)]:
+        arrays = [
+            np.asarray(rng.choice(signs, x.shape) * rng.uniform(low, low + 0.8, x.shape), x.dtype)
+            if is_float(x.dtype)
+            else testing.random_array(x.type, rng)
+            for x in graph.inputs
+        ]
+        if all(np.isfinite(result).all() for result in evaluate_graph(graph, arrays)):
+            return arrays
+    return None
+
+
+def sits_on_a_kink(graph):
+    """Whether there may be no derivative whatever the inputs, as for the std of one value, or in a random body."""
+    if any(node.op is ops.scatter and node.attrs.mode not in ("set", "add") for node in graph.walk()):
+        return True
+    if any(node.op is ops.std and node.size == node.operands[0].size for node in graph.nodes):
+        return True
+    rough = {*NOT_DERIVATIVES, *WITHOUT_GRADIENT, "mod", "fmod", "floor_div", "std", "sqrt", "hypot", "pow", "argsort"}
+    inner = set(graph.walk()) - set(graph.nodes)
+    return any(node.op.name in rough or node.op is ops.cast for node in inner)
