@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import Node
+from graphc.tracing.numpy import joining
 from graphc.tracing.numpy.shapes import as_shape
 from graphc.tracing.tensor import Tensor, data, on_tensors
 
@@ -71,10 +72,10 @@ def split(inp: TensorLike, nsplits_or_sections: int | Sequence[int], axis: int =
     return ops.split_into(data(inp), nsplits_or_sections, axis)
 
 
-@on_tensors
-def repeat(inp: TensorLike, repeats: int, axis: int | None = None) -> Node:
-    x = data(inp)
-    return ops.repeat(ops.reshape_to(x, (x.size,)) if axis is None else x, repeats, axis or 0)
+def repeat(inp: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
+    """`repeats` is one count, or one for each element along the axis."""
+    counts = repeats.numpy() if isinstance(repeats, Tensor) else repeats
+    return on_tensors(joining.repeat)(as_tensor(inp), counts, axis)
 
 
 @on_tensors

@@ -384,9 +384,12 @@ def _node_of_data(active: Recorder, data: object, dtype: DTypeLike) -> Node:
 
 
 def _with_concrete_masks(key: object) -> object:
-    """The shape that a mask decides is fixed if its values can be known."""
+    """The shape that a mask decides is fixed if its values can be known. Eagerly, so is that of a slice."""
 
     def entry(value: Any) -> object:
+        if type(value) is slice and not recorder().symbolic:
+            bounds = value.start, value.stop, value.step
+            return slice(*(operator.index(bound) if isinstance(bound, Tensor) else bound for bound in bounds))
         if not (hasattr(type(value), "_value") and value.dtype == BOOL):
             return value
         known = try_concrete(as_node(recorder().operand(value))) if recorder().symbolic else value._value("")
