@@ -112,6 +112,16 @@ def test_an_export_serves_every_size(name, level):
     assert served >= 3
 
 
+@pytest.mark.parametrize("start", [-1, -3, 2, 2**63 - 1])
+@pytest.mark.parametrize("end", [-(2**63), -4, 0])
+def test_a_backward_slice_is_loaded_for_every_size(start, end):
+    constants = "\n".join(f"{k} = Constant<value_ints = [{v}]>()" for k, v in dict(a=start, b=end, c=0, d=-1).items())
+    model = model_of(f"(float[N] x) => (y) {{ {constants}\n y = Slice(x, a, b, c, d) }}")
+    graph, session = graphc.onnx.load(model), onnxruntime.InferenceSession(model.SerializeToString())
+    for x in map(normal, range(7)):
+        assert_results(evaluate_graph(graph, [x]), session.run(None, {"x": x}))
+
+
 def test_the_names_of_open_dimensions_are_kept():
     model = model_of("(float[N, 2] x, float[K] z) => (y, w) { y = Exp(x)\n w = Concat<axis = 0>(z, z) }")
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch size"

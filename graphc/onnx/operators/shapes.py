@@ -116,7 +116,7 @@ def _slice(x: Node, starts: Integers, ends: Integers, axes: Integers = None, ste
             x = _sliced_at_run_time(x, axis, start, end, step)
             continue
         # Unlike Python, ONNX moves a start before the first element onto it, even for a backward step.
-        first = larger(as_size(start), -x.shape[axis]) if step < 0 else start
+        first = larger(as_size(start) + x.shape[axis], 0) if step < 0 and proved(start < 0) else start
         keys[axis] = slice(first, None if step < 0 and not is_open(end) and end in _OPEN_ENDS else end, step)
     # A bound may well pass the end of an open axis, so that is not guarded. That a table is long enough may be.
     with structurally() if any(is_open(x.shape[axis]) for axis in sliced) else nullcontext():
