@@ -36,7 +36,7 @@ def _against_labels(
         labels = ops.where(counted, labels, 0)
     # The gradient reads the checked labels too, so a bad one fails a step that never uses the loss itself.
     labels = ops.check_index(labels, size=classes, negative=False)
-    losses = op(scores, labels, axis=axis, **attrs)
+    losses = op(scores, labels, axis=axis, **attrs)  # which also checks the labels' shape
     if weight is None and ignore_index is None:
         return _reduced(losses, reduction)
     dtype, scores = scores.dtype, widened(scores)

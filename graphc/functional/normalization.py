@@ -177,7 +177,7 @@ def instance_norm(
     if (running_mean is None) != (running_var is None) or (running_mean is None and not use_input_stats):
         raise GraphcError("instance_norm needs both running_mean and running_var, or neither and use_input_stats")
     if not use_input_stats:
-        return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)  # type: ignore[no-any-return]
+        return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
     y: Tensor = group_norm(x, x.shape[1], weight=weight, bias=bias, eps=eps)
     if running_mean is not None and x.size:
         mean, var = _mean_statistics(x, running_mean, running_var)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 from graphc import ops
 from graphc.errors import GraphcError, ShapeError
@@ -58,7 +59,7 @@ def _targets(
     if (size is None) == (scale_factor is None):
         raise GraphcError("interpolate needs either size or scale_factor")
     given, sources = scale_factor if size is None else size, x.shape[2:]
-    values = list(given) if isinstance(given, Sequence) else [given] * len(sources)
+    values: list[Any] = list(given) if isinstance(given, Sequence) else [given] * len(sources)
     if len(values) != len(sources):
         raise ShapeError(f"interpolate needs one size or factor, or {len(sources)} for {x.type}, not {given}")
     targets: list[tuple[Dim, float | None]]

@@ -145,7 +145,7 @@ class MultiHeadAttention(Module):
         if is_causal:
             visible = F.tril(F.ones((q.shape[2], k.shape[2]), BOOL))
             mask = F.where(visible, F.zeros((), q.dtype) if mask is None else mask, -math.inf)
-        extras = [(self.bias_k, self.bias_v)] if self.bias_k is not None else []
+        extras: list[tuple[TensorLike, ...]] = [(self.bias_k, self.bias_v)] if self.bias_k is not None else []
         if self.add_zero_attn:
             extras.append((F.zeros(self.embed_dim, k.dtype),) * 2)
         shape = k.shape[0], self.num_heads, 1, self.head_dim

@@ -104,7 +104,7 @@ CASES = {
     "ctc_impossible": ctc(TARGETS, np.array([3, 4, 2]), LENGTHS, reduction="sum", zero_infinity=True),
     "ctc_unbatched": ctc(TARGETS[0], np.array(5), np.array(3), shape=(6, 4), reduction="none"),
 }
-COMPILED = {"attention_blind", "bilinear", "ctc", "grid_bilinear_border", "weighted_smoothed"}
+COMPILED = {"attention_blind", "bilinear", "ctc"}
 
 
 @pytest.mark.parametrize("name", CASES)

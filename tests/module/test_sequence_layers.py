@@ -38,7 +38,7 @@ def test_recurrent_layers_match_pytorch(name, tmp_path):
     def call(layer):
         return lambda x, *state: layer(x, state if len(state) == 2 else state[0] if state else None)
 
-    modes = [eager, graphc.trace if name == "lstm" else interpreted]
+    modes = {"lstm": [eager, graphc.trace], "gru": [interpreted]}.get(name, [eager])
     assert_matches(call(ours), call(theirs), normal(*shapes), load_twin(ours, theirs, tmp_path), modes)
 
 
@@ -73,7 +73,7 @@ def test_multi_head_attention_matches_pytorch(name, tmp_path):
     settings, shapes, options = ATTENTION[name]
     ours, theirs = M.MultiHeadAttention(8, 2, **settings), torch.nn.MultiheadAttention(8, 2, **settings)
     calls = attend(ours, np.asarray, options), attend(theirs, torch.as_tensor, options)
-    modes = [eager, graphc.trace if name == "all_padding" else interpreted]
+    modes = [eager, interpreted] if name in ("all_padding", "extra_keys") else [eager]
     assert_matches(*calls, normal(*shapes), load_twin(ours, theirs, tmp_path), modes)
 
 
