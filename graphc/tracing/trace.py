@@ -217,6 +217,10 @@ class Trace(Recorder):
             if error.origin and error.origin.file not in self.captures.code.files:
                 error.origin = self._users_line() or error.origin
             raise
+        except Exception as error:
+            if self.assumptions.examples:  # no guard says for which sizes it comes, so they must be fixed
+                self._error = self._error or error
+            raise
 
     def _users_line(self) -> Origin | None:
         """The line that called into a library, such as SciPy."""

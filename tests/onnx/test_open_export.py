@@ -115,7 +115,7 @@ def test_an_export_serves_every_size(name, level):
 @pytest.mark.parametrize("start", [-1, -3, 2, 2**63 - 1])
 @pytest.mark.parametrize("end", [-(2**63), -4, 0])
 def test_a_backward_slice_is_loaded_for_every_size(start, end):
-    constants = "\n".join(f"{k} = Constant<value_ints = [{v}]>()" for k, v in dict(a=start, b=end, c=0, d=-1).items())
+    constants = "\n".join(f"{k} = Constant<value_ints = [{v}]>()" for k, v in zip("abcd", (start, end, 0, -1)))
     model = model_of(f"(float[N] x) => (y) {{ {constants}\n y = Slice(x, a, b, c, d) }}")
     graph, session = graphc.onnx.load(model), onnxruntime.InferenceSession(model.SerializeToString())
     for x in map(normal, range(7)):

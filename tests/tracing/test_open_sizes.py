@@ -252,6 +252,31 @@ def test_plug_ins_see_open_sizes_only_if_they_ask():
     assert seen[-1]
 
 
+@pytest.mark.parametrize("source", ["x[2]", "x.reshape(-1, 2)", "1 / len(x)", "x + np.ones(4)", "x.max()"])
+@pytest.mark.parametrize("sizes", [(4, 3, 2, 4, 0, 1, 6), (4, 0, 1, 6, 3)])
+def test_an_error_that_is_caught_holds_only_for_its_sizes(source, sizes):
+    attempt = eval(f"lambda x: {source}", {"np": np, "__name__": __name__})
+
+    def function(x):
+        try:
+            return attempt(x)
+        except (ValueError, IndexError, ZeroDivisionError):
+            return -x
+
+    traced = graphc.trace(function, backend="interpreter")
+    for x in map(normal, sizes):
+        assert_same(traced(x), function(x))
+
+
+@pytest.mark.parametrize("source", ["np.roll(y, 2)"])
+def test_a_selection_may_have_any_size(source, backend):
+    function = eval(f"lambda x: (lambda y: ({source}))(x[x > 0])", {"np": np, "__name__": __name__})
+    traced = graphc.trace(function, backend=backend)
+    for count in range(1, 6):
+        x = np.arange(6.0) + count - 5
+        assert_same(traced(x), function(x))
+
+
 def test_asking_in_vain_warns():
     with pytest.warns(TraceWarning, match="fixed after all"):
         assert graphc.trace(lambda x: json.dumps(len(x)), dynamic=True)(normal(3)) == "3"

@@ -136,7 +136,9 @@ def _requiring(value: TracedArray, condition: Any, failure: str) -> TracedArray:
 def with_checked_divisor(ufunc: np.ufunc, operands: Args) -> Args:
     """Python raises where NumPy would divide by zero."""
     *others, last = operands
-    if ufunc in _DIVISIONS and is_open(size := as_size(last)) and current_assumptions().can_guess(size) and size != 0:
+    if ufunc in _DIVISIONS and is_open(size := as_size(last)) and current_assumptions().can_guess(size):
+        if size == 0:
+            raise ZeroDivisionError("division by zero")
         return tuple(operands)
     if ufunc in _DIVISIONS and is_traced(last := concretized(last)):
         return *others, _requiring(last, np.not_equal(last, 0), "zero_division")

@@ -8,7 +8,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import DTypeError, ShapeError
 from graphc.ir import Node
-from graphc.ir.sizes import is_open, require
+from graphc.ir.sizes import current_assumptions, is_open, require
 from graphc.ops.sources import size_in
 
 from .nodes import (
@@ -141,7 +141,8 @@ def roll(a: Node, shift: Nested, axis: Axes = None) -> Node:
 def _rolled(x: Node, amount: Node, axis: int) -> Node:
     size, known = x.shape[axis], ops.value_of(amount)
     size = size if is_open(size) else size or 1
-    if known is None or (is_open(size) and not require(size > abs(known.item()))):
+    can_guard = current_assumptions().can_guess(size)  # not if the size depends on values
+    if known is None or (is_open(size) and not (can_guard and require(size > abs(known.item())))):
         moved = ops.iota(size=x.shape[axis]) - ops.reshape_to(ops.astype(amount, np.int64), ())
         return ops.gather(x, moved % size, axis=axis)
     cut = -int(known.item()) % size if not is_open(size) else -int(known.item())
