@@ -73,7 +73,7 @@ class LRScheduler(Stateful, ABC):
     def load_state_dict(self, state: Mapping[str, ArrayLike]) -> None:
         """If anything does not fit, the schedule is left as it was."""
         values = fitted_state(self.state_dict(), state)
-        self.last_epoch, self._initial = values["last_epoch"][()], tuple(values["initial_lr"])
+        self.last_epoch, self._initial = np.int64(values["last_epoch"].item()), tuple(values["initial_lr"])
         self._set(values["lr"])
 
 
