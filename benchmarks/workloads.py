@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 import programs
-from cases import Case, Function, Model, Training, labels, normal
+from cases import Case, Function, Model, Training, Transformed, labels, normal
 
 
 def pendulums_rk4(xp):
@@ -70,6 +70,61 @@ def nbody_forces(xp):
     return forces
 
 
+def per_sample_gradients(lib):
+    xp = lib.xp
+
+    def loss(p, x, target):
+        logits = xp.tanh(xp.tanh(x @ p[0] + p[1]) @ p[2] + p[3]) @ p[4] + p[5]
+        return xp.log(xp.sum(xp.exp(logits))) - logits @ target
+
+    return lambda x, targets, *p: lib.vmap(lib.grad(loss), (None, 0, 0))(p, x, targets)
+
+
+def likelihood_hessian(lib):
+    """A regression with Student's t errors: 29 coefficients and a scale."""
+    xp = lib.xp
+
+    def negative_log_likelihood(p, x, y):
+        z = (y - x @ p[:-1]) * xp.exp(-p[-1])
+        return xp.sum(2.5 * xp.log1p(z * z / 4) + p[-1])
+
+    return lib.hessian(negative_log_likelihood)
+
+
+def trajectory_jacobian(lib):
+    """How 500 midpoint steps of the Lorenz system depend on its three rates and its start."""
+    xp = lib.xp
+
+    def trajectory(p):
+        def slope(y):
+            return xp.stack([p[0] * (y[1] - y[0]), y[0] * (p[1] - y[2]) - y[1], y[0] * y[1] - p[2] * y[2]])
+
+        def step(y, _):
+            y = y + 0.002 * slope(y + 0.001 * slope(y))
+            return y, y
+
+        return lib.scan(step, p[3:], None, length=500)[1]
+
+    return lib.jacfwd(trajectory)
+
+
+def lstm_loss(ops, p, x, y):
+    return ops.cross_entropy((ops.lstm(x, *p[:4]) @ p[4] + p[5]).reshape(-1, 32), y)
+
+
+def transformer_loss(ops, p, tokens, y):
+    (batch, length), width, heads = tokens.shape, 64, 4
+    x = p[0][tokens] + p[1]
+    for block in (p[4:16], p[16:28]):
+        mixed = ops.layer_norm(x, *block[:2]) @ block[2] + block[3]
+        q, k, v = (
+            ops.swapaxes(mixed[..., i : i + width].reshape(batch, length, heads, -1), 1, 2) for i in (0, 64, 128)
+        )
+        x = x + ops.swapaxes(ops.causal_attention(q, k, v), 1, 2).reshape(x.shape) @ block[4] + block[5]
+        x = x + ops.gelu(ops.layer_norm(x, *block[6:8]) @ block[8] + block[9]) @ block[10] + block[11]
+    return ops.cross_entropy((x @ p[2] + p[3]).reshape(batch * length, -1), y)
+
+
 def mlp_loss(ops, p, x, y):
     hidden = ops.relu(ops.relu(x @ p[0] + p[1]) @ p[2] + p[3])
     return ops.cross_entropy(hidden @ p[4] + p[5], y)
@@ -100,6 +155,17 @@ def conv_params(*widths):
         return weight, 1 + normal(1, b, 1, 1, scale=0.1), normal(1, b, 1, 1, scale=0.1, seed=1)
 
     return tuple(p for a, b in pairwise(widths) for p in layer(a, b))
+
+
+def lstm_params():
+    weights = normal(512, 32, scale=0.1), normal(512, 128, scale=0.1), *normals((512,), (512,), scale=0.1)()
+    return *weights, *dense_params(128, 32)
+
+
+def transformer_params():
+    norm = 1 + normal(64, scale=0.1), normal(64, scale=0.1, seed=1)
+    block = *norm, *dense_params(64, 192), *dense_params(64, 64), *norm, *dense_params(64, 256, 64)
+    return normal(65, 64), normal(64, 64, scale=0.1), *dense_params(64, 65), *map(np.copy, block * 2)
 
 
 def network(name):
@@ -150,5 +216,16 @@ CASES: list[Case | programs.Program] = [
         lambda: (*conv_params(3, 16, 32, 64), normal(64, 10, scale=0.1)),
         lambda: (normal(32, 3, 32, 32), labels(10, 32)),
     ),
+    Training("train-lstm", lstm_loss, lstm_params, lambda: (normal(32, 16, 32), labels(32, 32 * 16))),
+    Training(
+        "train-transformer", transformer_loss, transformer_params, lambda: (labels(65, 8, 64), labels(65, 8 * 64))
+    ),
+    Transformed(
+        "per-sample-gradients",
+        per_sample_gradients,
+        lambda: (normal(32, 64), np.eye(10, dtype=np.float32)[labels(10, 32)], *dense_params(64, 128, 128, 10)),
+    ),
+    Transformed("hessian", likelihood_hessian, normals((30,), (500, 29), (500,), scale=0.5, dtype=np.float64)),
+    Transformed("jacobian-of-scan", trajectory_jacobian, lambda: (np.array([10, 28, 8 / 3, 1, 1, 1]),)),
     *programs.CASES,
 ]
