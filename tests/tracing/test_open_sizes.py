@@ -268,13 +268,31 @@ def test_an_error_that_is_caught_holds_only_for_its_sizes(source, sizes):
         assert_same(traced(x), function(x))
 
 
-@pytest.mark.parametrize("source", ["np.roll(y, 2)"])
+@pytest.mark.parametrize("source", ["np.roll(y, 2)", "np.percentile(y, [10, 75])", "np.median(y[::-1])"])
 def test_a_selection_may_have_any_size(source, backend):
     function = eval(f"lambda x: (lambda y: ({source}))(x[x > 0])", {"np": np, "__name__": __name__})
     traced = graphc.trace(function, backend=backend)
     for count in range(1, 6):
         x = np.arange(6.0) + count - 5
         assert_same(traced(x), function(x))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "result = y[:, 0], y[:, 1]",
+        "c = y[:, 1]; result = np.sort(c), y.sum(0), y",
+        "c = y[:, 1:]; s = np.sort(c, 0); c += 1; y[0] = 5; y[:, 1] *= 2; result = s, c.sum(), y",
+        "c = y[:, 1:]; d = c[:, 0]; d += 1; s = np.sort(y, 0); d[::2] = 7; result = s, c, y, d * 2",
+        "i = (y > 0) * 1; result = i[i[:, 1]]",
+    ],
+)
+def test_views_of_a_selection_share_its_memory(source):
+    exec(f"def function(x): y = x[x[:, 0] > 0]; {source}; return result", scope := {"np": np, "__name__": __name__})
+    traced = graphc.trace(scope["function"], backend="interpreter")
+    for rows in (9, 14, 20):
+        x = normal(rows, 3, seed=rows)
+        assert_same(traced(x), scope["function"](x))
 
 
 def test_asking_in_vain_warns():

@@ -19,6 +19,7 @@ from . import masks
 from .array import Form, TracedArray, as_form, is_constant, is_traced, new_array, untraced
 from .dispatch import call_numpy
 from .masks import Selection
+from .views import View
 
 Entries: TypeAlias = tuple[object, ...]
 """An index as the user wrote it, always as a tuple."""
@@ -126,12 +127,15 @@ def _part_of_selection(x: TracedArray, entries: Entries) -> Selection | None:
     """The view that an index gives if it leaves the selected axis alone, as in `points[inside][:, 0]`."""
     if (selection := masks.of_unknown_length(x)) is None or not _is_basic(entries):
         return None
-    whole, key = selection.whole, _on_nodes(x, entries)
-    if (axis := indexing.axis_after(whole.shape, key, selection.axis)) is None:
+    key = _on_nodes(x, entries)
+    if not selection.pending or (axis := indexing.axis_after(selection.whole.shape, key, selection.axis)) is None:
         return None
-    result = indexing.read(whole.read(), key)
-    view = whole.through(result, gathers=_gives_a_view(entries, result))
-    return Selection(x._trace, view, selection.mask, axis)
+
+    def index(view: View) -> View:
+        result = indexing.read(view.read(), key)
+        return view.through(result, gathers=_gives_a_view(entries, result))
+
+    return selection.part(index, axis)
 
 
 def _leading_selections(entries: Entries) -> list[Selection]:

@@ -48,19 +48,45 @@ class Selection(View):
         self.pending = True
         self.trace = trace
         self._origin = current_site.get()[0]
+        self._base: Selection | None = None
+        """The selection that this is a view of."""
+        self._parts: list[tuple[Selection, Callable[[View], View]]] = []
 
     @property
     def shape(self) -> Shape:
         return self.read().shape
 
     def read(self) -> Node:
-        if self.pending:
+        if self.pending and self._base:
+            self._base.read()
+        elif self.pending:
             with self.trace.step(), building_at(self._origin):
                 known = try_concrete(self.mask, self.trace)
                 chosen = indexing.true_positions(flat(self.mask))[0] if known is None else known.ravel()
-                self.storage.node = indexing.read(self.whole.read(), (*[slice(None)] * self.axis, chosen))
-            self.pending = False
+                node = indexing.read(self.whole.read(), (*[slice(None)] * self.axis, chosen))
+                self._leave_storage()
+                self.storage.node = node
+                self._renew_parts()
         return super().read()
+
+    def part(self, index: Callable[[View], View], axis: int) -> "Selection":
+        """The view that `index` gives, which takes all of the selected axis and leaves it at `axis`."""
+        part = Selection(self.trace, index(self.whole), self.mask, axis)
+        if part.storage is self.storage:
+            part._base = self
+            self._parts.append((part, index))
+        return part
+
+    def _leave_storage(self) -> None:
+        """The storage is about to hold only what is selected, and a call that is under way may yet read the whole."""
+        self.whole, self.pending = View(Storage(self.whole.read(), ordered=False)), False
+        for part, _ in self._parts:
+            part._leave_storage()
+
+    def _renew_parts(self) -> None:
+        for part, index in self._parts:
+            vars(part).update(vars(index(self)))
+            part._renew_parts()
 
     @property
     def from_end(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import FLOAT64, INT64, Node, common_dtype, is_float
+from graphc.ir import FLOAT64, INT64, Node, common_dtype, is_float, sizes
 from graphc.ops.checks import require
 
 from . import reductions
@@ -38,7 +38,7 @@ def _of_sorted(a: Node, axis: Axes, keepdims: bool, pick: Callable[[Node], Node]
     """`pick` gets the reduced axes as one sorted axis at the front. NaN sorts last."""
     axes = ops.axes_in(axis, a.ndim)
     rows = merged_in_front(a, axes)
-    if rows.shape[0] == 0:
+    if not sizes.require(rows.shape[0] > 0):
         raise ShapeError(f"an empty axis of {a.type} has no median or quantile")
     result = pick(ops.sort(rows, 0))
     return ops.expand_dims(result, [k - a.ndim for k in axes]) if keepdims else result
