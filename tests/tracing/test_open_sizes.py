@@ -29,6 +29,7 @@ x.mean(0), x.sum() / len(x), x.var(0), x.shape, x.size, x / math.sqrt(len(x)), n
 x[1:] - x[:-1], x[-1], x[::2], x[::-1], x.T.ravel(), x.reshape(len(x), 2, 3).transpose(1, 0, 2).reshape(2, -1)
 np.zeros(x.shape) + x, np.arange(len(x)), np.eye(len(x)) @ x, np.tril(x @ x.T), np.pad(x, 2, "reflect"), max(len(x), 4)
 x[: 2**63 - 1], min(len(x), 2**63), len(x) < 10**30, np.uint64(2) * len(x), x.astype("i1") + len(x)
+np.pad(x, ((0, -len(x) % 4), (0, 0))).reshape(-1, 4, 6), np.triu(x, len(x) - 3), np.tril(x, 4 - len(x))
 x[x > 0], np.nonzero(x > 0), np.unique(np.round(x), return_counts=True), np.repeat(x, (x[:, 0] > 0) * 2, axis=0)
 graphc.scan(lambda c, row: (c + np.cumsum(row[row > 0]).sum(), c * row), np.zeros(()), x), np.sort(x, 0)
 """

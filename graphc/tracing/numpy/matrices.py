@@ -7,7 +7,7 @@ from graphc.errors import ShapeError
 from graphc.ir import INT64, Node, common_dtype
 
 from . import reductions
-from .nodes import DTypeLike, flat
+from .nodes import DTypeLike, Operand, flat
 from .registry import Aliasing, implements
 
 
@@ -45,10 +45,10 @@ def trace(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DType
 
 
 @implements(np.tril)
-def tril(m: Node, k: int = 0) -> Node:
+def tril(m: Node, k: Operand = 0) -> Node:
     return ops.where(ops.diagonal_offsets((m.shape * 2)[-2:]) <= k, m, ops.const(0, m.dtype))
 
 
 @implements(np.triu)
-def triu(m: Node, k: int = 0) -> Node:
+def triu(m: Node, k: Operand = 0) -> Node:
     return ops.where(ops.diagonal_offsets((m.shape * 2)[-2:]) >= k, m, ops.const(0, m.dtype))

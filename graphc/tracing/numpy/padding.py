@@ -11,7 +11,7 @@ from graphc.ir import Node, is_float
 from . import quantiles, reductions
 from .creation import linspace
 from .nodes import as_node, inexact
-from .registry import Aliasing, Nested, implements, unsupported
+from .registry import Aliasing, Nested, implements, sized, static, unsupported
 from .selection import taken
 
 _COPYING = "edge", "reflect", "symmetric", "wrap"
@@ -26,7 +26,7 @@ _STATISTICS: dict[str, Callable[..., Node]] = {
 @implements(np.pad, aliasing=Aliasing.NEW_ARRAY)
 def pad(
     array: Node,
-    pad_width: Any,
+    pad_width: Nested,
     mode: str = "constant",
     *,
     constant_values: Nested = 0,
@@ -36,10 +36,11 @@ def pad(
 ) -> Node:
     if mode not in (*_COPYING, *_STATISTICS, "constant", "empty", "linear_ramp"):
         raise unsupported(f"np.pad with mode {mode!r}", "concatenate slices instead")
-    if isinstance(pad_width, dict):
-        given = {ops.axis_in(axis, array.ndim): width for axis, width in pad_width.items()}
-        pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(array.ndim)]
-    x, widths = array, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
+    asked = sized(pad_width) if mode == "constant" else static(pad_width)
+    if isinstance(asked, dict):
+        given = {ops.axis_in(axis, array.ndim): width for axis, width in asked.items()}
+        asked = [np.broadcast_to(np.array(given.get(axis, 0), object), 2) for axis in range(array.ndim)]
+    x, widths = array, np.broadcast_to(np.array(asked, object), (array.ndim, 2)).tolist()
     if mode in _COPYING and reflect_type == "even" and x.tensor_type.is_open:
         return ops.pad_by_copying(x, widths, mode)
     values = as_node(end_values if mode == "linear_ramp" else constant_values)
