@@ -16,6 +16,7 @@ from .merge_matmuls import merge_matmuls
 from .merge_scans import merge_scans
 from .multiply_add import multiply_add
 from .recognize import recognize
+from .stack_products import stack_products
 from .strength import strength
 from .winograd import winograd
 
@@ -35,6 +36,7 @@ TRADE_PRECISION = [
 ]
 
 TOWARDS_KERNELS = [
+    stack_products,  # after DCE, which leaves only the gradients that are read
     merge_matmuls,  # after autocast, which is told by name which layers to keep
     fold,
     decompose,

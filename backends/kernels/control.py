@@ -31,7 +31,8 @@ def cond(lowering: Lowering, node: Node, operands: Sequence[Operand], results: S
 def with_sizes(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
     for name, count, bound in zip(bound_by(node), operands, node.attrs.bounds):
         lowering.run(Bind(name, lowering.region(count), bound, node))
-    lowering.graph(node.attrs.body, operands[len(node.attrs.binds) :], results)
+    with lowering.keeping(()):  # any view may have one of the new sizes
+        lowering.graph(node.attrs.body, operands[len(node.attrs.binds) :], results)
 
 
 def while_loop(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
@@ -41,7 +42,7 @@ def while_loop(lowering: Lowering, node: Node, operands: Sequence[Operand], resu
     arguments = [*results, *operands[len(results) :]]
     with lowering.collecting() as condition:
         (flag,) = lowering.graph(node.attrs.condition, arguments, [None])
-    with lowering.collecting() as body:
+    with lowering.keeping(operands[len(results) :]), lowering.collecting() as body:
         outputs, updated = node.attrs.body.outputs, lowering.in_place.wanted(node)
         following = [results[i] if i in updated else Region.of(x.tensor_type) for i, x in enumerate(outputs)]
         lowering.graph(node.attrs.body, arguments, following, donated=updated)
@@ -61,8 +62,9 @@ def scan(lowering: Lowering, node: Node, operands: Sequence[Operand], results: S
     if attrs.length:
         sequences = [_row(lowering.region(x), position) for x in operands[carries : carries + attrs.sequences]]
         now, following = [state.before(step) for state in states], [state.after(step) for state in states]
-        with lowering.collecting() as body:
-            arguments = [*now, *sequences, *operands[carries + attrs.sequences :]]
+        constants = operands[carries + attrs.sequences :]
+        with lowering.keeping(constants), lowering.collecting() as body:
+            arguments = [*now, *sequences, *constants]
             lowering.graph(
                 attrs.body, arguments, [*following, *(_row(ys, position) for ys in results[carries:])], updated
             )

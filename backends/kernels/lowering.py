@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeAlias
+from itertools import takewhile
+from typing import NamedTuple, TypeAlias
 
 from graphc import ops
 from graphc.analysis.updates import is_large
@@ -11,7 +12,7 @@ from graphc.ir import Format, Graph, Node, working_dtype
 from graphc.target import Target
 
 from ..memory.in_place import InPlacePlanner
-from ..memory.regions import Padding, Region, Space
+from ..memory.regions import Buffer, Padding, Region, Space
 from ..memory.steps import Launch, Step
 from .formulas import Formula, Number, Place, load
 from .nest import LoopNest, copy_nest
@@ -26,6 +27,12 @@ Kernel: TypeAlias = LoopNest | Product | Argsort | TruePositions | Suppression |
 """Work that is described, but not yet scheduled."""
 
 
+class _Loop(NamedTuple):
+    before: list[Step]
+    """The steps that it will be appended to."""
+    invariant: set[Buffer]
+
+
 class Lowering(ABC):
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -35,6 +42,7 @@ class Lowering(ABC):
         """The node being lowered, to which the profiler credits its kernels."""
         self.in_place = InPlacePlanner()
         self._prologue: dict[Hashable, Node] = {}
+        self._loops: list[_Loop] = []
 
     @abstractmethod
     def run(self, work: Kernel | Step) -> None:
@@ -76,10 +84,14 @@ class Lowering(ABC):
         return self.graph(_graph_of(function, value), [value], [None])[0]
 
     def compute(self, function: Callable[[Node], Node], value: Operand, format: Format = Format.DEFAULT) -> Operand:
-        """Applies ops in one kernel, or in the prologue."""
+        """Applies ops in one kernel, ahead of the loops in which `value` does not change, or in the prologue."""
         graph = _graph_of(lambda x: ops.in_format(function(x), format), value)
         if isinstance(value, Region):
-            return Scope(self, graph, [value], [None]).lower_fused()[0]
+            own = self.steps
+            for loop in takewhile(lambda loop: value.buffer in loop.invariant, reversed(self._loops)):
+                self.steps = loop.before
+            result, self.steps = Scope(self, graph, [value], [None]).lower_fused()[0], own
+            return result
         built = {graph.inputs[0]: value}
         for node in graph.nodes:
             built[node] = self.in_prologue(node, [built[operand] for operand in node.operands])
@@ -115,6 +127,16 @@ class Lowering(ABC):
         outer, self.steps = self.steps, []
         yield self.steps
         self.steps = outer
+
+    @contextmanager
+    def keeping(self, invariant: Iterable[Operand]) -> Iterator[None]:
+        """For the body of a loop. Work on any other value stays inside it."""
+        self._loops.append(_Loop(self.steps, {value.buffer for value in invariant if isinstance(value, Region)}))
+        yield
+        self._loops.pop()
+
+    def is_invariant(self, value: Operand) -> bool:
+        return isinstance(value, Region) and bool(self._loops) and value.buffer in self._loops[-1].invariant
 
 
 def _graph_of(function: Callable[[Node], Node], value: Operand) -> Graph:

@@ -65,6 +65,8 @@ class Product:
     finish: Callable[[Formula], LoopBody]
     is_partial: bool = False
     """Whether its sums are an intermediate, as after a split of the depth."""
+    is_repeated: bool = False
+    """Whether it is in a loop that leaves right as it is, so that one packing serves every step."""
 
     @cached_property
     def total(self) -> Placeholder:
@@ -125,7 +127,8 @@ def matmul(lowering: Lowering, node: Node, operands: Sequence[Operand], epilogue
     batch = [var for var in leading if Index.of(var) in right_axes and varies(var.extent)]
     loops = ProductLoops(batch, [*(var for var in leading if var not in batch), row], column, [depth])
     left = load(lowering.padded(a, ()), [*broadcast(a.shape), *indices([row, depth])])
-    lowering.run(Product(loops, left, b, right_axes, _finish(node, epilogue, indices(result))))
+    finish = _finish(node, epilogue, indices(result))
+    lowering.run(Product(loops, left, b, right_axes, finish, is_repeated=lowering.is_invariant(b)))
 
 
 def _by_group(x: Node, axis: int, groups: int) -> Node:

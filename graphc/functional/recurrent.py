@@ -21,7 +21,9 @@ def _prepared(
     own = {n: ops.matrix_transpose(w) if w.ndim == 2 else w for n, w in zip(weights, nodes[len(states) :])}
     projected = x @ own.pop("weight_ih")
     if (bias := own.pop("bias_ih", None)) is not None:
-        projected = ops.bias_add(projected, bias + own.pop("bias_hh") if cell.adds_projections else bias)
+        projected = ops.bias_add(projected, bias)
+        if cell.adds_projections:
+            projected = ops.bias_add(projected, own.pop("bias_hh"))
     return projected, nodes[: len(states)], own
 
 

@@ -9,7 +9,7 @@ from graphc.analysis.updates import is_update, small_reads
 from graphc.errors import UnsupportedError
 from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_float, working_dtype
 from graphc.ir.graph import symbols_in
-from graphc.ir.sizes import assuming, structurally, symbols_of
+from graphc.ir.sizes import assuming, hint, structurally, symbols_of
 from graphc.ops import checks
 from graphc.ops.casts import on_wide_operands
 from graphc.ops.control import sections
@@ -19,6 +19,7 @@ from graphc.ops.views import or_zeros
 _Gradient = Node | tuple[Node | None, ...] | None
 """A node with several results has a tuple."""
 
+_LONG_PRODUCT = 16
 _PASS_TOTALS_ON = ops.add, ops.sub, ops.identity, ops.update_slice
 """Like views, these hand a gradient on without reading their operands, so a sum may go on through them."""
 
@@ -255,7 +256,7 @@ def _while_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None
 
 
 def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
-    """Keeps the carry of every step, then scans the other way, computing each step again.
+    """Keeps the carry and the products of every step, then scans the other way, computing the rest of each again.
 
     Of a carry that a step only updates and reads in small parts, it keeps what was read. What is summed over the
     steps is carried in float32 or wider.
@@ -302,7 +303,7 @@ def _backward_step(body: Graph, carries: int, sequences: int) -> tuple[Graph, li
     carry, xs, constants = sections(inputs := like(body.inputs), carries, sequences)
     carry_seeds, y_seeds = totals_like(body.outputs[:carries]), like(floats_of(body.outputs[carries:]))
     totals, wrt = totals_like(constants), floats_of(inputs)
-    reads = small_reads(body, _updated_versions(body, carries))
+    reads = [*small_reads(body, _updated_versions(body, carries)), *_costly_values(body, carries + sequences)]
     built = Graph(body.inputs, [*body.outputs, *reads]).inline(inputs)
     found = _gradient_totals(floats_of(built[: len(body.outputs)]), [*carry_seeds, *y_seeds], wrt)
     of_carry, of_xs, of_constants = sections(list(map(or_zeros, found, wrt)), len(carry_seeds), len(floats_of(xs)))
@@ -317,6 +318,19 @@ def _backward_step(body: Graph, carries: int, sequences: int) -> tuple[Graph, li
     parameters = [*carry_seeds, *totals, *saved, *xs, *y_seeds, *constants]
     results = Graph(parameters, outputs).inline(parameters := like(parameters))
     return Graph(parameters, results, name=f"{body.name}_backward"), [known[node] for node in saved]
+
+
+def _costly_values(body: Graph, varying_inputs: int) -> list[Node]:
+    """The long products that differ from step to step, and their sums with a bias, which are kept in their place."""
+    varying, costly = set(body.inputs[:varying_inputs]), dict[Node, None]()
+    for node in (node for node in body.nodes if not varying.isdisjoint(node.operands)):
+        varying.add(node)
+        if node.op.kind is Kind.CONTRACTION:
+            if node.op is not ops.matmul or hint(node.operands[0].shape[-1]) >= _LONG_PRODUCT:
+                costly[node] = None
+        elif node.op in (ops.add, ops.bias_add) and any(x in costly and x.type == node.type for x in node.operands):
+            costly[node] = None
+    return list(costly)
 
 
 def _updated_versions(body: Graph, carries: int) -> set[Node]:

@@ -25,7 +25,7 @@ from graphc.target import Costs, Target
 from ...kernels.formulas import Load, cost_of, walk
 from ...kernels.products import Product, is_few
 from ...loops.index import Index, Var, bind, extent_of, least_extent_of, next_power_of_two, varies
-from ...memory.regions import Space
+from ...memory.regions import Region, Space
 from .schedule import ByRows, DotProducts, SplitDepth, Tail, TileSchedule
 
 _MAX_ROWS, _MAX_ROW_POINTERS = 14, 8
@@ -33,6 +33,7 @@ _MAX_CHUNKS = 64
 _SHORT_TILE, _RARELY_FEW, _LONG_DEPTH = 4, 1024, 64
 _MAX_PREFETCHING_TILES = 64
 _INLINE_EPILOGUE = 14
+_LEAST_HOISTED_BYTES = 1024
 _HOT_CYCLES, _HOT_UNROLL = 100_000, 4
 _STRAIGHT_TERMS, _DEPTHWISE_STRAIGHT_TERMS = 3, 9
 
@@ -69,12 +70,19 @@ def _by_rows(product: Product, many: TileSchedule, target: Target) -> ByRows | N
     return ByRows(most, replace(many, rows=1, vectors=vectors, prefetch=False, row_blocks=1, cycles=cycles), many)
 
 
+def _is_packed_once(product: Product) -> bool:
+    """A weight is. So is what a loop does not change, unless it is small enough to stay in registers."""
+    return isinstance(product.right, Node) or (
+        product.is_repeated and hint(product.right_bytes) >= _LEAST_HOISTED_BYTES
+    )
+
+
 def _prefers_dots(product: Product, target: Target) -> bool:
     """Whether vectors are better laid along the depth: there are too few columns, or too few rows to pack for."""
     loops = product.loops
     if hint(loops.terms) < 2 * target.lanes(product.left.dtype) or product.left.offset.stride(loops.depth[-1]) != 1:
         return False
-    if isinstance(product.right, Node):
+    if _is_packed_once(product):
         return is_few(loops.column.extent)
     along_depth = product.right.locate(product.right_axes).stride(loops.depth[-1]) == 1
     return along_depth and (is_few(loops.column.extent) or is_few(extent_of(loops.rows)))
@@ -83,7 +91,7 @@ def _prefers_dots(product: Product, target: Target) -> bool:
 def _depth_parts(product: Product, target: Target) -> tuple[int, ...]:
     loops = product.loops
     rows, columns, terms = map(hint, (extent_of(loops.rows), loops.column.extent, loops.terms))
-    if isinstance(product.right, Node) or terms < 4 * max(rows, columns):
+    if _is_packed_once(product) or terms < 4 * max(rows, columns):
         return ()
     operand_bytes = terms * 2 * columns * product.left.dtype.itemsize
     wanted, parts = min(operand_bytes // (target.caches.second // 2), terms // rows, _MAX_CHUNKS), []
@@ -152,8 +160,9 @@ def _tile_and_packing(product: Product, target: Target) -> tuple[_Tile, bool]:
 
 def _worth_packing(product: Product, tile: _Tile, target: Target) -> bool:
     right, loops = product.right, product.loops
-    if not loops.terms or isinstance(right, Node):
+    if not loops.terms or _is_packed_once(product):
         return bool(loops.terms)
+    assert isinstance(right, Region)
     if proved(extent_of(loops.rows) <= tile.rows):
         return False  # each element is read once
     if right.strides[-1] != 1 and varies(loops.column.extent):
@@ -199,6 +208,7 @@ class _Line(NamedTuple):
     def tile_cycles(self, rows: int, vectors: int) -> float:
         costs, loads = self.costs, vectors + (rows * vectors / 2 if self.left_is_vector else rows)
         step = max(rows * vectors / costs.fma_ports, 1.2 * loads / costs.load_ports, 1.1 * costs.fma_latency)
+        step = max(step, 1.2 * vectors * (rows > 1))  # with two rows, right cannot come from the cache fast enough
         step = step + loads / 32 + vectors * self.split_cycles
         return step * self.terms + rows * (vectors + costs.index_division * self.divisions) + costs.tile_setup
 
