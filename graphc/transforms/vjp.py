@@ -9,7 +9,7 @@ from graphc.analysis.updates import is_update, small_reads
 from graphc.errors import UnsupportedError
 from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_float, working_dtype
 from graphc.ir.graph import symbols_in
-from graphc.ir.sizes import assuming, hint, structurally, symbols_of
+from graphc.ir.sizes import assuming, proved, structurally, symbols_of
 from graphc.ops import checks
 from graphc.ops.casts import on_wide_operands
 from graphc.ops.control import sections
@@ -326,7 +326,7 @@ def _costly_values(body: Graph, varying_inputs: int) -> list[Node]:
     for node in (node for node in body.nodes if not varying.isdisjoint(node.operands)):
         varying.add(node)
         if node.op.kind is Kind.CONTRACTION:
-            if node.op is not ops.matmul or hint(node.operands[0].shape[-1]) >= _LONG_PRODUCT:
+            if node.op is not ops.matmul or not proved(node.operands[0].shape[-1] < _LONG_PRODUCT):
                 costly[node] = None
         elif node.op in (ops.add, ops.bias_add) and any(x in costly and x.type == node.type for x in node.operands):
             costly[node] = None
