@@ -67,9 +67,11 @@ class InPlacePlan:
         inputs = {graph.inputs[position]: position for position in donated}
         sources = {position: self._first_version(node) for position, node in enumerate(graph.outputs)}
         self.outputs: Sharing = {
-            out: inputs[x] for out, x in sources.items() if x in inputs and is_large(x.tensor_type)
+            out: inputs[x]
+            for out, x in sources.items()
+            if x in inputs and is_large(x.tensor_type) and x.type == graph.outputs[out].type
         }
-        """Those that end up in a donated input."""
+        """Those that end up in a donated input, and have its shape."""
 
     def predecessor(self, node: Node) -> Node | None:
         """The value whose memory `node` has, element for element."""

@@ -143,3 +143,17 @@ def test_a_row_may_come_from_the_array_that_it_is_written_to():
     with pytest.raises(graphc.errors.TraceError, match="overlap"):
         write(ours, np.int64(5), ours[5])
     assert np.array_equal(ours, theirs)
+
+
+def test_a_branch_may_give_its_operand_another_shape():
+    def regrouped(x, i):
+        def written(x):
+            x = x.copy()
+            x[i] = 0
+            return x.reshape(50, 6)
+
+        return graphc.cond(i > 2, written, lambda x: x.reshape(50, 6), np.sin(x))
+
+    traced, x = graphc.trace(regrouped), np.arange(300.0).reshape(30, 10)
+    for i in map(np.int64, (1, 4)):
+        np.testing.assert_allclose(traced(x, i), regrouped(x, i))
