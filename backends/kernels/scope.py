@@ -143,7 +143,7 @@ class Scope:
         return is_light and all(isinstance(operand, Node) for operand in operands) and not symbols_in(node.attrs)
 
     def _strided(self, view: Node, source: Region) -> Region | None:
-        if not view.size:
+        if not view.size or not view.operands[0].size:  # an open view of nothing is empty in every call
             return Region.of(view.tensor_type)
         loops = variables(view.shape)
         element = Formulas(lambda x, place: None if x is view else load(source, place)).at(view, indices(loops))

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.errors import OpenSizeError, TraceError
+from graphc.errors import TraceError
 from graphc.execution import Action, CallPlan
 from graphc.ir import DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, TensorType, ancestors, interchangeable
 from graphc.ir.graph import symbols_in
 from graphc.ir.signature import signature_of
 from graphc.ir.specialize import under_assumptions
-from graphc.ops.open_sizes import with_bound_sizes
+from graphc.ops.open_sizes import size_vector, with_bound_sizes
 
 from .arrays.array import TEXT_MARK, Form, TracedArray, constant_node, untraced
 from .capture.changes import attributes_of, holds_traced
@@ -239,8 +239,10 @@ class Planner:
         elif (register := self._built.get((id(view.storage), False), -1)) < 0:
             register = self._built[id(view.storage), False] = self._output(view.storage.node)
         for step in view.chain:
-            if symbols_in(step.attrs):
-                raise OpenSizeError("a view whose shape or place is known only at run time cannot be kept; copy it")
+            if names := [name for name, sizes in step.attrs.items() if symbols_in(sizes)]:
+                vectors = (self._output(size_vector(step.attrs[name])) for name in names)
+                register = self._call(partial(_viewed_at_sizes, step.op, step.attrs, names), register, *vectors)
+                continue
             indices = map(self._output, step.operands[1:])
             register = self._call(partial(_viewed, step.op, step.attrs), register, *indices)
         return register
@@ -251,6 +253,11 @@ def _viewed(op: Op, attrs: Attrs, array: Array, *indices: Array) -> Array:
         key: Any = *[slice(None)] * attrs.axis, *map(int, indices), ...
         return array[key]
     return op.evaluate(array, **attrs)
+
+
+def _viewed_at_sizes(op: Op, attrs: Attrs, names: Sequence[str], array: Array, *vectors: Array) -> Array:
+    """The attributes with these names are open, and the call has given their values."""
+    return op.evaluate(array, **dict(attrs) | {name: tuple(sizes.tolist()) for name, sizes in zip(names, vectors)})
 
 
 def _type_in(format: Format, array: Array) -> TensorType:

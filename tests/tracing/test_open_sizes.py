@@ -296,6 +296,30 @@ def test_views_of_a_selection_share_its_memory(source):
         assert_same(traced(x), scope["function"](x))
 
 
+def test_an_open_view_of_an_empty_array(backend):
+    traced = graphc.trace(lambda x: x[(x > 0).sum() :][1:, 0], backend=backend, dynamic=False)
+    assert traced(normal(0, 4)).shape == (0,)
+
+
+@pytest.mark.parametrize("source", ["all[-9:]", "all[(x > 0).sum() % 3 :]", "all.reshape(-1)[3:].reshape(-1, 3)"])
+def test_a_view_with_open_sizes_can_be_kept(source):
+    window = eval(f"lambda all, x: {source}", {"__name__": __name__})
+
+    def push(state, x):
+        state.all = np.concatenate([state.window, x])
+        state.window = window(state.all, x)
+        return state.window.sum(0)
+
+    traced = graphc.trace(push, backend="interpreter")
+    ours, theirs = (types.SimpleNamespace(all=normal(2, 3), window=normal(2, 3)) for _ in range(2))
+    for rows in (3, 2, 5, 1, 4, 7, 6, 8):
+        x = normal(rows, 3, seed=rows)
+        assert_same(traced(ours, x), push(theirs, x))
+        assert_same(ours.window, theirs.window)
+        assert np.shares_memory(ours.window, ours.all)
+    assert variants(traced) <= 4
+
+
 def test_asking_in_vain_warns():
     with pytest.warns(TraceWarning, match="fixed after all"):
         assert graphc.trace(lambda x: json.dumps(len(x)), dynamic=True)(normal(3)) == "3"
