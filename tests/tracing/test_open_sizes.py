@@ -285,6 +285,8 @@ def test_a_selection_may_have_any_size(source, backend):
         "c = y[:, 1]; result = np.sort(c), y.sum(0), y",
         "c = y[:, 1:]; s = np.sort(c, 0); c += 1; y[0] = 5; y[:, 1] *= 2; result = s, c.sum(), y",
         "c = y[:, 1:]; d = c[:, 0]; d += 1; s = np.sort(y, 0); d[::2] = 7; result = s, c, y, d * 2",
+        "y[...] = 2; result = np.outer(y, y)",
+        "v = x[x > 0]; r = v.ravel(); r += 1; result = v",
         "i = (y > 0) * 1; result = i[i[:, 1]]",
     ],
 )

@@ -212,7 +212,7 @@ def new_array(trace: Recorder, node: Node, form: Form = Form.ARRAY, ordered: boo
 
 def is_constant(value: TracedArray) -> bool:
     source = ops.beneath_views(value._view.storage.node)
-    if source.op is not ops.constant or any(step.op is ops.gather for step in value._view.chain):
+    if value._view.pending or source.op is not ops.constant or any(step.op is ops.gather for step in value._view.chain):
         return False
     views = *ancestors([value._view.storage.node], stop={source}), *value._view.chain
     return not any(symbols_in(view.attrs) for view in views)

@@ -65,7 +65,7 @@ class Selection(View):
                 chosen = indexing.true_positions(flat(self.mask))[0] if known is None else known.ravel()
                 node = indexing.read(self.whole.read(), (*[slice(None)] * self.axis, chosen))
                 self._leave_storage()
-                self.storage.node = node
+                self.storage.node, self.storage.ordered = node, node.ndim < 2
                 self._renew_parts()
         return super().read()
 

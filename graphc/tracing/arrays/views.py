@@ -59,6 +59,9 @@ def uncertain_sharing() -> TraceError:
 
 
 class View:
+    pending = False
+    """Whether a mask has yet to be applied to what the storage holds."""
+
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.chain: tuple[Node, ...] = ()
