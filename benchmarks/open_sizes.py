@@ -4,7 +4,8 @@
     open_sizes.py [PATTERN ...]
 
 Each model is compiled with its batch open, and with its length or its image size open too. "Seen" is the code that
-the default gives once it has met two other sizes; "asked" is that of `dynamic=True`, which has met none.
+the default gives once it has met two other sizes, in which every axis that the model declares open is; "asked" is that
+of `dynamic=` with just those axes, which has met no size.
 """
 
 import fnmatch

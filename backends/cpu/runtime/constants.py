@@ -12,7 +12,7 @@ from graphc.ir import Array, Graph, Node, ancestors, evaluate
 
 from .memory import Slab, address_of
 
-_WORTH_A_THREAD = 8 * 2**20
+_WORTH_A_THREAD, _HUGE = 8 * 2**20, 32 * 2**20
 
 
 class _Constant:
@@ -48,7 +48,10 @@ class Constants:
         self.stable = stable
         known = {graph.inputs[position]: array for position, array in stable.items()}
         slab = Slab(node.tensor_type for node in nodes)
-        self._entries = [_constant(node, known, slab) for node in nodes]
+        # Packing may take a temporary copy, which adds least to the peak while little else is stored.
+        huge_first = sorted(nodes, key=lambda node: node.tensor_type.nbytes < _HUGE)
+        made = {node: _constant(node, known, slab) for node in huge_first}
+        self._entries = [made[node] for node in nodes]
         self._pointers = np.array([address_of(entry.array) for entry in self._entries], np.int64)
         self.address = address_of(self._pointers)
 

@@ -84,6 +84,7 @@ def _prefers_dots(product: Product, target: Target) -> bool:
         return False
     if _is_packed_once(product):
         return is_few(loops.column.extent)
+    assert isinstance(product.right, Region)
     along_depth = product.right.locate(product.right_axes).stride(loops.depth[-1]) == 1
     return along_depth and (is_few(loops.column.extent) or is_few(extent_of(loops.rows)))
 
