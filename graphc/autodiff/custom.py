@@ -27,7 +27,7 @@ from graphc.tracing.trace import Trace
 from graphc.tracing.trees import leaves, map_leaves, with_leaves
 from graphc.transforms.vjp import derived_or_failing, failing, floats_of
 
-from .lifting import Function, matching, node_of, values_of, wraps
+from .lifting import Function, matching, node_of, positions_of, values_of, wraps
 from .staging import realized, staged
 
 _MAX_ORDER = 3
@@ -77,8 +77,6 @@ class _Custom(Stateful):
         trace = call.trace
 
         def fitted(value: object, model: Node) -> Node:
-            if not has_rule:
-                return failing(model, f"{self._name} has its own derivatives only up to order {_MAX_ORDER}")
             node = or_zeros(None if value is None else node_of(trace, value, "a rule's results"), model)
             if not require_same(node.shape, model.shape):
                 raise ShapeError(f"the rule of {self._name} gives the shape {list(node.shape)} for {model.type}")
@@ -87,12 +85,14 @@ class _Custom(Stateful):
         outputs: list[Node] = []
 
         def run(given: Sequence[object], seeds: object) -> None:
-            values = rule(given, seeds) if has_rule else [None] * len(models)
-            outputs.extend(
-                fitted(value, model) for value, model in zip(values, models, strict=True) if is_float(model.dtype)
-            )
+            if has_rule:
+                pairs = zip(rule(given, seeds), models, strict=True)
+                outputs.extend(fitted(value, model) for value, model in pairs if is_float(model.dtype))
 
         graph = record(trace, self._name, run, call.varying, seeds)
+        if not has_rule:
+            message = f"{self._name} has its own derivatives only up to order {_MAX_ORDER}"
+            outputs += [failing(model, graph.inputs[len(call.nodes) :], message) for model in floats_of(models)]
         graph.outputs = outputs
         return graph
 
@@ -101,7 +101,7 @@ class _Call:
     """The arguments of one call. Those that are not differentiated stay as they are."""
 
     def __init__(self, trace: Trace, args: Sequence[object], fixed: Sequence[int]) -> None:
-        self.trace, self._args, self._fixed = trace, args, {position % max(len(args), 1) for position in fixed}
+        self.trace, self._args, self._fixed = trace, args, set(positions_of(fixed, len(args), "nondiff_argnums"))
         self.fixed = [x for position, x in enumerate(args) if position in self._fixed]
         given = tuple(x for position, x in enumerate(args) if position not in self._fixed)
         self.varying = map_leaves(lambda leaf: as_leaf(trace, leaf), given)

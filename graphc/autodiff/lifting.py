@@ -62,10 +62,10 @@ def differentiating(fun: Function, transform: Function, pick: Callable[[Sequence
     return differentiated
 
 
-def positions_of(argnums: int | Sequence[int], count: int) -> list[int]:
+def positions_of(argnums: int | Sequence[int], count: int, name: str = "argnums") -> list[int]:
     listed = argnums if isinstance(argnums, Sequence) else [argnums]
     if not all(isinstance(i, int) and -count <= i < count for i in listed):
-        raise GraphcError(f"argnums={argnums!r} does not name any of the {count} arguments given by position")
+        raise GraphcError(f"{name}={argnums!r} does not name any of the {count} arguments given by position")
     return [i % count for i in listed]
 
 

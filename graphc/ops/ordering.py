@@ -45,13 +45,15 @@ def _sum_from_the_end(x: Node, axis: int) -> Node:
 
 
 def _cumprod_vjp(dy: Node, node: Node) -> list[Node]:
-    """Dividing by x works up to the first zero. That one counts as 1, and all after it get nothing."""
+    """Dividing by x works except at zeros. The first counts as 1, and so does the second, for second derivatives."""
     x, axis = node.operands[0], node.attrs.axis
     zero = equal(x, 0)
     zeros_seen = cumsum(astype(zero, INT64), axis=axis)
-    first_zero = zero & equal(zeros_seen, 1)
-    at_zero = _sum_from_the_end(dy * cumprod(where(first_zero, 1, x), axis=axis), axis)
-    return [where(first_zero, at_zero, _sum_from_the_end(dy * node, axis) / where(zero, 1, x))]
+    gradient = _sum_from_the_end(dy * node, axis) / where(zero, 1, x)
+    for count in (1, 2):
+        here = zero & equal(zeros_seen, count)
+        gradient = where(here, _sum_from_the_end(dy * cumprod(where(here, 1, x), axis=axis), axis), gradient)
+    return [gradient]
 
 
 cumsum: Op = _cumulative(

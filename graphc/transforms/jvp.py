@@ -17,7 +17,7 @@ from graphc.ir.sizes import assuming, structurally
 from graphc.ops.control import sections
 from graphc.ops.views import or_zeros
 
-from .vjp import backpropagate, pull_back
+from .vjp import backpropagate, pull_back, transposable
 
 Tangents: TypeAlias = list[Node | None]
 """None is a zero that nothing is computed from."""
@@ -136,11 +136,12 @@ def _call(node: Node, tangents: Tangents) -> tuple[Sequence[Node], Tangents]:
         return _through(node.attrs.body, node.operands, tangents)
     results = ops.unpack(node)
     seeds = [ops.input(type=result.type) for result in results if is_float(result.dtype)]
-    gradients = backward.inline([*node.operands, *seeds])
+    gradients = transposable(backward, len(node.operands)).inline([*node.operands, *seeds])
     given = [t for x, t in zip(node.operands, tangents) if is_float(x.dtype)]
     pairs = [(g, t) for g, t in zip(gradients, given) if t is not None]
     found = backpropagate([g for g, _ in pairs], [t for _, t in pairs], seeds, constants=node.operands)
-    if not set(seeds).isdisjoint(ancestors(_present(found), stop=set(node.operands))):
+    # A linear rule has a transpose that does not read the seeds. One such as `sign` reads them, yet has none.
+    if not set(seeds).isdisjoint(ancestors(_present(found) or [g for g, _ in pairs], stop=set(node.operands))):
         raise UnsupportedError(
             f"{node.attrs.body.name} has no forward derivative, since its own gradient is not plainly linear; "
             "use custom_jvp, or reverse mode"

@@ -1,5 +1,6 @@
 """Reverse-mode differentiation from nodes to nodes. Eager and traced code both use it."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -212,13 +213,42 @@ def _outlives_the_call(node: Node) -> bool:
 
 def _custom_jvp_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
     """The rule is linear in the tangents, so its gradient in them, taken anywhere, is the transpose."""
-    count, rule = len(node.operands), node.attrs.rule
+    rule = transposable(node.attrs.rule, count := len(node.operands))
     seeds = [seed for seed, result in zip(gradients, node.attrs.body.outputs) if is_float(result.dtype)]
-    tangents = [ops.zeros_like(tangent) for tangent in rule.inputs[count:]]
+    tangents = [ops.identity(ops.zeros_like(tangent)) for tangent in rule.inputs[count:]]
     found = pull_back_graph(rule, [*node.operands, *tangents], seeds, range(count, len(rule.inputs)))[count:]
+    if _plainly_read(tangents, [x for x in found if x is not None], {*node.operands, *seeds}):
+        raise UnsupportedError(
+            f"{node.attrs.body.name} has no gradient, since its jvp rule is not linear in the tangents; use custom_vjp"
+        )
     floats = [position for position, x in enumerate(node.operands) if is_float(x.dtype)]
     others = derived_or_failing(node.attrs.body, node.operands, gradients, floats[len(found) :])
     return [dict(zip(floats, found)).get(position, other) for position, other in enumerate(others)]
+
+
+def transposable(rule: Graph, first_seed: int) -> Graph:
+    """The rule, with the bodies of the functions that it calls on its seeds. A linear function's rule calls itself."""
+    linear, built = set(rule.inputs[first_seed:]), dict[Node, Any]()
+    for node in rule.nodes:
+        operands = [built.get(x, x) for x in node.operands]
+        if not linear.isdisjoint(node.operands):
+            linear.add(node)
+        if node.op is ops.item and isinstance(operands[0], list):
+            built[node] = operands[0][node.attrs.index]
+        elif node in linear and node.op in (ops.call, ops.custom_jvp):
+            built[node] = list(node.attrs.body.inline(operands))
+        else:
+            built[node] = node.with_operands(operands)
+    return Graph(rule.inputs, [built.get(x, x) for x in rule.outputs], name=rule.name)
+
+
+def _plainly_read(nodes: Sequence[Node], outputs: Sequence[Node], stop: set[Node | None]) -> bool:
+    """Whether the outputs read any of the nodes, other than through a loop or a call, which may ignore an operand."""
+    read = set(outputs)
+    for node in reversed(ancestors(outputs, stop=stop)):
+        if node in read and not isinstance(node.type, TupleType):
+            read.update(node.operands)
+    return not read.isdisjoint(nodes)
 
 
 def pull_back_graph(
@@ -240,15 +270,16 @@ def derived_or_failing(
     try:
         return pull_back_graph(graph, operands, seeds, wanted)
     except UnsupportedError as error:
-        return [
-            failing(x, f"{graph.name} closes over a value that its rule does not cover, and {error.args[0]}")
-            for x in operands
-        ]
+        message = f"{graph.name} closes over a value that its rule does not cover, and {error.args[0]}"
+        given = [seed for seed in seeds if seed is not None]
+        return [failing(x, given, message) if is_float(x.dtype) else None for x in operands]
 
 
-def failing(like: Node, message: str) -> Node:
-    """A derivative that fails the call, if it is used."""
-    return checks.require(ops.zeros_like(like), ops.const(False), message)
+def failing(like: Node, seeds: Sequence[Node], message: str) -> Node:
+    """A derivative that fails the call, if it is used. It is linear in the seeds, so that its transpose fails too."""
+    total = sum((ops.astype(ops.sum(seed), like.dtype) for seed in floats_of(seeds)), ops.const(0, like.dtype))
+    unknown = ops.full(like.shape, math.nan, like.dtype)  # a check that chooses between zeros would be folded away
+    return checks.require(unknown, ops.const(False), message) * total
 
 
 def _while_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
