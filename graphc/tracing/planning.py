@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.errors import TraceError
+from graphc.errors import OpenSizeError, TraceError
 from graphc.execution import Action, CallPlan
 from graphc.ir import DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, TensorType, ancestors, interchangeable
 from graphc.ir.graph import symbols_in
 from graphc.ir.signature import signature_of
+from graphc.ir.sizes import current_assumptions, is_open
 from graphc.ir.specialize import under_assumptions
 from graphc.ops.open_sizes import size_vector, with_bound_sizes
 
@@ -233,6 +234,12 @@ class Planner:
                 return self._call(operator.getitem, register, self._literal(()))
             return register if value._form is Form.ARRAY else self._call(np.ndarray.item, register)
         # What is stored keeps its aliasing, since a later call may write through it.
+        if (
+            view.storage in view.storage.may_alias[1:]
+            and is_open(*view.shape)
+            and current_assumptions().can_guess(*view.shape)
+        ):
+            raise OpenSizeError("whether an array that is kept is a view or a copy depends on its sizes; copy it")
         owner = next((place for place, storage in self._trace.arrays.items() if storage is view.storage), None)
         if owner:
             register = self.guards.register(owner)

@@ -349,3 +349,18 @@ def test_a_call_that_is_too_large_is_refused():
     assert compiled(np.zeros((0, 3), "f4")).sum() == 27
     with pytest.raises(MemoryError, match=f"n is {2**22}"):
         compiled(np.zeros((0, 2**22), "f4"))
+
+
+def test_a_negative_power_of_an_empty_length_raises():
+    traced = graphc.trace(lambda x: len(x) ** -0.5)
+    assert [traced(normal(n)) for n in (4, 16, 1)] == [0.5, 0.25, 1]
+    with pytest.raises(ZeroDivisionError):
+        traced(normal(0))
+
+
+def test_what_is_kept_is_a_view_at_the_sizes_at_which_numpys_is():
+    kept = {}
+    traced = graphc.trace(lambda x: kept.update(flat=x.T.ravel()))
+    for rows in (2, 3, 4, 1):
+        traced(x := normal(rows, 3))
+        assert np.shares_memory(kept["flat"], x) == np.shares_memory(x.T.ravel(), x)
