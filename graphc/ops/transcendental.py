@@ -9,9 +9,10 @@ import numpy as np
 from graphc.ir import Array, Node, Op, Precision, Trait, is_float
 from graphc.ir.node import OpProperties
 
-from .arithmetic import over_length, sqrt
+from .arithmetic import abs, over_length, sqrt
 from .elementwise import NUMBERS, binary, unary
 from .logic import equal, where
+from .sources import value_of
 
 _WIDE = Precision.FLOAT32
 
@@ -83,7 +84,9 @@ def _power(base: Array, exponent: Array) -> Array:
 
 
 def _power_vjp(dy: Node, base: Node, exponent: Node, y: Node) -> tuple[Node, Node]:
-    lowered = where(equal(exponent, 0), 1, exponent - 1)
+    # At an exponent of 0 this avoids 0 * inf, but only at the pole, since a second derivative reads the power.
+    at_zero = where(abs(1 / base) < math.inf, exponent - 1, 1) if value_of(exponent) is None else 1
+    lowered = where(equal(exponent, 0), at_zero, exponent - 1)
     return dy * exponent * base**lowered, dy * y * log(where(equal(base, 0), 1, base))
 
 

@@ -217,7 +217,9 @@ def _custom_jvp_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node |
     seeds = [seed for seed, result in zip(gradients, node.attrs.body.outputs) if is_float(result.dtype)]
     tangents = [ops.identity(ops.zeros_like(tangent)) for tangent in rule.inputs[count:]]
     found = pull_back_graph(rule, [*node.operands, *tangents], seeds, range(count, len(rule.inputs)))[count:]
-    if _plainly_read(tangents, [x for x in found if x is not None], {*node.operands, *seeds}):
+    if _plainly_read(
+        tangents, [x for x in found if x is not None], {x for x in (*node.operands, *seeds) if x is not None}
+    ):
         raise UnsupportedError(
             f"{node.attrs.body.name} has no gradient, since its jvp rule is not linear in the tangents; use custom_vjp"
         )
@@ -242,7 +244,7 @@ def transposable(rule: Graph, first_seed: int) -> Graph:
     return Graph(rule.inputs, [built.get(x, x) for x in rule.outputs], name=rule.name)
 
 
-def _plainly_read(nodes: Sequence[Node], outputs: Sequence[Node], stop: set[Node | None]) -> bool:
+def _plainly_read(nodes: Sequence[Node], outputs: Sequence[Node], stop: set[Node]) -> bool:
     """Whether the outputs read any of the nodes, other than through a loop or a call, which may ignore an operand."""
     read = set(outputs)
     for node in reversed(ancestors(outputs, stop=stop)):

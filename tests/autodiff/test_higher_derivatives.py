@@ -92,3 +92,11 @@ def test_the_hessian_of_cumprod_is_right_at_several_zeros():
 
         expected = [[f(a + b) - f(a) - f(b) + f(0) for a in steps] for b in steps]
         np.testing.assert_allclose(hessian(x), expected)
+
+
+def test_the_hessian_of_a_power_is_right_at_an_exponent_of_zero():
+    def power(x):
+        return x[0] ** x[1]
+
+    np.testing.assert_allclose(graphc.hessian(power)(np.array([2.0, 0])), [[0, 0.5], [0.5, np.log(2) ** 2]])
+    assert not graphc.vmap(grad(power))(np.array([[0.0, 0], [1e-320, 0]]))[:, 0].any()
