@@ -129,6 +129,10 @@ def _inherited(node: Node, operands: Sequence[Estimate], result: Estimate) -> Ar
         undecided = undecided | np.isnan(operands[-1].wide)
     if op in (ops.equal, ops.not_equal):
         undecided = undecided | ((slack > 0) & (np.abs(operands[0].wide - operands[1].wide) <= 2 * slack))
+    if op is ops.pow:  # a negative number has a power only at whole exponents, which the probes would miss
+        base, exponent = operands
+        holds_a_whole = np.abs(exponent.wide - np.rint(exponent.wide)) < exponent.tolerance
+        undecided = undecided | ((base.wide < 0) & holds_a_whole)
     if op is ops.cast and not is_float(node.dtype):  # far apart, two floats may wrap to one integer
         undecided = undecided | (slack >= 1)
     if np.any(slack):

@@ -200,7 +200,7 @@ class Trace(Recorder):
         assert self._region
         return TraceError(
             f"the body of a {self._region.name} cannot write to something from outside it; "
-            "pass that in, and return its new value"
+            "pass that in, and return its new value. Random numbers, whose generator is such a thing, are drawn outside"
         )
 
     @contextmanager

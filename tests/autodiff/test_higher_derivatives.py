@@ -100,3 +100,10 @@ def test_the_hessian_of_a_power_is_right_at_an_exponent_of_zero():
 
     np.testing.assert_allclose(graphc.hessian(power)(np.array([2.0, 0])), [[0, 0.5], [0.5, np.log(2) ** 2]])
     assert not graphc.vmap(grad(power))(np.array([[0.0, 0], [1e-320, 0]]))[:, 0].any()
+
+
+@pytest.mark.parametrize(
+    ("function", "curvature"), [(lambda x: np.logaddexp(0.0, x), 0.25), (np.sinc, -(np.pi**2) / 3)]
+)
+def test_a_smooth_function_keeps_its_curvature_where_its_formula_branches(function, curvature):
+    assert graphc.hessian(function)(0.0) == pytest.approx(curvature)

@@ -99,3 +99,9 @@ def test_folding_a_batch_norm_may_remove_an_overflow():
     x, finite = np.full((1, 1), 30000, np.float16), np.full((1, 1), 15000, np.float16)
     assert testing.Expected(graph, [x], ROUNDING).mismatch(finite) is None
     assert "not inf" in testing.Expected(graph, [x]).mismatch(finite)
+
+
+def test_a_negative_base_has_a_power_only_if_its_exponent_may_round_to_a_whole_number():
+    graph = graphc.parse("graph f(%x: float32[1]) { %0 = expm1(%x)  %1 = pow(%x, %0)  return %1 }")
+    for x, may_be_whole in [(np.float32([-17]), True), (np.float32([-5]), False)]:
+        assert (testing.Expected(graph, [x]).mismatch(1 / x) is None) == may_be_whole

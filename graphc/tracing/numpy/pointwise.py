@@ -108,8 +108,9 @@ def isin(element: Node, test_elements: Node, *, invert: bool = False) -> Node:
 @implements(np.sinc, keeps_order=True)
 def sinc(x: Node) -> Node:
     angle = inexact(x) * math.pi
-    safe = ops.where(ops.equal(angle, 0), 1, angle)
-    return ops.where(ops.equal(angle, 0), 1, ops.sin(safe) / safe)
+    is_zero = ops.equal(angle, 0)
+    safe, zero = ops.where(is_zero, 1, angle), ops.where(is_zero, angle, 0)
+    return ops.where(is_zero, 1 - zero * zero / 6, ops.sin(safe) / safe)  # the series keeps the second derivative
 
 
 @implements(np.polyval, keeps_order=True)

@@ -41,8 +41,10 @@ def _power(base: Node, exponent: Node) -> Node:
 
 def _log_of_sum(exp: Callable[[Node], Node], scale: float) -> Callable[[Node, Node], Node]:
     def apply(a: Node, b: Node) -> Node:
-        gap = ops.where(ops.equal(a, b), 0, a - b)  # two equal infinities have no difference
-        return ops.maximum(a, b) + ops.log1p(exp(-ops.abs(gap))) * scale
+        first = a >= b  # with `maximum` and `abs`, the second derivative would be lost at a tie
+        high, low = ops.where(first, a, b), ops.where(first, b, a)
+        gap = ops.where(ops.equal(a, b) & ops.isinf(a), 0, low - high)  # two equal infinities have no difference
+        return high + ops.log1p(exp(gap)) * scale
 
     return apply
 
