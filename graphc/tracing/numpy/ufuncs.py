@@ -43,8 +43,8 @@ def _log_of_sum(exp: Callable[[Node], Node], scale: float) -> Callable[[Node, No
     def apply(a: Node, b: Node) -> Node:
         first = a >= b  # with `maximum` and `abs`, the second derivative would be lost at a tie
         high, low = ops.where(first, a, b), ops.where(first, b, a)
-        gap = ops.where(ops.equal(a, b) & ops.isinf(a), 0, low - high)  # two equal infinities have no difference
-        return high + ops.log1p(exp(gap)) * scale
+        same_infinity = ops.equal(a, b) & ops.equal(ops.abs(a), np.inf)
+        return high + ops.log1p(exp(ops.where(same_infinity, 0, low - high))) * scale
 
     return apply
 
