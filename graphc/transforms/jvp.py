@@ -13,11 +13,11 @@ from graphc import ops
 from graphc.errors import UnsupportedError
 from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_float
 from graphc.ir.node import BUILT_IN_OPS
-from graphc.ir.sizes import assuming, structurally
+from graphc.ir.sizes import structurally
 from graphc.ops.control import sections
 from graphc.ops.views import or_zeros
 
-from .vjp import backpropagate, pull_back, transposable
+from .vjp import backpropagate, definition_of, pull_back, transposable
 
 Tangents: TypeAlias = list[Node | None]
 """None is a zero that nothing is computed from."""
@@ -51,11 +51,7 @@ def push_forward(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> tuple[l
 def _derived(node: Node, tangents: Tangents) -> tuple[Sequence[Node], Tangents]:
     op = node.op
     if op.expand and not op.vjp:
-        stand_ins = [ops.input(type=x.type) for x in node.operands]
-        with assuming(None):
-            results = op.expand(*stand_ins, **node.attrs)
-        definition = Graph(stand_ins, [results] if isinstance(results, Node) else results)
-        return ops.unpack(node), _through(definition, node.operands, tangents)[1]
+        return ops.unpack(node), _through(definition_of(node), node.operands, tangents)[1]
     if op.kind is Kind.ELEMENTWISE and op.vjp and op is not ops.cast and op is not ops.bitcast:
         terms = [op.vjp(ops.broadcast_to(t, node.shape), node)[i] for i, t in enumerate(tangents) if t is not None]
     elif op.kind is Kind.CONTRACTION and op in BUILT_IN_OPS:

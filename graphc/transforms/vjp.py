@@ -100,14 +100,19 @@ def pull_back(gradient: Any, node: Node) -> Sequence[_Gradient]:
     return _pull_back_expansion(gradient, node)
 
 
+def definition_of(node: Node) -> Graph:
+    """A composite in other ops."""
+    assert node.op.expand
+    inputs = [ops.input(type=x.type) for x in node.operands]
+    with assuming(None):
+        results = node.op.expand(*inputs, **node.attrs)
+    return Graph(inputs, [results] if isinstance(results, Node) else results, name=node.op.name)
+
+
 def _pull_back_expansion(gradient: Any, node: Node) -> list[Node | None]:
     """The gradients of a composite's operands, found by differentiating its definition."""
-    assert node.op.expand
-    stand_ins = [ops.input(type=operand.type) for operand in node.operands]
-    with assuming(None):
-        results = node.op.expand(*stand_ins, **node.attrs)
-    results, seeds = ([results], [gradient]) if isinstance(results, Node) else (results, gradient)
-    backward, reached = _partial_backward_graph(Graph(stand_ins, results), [seed is not None for seed in seeds])
+    seeds = [gradient] if isinstance(gradient, Node) else gradient
+    backward, reached = _partial_backward_graph(definition_of(node), [seed is not None for seed in seeds])
     found = iter(backward.inline([*node.operands, *(seed for seed in seeds if seed is not None)]))
     return [next(found) if has_gradient else None for has_gradient in reached]
 

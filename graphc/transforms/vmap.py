@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 from graphc import ops
 from graphc.errors import UnsupportedError
 from graphc.ir import Dim, Format, Graph, Kind, Node, Op, TensorType, TupleType, ancestors, building_at, is_float
-from graphc.ir.sizes import assuming, structurally
+from graphc.ir.sizes import structurally
 from graphc.ops.control import sections
 from graphc.ops.sources import canonical_axes, canonical_axis
 from graphc.ops.views import or_zeros
 
 from .batched_ops import BATCHED_OPS, Batch, Operand, elementwise, shifted_axes
-from .vjp import floats_of, pull_back
+from .vjp import definition_of, floats_of, pull_back
 
 _Rule: TypeAlias = Callable[[Batch, Node, list[Operand]], Sequence[Operand]]
 
@@ -59,19 +59,11 @@ def _batched(batch: Batch, node: Node, operands: list[Operand]) -> Sequence[Oper
     return [Operand(each, True) for each in ops.unpack(result)]
 
 
-def _definition(node: Node) -> Graph:
-    assert node.op.expand
-    inputs = [ops.input(type=x.type) for x in node.operands]
-    with assuming(None):
-        results = node.op.expand(*inputs, **node.attrs)
-    return Graph(inputs, [results] if isinstance(results, Node) else results, name=node.op.name)
-
-
 def _is_pointwise(node: Node) -> bool:
     """An activation is. A definition with other nodes may depend on its operand's shape, as that of `mean` does."""
     if not node.op.expand or len(node.operands) > 1 or isinstance(node.type, TupleType) or node.op.prepare:
         return False
-    parts = _definition(node).nodes
+    parts = definition_of(node).nodes
     return all(
         x.op.kind is Kind.ELEMENTWISE or (x.op is ops.constant and not x.ndim) or _is_pointwise(x) for x in parts
     )
@@ -79,7 +71,7 @@ def _is_pointwise(node: Node) -> bool:
 
 def _composite(batch: Batch, node: Node, operands: list[Operand]) -> Sequence[Operand]:
     """One with a gradient of its own keeps that, in a `call`."""
-    body = _definition(node)
+    body = definition_of(node)
     if not node.op.vjp:
         return _inlined(batch, body, operands)
     results = ops.unpack(same := node.copy_onto(body.inputs))
@@ -99,9 +91,9 @@ def _spelled_out(outputs: Sequence[Node], op: Op) -> list[Node]:
         if node.op is not op:
             built[node] = node.with_operands(operands)
         elif isinstance(node.type, TupleType):
-            built[node] = ops.call(*operands, body=_definition(node))
+            built[node] = ops.call(*operands, body=definition_of(node))
         else:
-            (built[node],) = _definition(node).inline(operands)
+            (built[node],) = definition_of(node).inline(operands)
     return [built[x] for x in outputs]
 
 
