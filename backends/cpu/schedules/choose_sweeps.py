@@ -93,7 +93,7 @@ class _CostModel:
         lanes, rows, costs = self._native_lanes([body]), self._nest.rows, self._target.costs
         loops = [*rows, *body.kept, *body.reduced]
         trips = {var: -(-hint(var.extent) // lanes) if var is vector else hint(var.extent) for var in loops}
-        total = float(math.prod(trips.values()))
+        total, long = float(math.prod(trips.values())), {var for var in loops if not proved(var.extent <= _SHORT)}
         for formula in body.formulas:
             cost, depends = cost_of(formula), body.depends[formula]
             indexed = isinstance(formula, Load | Position) and not (vector in rows and is_local(formula))
@@ -104,9 +104,7 @@ class _CostModel:
                     4 if shuffled else (lanes if is_open(vector.extent) else min(lanes, vector.extent)) * (2 + is_store)
                 )
             hoisted = body.reduced if depends.isdisjoint(body.reduced) else ()
-            total += cost * math.prod(
-                n for v, n in trips.items() if v in depends or (not proved(v.extent <= _SHORT) and v not in hoisted)
-            )
+            total += cost * math.prod(n for v, n in trips.items() if v in depends or (v in long and v not in hoisted))
         if vector in body.reduced:
             total += costs.horizontal_reduction * math.prod(n for var, n in trips.items() if var not in body.reduced)
         return total / costs.issue_width
