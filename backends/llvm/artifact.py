@@ -4,8 +4,10 @@ Weights are not part of it. It holds recipes that make the kernels' constants fr
 serves every graph of the same structure.
 """
 
+import gc
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 import llvmlite
@@ -64,7 +66,7 @@ def build_artifact(
         if cacheable and (entry := disk_cache.read(key)) is not None:
             cached, recipes = pickle.loads(entry)
             return cached._replace(constants=weights.follow(graph, *recipes))
-    with timed("lower"):
+    with timed("lower"), _collector_paused():
         program = lower(graph, target, scheduler)
         if not cacheable:  # LLVM would answer their mistakes with a parse error, or an abort
             verify(program.functions)
@@ -75,6 +77,18 @@ def build_artifact(
             recipes = weights.recipes(graph, program.constants)
             disk_cache.write(key, pickle.dumps((artifact._replace(constants=[]), recipes)))
     return artifact
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Lowering makes many small objects that all stay alive, and to scan them takes a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def compile_program(program: Program, inputs: int) -> Artifact:

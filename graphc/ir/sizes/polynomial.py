@@ -93,6 +93,10 @@ def _fixing(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 
 def _sum(a: Dim, b: Dim, sign: int = 1) -> Dim:
+    if type(b) is int and b == 0:
+        return a
+    if type(a) is int and a == 0 and sign == 1:
+        return b
     terms = dict(terms_of(a))
     for monomial, factor in terms_of(b).items():
         terms[monomial] = terms.get(monomial, 0) + sign * factor
@@ -100,6 +104,9 @@ def _sum(a: Dim, b: Dim, sign: int = 1) -> Dim:
 
 
 def _product(a: Dim, b: Dim) -> Dim:
+    for number, other in ((a, b), (b, a)):
+        if type(number) is int and number in (0, 1):
+            return other if number else 0
     terms: Terms = {}
     for left, f in terms_of(a).items():
         for right, g in terms_of(b).items():
