@@ -15,8 +15,8 @@ def _time(multiply_adds: int, weight_bytes: int, tuning: Tuning) -> float:
     return multiply_adds + tuning.costs.streamed_byte * max(weight_bytes - tuning.caches.last, 0)
 
 
-def _winograd_time(node: Node, tile: int, tuning: Tuning) -> float:
-    batch, outputs, *size = node.shape
+def _winograd_time(node: Node, batch: int, tile: int, tuning: Tuning) -> float:
+    _, outputs, *size = node.shape
     inputs, points, costs = node.operands[0].shape[1], (tile + 2) ** 2, tuning.costs
     values = hint(batch * math.prod(-(-n // tile) for n in size)) * points
     products = _time(values * inputs * outputs, points * inputs * outputs * node.dtype.itemsize, tuning)
@@ -35,7 +35,10 @@ def use_winograd(node: Node) -> Outcome:
     if not is_weight(weight):
         return Refusal("the weight would have to be transformed at every call")
     tuning = current_tuning()
-    time, tile = min((_winograd_time(node, tile, tuning), tile) for tile in TILES)
+    # An open batch is often 1, and then the larger weights of a larger tile cost dearly.
+    batch = node.shape[0]
+    tile = min(sorted(TILES), key=lambda tile: _winograd_time(node, 1 if is_open(batch) else batch, tile, tuning))
+    time = _winograd_time(node, batch, tile, tuning)
     if time > 0.9 * _time(hint(node.size) * 9 * x.shape[1], weight.tensor_type.nbytes, tuning):
         return Refusal("the transforms, or the larger weights, would cost more than is saved")
     return ops.conv_winograd(x, weight, padding=node.attrs.padding, tile=tile)
