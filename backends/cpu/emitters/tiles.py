@@ -45,6 +45,8 @@ from .sweeps import assign
 _DepthStep: TypeAlias = tuple[dict[Var, Index], int]
 """The depth's variables; and at the first step of a loop's body how many it has, else 0."""
 
+_FEW_TILES = 8
+
 
 def tile_kernel(
     loops: ProductLoops,
@@ -81,6 +83,9 @@ class _TileWriter:
 
     def write(self) -> Launch:
         kernel, blocks, batches = self._kernel, self._tile.row_blocks, extent_of(self._loops.batch)
+        is_cut = (blocks or 1) > 1
+        if is_cut and is_open(self._tiles):  # few rows make few blocks, since each block reads all of right
+            blocks = -(-self._tiles // self._tiles_in_block)
         shape = (batches, self._tiles) if blocks is None else (batches, blocks, self._panels.blocks)
         tasks = math.prod(shape)
         own = kernel.divide(tasks) if self._tile.parallel and varies(tasks) else None
@@ -92,13 +97,14 @@ class _TileWriter:
             with kernel.count(tasks, own) as task:
                 batch, block, number = unflatten(task, shape)
                 for panel in self._panel_spans(self._part(number, 1, 1)):
-                    with self._each_tile(1, self._part(block, self._tiles, blocks) if blocks > 1 else None) as (
-                        _,
-                        tile,
-                    ):
+                    with self._each_tile(1, self._part(block, self._tiles, blocks) if is_cut else None) as (_, tile):
                         self._write_tile(batch, tile, panel)
         work = self._loops.results * self._loops.terms
         return kernel.launch(self._tile.cycles, 2 * work, self._tile, work or self._loops.results)
+
+    @property
+    def _tiles_in_block(self) -> int:
+        return hint(self._tiles) // (self._tile.row_blocks or 1) or 1
 
     @contextmanager
     def _each_tile(self, batches: int, part: BlockRange | None) -> Iterator[list[Index]]:
@@ -205,10 +211,9 @@ class _TileWriter:
     def _prefetch(self, point: Point, tile: Index, unrolled: int) -> None:
         """While the tiles share one piece of a packed right, each of them asks for its own part of the next piece."""
         right, width, blocks = self._right, self._tile.width, self._tile.row_blocks
-        steps, sharing = (
-            self._loops.terms * (1 if blocks else self._panels.blocks),
-            hint(self._tiles) // (blocks or 1) or 1,
-        )
+        steps, sharing = self._loops.terms * (1 if blocks else self._panels.blocks), self._tiles_in_block
+        if is_open(self._tiles):  # a call may have fewer, and they too should cover the piece
+            sharing = min(sharing, _FEW_TILES)
         piece, step = divmod(divmod(point.resolve(right.offset), width)[0], steps)
         stride = -(-width * right.dtype.itemsize // sharing)
         ahead = (piece + 1) * (steps * width * right.dtype.itemsize) + (

@@ -112,7 +112,7 @@ class TileSchedule:
     """Whether the tiles that share a piece of a packed right ask for the next."""
     row_blocks: int | None
     """Into how many blocks the rows are cut, each to stay in cache while the panels go by. None has the rows outside
-    and the panels inside, for a right that stays in cache."""
+    and the panels inside, for a right that stays in cache. With open rows it is the number for their hint."""
     unroll: int
     """The innermost depth loop is unrolled by its largest divisor up to this."""
     straight_terms: int
