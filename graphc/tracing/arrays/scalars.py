@@ -137,7 +137,7 @@ def with_checked_divisor(ufunc: np.ufunc, operands: Args) -> Args:
     """Python raises where NumPy would divide by zero."""
     *others, last = operands
     if ufunc is np.power and not is_traced(exponent := concretized(last)) and exponent < 0:
-        return *with_checked_divisor(np.divide, others), last
+        return *with_checked_divisor(np.divide, operands[:-1]), last
     if ufunc in _DIVISIONS and is_open(size := as_size(last)) and current_assumptions().can_guess(size):
         if size == 0:
             raise ZeroDivisionError("division by zero")
