@@ -212,7 +212,8 @@ def test_a_named_cpu_runs_without_what_the_host_lacks_or_is_refused():
 
 
 def test_a_long_cycle_of_shapes_runs_no_python():
-    function, arrays = graphc.trace(lambda x, *, by: x * by), [np.arange(float(n)) for n in range(1, 21)]
+    function = graphc.trace(lambda x, *, by: x * by, dynamic=False)
+    arrays = [np.arange(float(n)) for n in range(1, 21)]
     with pytest.warns(graphc.errors.TraceWarning):
         for x in arrays:
             function(x, by=2.0)
