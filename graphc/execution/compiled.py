@@ -10,6 +10,7 @@ from graphc import ops
 from graphc.dlpack import as_array
 from graphc.errors import DTypeError, GraphcError, OpenSizeError, ShapeError
 from graphc.ir import Array, Graph, TensorType, kind_of
+from graphc.ir.limits import check_limits
 from graphc.ir.signature import admits, binding_axes, signature_of, with_requirements
 from graphc.ir.sizes import assuming, is_open
 from graphc.locks import fork_proof_lock
@@ -36,6 +37,7 @@ def build(
 ) -> Executable:
     """`then` gets the optimized graph, and gives the one to compile."""
     compile_graph = find_backend(backend)
+    check_limits(graph)  # before anything recurses into it
     if graph.symbols:
         if binding_axes(graph) and not (takes_open_sizes(opt_level, backend, passes) and ops_take_open_sizes(graph)):
             return PerShape(graph, partial(build, opt_level=opt_level, backend=backend, passes=passes, then=then))
