@@ -46,12 +46,12 @@ def batch_norm_grad(
 ) -> tuple[Node, Node, Node]:
     """The gradients of x, weight and bias, where `mean` and `var` are the statistics of x itself."""
     others, count = _other_axes(x, axis), _count_per_channel(x, axis)
-    inv_std = rsqrt(var + eps)
+    inv_std = rsqrt(astype(var, widened(x).dtype) + eps)
     centred = widened(x) - _per_channel(x, axis, mean)[0]
     of_bias = reductions.sum(widened(dy), axes=others)
     of_weight = reductions.sum(widened(dy) * centred, axes=others) * inv_std
     scale, offset, slope = _per_channel(
-        x, axis, astype(weight, var.dtype) * inv_std, of_bias / count, of_weight * inv_std / count
+        x, axis, astype(weight, inv_std.dtype) * inv_std, of_bias / count, of_weight * inv_std / count
     )
     of_x = (widened(dy) - offset - centred * slope) * scale
     return astype(of_x, x.dtype), astype(of_weight, weight.dtype), of_bias
