@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -148,3 +150,13 @@ def test_a_step_that_fails_leaves_the_schedule_alone():
 def test_bad_input_is_named(make, message):
     with pytest.raises(GraphcError, match=message):
         Run(make)
+
+
+def test_a_schedule_steps_inside_a_trace_while_another_thread_lives():
+    (idle := threading.Thread(target=(done := threading.Event()).wait)).start()
+    try:
+        rates = Run(SCHEDULES["exponential"], inside=True, backend="interpreter").rates(4)
+    finally:
+        done.set()
+        idle.join()
+    np.testing.assert_allclose(rates, pytorchs_rates(SCHEDULES["exponential"], 4), rtol=1e-12)

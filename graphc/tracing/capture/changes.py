@@ -69,7 +69,8 @@ def take_changes(captures: Captures) -> Changes:
         # No guard says what an input held before, so a number put in its place has to be put there by every call.
         replayed = type(place.stand_in) is TracedArray and isinstance(now, int | float | np.generic)
         replayed |= isinstance(now, bool | None) and bool(place.guards)  # a flag has few states, each with its trace
-        if replayed and _may_be_another_threads(place, captures):
+        # A traced number passes for a float too, but only this thread can have stored one.
+        if replayed and type(now) is not TracedArray and _may_be_another_threads(place, captures):
             changes.python.append(place)
         elif replayed or holds_traced(now, captures):
             changes.stores.append((place, now))
