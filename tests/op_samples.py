@@ -93,3 +93,15 @@ def sits_on_a_kink(graph):
     rough = {*NOT_DERIVATIVES, *WITHOUT_GRADIENT, "mod", "fmod", "floor_div", "std", "sqrt", "hypot", "pow", "argsort"}
     inner = set(graph.walk()) - set(graph.nodes)
     return any(node.op.name in rough or node.op is ops.cast for node in inner)
+
+
+def smooth_samples(op, rng, count=4):
+    """Small graphs of the op, each with inputs at which it has a derivative."""
+    for seed in range(200):
+        graph = sample(op, seed, ["float64"])
+        small = all(0 < node.size <= 120 for node in graph.inputs) and not sits_on_a_kink(graph)
+        if small and (arrays := smooth_inputs(graph, rng)) is not None:
+            yield graph, arrays
+            if not (count := count - 1):
+                return
+    pytest.fail(f"{count} more samples of {op.name} are needed than could be found")

@@ -12,8 +12,7 @@ from op_samples import (
     WITHOUT_GRADIENT,
     every_op,
     sample,
-    sits_on_a_kink,
-    smooth_inputs,
+    smooth_samples,
 )
 
 import graphc
@@ -88,20 +87,12 @@ def check_gradient(graph, arrays, rng):
 
 @pytest.mark.parametrize("op", [op for op in ALONE if op.name not in NOT_DERIVATIVES], ids=repr)
 def test_first_and_second_gradients_match_finite_differences(op):
-    rng, checked = np.random.default_rng(0), 0
-    for seed in range(200):
-        graph = sample(op, seed, ["float64"])
-        small = all(0 < node.size <= 120 for node in graph.inputs) and not sits_on_a_kink(graph)
-        if not small or (arrays := smooth_inputs(graph, rng)) is None:
-            continue
+    for graph, arrays in smooth_samples(op, rng := np.random.default_rng(0)):
         if op.name in WITHOUT_GRADIENT:
             with pytest.raises(UnsupportedError, match="no gradient"):
                 backward_graph(graph)
             return
         check_gradient(*check_gradient(graph, arrays, rng), rng)
-        if (checked := checked + 1) == 4:
-            return
-    pytest.fail(f"only {checked} samples of {op.name} could be checked")
 
 
 def test_an_op_without_a_sample_fails():

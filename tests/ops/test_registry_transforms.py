@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from op_samples import ALONE, NOT_DERIVATIVES, STEP, every_op, sample, sits_on_a_kink, smooth_inputs
+from op_samples import ALONE, NOT_DERIVATIVES, STEP, every_op, sample, smooth_samples
 
 from graphc import Graph, ops, testing
 from graphc.errors import UnsupportedError
@@ -48,20 +48,12 @@ def check_tangents(graph, arrays, rng, against_reverse_mode):
 
 @pytest.mark.parametrize("op", [op for op in ALONE if op.name not in NOT_DERIVATIVES], ids=repr)
 def test_forward_mode_matches_finite_differences_and_reverse_mode(op):
-    rng, checked = np.random.default_rng(0), 0
-    for seed in range(200):
-        graph = sample(op, seed, ["float64"])
-        small = all(0 < node.size <= 120 for node in graph.inputs) and not sits_on_a_kink(graph)
-        if not small or (arrays := smooth_inputs(graph, rng)) is None:
-            continue
+    for graph, arrays in smooth_samples(op, rng := np.random.default_rng(0)):
         if op in (ops.cummax, ops.cummin):
             with pytest.raises(UnsupportedError, match="no gradient"):
                 forward_graph(graph)
             return
         check_tangents(graph, arrays, rng, against_reverse_mode=op is not ops.while_loop)
-        if (checked := checked + 1) == 4:
-            return
-    pytest.fail(f"only {checked} samples of {op.name} could be checked")
 
 
 def batched_graph(graph, mapped):
