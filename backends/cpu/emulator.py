@@ -20,6 +20,7 @@ from graphc.ir.sizes.polynomial import of_atom
 from graphc.rewrite import register_backend
 from graphc.target import Target
 
+from ..loops.foreign import calls_foreign
 from ..loops.interpreter import Datum, Definition, ExecutionError, Interpreter
 from ..loops.ir import POINTER, Function, Value
 from ..loops.pointers import NULL, POINTER_BYTES, Allocation, Pointer, allocate, read_only
@@ -186,7 +187,7 @@ class _ProgramInterpreter(Interpreter):
 
 
 def _calls_kernel(value: Value) -> bool:
-    return value.op == "call" and value.args[0].detail != INTERRUPTED
+    return value.op == "call" and value.args[0].detail != INTERRUPTED and not calls_foreign(value)
 
 
 def _is_site(value: Value, run: Function) -> bool:
@@ -218,9 +219,9 @@ def _accesses(steps: Sequence[Step]) -> Iterator[list[Launch] | Buffer]:
 
 
 def _refuse_imports(program: Program) -> None:
-    known = {PARALLEL, INTERRUPTED, *(function.name for function in program.functions)}
+    known = {PARALLEL, *(function.name for function in program.functions)}
     for statement in (each for function in program.functions for each in walk(function.body)):
-        if isinstance(statement, Value) and statement.op == "call" and statement.args[0].detail not in known:
+        if isinstance(statement, Value) and _calls_kernel(statement) and statement.args[0].detail not in known:
             raise UnsupportedError(f"the emulator runs no collectives or other C code: {statement.args[0].detail}")
 
 

@@ -25,6 +25,7 @@ from ..cpu.lowering import Scheduler, lower
 from ..cpu.program import Failure, Program
 from ..kernels.legalize import legalize
 from ..kernels.registry import PLUGGED_IN
+from ..loops.foreign import foreign_symbols
 from ..loops.verifier import verify
 from ..memory.arguments import overwritable_inputs
 from ..memory.steps import cycles_of
@@ -46,6 +47,8 @@ class Artifact(NamedTuple):
     """By output: the inputs that it may be written over."""
     size_words: int
     """The length of its size table, or 0 if it has no open sizes."""
+    foreign: list[str]
+    """The functions of other libraries that it calls."""
 
 
 def build_artifact(
@@ -93,11 +96,12 @@ def _collector_paused() -> Iterator[None]:
 
 def compile_program(program: Program, inputs: int) -> Artifact:
     with timed("llvm"):
-        code = compile_object(emit_module(program.functions, program.target), program.target)
+        code = compile_object(text := emit_module(program.functions, program.target), program.target)
     checks = list(map(Failure.of, program.checks))
     cycles, overwritable = cycles_of(program.steps), overwritable_inputs(program.steps, inputs)
     memory = program.constants, overwritable, program.sizes.words if program.sizes else 0
-    return Artifact(code, program.arena_bytes, program.is_parallel, cycles, checks, *memory)
+    foreign = foreign_symbols(text)
+    return Artifact(code, program.arena_bytes, program.is_parallel, cycles, checks, *memory, foreign)
 
 
 class _Weights:

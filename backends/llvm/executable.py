@@ -22,6 +22,7 @@ from ..cpu.runtime.cores import thread_count
 from ..cpu.runtime.memory import SpareWorkspace
 from ..cpu.runtime.table import CYCLES_WITH_THE_GIL, NO_WORKSPACE, Header, Table
 from ..kernels.registry import LOWERINGS, Standalone
+from ..loops.foreign import foreign_address
 from .artifact import Artifact, build_artifact, compile_program
 from .emit import emit_module
 from .jit import Library, compile_assembly
@@ -71,6 +72,7 @@ class NativeExecutable(Executable):
             raise GraphcError(f"code for {self._target.cpu} cannot run on this {host_target().cpu}; unset GRAPHC_CPU")
         rows = (LOWERINGS.get(op) for op in {node.op for node in self.graph.walk()})
         imports = {name: at for row in rows if isinstance(row, Standalone) for name, at in row.symbols().items()}
+        imports |= {symbol: foreign_address(symbol) for symbol in self._artifact.foreign}
         with timed("link"):
             try:
                 return Library(

@@ -14,6 +14,7 @@ from graphc.target import Target, select_target
 from ..cpu.lowering import lower
 from ..cpu.run import INTERRUPTED, PARALLEL
 from ..loops.builder import Builder
+from ..loops.foreign import foreign_symbols
 from ..loops.ir import POINTER, Function
 from ..memory.arena import ALIGNMENT
 from .c_interface import CONSTANTS, exported_functions
@@ -32,7 +33,10 @@ def object_file(graph: Graph, symbol: str, triple: str | None = None, cpu: str |
         function.exported = False
     functions = [*program.functions, _serial_loop(), *exported_functions(symbol, graph, program.sizes)]
     functions.append(Builder(INTERRUPTED, INT64, inline=True).finish(0))
-    code = _with_weights(emit_module(functions, target), program.constants, target)
+    if foreign := foreign_symbols(text := emit_module(functions, target)):
+        name = foreign[0].partition(".")[2]
+        raise UnsupportedError(f"an object file needs nothing but the C library, so it cannot call {name}")
+    code = _with_weights(text, program.constants, target)
     checks = [check.node for check in program.checks]
     conditions = {status: c.condition for status, c in enumerate(program.checks, 1) if c.condition is not None}
     return ObjectFile(code, program.arena_bytes, checks, f"{target.cpu} on {target.triple}", conditions)

@@ -19,7 +19,8 @@ import numpy as np
 from graphc.errors import GraphcError
 from graphc.ir import BOOL, FLOAT32, Array
 
-from .ir import POINTER, Block, Forever, Function, If, Loop, Statement, Switch, Value
+from .foreign import calls_foreign, foreign_address
+from .ir import POINTER, VOID, Block, Forever, Function, If, Loop, Statement, Switch, Value
 from .pointers import NULL, Fault, Pointer, allocate
 from .statements import locate, operands_of, walk
 
@@ -97,6 +98,26 @@ def _libm(value: Value, *operands: Array) -> Datum:
     name = value.detail + "f" * (value.dtype == FLOAT32)
     function = ctypes.CFUNCTYPE(number, *[number] * len(operands))((name, ctypes.CDLL(None)))
     return np.vectorize(function, [value.dtype])(*operands)[()]
+
+
+def _foreign_call(value: Value, symbol: str, *arguments: Array | Pointer | str) -> Datum:
+    """The function really runs, so nothing checks what it reads and writes."""
+
+    def c_type(of: Value) -> type:
+        return ctypes.c_ssize_t if of.dtype == POINTER else np.ctypeslib.as_ctypes_type(of.dtype)
+
+    prototype = ctypes.CFUNCTYPE(None if value.dtype == VOID else c_type(value), *map(c_type, value.args[1:]))
+    numbers = (
+        x.bits() if isinstance(x, Pointer) else foreign_address(x) if isinstance(x, str) else x.item()
+        for x in arguments
+    )
+    result = prototype(foreign_address(symbol))(*numbers)
+    for x in arguments:
+        if isinstance(x, Pointer):
+            x.count_as_written()
+    if value.dtype == VOID:
+        return None
+    return NULL.plus(result) if value.dtype == POINTER else value.dtype.type(result)
 
 
 def _cast(value: Value, x: Array) -> Datum:
@@ -283,7 +304,7 @@ class Interpreter:
     def define(self, value: Value) -> Definition:
         """The function from an instruction's operands to its result."""
         if value.op == "call":
-            return self._call
+            return partial(_foreign_call, value) if calls_foreign(value) else self._call
         return ARITHMETIC.get(value.op) or partial(INSTRUCTIONS[value.op], value)
 
     def _call(self, callee: str | Pointer, *arguments: Datum) -> Datum:

@@ -1,5 +1,6 @@
 """The interpreter's memory. A pointer knows its allocation and bounds; an allocation, which bytes are written."""
 
+import ctypes
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -66,7 +67,20 @@ class Pointer(NamedTuple):
         self.allocation.pointers[self.address] = pointer
 
     def bits(self) -> int:
-        return self.address + (0 if self.allocation is NULL.allocation else id(self.allocation))
+        """The address in this process, so that a C function can follow it."""
+        if self.allocation is NULL.allocation:
+            return self.address
+        return self.address + ctypes.addressof((ctypes.c_char * 0).from_buffer(self.allocation.data))
+
+    def count_as_written(self) -> None:
+        """After a C function had it: all from here on, and all that the pointers stored there reach."""
+        pending, seen = [self], set[Pointer]()
+        while pending:
+            if (pointer := pending.pop()) not in seen:
+                seen.add(pointer)
+                allocation, start = pointer.allocation, max(pointer.start, pointer.address)
+                allocation.written[start : pointer.stop] = b"\1" * (pointer.stop - start)
+                pending += allocation.pointers.values()
 
 
 def allocate(name: str, nbytes: int) -> Pointer:
