@@ -85,6 +85,8 @@ class OpenTrial:
             elif all(judge.has_sure_sizes for judge in judges):
                 yield f"it raises {results!r}"
         if isinstance(executable, NativeExecutable) and executable._artifact.size_words:
+            if executable.strided_programs and not failed:  # their sums may round otherwise
+                results = executable(*(node.type.store(x) for node, x in zip(self.graph.inputs, inputs)))
             for at_end in (True, False) if self._fenced else (True,) * executable._artifact.is_parallel:
                 alone = run_fenced(executable, inputs, at_end=at_end)
                 if (alone is None) != failed or not (failed or all(map(same_bits, alone, results))):

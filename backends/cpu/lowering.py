@@ -10,6 +10,7 @@ from graphc.ir.signature import assumptions_of, requirements
 from graphc.ir.sizes import Assumptions, Condition, assuming
 from graphc.target import Target, current_target
 
+from ..kernels.complex import pairs_argument, pairs_region, with_real_signature
 from ..kernels.formulas import Load, load
 from ..kernels.legalize import legalize
 from ..kernels.lowering import Kernel, Lowering, Operand
@@ -18,9 +19,11 @@ from ..kernels.products import Product
 from ..kernels.serial import Argsort, BoundsCheck, Suppression, TruePositions
 from ..loops.index import Index, extent_of
 from ..memory.arena import plan_arena
-from ..memory.regions import Buffer, Padding, Region, Space
+from ..memory.regions import Buffer, Padding, Region
 from ..memory.steps import Launch, Regime, Step
 from . import collectives as collectives
+from . import draws as draws
+from . import lapack as lapack
 from .emitters.handwritten import check_kernel, halo_kernel, true_positions_kernel
 from .emitters.sorting import argsort_kernel
 from .emitters.suppression import suppression_kernel
@@ -41,24 +44,30 @@ from .schedules import (
 from .schedules.choose_sweeps import propose_for_nest
 from .schedules.choose_tiles import propose_for_product
 from .schedules.legality import check_schedule
+from .strides import DENSE, Strides
 
 Scheduler: TypeAlias = Callable[[CanonicalNest | Product, Schedule], Schedule]
 """Is given a kernel and the cost model's proposal, and returns the schedule to use."""
 
 
-def lower(graph: Graph, target: Target | None = None, scheduler: Scheduler | None = None) -> Program:
-    assumptions = assumptions_of(graph.with_conditions(requirements(graph))) if graph.symbols else None
+def lower(
+    graph: Graph, target: Target | None = None, scheduler: Scheduler | None = None, strides: Strides = DENSE
+) -> Program:
+    graph, hints = graph, {**graph.hints, **strides.hints}
+    assumptions = assumptions_of(graph.with_conditions(requirements(graph), hints)) if graph.symbols else None
     with assuming(assumptions):
-        return _lowered(legalize(graph), _CpuLowering(target or current_target(), scheduler), assumptions)
+        return _lowered(legalize(graph), _CpuLowering(target or current_target(), scheduler), assumptions, strides)
 
 
-def _lowered(graph: Graph, lowering: "_CpuLowering", assumptions: Assumptions | None) -> Program:
-    regions = [Region.of(n.tensor_type, Space.ARGUMENT, i) for i, n in enumerate((*graph.inputs, *graph.outputs))]
+def _lowered(graph: Graph, lowering: "_CpuLowering", assumptions: Assumptions | None, strides: Strides) -> Program:
+    regions = strides.regions(graph)
     arguments: list[Operand] = [node if node.attrs.stable else region for node, region in zip(graph.inputs, regions)]
-    lowering.graph(graph, arguments, regions[len(arguments) :])
+    homes = [pairs_region(region) for region in regions[len(arguments) :]]
+    lowering.graph(with_real_signature(graph), [pairs_argument(x) for x in arguments], homes)
     offsets, arena_bytes = plan_arena(lowering.steps, lowering.failed_index.buffer)
     constants, open_graph = list(lowering.constants), graph if assumptions else None
-    return Program(lowering.steps, constants, offsets, arena_bytes, lowering.target, None, open_graph, assumptions)
+    placed = constants, offsets, arena_bytes
+    return Program(lowering.steps, *placed, lowering.target, None, open_graph, assumptions, strides)
 
 
 class _CpuLowering(Lowering):

@@ -23,10 +23,11 @@ from ..memory.steps import Bind, Launch, Repeat, Step, While, all_steps, inner_s
 MEASURE = "measure"
 """`(sizes)` returns 0, or why the call cannot go on."""
 MISFIT, TOO_LARGE = 1, 2
+ENDLESS = 2**40
+"""The cycles that a while loop counts for."""
 
 _MAX_MAGNITUDE = 2.0**50
 _CYCLE_FRACTIONS = 64
-_ENDLESS = 2**40
 
 
 class Summary(IntEnum):
@@ -39,11 +40,12 @@ class Summary(IntEnum):
 class SizeTable:
     """Where the numbers of one call lie, in an array of int64.
 
-    The caller writes the shapes of the open inputs, and a capacity for each symbol that depends on values: what there
-    is to be room for. `measure` writes the rest. If `run` finds a value beyond a capacity, it puts it in that place.
+    The caller writes the shapes of the open inputs, their open strides, and a capacity for each symbol that depends on
+    values: what there is to be room for. `measure` writes the rest. If `run` finds a value beyond a capacity, it puts
+    it in that place.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, strides: Iterable[Symbol] = ()) -> None:
         self.graph = graph
         # The caller's table must be the program's, which lacks what a composite computes and nothing reads.
         with assuming(None):
@@ -56,6 +58,7 @@ class SizeTable:
         )
         """The first word of each open shape, by position."""
         self.symbols = {name: self.inputs[position] + axis for name, (position, axis) in binding_axes(graph).items()}
+        self.symbols |= {name: self.reserve(1) for name in sorted(strides)}
         self.offsets: dict[Buffer, int] = {}
         """The word that holds the place of each buffer in the arena."""
 
@@ -135,7 +138,7 @@ def measure_function(
     total = functools.reduce(builder.greatest, (end for buffer, end in ends.items() if buffer not in covered))
     words[Summary.WORKSPACE_BYTES] = total
     cycles = _magnitude(builder, [_cycles(steps)]) / _CYCLE_FRACTIONS
-    words[Summary.CYCLES] = builder.least(cycles, float(_ENDLESS)).to(INT64)
+    words[Summary.CYCLES] = builder.least(cycles, float(ENDLESS)).to(INT64)
     return builder.finish(builder.where(total > MAX_BYTES, TOO_LARGE, 0))
 
 
@@ -173,9 +176,9 @@ def _cycles(steps: Sequence[Step]) -> Dim:
 
     def of(step: Step) -> Dim:
         if isinstance(step, Launch):
-            return math.ceil(min(step.cycles, _ENDLESS) * _CYCLE_FRACTIONS / max(hint(step.work), 1)) * step.work
+            return math.ceil(min(step.cycles, ENDLESS) * _CYCLE_FRACTIONS / max(hint(step.work), 1)) * step.work
         if isinstance(step, While):
-            return _ENDLESS * _CYCLE_FRACTIONS
+            return ENDLESS * _CYCLE_FRACTIONS
         return _cycles(inner_steps(step)) * (step.counter.extent if isinstance(step, Repeat) else 1)
 
     return sum(map(of, steps))

@@ -18,6 +18,7 @@ from ..memory.regions import Buffer
 from ..memory.steps import Step, launches
 from .measure import SizeTable, measure_function
 from .run import Check, RunWriter
+from .strides import DENSE, Strides
 
 
 class Failure(NamedTuple):
@@ -64,9 +65,10 @@ class Program:
     open_graph: Graph | None = None
     assumptions: Assumptions | None = None
     """Both are given if there are open sizes."""
+    strides: Strides = DENSE
 
     def __post_init__(self) -> None:
-        self.sizes = SizeTable(self.open_graph) if self.open_graph else None
+        self.sizes = SizeTable(self.open_graph, self.strides.hints) if self.open_graph else None
         with assuming(self.assumptions) as assumptions:
             self._choose_parallel()
             if self.sizes:

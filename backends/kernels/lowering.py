@@ -117,8 +117,8 @@ class Lowering(ABC):
         if not destination.type.size or (alike and len(buffers) == 1):
             return
         self.run(copy_nest(lambda place: self.element(source, place), destination))
-        is_whole = all(b.space is Space.ARGUMENT and b.nbytes == destination.type.nbytes for b in buffers)
-        if alike and is_whole and is_large(destination.type) and isinstance(launch := self.steps[-1], Launch):
+        are_arguments = all(buffer.space is Space.ARGUMENT for buffer in buffers)
+        if alike and are_arguments and is_large(destination.type) and isinstance(launch := self.steps[-1], Launch):
             launch.is_plain_copy = True
 
     @contextmanager

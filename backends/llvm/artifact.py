@@ -23,6 +23,7 @@ from graphc.target import Target
 
 from ..cpu.lowering import Scheduler, lower
 from ..cpu.program import Failure, Program
+from ..cpu.strides import DENSE, Strides
 from ..kernels.legalize import legalize
 from ..kernels.registry import PLUGGED_IN
 from ..loops.foreign import foreign_symbols
@@ -52,7 +53,12 @@ class Artifact(NamedTuple):
 
 
 def build_artifact(
-    graph: Graph, target: Target, threads: int, scheduler: Scheduler | None, lowered: Callable[[list[Node]], object]
+    graph: Graph,
+    target: Target,
+    threads: int,
+    scheduler: Scheduler | None,
+    lowered: Callable[[list[Node]], object],
+    strides: Strides = DENSE,
 ) -> Artifact:
     """`lowered` is told the constants as soon as they are known, unless the cache has the artifact."""
     with timed("cache"):
@@ -63,14 +69,14 @@ def build_artifact(
         description = describe(
             graph, weights.describe, lambda node: node.op in (ops.check_index, ops.with_sizes) and node.origin
         )
-        key = disk_cache.key_of(llvmlite.__version__, target, threads, *description)
+        key = disk_cache.key_of(llvmlite.__version__, target, threads, repr(strides), *description)
         # The key cannot tell when someone else's schedules or lowerings are edited.
         cacheable = scheduler is None and PLUGGED_IN.isdisjoint([*BUILT_IN_OPS, *(node.op for node in graph.walk())])
         if cacheable and (entry := disk_cache.read(key)) is not None:
             cached, recipes = pickle.loads(entry)
             return cached._replace(constants=weights.follow(graph, *recipes))
     with timed("lower"), _collector_paused():
-        program = lower(graph, target, scheduler)
+        program = lower(graph, target, scheduler, strides)
         if not cacheable:  # LLVM would answer their mistakes with a parse error, or an abort
             verify(program.functions)
     lowered(program.constants)

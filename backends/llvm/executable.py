@@ -1,8 +1,9 @@
 """A graph as machine code in this process."""
 
 import functools
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from graphc.errors import GraphcError
@@ -15,12 +16,13 @@ from graphc.target import Target, current_target, host_target
 from graphc.target.cpus import runs_here, within_host
 
 from ..cpu.lowering import Scheduler, lower
-from ..cpu.measure import MEASURE
+from ..cpu.measure import ENDLESS, MEASURE
 from ..cpu.program import Failure, Program
 from ..cpu.runtime.constants import BackgroundPacker, Constants
 from ..cpu.runtime.cores import thread_count
 from ..cpu.runtime.memory import SpareWorkspace
-from ..cpu.runtime.table import CYCLES_WITH_THE_GIL, NO_WORKSPACE, Header, Table
+from ..cpu.runtime.table import NO_WORKSPACE, Header, Table
+from ..cpu.strides import DENSE, Strides
 from ..kernels.registry import LOWERINGS, Standalone
 from ..loops.foreign import foreign_address
 from .artifact import Artifact, build_artifact, compile_program
@@ -29,10 +31,12 @@ from .jit import Library, compile_assembly
 from .object_file import object_file
 from .profiler import profile
 from .runtime import runtime
+from .strided import StridedPrograms, StridedTables
 
 
 class NativeExecutable(Executable):
     object_file = staticmethod(object_file)
+    calls_lapack = True
 
     def __init__(
         self,
@@ -41,13 +45,16 @@ class NativeExecutable(Executable):
         artifact: Artifact | None = None,
         *,
         scheduler: Scheduler | None = None,
+        strides: Strides = DENSE,
     ) -> None:
         super().__init__(graph)
         self._target, threads = target or within_host(current_target()), thread_count()
-        self._scheduler = scheduler
+        self._scheduler, self._strides = scheduler, strides
         self._stable = [position for position, node in enumerate(graph.inputs) if node.attrs.stable]
         with BackgroundPacker(graph) as packer:
-            self._artifact = artifact or build_artifact(graph, self._target, threads, scheduler, packer.begin)
+            self._artifact = artifact or build_artifact(graph, self._target, threads, scheduler, packer.begin, strides)
+        recompile = functools.partial(_for_strides, graph, self._target, scheduler)
+        self._strided = None if artifact or strides.inputs else StridedPrograms(graph, recompile)
         self._threads = threads if self._artifact.is_parallel else 1
         self._on_failure = functools.partial(_raise_failure, self._artifact.checks)
         self._plan = plain_plan(graph, bare=False)
@@ -66,6 +73,15 @@ class NativeExecutable(Executable):
         """The size of the weights as the kernels read them."""
         return sum(node.tensor_type.nbytes for node in self._artifact.constants)
 
+    @property
+    def strided_programs(self) -> list["NativeExecutable"]:
+        """Those that have been compiled so far, for arguments that are not dense."""
+        return list(self._strided.programs) if self._strided else []
+
+    def can_overwrite(self, pair: tuple[int, int]) -> bool:
+        """Whether an output may be written over an input."""
+        return pair[1] in self._artifact.overwritable.get(pair[0], ())
+
     @cached_property
     def _library(self) -> Library:
         if not runs_here(self._target):
@@ -83,12 +99,15 @@ class NativeExecutable(Executable):
             except RuntimeError as error:
                 raise GraphcError("cannot link the code; LLVM has printed the functions that it lacks") from error
 
-    def _bind(self, stable: dict[int, Array]) -> tuple[Constants, dict[CallPlan, Table]]:
+    def _bind(self, stable: Mapping[int, Array]) -> tuple[Constants, dict[CallPlan, Table]]:
         bound = self._bound
         if bound is None or not all(map(operator.is_, bound[0].stable.values(), stable.values())):
             with timed("weights"):
                 bound = self._bound = Constants(self.graph, self._artifact.constants, stable), {}
         return bound
+
+    def constants(self, stable: Mapping[int, Array]) -> Constants:
+        return self._bind(stable)[0]
 
     def __call__(self, *inputs: Array) -> list[Array]:
         bound = self._bind({position: inputs[position] for position in self._stable})
@@ -102,21 +121,31 @@ class NativeExecutable(Executable):
     def _entry(
         self, plan: CallPlan, otherwise: Callable[..., object], constants: Constants, tables: dict[CallPlan, Table]
     ) -> Callable[..., Any]:
-        library = self._library
         if plan not in tables:
-            program = {
-                Header.RUN: library["run"],
-                Header.MEASURE: library[MEASURE] if self._artifact.size_words else 0,
-                Header.SIZE_WORDS: self._artifact.size_words,
-                Header.CONSTANTS: constants.address,
-                Header.SPARE_WORKSPACE: self._workspace.address,
-                Header.WORKSPACE_BYTES: self.arena_bytes,
-                Header.POOL: runtime().pool(self._threads),
-                Header.RELEASES_GIL: self._artifact.cycles > CYCLES_WITH_THE_GIL,
-                Header.ON_FAILURE: id(self._on_failure),
-            }
-            tables[plan] = Table(plan, self.graph, constants.stable, self._artifact.overwritable, program)
-        return runtime().entry(tables[plan], otherwise, library, constants, self._workspace, self._on_failure)
+            chain = self._strided and StridedTables(self._strided, plan, constants.stable, self._homes(plan))
+            tables[plan] = self.table(plan, constants, chain.address if chain else 0, chain)
+        return runtime().entry(tables[plan], otherwise)
+
+    def _homes(self, plan: CallPlan) -> dict[int, int]:
+        strides, pairs = self._strides, filter(self.can_overwrite, plan.copied_back.items())
+        return {output: at for output, at in pairs if at not in strides.inputs or output in strides.homes}
+
+    def table(self, plan: CallPlan, constants: Constants, strided: int, *kept: object) -> Table:
+        library = self._library
+        program = {
+            Header.RUN: library["run"],
+            Header.MEASURE: library[MEASURE] if self._artifact.size_words else 0,
+            Header.SIZE_WORDS: self._artifact.size_words,
+            Header.CONSTANTS: constants.address,
+            Header.SPARE_WORKSPACE: self._workspace.address,
+            Header.WORKSPACE_BYTES: self.arena_bytes,
+            Header.POOL: runtime().pool(self._threads),
+            Header.CYCLES: math.ceil(min(self._artifact.cycles, ENDLESS)),
+            Header.ON_FAILURE: id(self._on_failure),
+            Header.STRIDED: strided,
+        }
+        kept = *kept, library, constants, self._workspace, self._on_failure
+        return Table(plan, self.graph, constants.stable, self._homes(plan), program, self._strides, *kept)
 
     def profile(self, *inputs: Array) -> Profile:
         def load(graph: Graph, program: Program) -> Executable:
@@ -127,11 +156,15 @@ class NativeExecutable(Executable):
     def listing(self, stage: str) -> str | None:
         if stage not in ("loops", "llvm", "asm"):
             return None
-        program = lower(self.graph, self._target, self._scheduler)
+        program = lower(self.graph, self._target, self._scheduler, self._strides)
         if stage == "loops":
             return str(program)
         text = emit_module(program.functions, self._target)
         return text if stage == "llvm" else compile_assembly(text, self._target)
+
+
+def _for_strides(graph: Graph, target: Target, scheduler: Scheduler | None, strides: Strides) -> NativeExecutable:
+    return NativeExecutable(graph, target, scheduler=scheduler, strides=strides)
 
 
 def _raise_failure(checks: Sequence[Failure], status: int, first: int, second: int) -> NoReturn:

@@ -73,11 +73,11 @@ class Runtime:
         self.symbols = {name: self._library[name] for name in (INTERRUPTED, PARALLEL)}
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers run its code until the process ends
 
-    def entry(self, table: Table, otherwise: Callable[..., object], *kept: object) -> Callable[..., Any]:
+    def entry(self, table: Table, otherwise: Callable[..., object]) -> Callable[..., Any]:
         """If `otherwise` is an entry too, its tables join the ring, so that a miss costs no further call."""
         context = getattr(otherwise, "__self__", None)
         ring, otherwise, earlier = context if type(context) is _Context else (None, otherwise, ())
-        context = _Context(table.added_to(ring), otherwise, (*earlier, table, *kept))
+        context = _Context(table.added_to(ring), otherwise, (*earlier, table))
         return self._new_function(ctypes.addressof(self._method), context, None)
 
     def pool(self, size: int) -> int:

@@ -1,6 +1,7 @@
 """A graph, ready to be called."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -20,12 +21,19 @@ from graphc.rewrite.registry import backend_takes_open_sizes
 from .dispatch import Forwarder
 from .executable import Executable
 from .opening import Dynamic, axes_of, named_axes
+from .lapack import with_lapack
 from .optimizing import optimized
 from .per_shape import PerShape, ops_take_open_sizes, takes_open_sizes
 from .phases import showing_progress
 from .plan import Action, CallPlan
 
 _COMPILING = fork_proof_lock()
+
+
+@contextmanager
+def compiling(name: str) -> Iterator[None]:
+    with _COMPILING, assuming(None), showing_progress(name):
+        yield
 
 
 def build(
@@ -46,7 +54,9 @@ def build(
                 f"{graph.name} has sizes that depend on values, which the {backend} back end does not take"
             )
         graph = with_requirements(graph)
-    with _COMPILING, assuming(None), showing_progress(graph.name):
+    with compiling(graph.name):
+        if getattr(compile_graph, "calls_lapack", False):
+            graph = with_lapack(graph)
         return compile_graph(then(optimized(graph, opt_level, passes)))
 
 

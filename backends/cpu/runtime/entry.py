@@ -9,30 +9,31 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from graphc.execution import Action
-from graphc.ir import BOOL, INT32, INT64, DType
+from graphc.ir import BOOL, INT32, INT64
 from graphc.ir.limits import MAX_RANK
 
 from ...loops.builder import Builder, Variable
 from ...loops.ir import POINTER, Function, Value
 from ...memory.arena import ALIGNMENT
-from ..measure import Summary
+from ..measure import ENDLESS, Summary
 from ..run import INTERRUPTED, NEEDS_ROOM
 from .intervals import Intervals
 from .memory import HUGE_PAGE
-from .table import ANY_SIZE, CYCLES_WITH_THE_GIL, NO_WORKSPACE, Header, Layout, Ring, Word
+from .objects import BODY, DATA, DTYPE, SIZES, TUPLE_ITEMS, TYPE, Words, axis_of, member, rank_of, word_at
+from .strided import bind_strides, elements_to_spare, has_strides, is_dense
+from .table import ANY_SIZE, CYCLES_WITH_THE_GIL, NO_WORKSPACE, Chain, Feed, Header, Layout, Ring, Word
 from .threads import BUSY, field, publish, swap_if
 
 ENTRY = "graphc_entry"
 NEW_ARRAY, ARRAY_TYPE = "PyArray_NewFromDescr", "PyArray_Type"
 
-# Byte offsets into CPython's and NumPy's objects, which their ABIs fix.
-_BODY = object.__basicsize__
-_TYPE, _TUPLE_ITEMS = _BODY - 8, tuple.__basicsize__
-_DATA, _RANK, _SIZES, _STRIDES, _DTYPE = (_BODY + offset for offset in (0, 8, 16, 24, 40))
 _MAX_ITEMSIZE = 8
 _EQUAL = 2
+_WRITEABLE = 0x400
 
 _STACK_WORDS = 512
+_CYCLES_FOR_A_COPY = 64
+"""A call that spends more on each element hardly feels its copy, and gains by reading a dense one."""
 _GOING, _MISSED, _RAISED = range(3)
 
 
@@ -49,35 +50,11 @@ def interrupted_function() -> Function:
     return builder.finish(raised.to(INT64))
 
 
-def _word(record: Value, position: int | Value, dtype: DType = INT64) -> Value:
-    """Objects are handled as integers, which is how C functions receive them too."""
-    builder = record.builder
-    return builder.load(builder.offset(record.bits_as(POINTER), position, INT64), dtype)
-
-
-def _member(record: Value, offset: int, dtype: DType = INT64) -> Value:
-    return record.builder.load(field(record.bits_as(POINTER), offset), dtype)
-
-
-class _Words:
-    def __init__(self, start: Value) -> None:
-        self.start = start.bits_as(POINTER)
-
-    def __getitem__(self, position: int | Value) -> Value:
-        return _word(self.start, position)
-
-    def __setitem__(self, position: int | Value, value: Value) -> None:
-        self.start.builder.store(self.start.builder.offset(self.start, position, INT64), value)
-
-    def after(self, count: int | Value) -> "_Words":
-        return _Words(self.start.builder.offset(self.start, count, INT64))
-
-
 class _EntryWriter:
     def __init__(self) -> None:
         self._builder = builder = Builder(ENTRY, INT64, exported=True)
         context, self._arguments, positional, keywords = (builder.param(INT64) for _ in range(4))
-        ring = _Words(_member(_member(context, _TUPLE_ITEMS), _DATA))
+        ring = Words(member(member(context, TUPLE_ITEMS), DATA))
         frame, on_heap = (
             Variable(builder.scratch(8 * _STACK_WORDS).bits_as(INT64)),
             ring[Ring.FRAME_WORDS] > _STACK_WORDS,
@@ -92,7 +69,7 @@ class _EntryWriter:
         positions, untried = Variable(ring[Ring.LAST_HIT]), Variable(ring[Ring.TABLES])
         with builder.forever():
             position = positions.get()
-            self._try(_Words(ring[position + len(Ring)]), frame.get(), positional, keywords, result)
+            self._try(Words(ring[position + len(Ring)]), frame.get(), positional, keywords, result)
             with builder.when(self._status.get().differs(_MISSED)):
                 ring[Ring.LAST_HIT] = position
                 builder.effect("break")
@@ -103,17 +80,20 @@ class _EntryWriter:
         with builder.when(on_heap):
             builder.call("free", frame.get())
         with builder.when(self._status.get().equals(_MISSED)):
-            otherwise = _member(context, _TUPLE_ITEMS + 8)
+            otherwise = member(context, TUPLE_ITEMS + 8)
             result.set(self._c("PyObject_Vectorcall", otherwise, self._arguments, positional, keywords))
         builder.call("Py_DecRef", context)
         self.function = builder.finish(result.get())
 
-    def _try(self, table: _Words, frame: Value, positional: Value, keywords: Value, result: Variable) -> None:
+    def _try(self, table: Words, frame: Value, positional: Value, keywords: Value, result: Variable) -> None:
         """Follows one table, and leaves its verdict in the status."""
         builder = self._builder
-        self._table, self._sizes = table, _Words(frame)
-        self._registers, self._capacities = self._sizes.after(table[Header.SIZE_WORDS]), self._sizes.after(len(Summary))
-        self._copy(_Words(table[Header.CAPACITIES]), self._capacities, table[Header.CAPACITY_COUNT])
+        self._table_at, self._sizes_at = Variable(table.start), Variable(frame.bits_as(POINTER))
+        self._registers, self._all_dense = (
+            self._sizes.after(table[Header.SIZE_WORDS]),
+            Variable(builder.const(True, BOOL)),
+        )
+        self._copy(Words(table[Header.CAPACITIES]), self._capacities, table[Header.CAPACITY_COUNT])
         self._buffers = self._registers.after(table[Header.STEPS])
         self._outputs = self._buffers.after(table[Header.INPUTS] + table[Header.OUTPUTS])
         self._fed = self._outputs.after(table[Header.OUTPUTS])
@@ -126,7 +106,20 @@ class _EntryWriter:
         with builder.loop(0, self._owned_count.get()) as position:
             builder.call("Py_DecRef", self._owned[position])
 
-    def _copy(self, source: _Words, destination: _Words, count: Value) -> None:
+    @property
+    def _table(self) -> Words:
+        """Another takes its place if the arrays have other strides."""
+        return Words(self._table_at.get())
+
+    @property
+    def _sizes(self) -> Words:
+        return Words(self._sizes_at.get())
+
+    @property
+    def _capacities(self) -> Words:
+        return self._sizes.after(len(Summary))
+
+    def _copy(self, source: Words, destination: Words, count: Value) -> None:
         with self._builder.loop(0, count) as position:
             destination[position] = source[position]
 
@@ -176,14 +169,14 @@ class _EntryWriter:
     def _fill(self, reference: Value, otherwise: int = _MISSED) -> None:
         self._registers[self._number] = self._own(reference, otherwise)
 
-    def _scratch(self) -> _Words:
+    def _scratch(self) -> Words:
         """The rest of the frame, until the next reference is taken."""
         return self._owned.after(self._owned_count.get())
 
     # One method for each action, taking the words A, B and DETAIL.
 
     def _argument(self, a: Value, b: Value, detail: Value) -> None:
-        self._registers[self._number] = _word(self._arguments, detail)
+        self._registers[self._number] = word_at(self._arguments, detail)
 
     def _literal(self, a: Value, b: Value, detail: Value) -> None:
         self._registers[self._number] = detail
@@ -191,7 +184,7 @@ class _EntryWriter:
     def _context(self, a: Value, b: Value, detail: Value) -> None:
         found = self._builder.scratch(8)
         self._require(self._builder.call("PyContextVar_Get", detail, 0, found, result=INT32).equals(0))
-        self._fill(_word(found, 0))
+        self._fill(word_at(found, 0))
 
     def _entry(self, a: Value, b: Value, detail: Value) -> None:
         borrowed = self._c("PyDict_GetItemWithError", self._registers[a], detail)
@@ -204,20 +197,28 @@ class _EntryWriter:
     def _attribute(self, a: Value, b: Value, detail: Value) -> None:
         self._fill(self._c("PyObject_GenericGetAttr", self._registers[a], detail))
 
+    def _words(self, a: Value, b: Value, detail: Value) -> None:
+        """The array needs no base, since the call holds the object for longer."""
+        builder, holder, layout = self._builder, self._registers[a], Words(detail)
+        self._require(member(holder, TYPE).equals(word_at(b, 0)))
+        builder.call("Py_IncRef", layout[Layout.DTYPE])
+        described = self._object(ARRAY_TYPE), layout[Layout.DTYPE], builder.int32(1), layout.after(len(Layout)).start, 0
+        self._fill(self._c(NEW_ARRAY, *described, holder + word_at(b, 1), builder.int32(_WRITEABLE), 0), _RAISED)
+
     def _is(self, a: Value, b: Value, detail: Value) -> None:
         self._require(self._registers[a].equals(detail))
 
     def _equals(self, a: Value, b: Value, detail: Value) -> None:
         builder, value = self._builder, self._registers[a]
         with builder.when(value.differs(detail)):
-            self._require(_member(value, _TYPE).equals(_member(detail, _TYPE)))
-            with builder.when(_member(value, _TYPE).equals(self._object("PyFloat_Type"))):
-                self._require(_member(value, _BODY).equals(_member(detail, _BODY)))
+            self._require(member(value, TYPE).equals(member(detail, TYPE)))
+            with builder.when(member(value, TYPE).equals(self._object("PyFloat_Type"))):
+                self._require(member(value, BODY).equals(member(detail, BODY)))
             with builder.otherwise():
                 self._require(self._equal(value, detail))
 
     def _type(self, a: Value, b: Value, detail: Value) -> None:
-        self._require(_member(self._registers[a], _TYPE).equals(detail))
+        self._require(member(self._registers[a], TYPE).equals(detail))
 
     def _length(self, a: Value, b: Value, detail: Value) -> None:
         self._require(self._c("PyObject_Size", self._registers[a]).equals(detail))
@@ -232,14 +233,14 @@ class _EntryWriter:
         self._require_apart(a, b, detail, lambda value: (value, value + 1))
 
     def _array(self, a: Value, b: Value, detail: Value) -> None:
-        builder, array, layout = self._builder, self._registers[a], _Words(detail)
-        self._require(_member(array, _TYPE).equals(self._object(ARRAY_TYPE)))
-        self._require(_member(array, _RANK, INT32).to(INT64).equals(layout[Layout.RANK]))
-        with builder.when(_member(array, _DTYPE).differs(layout[Layout.DTYPE]), unlikely=True):
-            self._require(self._equal(_member(array, _DTYPE), layout[Layout.DTYPE]))
+        builder, array, layout = self._builder, self._registers[a], Words(detail)
+        self._require(member(array, TYPE).equals(self._object(ARRAY_TYPE)))
+        self._require(rank_of(array).equals(layout[Layout.RANK]))
+        with builder.when(member(array, DTYPE).differs(layout[Layout.DTYPE]), unlikely=True):
+            self._require(self._equal(member(array, DTYPE), layout[Layout.DTYPE]))
         with builder.loop(0, layout[Layout.RANK]) as axis:
             size = layout[axis + len(Layout)]
-            self._require(_word(_member(array, _SIZES), axis).equals(size) | size.equals(ANY_SIZE))
+            self._require(word_at(member(array, SIZES), axis).equals(size) | size.equals(ANY_SIZE))
 
     def _apart(self, a: Value, b: Value, detail: Value) -> None:
         """Arrays that merely interleave fail here too, and Python then looks closer."""
@@ -250,14 +251,15 @@ class _EntryWriter:
     ) -> None:
         intervals = Intervals(self._scratch().start, count)
         with self._builder.loop(0, count) as position:
-            intervals.put(position, *interval_of(self._registers[_word(registers, position)]), position < marked)
+            intervals.put(position, *interval_of(self._registers[word_at(registers, position)]), position < marked)
         self._require(~intervals.meet())
 
     def _bounds(self, array: Value) -> tuple[Value, Value]:
         builder = self._builder
-        start, last = Variable(_member(array, _DATA)), Variable(_member(array, _DATA))
-        with builder.loop(0, _member(array, _RANK, INT32).to(INT64)) as axis:
-            reach = (_word(_member(array, _SIZES), axis) - 1) * _word(_member(array, _STRIDES), axis)
+        start, last = Variable(member(array, DATA)), Variable(member(array, DATA))
+        with builder.loop(0, rank_of(array)) as axis:
+            size, stride = axis_of(array, axis)
+            reach = (size - 1) * stride
             start.set(start.get() + builder.least(reach, 0))
             last.set(last.get() + builder.greatest(reach, 0))
         return start.get(), last.get() + _MAX_ITEMSIZE
@@ -267,38 +269,27 @@ class _EntryWriter:
         self._require(self._builder.call("PyObject_IsTrue", verdict, result=INT32).equals(1))
 
     def _feed(self, a: Value, b: Value, detail: Value) -> None:
-        """An array with other strides is copied first."""
-        builder, layout = self._builder, self._for_this_call(_Words(detail), self._registers[a])
-        array, fits, rank = Variable(self._registers[a]), Variable(builder.const(True, BOOL)), layout[Layout.RANK]
-        with builder.loop(0, rank) as axis:
-            same = _word(_member(array.get(), _STRIDES), axis).equals(layout[axis + rank + len(Layout)])
-            fits.set(fits.get() & (same | (layout[axis + len(Layout)] < 2)))
-        with builder.when(~fits.get(), unlikely=True):
-            copy = self._new_array(layout)
-            copied = builder.call(
-                "PyObject_SetItem", copy, self._object("_Py_EllipsisObject"), array.get(), result=INT32
-            )
-            self._require(copied.equals(0), _RAISED)
-            array.set(copy)
-        self._fed[b], self._buffers[b] = array.get(), _member(array.get(), _DATA)
+        array = self._registers[a]
+        self._all_dense.set(self._all_dense.get() & is_dense(array, self._for_this_call(Words(detail), array)))
+        self._fed[b], self._buffers[b] = array, member(array, DATA)
 
     def _feed_scalar(self, a: Value, b: Value, detail: Value) -> None:
-        self._buffers[detail] = self._registers[a] + _BODY
+        self._buffers[detail] = self._registers[a] + BODY
 
     def _feed_size(self, a: Value, b: Value, detail: Value) -> None:
-        size, layout = self._c("PyLong_AsLongLong", self._registers[a]), _Words(detail)
+        size, layout = self._c("PyLong_AsLongLong", self._registers[a]), Words(detail)
         self._require((size >= 0) & (size.equals(layout[len(Layout) + 1]) | layout[Layout.SHAPE_WORD].differs(0)))
         with self._builder.when((word := layout[Layout.SHAPE_WORD]).differs(0)):
             self._sizes[word], self._sizes[word + 1] = self._builder.const(0), size
         self._buffers[b] = self._registers[a]
 
-    def _for_this_call(self, layout: _Words, array: Value | None = None) -> _Words:
+    def _for_this_call(self, layout: Words, array: Value | None = None) -> Words:
         """An open layout with the sizes in the size table, to which those of `array` are copied first."""
         builder, result = self._builder, Variable(layout.start)
         with builder.when((word := layout[Layout.SHAPE_WORD]).differs(0)):
-            own, rank = _Words(builder.scratch(8 * (len(Layout) + 2 * MAX_RANK))), layout[Layout.RANK]
+            own, rank = Words(builder.scratch(8 * (len(Layout) + 2 * MAX_RANK))), layout[Layout.RANK]
             if array is not None:
-                self._copy(_Words(_member(array, _SIZES)), self._sizes.after(word), rank)
+                self._copy(Words(member(array, SIZES)), self._sizes.after(word), rank)
             self._copy(layout, own, builder.const(len(Layout)))
             stride = Variable(layout[Layout.ITEMSIZE])
             with builder.loop(0, rank) as step:
@@ -306,34 +297,108 @@ class _EntryWriter:
                 own[axis + len(Layout)], own[axis + rank + len(Layout)] = self._sizes[word + axis], stride.get()
                 stride.set(stride.get() * builder.greatest(self._sizes[word + axis], 1))
             result.set(own.start)
-        return _Words(result.get())
+        return Words(result.get())
 
-    def _new_array(self, layout: _Words) -> Value:
+    def _new_array(self, layout: Words) -> Value:
         builder, rank, sizes = self._builder, layout[Layout.RANK], layout.after(len(Layout))
         strides = builder.where(layout[Layout.C_ORDER].equals(0), sizes.after(rank).start.bits_as(INT64), 0)
         builder.call("Py_IncRef", layout[Layout.DTYPE])
         arguments = self._object(ARRAY_TYPE), layout[Layout.DTYPE], rank.to(INT32), sizes.start, strides
         return self._own(self._c(NEW_ARRAY, *arguments, 0, builder.int32(0), 0), _RAISED)
 
-    def _run(self, a: Value, b: Value, detail: Value) -> None:
-        builder, table, owned = self._builder, self._table, self._owned_count.get()
-        nbytes, releases_gil = Variable(table[Header.WORKSPACE_BYTES]), Variable(table[Header.RELEASES_GIL].differs(0))
+    def _measure(self) -> tuple[Value, Value]:
+        """The bytes of the workspace, and the cycles."""
+        builder, table = self._builder, self._table
+        nbytes, cycles = Variable(table[Header.WORKSPACE_BYTES]), Variable(table[Header.CYCLES])
         with builder.when(table[Header.MEASURE].differs(0)):
             self._require(
                 builder.call(table[Header.MEASURE].bits_as(POINTER), self._sizes.start, result=INT64).equals(0)
             )
             nbytes.set(self._sizes[Summary.WORKSPACE_BYTES])
-            releases_gil.set(self._sizes[Summary.CYCLES] > CYCLES_WITH_THE_GIL)
+            cycles.set(self._sizes[Summary.CYCLES])
+        return nbytes.get(), cycles.get()
+
+    @contextmanager
+    def _each_feed(self, table: Words) -> Iterator[tuple[Value, Words, Value]]:
+        """Its number, its record and its array."""
+        with self._builder.loop(0, table[Header.FEED_COUNT]) as number:
+            feed = Words(table[Header.FEEDS]).after(number * len(Feed))
+            yield number, feed, self._fed[feed[Feed.INPUT]]
+
+    def _take_strided(self) -> None:
+        """Changes to a program for the arrays' strides, if that pays. What it takes to be dense is copied."""
+        builder, cycles = self._builder, self._measure()[1]
+        strided, spared, none = self._scratch(), Variable(builder.const(0)), self._object("_Py_NoneStruct")
+        with self._each_feed(self._table) as (number, feed, array):
+            count = elements_to_spare(array, self._for_this_call(Words(feed[Feed.LAYOUT])))
+            strided[number] = builder.where(count > 0, array, none)
+            spared.set(builder.least(spared.get() + builder.least(count, ENDLESS), ENDLESS))
+        pays = (spared.get() > 0) & ((spared.get() * _CYCLES_FOR_A_COPY >= cycles) | (cycles >= ENDLESS))
+        with builder.when(pays & self._table[Header.STRIDED].differs(0)):
+            chain = Words(self._table[Header.STRIDED])
+            found = Variable(self._table_for(strided, chain))
+            with builder.when(found.get().equals(0) & chain[Chain.EXTEND].differs(0)):
+                count = self._table[Header.FEED_COUNT]
+                outcome = self._c("PyObject_Vectorcall", chain[Chain.EXTEND], strided.start, count, 0)
+                self._require(outcome.differs(0), _RAISED)
+                builder.call("Py_DecRef", outcome)
+                found.set(self._table_for(strided, chain))
+            with builder.when(found.get().differs(0)):
+                self._change_to(Words(found.get()))
+        with self._each_feed(self._table) as (_, feed, array):
+            position, layout = feed[Feed.INPUT], self._for_this_call(Words(feed[Feed.LAYOUT]))
+            with builder.when(feed[Feed.STRIDES].differs(0)):
+                self._buffers[position] = bind_strides(array, feed, self._sizes)
+            with builder.otherwise(), builder.when(~is_dense(array, layout)):
+                copy, everything = self._new_array(layout), self._object("_Py_EllipsisObject")
+                self._require(
+                    builder.call("PyObject_SetItem", copy, everything, array, result=INT32).equals(0), _RAISED
+                )
+                self._fed[position], self._buffers[position] = copy, member(copy, DATA)
+
+    def _table_for(self, strided: Words, chain: Words) -> Value:
+        """The one that reads just those arrays where they lie, or 0."""
+        builder, table = self._builder, Variable(chain[Chain.FIRST])
+        with builder.forever():
+            builder.leave_if(table.get().equals(0))
+            suits = Variable(builder.const(True, BOOL))
+            with self._each_feed(Words(table.get())) as (number, feed, array):
+                with builder.when(feed[Feed.STRIDES].differs(0)):
+                    suits.set(suits.get() & strided[number].equals(array) & has_strides(array, feed))
+                with builder.otherwise():
+                    suits.set(suits.get() & strided[number].differs(array))
+            builder.leave_if(suits.get())
+            table.set(Words(table.get())[Header.STRIDED])
+        return table.get()
+
+    def _change_to(self, table: Words) -> None:
+        """Its size table starts as the present one does, but may be too long for the frame."""
+        builder, before = self._builder, self._table
+        with builder.when(table[Header.MEASURE].differs(0)):
+            room = self._own(self._c("PyBytes_FromStringAndSize", 0, 8 * table[Header.SIZE_WORDS]), _RAISED)
+            sizes = Words(self._c("PyBytes_AsString", room))
+            self._copy(self._sizes, sizes, builder.least(table[Header.SIZE_WORDS], before[Header.SIZE_WORDS]))
+            self._sizes_at.set(sizes.start)
+            self._copy(Words(table[Header.CAPACITIES]), self._capacities, table[Header.CAPACITY_COUNT])
+        self._table_at.set(table.start)
+
+    def _run(self, a: Value, b: Value, detail: Value) -> None:
+        builder = self._builder
+        with builder.when(~self._all_dense.get(), unlikely=True):
+            self._take_strided()
+            self._all_dense.set(True)
+        table, owned, (nbytes, cycles) = self._table, self._owned_count.get(), self._measure()
         with builder.loop(0, table[Header.OUTPUTS]) as position:
-            home = _word(table[Header.OUTPUT_HOMES], position)
+            home = word_at(table[Header.OUTPUT_HOMES], position)
             with builder.when(home < 0):
-                self._outputs[position] = self._new_array(self._for_this_call(self._output_layout(position)))
+                self._outputs[position] = array = self._new_array(self._for_this_call(self._output_layout(position)))
+                self._buffers[table[Header.INPUTS] + position] = member(array, DATA)
             with builder.otherwise():
                 self._outputs[position] = self._fed[home]  # NumPy skips the copy of an array onto itself
-            self._buffers[table[Header.INPUTS] + position] = _member(self._outputs[position], _DATA)
-        with self._workspace(nbytes.get()) as workspace:
-            status = self._run_program(workspace, releases_gil.get())
-            numbers = _word(workspace, 0), _word(workspace, 1)
+                self._buffers[table[Header.INPUTS] + position] = self._buffers[home]
+        with self._workspace(nbytes) as workspace:
+            status = self._run_program(workspace, cycles > CYCLES_WITH_THE_GIL)
+            numbers = word_at(workspace, 0), word_at(workspace, 1)
         with builder.when(status.equals(NEEDS_ROOM), unlikely=True):
             with builder.loop(owned, self._owned_count.get()) as position:
                 builder.call("Py_DecRef", self._owned[position])
@@ -346,13 +411,13 @@ class _EntryWriter:
             with builder.when(table[Header.CAPACITY_COUNT].differs(0)):
                 self._trim_outputs()
 
-    def _output_layout(self, position: Value) -> _Words:
-        return _Words(_word(self._table[Header.OUTPUT_LAYOUTS], position))
+    def _output_layout(self, position: Value) -> Words:
+        return Words(word_at(self._table[Header.OUTPUT_LAYOUTS], position))
 
     def _trim_outputs(self) -> None:
         """An output whose size depends on values was made for the capacity, and is copied to one that just fits."""
         builder, table = self._builder, self._table
-        kept = _Words(table[Header.CAPACITIES])
+        kept = Words(table[Header.CAPACITIES])
         with builder.loop(0, table[Header.CAPACITY_COUNT]) as position:
             kept[position] = builder.greatest(kept[position], self._capacities[position])
         with builder.loop(0, table[Header.OUTPUTS]) as position:
@@ -361,13 +426,13 @@ class _EntryWriter:
                 exact, nbytes = self._new_array(self._for_this_call(layout)), Variable(layout[Layout.ITEMSIZE])
                 with builder.loop(0, layout[Layout.RANK]) as axis:
                     nbytes.set(nbytes.get() * self._sizes[layout[Layout.SHAPE_WORD] + axis])
-                self._c("memcpy", _member(exact, _DATA), _member(self._outputs[position], _DATA), nbytes.get())
+                self._c("memcpy", member(exact, DATA), member(self._outputs[position], DATA), nbytes.get())
                 self._outputs[position] = exact
 
     @contextmanager
     def _workspace(self, nbytes: Value) -> Iterator[Value]:
         """The spare one, if it is there and large enough. The GIL guards it."""
-        builder, spare = self._builder, _Words(self._table[Header.SPARE_WORKSPACE])
+        builder, spare = self._builder, Words(self._table[Header.SPARE_WORKSPACE])
         workspace, room = Variable(spare[0]), Variable(spare[1])
         spare[0] = builder.const(0)
         with builder.when(workspace.get().equals(0) | (room.get() < nbytes), unlikely=True):
@@ -388,7 +453,7 @@ class _EntryWriter:
             builder.call("free", workspace.get())
 
     def _fail(self, *numbers: Value) -> None:
-        arguments = _Words(self._builder.scratch(8 * len(numbers)))
+        arguments = Words(self._builder.scratch(8 * len(numbers)))
         for position, number in enumerate(numbers):
             arguments[position] = self._own(self._c("PyLong_FromLongLong", number), _RAISED)
         handler = self._table[Header.ON_FAILURE]
@@ -415,7 +480,7 @@ class _EntryWriter:
     def _tuple(self, a: Value, b: Value, detail: Value) -> None:
         self._fill(result := self._c("PyTuple_New", b), _RAISED)
         with self._builder.loop(0, b) as position:
-            _Words(result + _TUPLE_ITEMS)[position] = item = self._registers[_word(a, position)]
+            Words(result + TUPLE_ITEMS)[position] = item = self._registers[word_at(a, position)]
             self._builder.call("Py_IncRef", item)
 
     def _call(self, a: Value, b: Value, detail: Value) -> None:
@@ -424,5 +489,5 @@ class _EntryWriter:
     def _called(self, registers: Value, count: Value, function: Value) -> Value:
         arguments = self._scratch()
         with self._builder.loop(0, count) as position:
-            arguments[position] = self._registers[_word(registers, position)]
+            arguments[position] = self._registers[word_at(registers, position)]
         return self._c("PyObject_Vectorcall", function, arguments.start, count, 0)

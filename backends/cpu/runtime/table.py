@@ -8,10 +8,11 @@ import numpy as np
 from graphc.execution import Action, CallPlan, Step
 from graphc.ir import Array, Format, Graph, TensorType
 from graphc.ir.limits import MAX_BYTES
-from graphc.ir.sizes import Symbol, is_open, symbols_of
+from graphc.ir.sizes import Symbol, is_open, substitute, symbols_of
 from graphc.ir.sizes.polynomial import of_atom, terms_of
 
 from ..measure import SizeTable
+from ..strides import Strides
 from .intervals import INTERVAL_WORDS
 from .memory import address_of
 
@@ -54,8 +55,27 @@ class Header(IntEnum):
     SPARE_WORKSPACE = auto()
     WORKSPACE_BYTES = auto()
     POOL = auto()
-    RELEASES_GIL = auto()
+    CYCLES = auto()  # an estimate, if there are no open sizes
     ON_FAILURE = auto()  # called with the status and two numbers; it raises
+    FEEDS = auto()  # a record for each array that is fed
+    FEED_COUNT = auto()
+    STRIDED = auto()  # the chain of tables for other strides, or 0; in one of those, the next of them
+
+
+class Feed(IntEnum):
+    """The words of an array that is fed."""
+
+    INPUT = 0
+    LAYOUT = auto()
+    STRIDES = auto()  # 0 if it is dense. For each axis: a stride in bytes and 0; or a unit of it, and its size word
+    IS_WRITTEN = auto()
+
+
+class Chain(IntEnum):
+    """The words that lead to the tables for other strides."""
+
+    FIRST = 0
+    EXTEND = auto()  # called for strides that have no table; 0 once no more are made
 
 
 class Word(IntEnum):
@@ -81,7 +101,7 @@ class Layout(IntEnum):
     DEPENDS_ON_VALUES = auto()
 
 
-_FAILURE_WORDS = 4
+_FAILURE_WORDS, _STRIDED_WORDS = 4, 1
 _OF_INTERVALS = Action.OTHER, Action.APART
 NUMBERED = Action.ARGUMENT, Action.ELEMENT, Action.LENGTH, Action.FEED_SCALAR, Action.OUTPUT, *_OF_INTERVALS
 VARIADIC = Action.TEST, Action.TUPLE, Action.CALL, *_OF_INTERVALS
@@ -98,7 +118,13 @@ def _first_capacity(graph: Graph, bound: Collection[Symbol]) -> int:
 def _frame_words(plan: CallPlan, graph: Graph) -> int:
     """A register and a reference for each step, what the graph is given and gives, and one step's scratch."""
     scratch = INTERVAL_WORDS * max((len(step.registers) for step in plan.steps), default=0)
-    return 2 * len(plan.steps) + 2 * len(graph.inputs) + 4 * len(graph.outputs) + _FAILURE_WORDS + scratch
+    arguments = 2 * len(graph.inputs) + 4 * len(graph.outputs)
+    return 2 * len(plan.steps) + arguments + _FAILURE_WORDS + _STRIDED_WORDS + scratch
+
+
+def fed_inputs(plan: CallPlan, stable: Container[int]) -> list[int]:
+    """The positions of those that the program reads from the caller's arrays."""
+    return [step.detail for step in plan.steps if step.action is Action.FEED and step.detail not in stable]
 
 
 class Table:
@@ -109,22 +135,25 @@ class Table:
         plan: CallPlan,
         graph: Graph,
         stable: Mapping[int, Array],
-        overwritable: Mapping[int, Container[int]],
+        homes: Mapping[int, int],
         program: Mapping[Header, int],
+        strides: Strides,
+        *kept: object,
     ) -> None:
-        """`stable` has the arrays that the program's constants were made from, by input position."""
-        in_place = {
-            output: input for output, input in plan.copied_back.items() if input in overwritable.get(output, ())
-        }
-        self._kept: list[object] = [plan, stable]
+        """`stable` has the arrays that the program's constants were made from, by input position.
+
+        `homes` has the outputs that are written over inputs.
+        """
+        self._kept: list[object] = [plan, stable, *kept]
         self._graph, self._stable = graph, stable
-        self._sizes = sizes = SizeTable(graph) if graph.symbols else None
+        self._sizes = sizes = SizeTable(graph, strides.hints) if graph.symbols else None
         shape_words, bound = (sizes.outputs, sizes.capacities) if sizes else ({}, {})
         layouts = [self._layout(node.tensor_type, shape_words.get(i, 0)) for i, node in enumerate(graph.outputs)]
         # A call that has outgrown a capacity starts again, which one with a collective must not.
         capacity = (
             MAX_BYTES if bound and any(node.op.effect for node in graph.walk()) else _first_capacity(graph, bound)
         )
+        feeds = [self._feed(position, strides) for position in fed_inputs(plan, stable)]
         header = {
             Header.POSITIONAL: plan.positional,
             Header.KEYWORDS: id(plan.keywords) if plan.keywords else 0,
@@ -135,7 +164,9 @@ class Table:
             Header.OUTPUT_LAYOUTS: self._words(layouts),
             Header.CAPACITIES: self._words([capacity] * len(bound)),
             Header.CAPACITY_COUNT: len(bound),
-            Header.OUTPUT_HOMES: self._words([in_place.get(output, -1) for output in range(len(graph.outputs))]),
+            Header.OUTPUT_HOMES: self._words([homes.get(output, -1) for output in range(len(graph.outputs))]),
+            Header.FEEDS: self._words([word for feed in feeds for word in feed]),
+            Header.FEED_COUNT: len(feeds),
             **program,
         }
         steps = [word for step in plan.steps for word in self._step(step)]
@@ -158,13 +189,27 @@ class Table:
         head = id(type.dtype), type.ndim, type.format is Format.DEFAULT, type.dtype.itemsize, shape_word
         return self._words([*head, bool(self._sizes and self._sizes.depends_on_values(type)), *sizes, *strides])
 
+    def _input_layout(self, position: int) -> int:
+        shape_word = self._sizes.inputs.get(position, 0) if self._sizes else 0
+        return self._layout(self._graph.inputs[position].tensor_type, shape_word)
+
+    def _feed(self, position: int, strides: Strides) -> tuple[int, int, int, int]:
+        words, itemsize = [], self._graph.inputs[position].dtype.itemsize
+        for stride in strides.inputs.get(position, ()):
+            names = symbols_of(stride)
+            word = self._sizes.symbols[min(names)] if self._sizes and names else 0
+            words += [substitute(stride, dict.fromkeys(names, 1)) * itemsize, word]
+        is_written = position in strides.homes.values()
+        return position, self._input_layout(position), self._words(words) if words else 0, is_written
+
     def _step(self, step: Step) -> tuple[int, int, int, int]:
         action, detail, (a, b, *_) = step.action, step.detail, (*step.registers, 0, 0)
         if action is Action.FEED and detail in self._stable:
             return Action.IS, a, 0, id(self._stable[detail])
         if action in (Action.FEED, Action.FEED_SIZE):
-            shape_word = self._sizes.inputs.get(detail, 0) if self._sizes else 0
-            return action, a, detail, self._layout(self._graph.inputs[detail].tensor_type, shape_word)
+            return action, a, detail, self._input_layout(detail)
+        if action is Action.WORDS:
+            return action, a, self._words([id(detail.holder), detail.offset]), self._layout(detail.type)
         if action is Action.ARRAY:
             return action, a, 0, self._layout(detail)
         if action in VARIADIC:
