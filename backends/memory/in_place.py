@@ -42,7 +42,8 @@ class InPlacePlanner:
             results = {input: result for result, input in found.items()}
             agreed = self._agreed(branches, {result: input for input, result in results.items()})
             return {result: input + 1 for result, input in agreed.items()}
-        return {0: 0} if is_update(node) else {}
+        is_long_state = node.op is ops.draw and is_large(node.operands[0].tensor_type)
+        return {0: 0} if is_long_state or is_update(node) else {}
 
     def _agreed(self, graphs: list[Graph], sharing: Sharing) -> Sharing:
         """The part of `sharing` that every graph keeps to when it is given just those inputs."""

@@ -29,6 +29,7 @@ class Action(IntEnum):
     ENTRY = auto()  # a[detail], of a dict
     ELEMENT = auto()  # a[detail], of a sequence
     ATTRIBUTE = auto()  # a.detail, without `__getattr__`
+    WORDS = auto()  # an array over the memory of a in which a generator keeps its state, as the Words `detail` say
     # Guards.
     IS = auto()  # a is detail
     EQUALS = auto()  # a has the type and the value of detail; floats compare by their bits
@@ -167,6 +168,7 @@ _FETCHES: dict[Action, Callable[[Any, Any], Any]] = {
     Action.ENTRY: _entry,
     Action.ELEMENT: lambda sequence, position: sequence[position],
     Action.ATTRIBUTE: object.__getattribute__,
+    Action.WORDS: lambda holder, words: words.of(holder),
 }
 
 _GUARDS: dict[Action, Callable[..., bool]] = {

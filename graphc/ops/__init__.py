@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from graphc._moved import reexport
 from graphc.ir.node import BUILT_IN_OPS, OPS
 
-from . import linalg, losses, random
+from . import factorizations, linalg, losses, random
 from .activations import elu, gelu, leaky_relu, log_softmax, relu, sigmoid, softmax, softplus
 from .arithmetic import (
     abs,
@@ -35,11 +35,14 @@ from .arithmetic import (
 )
 from .attention import attention
 from .casts import astype, bitcast, cast, identity, promote, stop_gradient
+from .complex import as_pairs, conjugate, from_pairs, imag, imaginary_part, make_complex, real, real_part
 from .composite import composite
 from .control import cond, scan, while_loop
 from .convolution import conv, conv_transpose, conv_weight_grad
 from .descriptors import GetVarShape, Reduce, TypeCvt
+from .draws import draw, seeded_state
 from .elementwise import binary, unary
+from .fourier import fft, stockham
 from .indexing import check_index, gather, indices_along_axis, one_hot, pad_by_copying, scatter, take_along_axis
 from .logic import (
     bit_and,
@@ -145,6 +148,7 @@ __all__ = [
     "argmin",
     "argselect",
     "argsort",
+    "as_pairs",
     "astype",
     "attention",
     "avg_pool",
@@ -174,6 +178,7 @@ __all__ = [
     "composite",
     "concat",
     "cond",
+    "conjugate",
     "const",
     "constant",
     "conv",
@@ -190,6 +195,7 @@ __all__ = [
     "custom_jvp",
     "diagonal_offsets",
     "div",
+    "draw",
     "elu",
     "equal",
     "erf",
@@ -197,18 +203,23 @@ __all__ = [
     "exp2",
     "expand_dims",
     "expm1",
+    "factorizations",
+    "fft",
     "flat_nonzero",
     "flip",
     "floor",
     "floor_div",
     "fma",
     "fmod",
+    "from_pairs",
     "full",
     "fused",
     "gather",
     "gelu",
     "hypot",
     "identity",
+    "imag",
+    "imaginary_part",
     "in_format",
     "indices_along_axis",
     "input",
@@ -229,6 +240,7 @@ __all__ = [
     "log_softmax",
     "logsumexp",
     "losses",
+    "make_complex",
     "matmul",
     "matmul_any_rank",
     "matrix_transpose",
@@ -255,6 +267,8 @@ __all__ = [
     "prod",
     "promote",
     "random",
+    "real",
+    "real_part",
     "reciprocal",
     "reformat",
     "region_of",
@@ -270,6 +284,7 @@ __all__ = [
     "same_padding",
     "scan",
     "scatter",
+    "seeded_state",
     "shift_left",
     "shift_right",
     "sigmoid",
@@ -290,6 +305,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stockham",
     "stop_gradient",
     "sub",
     "sum",

@@ -8,7 +8,6 @@ from .arithmetic import minimum
 from .casts import astype
 from .indexing import check_index
 from .logic import equal, where
-from .views import zeros_like
 
 
 def require(value: Node, condition: Node, failure: str) -> Node:
@@ -19,5 +18,6 @@ def require(value: Node, condition: Node, failure: str) -> Node:
         violated = minimum(reductions.sum(astype(~condition, INT64)), 1)
     else:
         violated = astype(reductions.max(~condition) if condition.ndim else ~condition, INT64)
-    # The result depends on the check, so that no pass can drop it.
-    return where(equal(check_index(violated, size=1, negative=False, failure=failure), 0), value, zeros_like(value))
+    # The result depends on the check, so that no pass can drop it; a plain zero might equal the value.
+    zero = check_index(violated, size=1, negative=False, failure=failure)
+    return where(equal(zero, 0), value, astype(zero, value.dtype))

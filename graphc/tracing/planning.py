@@ -14,7 +14,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import OpenSizeError, TraceError
 from graphc.execution import Action, CallPlan
-from graphc.ir import DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, TensorType, ancestors, interchangeable
+from graphc.ir import ALL_DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, TensorType, ancestors, interchangeable
 from graphc.ir.graph import symbols_in
 from graphc.ir.signature import signature_of
 from graphc.ir.sizes import current_assumptions, is_open
@@ -22,6 +22,7 @@ from graphc.ir.specialize import under_assumptions
 from graphc.ops.open_sizes import size_vector, with_bound_sizes
 
 from .arrays.array import TEXT_MARK, Form, TracedArray, constant_node, untraced
+from .arrays.generators import is_stand_in
 from .capture.changes import attributes_of, holds_traced
 from .capture.comparing import ATOMS
 from .capture.guards import GuardWriter
@@ -182,7 +183,7 @@ class Planner:
             return self._build_array(value, stored)
         if (original := original_of(untraced(value))) is not value:
             return build(original)
-        if kind is np.ndarray and value.dtype.name in DTYPE_NAMES:
+        if kind is np.ndarray and value.dtype.name in ALL_DTYPE_NAMES:
             return self._output(constant_node(value))
         if issubclass(kind, np.ndarray | set | bytearray):
             return self._call(copy.copy, self._literal(copy.copy(value)))
@@ -291,6 +292,8 @@ def _refuse_unfinished(value: object) -> None:
         if isinstance(value, Coroutine):
             value.close()
         raise TraceError("an `async def` cannot be traced; trace a plain function for the arithmetic, and call that")
+    if is_stand_in(value):
+        raise TraceError("a generator that a traced function makes cannot be returned or kept; make it outside")
     if isinstance(value, Iterator):
         raise TraceError("a traced function cannot give an iterator, which would run after the trace; return a list")
     cells = value.__closure__ or () if isinstance(value, FunctionType) else ()

@@ -43,7 +43,7 @@ from graphc.locks import cached_property
 from .arrays.array import Form, TracedArray, constant_node, untraced, user_size
 from .arrays.views import Storage, View, ages, uncertain_sharing
 from .capture.changes import Changes, take_changes
-from .capture.generators import DRAW_ADVICE
+from .capture.generators import SAME_NUMBERS
 from .capture.libraries import Owner, is_foreign_tensor, owner_of, package_of, shares_memory
 from .capture.monitor import Monitor
 from .capture.places import Place, literal
@@ -154,7 +154,7 @@ class Trace(Recorder):
 
     def can_be_run_again(self, error: Exception) -> bool:
         """After a refusal: whether packages' arrays had stand-ins, and nothing was done that would be done twice."""
-        is_clean = not (self.changes.python or self.captures.iterators or DRAW_ADVICE in str(error))
+        is_clean = not (self.changes.python or self.captures.iterators or SAME_NUMBERS in str(error))
         return is_clean and any(place.in_library for place in self.arrays)
 
     def undo(self) -> bool:
@@ -237,6 +237,8 @@ class Trace(Recorder):
         return place.input
 
     def _opened(self, place: Place, type: TensorType) -> TensorType:
+        if place.action is Action.WORDS:
+            return type
         return self._opening.type_of(place.name, type, dict.fromkeys(range(type.ndim * place.argument), ""))
 
     def _lift(self, place: Place, form: Form) -> Any:
@@ -259,6 +261,7 @@ class Trace(Recorder):
             place.guard(Action.ARRAY, node.type)
             storage.ordered = value.flags.c_contiguous
             self.arrays[place] = storage
+            vars(self).pop("_overlaps", None)
         return TracedArray(self, View(storage), form, value if place.parent else None)
 
     def _admit(self, tensor: TensorState) -> Node:

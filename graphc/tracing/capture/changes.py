@@ -13,11 +13,11 @@ from graphc.errors import TraceError
 from graphc.execution import Action
 
 from ..arrays.array import TracedArray, is_traced, untraced
+from ..arrays.generators import is_stand_in
 from ..recorder import TensorState
 from ..trees import leaves, map_leaves
 from .bytecode import ANY_KEY, ANY_NAME
 from .comparing import same_atom, same_contents
-from .generators import DRAW_ADVICE
 from .places import MISSING, Place
 from .walk import Captures
 
@@ -67,7 +67,7 @@ def take_changes(captures: Captures) -> Changes:
         if now is (place.value if place.stand_in is MISSING else place.stand_in):
             continue
         # No guard says what an input held before, so a number put in its place has to be put there by every call.
-        replayed = type(place.stand_in) is TracedArray and isinstance(now, int | float | np.generic)
+        replayed = type(place.stand_in) is TracedArray and isinstance(now, int | float | complex | np.generic)
         replayed |= isinstance(now, bool | None) and bool(place.guards)  # a flag has few states, each with its trace
         # A traced number passes for a float too, but only this thread can have stored one.
         if replayed and type(now) is not TracedArray and _may_be_another_threads(place, captures):
@@ -78,12 +78,12 @@ def take_changes(captures: Captures) -> Changes:
         elif not same_atom(place.value, now):
             changes.python.append(place)
             changes.reversals[place] = partial(place.put, place.value)
-    for generator in captures.generators:
-        if generator.drawn_from and (generator.place.pinned or generator.place.in_library):
+    for generator in captures.generators.watched:
+        if generator.drawn_from and generator.serves_one_call:
             changes.python.append(generator.place)
         elif generator.drawn_from:
-            changes.error = TraceError(f"drawing from {generator.place.name} inside a traced function {DRAW_ADVICE}")
-    changes.python += [generator.place for generator in captures.shared_generators if generator.drawn_from]
+            changes.error = generator.error
+    changes.python += [generator.place for generator in captures.generators.shared if generator.drawn_from]
     captures.restore()
     changes.python += [place for place, holds in captures.snapshots if not holds(place.value)]
     return changes
@@ -151,6 +151,8 @@ def holds_traced(value: object, captures: Captures) -> bool:
     while pending:
         item = pending.pop()
         if type(item) is TracedArray or (issubclass(type(item), TensorState) and item._array is None):
+            return True
+        if is_stand_in(item):
             return True
         if id(item) in seen or isinstance(item, type):
             continue

@@ -149,7 +149,7 @@ class CodeWalk:
             if module and id(module) not in self._walk.by_identity and self.is_transparent(module):
                 self._walk.visit(literal(module, full_name))
         if name.split(".")[0] in ("numpy", "random"):
-            self._walk.generators += self._walk.shared_generators
+            self._walk.generators.watched += self._walk.generators.shared
 
     def _global(self, scope: dict[str, object], is_users: bool, name: str) -> Place | None:
         """None for an entry that has its place already, or that was set during the trace."""

@@ -4,6 +4,7 @@ NumPy's dispatch shows a tracer only the calls that have a traced argument. Thes
 Outside a trace, as in another thread, each does what its original does.
 """
 
+import cmath
 import functools
 import math
 import random
@@ -15,20 +16,22 @@ from typing import Any
 import numpy as np
 
 from graphc.errors import TraceError
-from graphc.ir import DTYPE_NAMES
+from graphc.ir import ALL_DTYPE_NAMES
 from graphc.ir.origins import is_called_by_package
 
-from ..arrays import scalars, sizes
+from ..arrays import complex_math, scalars, sizes
 from ..arrays.array import Form, TracedArray, as_form, in_form, untraced
 from ..arrays.dispatch import INDEXED, call_numpy
+from ..arrays.generators import is_stand_in
 from ..recorder import current_recorder
 from ..trees import leaves
-from .generators import DRAW_ADVICE, GENERATORS
+from .generators import BIT_GENERATORS, DRAW_ADVICE, NUMPY_GENERATORS, construct, drawing
 
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time"}
 _OBJECTS_METHODS = {"__call__", *vars(object)} - {"__class__", "__doc__", "__init_subclass__", "__subclasshook__"}
+_NUMPY_RANDOM = *NUMPY_GENERATORS, *BIT_GENERATORS, np.random.SeedSequence
 _UFUNC_METHODS = "reduce", "accumulate", "outer"
-_SCALAR_TYPES = {np.dtype(name).type for name in DTYPE_NAMES if name != "bfloat16"}
+_SCALAR_TYPES = {np.dtype(name).type for name in ALL_DTYPE_NAMES if name != "bfloat16"}
 
 
 class _Module(ModuleType):
@@ -114,6 +117,11 @@ def _python_number(kind: type, *args: Any, **kwargs: Any) -> Any:
     return scalars.to_python(args[0], kind) if len(args) == 1 and not kwargs else kind(*args, **kwargs)
 
 
+def _python_complex(*args: Any, **kwargs: Any) -> Any:
+    is_traced = any(type(value) is TracedArray for value in (*args, *kwargs.values()))
+    return (complex_math.make_complex if is_traced else complex)(*args, **kwargs)
+
+
 def _numpy_number(kind: type, *args: Any) -> Any:
     if not any(type(value) is TracedArray for value in leaves(args)):
         return kind(*args)
@@ -122,7 +130,8 @@ def _numpy_number(kind: type, *args: Any) -> Any:
 
 
 def _type_of(*args: Any, **kwargs: Any) -> Any:
-    return args[0].__class__ if len(args) == 1 and type(args[0]) is TracedArray else type(*args, **kwargs)
+    is_replaced = len(args) == 1 and (type(args[0]) is TracedArray or is_stand_in(args[0]))
+    return args[0].__class__ if is_replaced else type(*args, **kwargs)
 
 
 def _asking_about_type(builtin: Callable[..., Any], value: Any, *args: Any) -> Any:
@@ -161,12 +170,16 @@ BUILTINS: dict[str, Any] = {
     **{kind.__name__: _lookalike(kind, functools.partial(_python_number, kind)) for kind in (bool, int, float)},
     **{builtin.__name__: functools.partial(scalars.extreme, builtin) for builtin in (min, max)},
     **{builtin.__name__: functools.partial(_asking_about_type, builtin) for builtin in (getattr, hasattr, isinstance)},
+    "complex": _lookalike(complex, _python_complex),
     "len": sizes.length,
     "type": _lookalike(type, _type_of),
 }
 _CLASSES: dict[type, Lookalike] = {
     **{kind: _lookalike(kind, functools.partial(_numpy_number, kind)) for kind in _SCALAR_TYPES},
-    **{kind: _lookalike(kind, functools.partial(_new_generator, kind)) for kind in (*GENERATORS, random.SystemRandom)},
+    **{
+        kind: _lookalike(kind, functools.partial(_new_generator, kind)) for kind in (random.Random, random.SystemRandom)
+    },
+    **{kind: _lookalike(kind, functools.partial(construct, kind)) for kind in _NUMPY_RANDOM},
     np.ndarray: _lookalike(np.ndarray, lambda *args, **kwargs: call_numpy(np.ndarray, args, kwargs)),
 }
 
@@ -181,7 +194,7 @@ def stand_in(value: Any, kept: Container[str] = ()) -> Any:
     A module's classes and ufuncs whose names are in `kept` stay themselves.
     """
     if isinstance(value, ModuleType):
-        replaced = value in (math, random, time) or value.__name__.split(".")[0] == "numpy"
+        replaced = value in (cmath, math, random, time) or value.__name__.split(".")[0] == "numpy"
         return _Module(value, kept) if replaced else value
     if isinstance(value, type):
         return _CLASSES.get(value, value)
@@ -191,11 +204,15 @@ def stand_in(value: Any, kept: Container[str] = ()) -> Any:
         return value
     module = getattr(value, "__module__", None) or ""
     if value is np.random.default_rng:
-        return functools.wraps(value)(functools.partial(_new_generator, value))
-    if isinstance(getattr(value, "__self__", None), GENERATORS) or module.startswith("numpy.random"):
+        return functools.wraps(value)(functools.partial(construct, value))
+    if isinstance(getattr(value, "__self__", None), NUMPY_GENERATORS) or module.startswith("numpy.random"):
+        return drawing(value)
+    if isinstance(getattr(value, "__self__", None), random.Random):
         return _no_draws(value)
     if module == "time" and value.__name__.removesuffix("_ns") in _CLOCKS:
         return _refused(value, f"time.{value.__name__}() would be read only once; pass the time in as an argument")
+    if module == "cmath":
+        return functools.wraps(value)(functools.partial(complex_math.call_cmath, value))
     if module == "math":
         return functools.wraps(value)(functools.partial(scalars.call_math, value))
     if module.split(".")[0] == "numpy" and not isinstance(value, np.vectorize):

@@ -23,14 +23,15 @@ import numpy as np
 
 from graphc.errors import TraceError
 from graphc.execution import Action
-from graphc.ir import DTYPE_NAMES, same_bits
+from graphc.ir import ALL_DTYPE_NAMES, same_bits
 from graphc.ir.limits import LimitError
 
 from ..arrays.array import Form, TracedArray
+from ..arrays.generators import is_stand_in
 from ..recorder import TensorState
 from .code import CodeWalk
 from .comparing import ATOMS, same_contents, same_pickle
-from .generators import Watched, is_generator, shared_generators
+from .generators import Generators, Watched, is_generator
 from .libraries import Owner, is_foreign_tensor, package_of
 from .places import MISSING, Namespace, Place, Reach, Stateful, literal
 from .stand_ins import Lookalike, stand_in
@@ -53,9 +54,7 @@ class Captures:
         """The places that the function could assign to."""
         self.containers: list[tuple[Place, Any]] = []
         """Each with a shallow copy, to see what was added or removed."""
-        self.generators: list[Watched] = []
-        self.shared_generators = shared_generators() if lift else []
-        """A draw from one may be a library's, on the function's behalf, or just another thread's."""
+        self.generators = Generators(weakref.proxy(self), lift)
         self.iterators: list[Place] = []
         """Whether the function drew from one cannot be seen."""
         self.snapshots: list[tuple[Place, Callable[[object], bool]]] = []
@@ -126,7 +125,7 @@ class Captures:
     def visit(self, place: Place) -> Any:
         self.places.append(place)
         value = place.stand_in = place.value
-        if type(value) in (TracedArray, Lookalike):
+        if type(value) in (TracedArray, Lookalike) or is_stand_in(value):
             place.guard(Action.IS, value)
         elif issubclass(type(value), (np.ndarray, *ATOMS)):
             place.stand_in = self._leaf(place)
@@ -146,7 +145,7 @@ class Captures:
 
     def _leaf(self, place: Place) -> object:
         value = place.value
-        numeric = (type(value) is np.ndarray or isinstance(value, np.generic)) and value.dtype.name in DTYPE_NAMES
+        numeric = (type(value) is np.ndarray or isinstance(value, np.generic)) and value.dtype.name in ALL_DTYPE_NAMES
         if place.argument and not numeric:
             _refuse_unusable_numbers(place)
         if place.pinned and numeric and isinstance(value, np.ndarray):
@@ -156,7 +155,8 @@ class Captures:
         if numeric and isinstance(value, np.ndarray):
             return self._lift(place, Form.ARRAY)
         live = place.argument or place.name in self._runtime_floats or place.key in _runtime_keys(place.parent)
-        if not place.pinned and (numeric or (type(value) is float and live)):
+        is_input = (type(value) is float and live) or (type(value) is complex and not place.in_library)
+        if not place.pinned and (numeric or is_input):
             place.guard(Action.TYPE, type(value))
             return self._lift(place, Form.NUMPY_SCALAR if numeric else Form.PYTHON_SCALAR)
         if isinstance(value, np.ndarray):
@@ -204,6 +204,8 @@ class Captures:
         elif isinstance(value, types.BuiltinMethodType) and _has_contents(value.__self__):
             place.guard(Action.EQUALS, value)
             self.visit(place.child(Action.ATTRIBUTE, "__self__", value.__self__, place.name))
+        elif (generator := self.generators.stand_in(place)) is not None:
+            return generator
         elif is_foreign_tensor(value):
             self._foreign_tensor(place)
         elif is_generator(value) or (hasattr(type(value), "__array__") and self._is_packages(type(value))):
@@ -232,7 +234,7 @@ class Captures:
         value = place.value
         place.guard(Action.IS, value)
         if is_generator(value):
-            self.generators.append(Watched(place))
+            self.generators.watched.append(Watched(place))
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             self.iterators.append(place)
         elif isinstance(value, bytearray | array.array) or hasattr(type(value), "__array__"):
@@ -375,9 +377,7 @@ def _refuse_unusable_numbers(place: Place) -> None:
     if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
         raise TraceError(f"{place.name} is a {type(value).__name__}, which cannot be traced; pass np.asarray of it")
     if isinstance(value, np.ndarray | np.number) and value.dtype.kind not in "SU":
-        raise TraceError(
-            f"{place.name} is {value.dtype.name}, which cannot be traced; pass real numbers, an array for each part"
-        )
+        raise TraceError(f"{place.name} is {value.dtype.name}, which cannot be traced; convert it with .astype()")
 
 
 def _runtime_keys(holder: Place | None) -> Container[str]:
