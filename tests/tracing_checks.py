@@ -26,11 +26,11 @@ def assert_same(got, expected, loosened=1):
     elif isinstance(expected, tuple | list):
         for ours, theirs in zip(got, expected, strict=True):
             assert_same(ours, theirs, loosened)
-    elif isinstance(expected, np.ndarray | np.generic | float | graphc.Tensor):
+    elif isinstance(expected, np.ndarray | np.generic | float | complex | graphc.Tensor):
         got, expected = np.asarray(got), np.asarray(expected)
         assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-        if got.dtype.kind == "f":
-            tolerance = _TOLERANCES[got.itemsize] * loosened
+        if got.dtype.kind in "fc":
+            tolerance = _TOLERANCES[got.real.itemsize] * loosened
             np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance)
         else:
             np.testing.assert_array_equal(got, expected)

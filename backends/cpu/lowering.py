@@ -9,8 +9,9 @@ from graphc.ir import INT64, Graph, Node, TensorType
 from graphc.ir.signature import assumptions_of, requirements
 from graphc.ir.sizes import Assumptions, Condition, assuming
 from graphc.target import Target, current_target
+from graphc.transforms.complex import with_real_signature
 
-from ..kernels.complex import pairs_argument, pairs_region, with_real_signature
+from ..kernels.complex import pairs_argument, pairs_region
 from ..kernels.formulas import Load, load
 from ..kernels.legalize import legalize
 from ..kernels.lowering import Kernel, Lowering, Operand

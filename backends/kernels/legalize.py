@@ -1,4 +1,4 @@
-"""What the native back end needs of a graph at any level: only primitives, and explicit bounds checks."""
+"""What the native back end needs of a graph at any level: only primitives on reals, and explicit bounds checks."""
 
 from graphc import ops
 from graphc.ir import Graph, Node, is_half, nested_graphs
@@ -6,6 +6,7 @@ from graphc.ir.sizes import proved
 from graphc.ops.casts import on_wide_operands
 from graphc.ops.indexing import indexed_sizes, is_accumulating_scatter
 from graphc.rewrite import expand_composites, rebuild
+from graphc.transforms.complex import split_complex
 
 from .elements import is_position
 from .registry import LOWERINGS, Contraction
@@ -13,7 +14,8 @@ from .registry import LOWERINGS, Contraction
 
 def legalize(graph: Graph) -> Graph:
     return rebuild(
-        expand_composites(graph, lambda node, _: not isinstance(LOWERINGS.get(node.op), Contraction)), _legalized
+        expand_composites(split_complex(graph), lambda node, _: not isinstance(LOWERINGS.get(node.op), Contraction)),
+        _legalized,
     )
 
 

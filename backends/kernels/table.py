@@ -6,7 +6,7 @@ from graphc import ops
 from graphc.ir import Op
 
 from ..loops.builder import Builder
-from . import arithmetic, control, elements, products, serial, winograd
+from . import arithmetic, control, elements, fourier, products, serial, winograd
 from .registry import LOWERINGS, Contraction, Elementwise, Inline, Reduction, Row, Standalone, instruction, libm
 
 _TABLE: dict[Op, Row] = {
@@ -92,6 +92,7 @@ _TABLE: dict[Op, Row] = {
     **dict.fromkeys([ops.cumsum, ops.cumprod, ops.cummax, ops.cummin], Standalone(serial.running_total)),
     ops.scatter: Standalone(serial.scatter),
     **dict.fromkeys([ops.argsort, ops.argselect], Standalone(serial.argsort)),
+    ops.stockham: Standalone(fourier.stockham),
     ops.true_positions: Standalone(serial.true_positions),
     ops.non_max_suppression: Standalone(serial.non_max_suppression),
     ops.after: Standalone(lambda lowering, node, operands, results: lowering.copy(operands[0], results[0])),

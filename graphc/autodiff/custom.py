@@ -7,7 +7,7 @@ from typing import Any
 
 from graphc import ops
 from graphc.errors import GraphcError, ShapeError
-from graphc.ir import Graph, Node, TensorType, is_float
+from graphc.ir import Graph, Node, TensorType, is_inexact
 from graphc.ir.sizes import require_same
 from graphc.ops.views import or_zeros
 from graphc.tracing.capture.places import Stateful
@@ -87,7 +87,7 @@ class _Custom(Stateful):
         def run(given: Sequence[object], seeds: object) -> None:
             if has_rule:
                 pairs = zip(rule(given, seeds), models, strict=True)
-                outputs.extend(fitted(value, model) for value, model in pairs if is_float(model.dtype))
+                outputs.extend(fitted(value, model) for value, model in pairs if is_inexact(model.dtype))
 
         graph = record(trace, self._name, run, call.varying, seeds)
         if not has_rule:
@@ -127,7 +127,7 @@ def _closed(body: OpenGraph, rule: OpenGraph) -> tuple[Graph, Graph, list[Node]]
     )
     inputs = [ops.input(type=node.type) for node in (*own, *captured, *floats_of(seeds))]
     floats = iter(inputs[len(function.inputs) :])
-    given = [next(floats) if is_float(seed.dtype) else ops.zeros_like(seed) for seed in seeds]
+    given = [next(floats) if is_inexact(seed.dtype) else ops.zeros_like(seed) for seed in seeds]
     outputs = derivative.inline([*inputs[:count], *given, *inputs[count : len(function.inputs)]])
     return function, Graph(inputs, outputs, name=f"{body.name}_rule"), outer
 
@@ -163,9 +163,9 @@ class custom_vjp(_Custom):
             body, self._recorded_rule(call, _seeds_like(body.result), call.nodes, has_rule, rule)
         )
         operands, floats = backward.inputs[: len(function.inputs)], iter(backward.inputs[len(function.inputs) :])
-        seeds = [next(floats) if is_float(node.dtype) else None for node in function.outputs]
+        seeds = [next(floats) if is_inexact(node.dtype) else None for node in function.outputs]
         captured = [
-            position for position, x in enumerate(operands) if position >= len(call.nodes) and is_float(x.dtype)
+            position for position, x in enumerate(operands) if position >= len(call.nodes) and is_inexact(x.dtype)
         ]
         found = derived_or_failing(function, operands, seeds, captured)
         outputs = [*backward.outputs, *(or_zeros(found[position], operands[position]) for position in captured)]

@@ -208,7 +208,7 @@ def _jacobian(
     blocks: Callable[[Sequence[Node], Sequence[Node]], list[list[Node]]],
 ) -> Function:
     if holomorphic:
-        raise DTypeError("holomorphic=True needs complex numbers, which graphc does not have")
+        raise DTypeError("holomorphic=True needs derivatives by complex numbers, which graphc does not take")
 
     def transform(active: Recorder, fun: Function, /, *args: object, **kwargs: object) -> object:
         result, watched, arranged = call_watching(active, fun, args, kwargs, argnums)

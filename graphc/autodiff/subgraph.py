@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphc import ops
 from graphc.errors import DTypeError, GraphcError, ShapeError
-from graphc.ir import FLOAT32, OPS, DType, Graph, Node, TensorType, as_dtype, building_at, evaluate, is_float
+from graphc.ir import FLOAT32, OPS, DType, Graph, Node, TensorType, as_dtype, building_at, evaluate, is_inexact
 from graphc.ir.origins import user_origin
 from graphc.ops.views import or_zeros
 from graphc.rewrite import resolve_pipeline
@@ -137,14 +137,14 @@ def _define(
     if not custom_grad:
         return _Definition(body, has_grad, None, [True] * len(inputs))
 
-    seeds = [ops.input(type=node.type) if is_float(node.dtype) else None for node in outputs]
+    seeds = [ops.input(type=node.type) if is_inexact(node.dtype) else None for node in outputs]
     try:
         gradients = _nodes(built.send(seeds))
     except StopIteration:
         raise GraphcError(f"the builder of {name} must yield twice: the outputs, then the inputs' gradients") from None
     if len(gradients) != len(inputs):
         raise GraphcError(f"{name} must yield a gradient, or None, for each of {len(inputs)} inputs")
-    results = [_input_gradient(name, g, x) for g, x in zip(gradients, inputs) if is_float(x.dtype)]
+    results = [_input_gradient(name, g, x) for g, x in zip(gradients, inputs) if is_inexact(x.dtype)]
     backward = Graph([*inputs, *(seed for seed in seeds if seed is not None)], results, name=f"{name}_backward")
     return _Definition(body, has_grad, backward, [gradient is not None for gradient in gradients])
 

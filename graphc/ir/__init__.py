@@ -4,7 +4,10 @@ from graphc.errors import Origin
 
 from .attrs import Attrs, Literal, same_bits
 from .dtypes import (
+    ALL_DTYPE_NAMES,
     BOOL,
+    COMPLEX64,
+    COMPLEX128,
     DTYPE_NAMES,
     FLOAT16,
     FLOAT32,
@@ -15,9 +18,13 @@ from .dtypes import (
     DType,
     as_dtype,
     common_dtype,
+    complex_dtype,
+    is_complex,
     is_float,
     is_half,
+    is_inexact,
     kind_of,
+    real_dtype,
     value_range,
     working_dtype,
 )
@@ -33,7 +40,10 @@ from .types import Format, Shape, TensorType, TupleType, Type, dense_strides, in
 from .verify import verify
 
 __all__ = [
+    "ALL_DTYPE_NAMES",
     "BOOL",
+    "COMPLEX64",
+    "COMPLEX128",
     "DTYPE_NAMES",
     "FLOAT16",
     "FLOAT32",
@@ -65,6 +75,7 @@ __all__ = [
     "as_dtype",
     "building_at",
     "common_dtype",
+    "complex_dtype",
     "dense_strides",
     "evaluate",
     "evaluate_graph",
@@ -72,14 +83,17 @@ __all__ = [
     "format_graph",
     "hint",
     "interchangeable",
+    "is_complex",
     "is_float",
     "is_half",
+    "is_inexact",
     "kind_of",
     "nested_graphs",
     "node_names",
     "parse_graph",
     "parse_type",
     "proved",
+    "real_dtype",
     "require",
     "same_bits",
     "specialize",

@@ -29,6 +29,8 @@ class Literal:
 
 
 def same_bits(a: Array, b: Array) -> bool:
+    if a.dtype.kind == "c":
+        return a.dtype == b.dtype and same_bits(a.real, b.real) and same_bits(a.imag, b.imag)
     bits = f"u{a.itemsize}"
     return a.dtype == b.dtype and a.shape == b.shape and np.array_equal(a.view(bits), b.view(bits))
 

@@ -5,10 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .dtypes import BOOL, Array, DType, is_float, value_range, working_dtype
+from .dtypes import BOOL, Array, DType, is_complex, is_float, real_dtype, value_range, working_dtype
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,20}")
 _DECIMAL = re.compile(r"[-+]?(?:[0-9.][0-9.eE+-]*|inf|nan)")
+
+
+def real_elements(array: Array) -> Array:
+    """A complex element is written as two: its real part, and then its imaginary one."""
+    return np.ascontiguousarray(array).view(real_dtype(array.dtype)) if is_complex(array.dtype) else array
 
 
 def format_elements(array: Array) -> list[str]:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from graphc.errors import GraphcError, Origin, ParseError
 
 from .attrs import Literal
-from .dtypes import DTYPE_NAMES, FLOAT64, Array, DType, as_dtype
+from .dtypes import ALL_DTYPE_NAMES, FLOAT64, Array, DType, as_dtype, is_complex, real_dtype
 from .elements import is_element, parse_elements
 from .graph import INPUT, Graph
 from .limits import MAX_NESTING, check_type
@@ -45,8 +45,8 @@ def parse_type(text: str) -> TensorType:
 
 
 def _dtype(tokens: Scanner) -> DType:
-    if tokens.next.text not in DTYPE_NAMES:
-        raise tokens.unexpected(f"a dtype ({', '.join(DTYPE_NAMES)})")
+    if tokens.next.text not in ALL_DTYPE_NAMES:
+        raise tokens.unexpected(f"a dtype ({', '.join(ALL_DTYPE_NAMES)})")
     return as_dtype(tokens.take().text)
 
 
@@ -230,7 +230,7 @@ class _Parser:
             return read_size(tokens)
         if token.text in _KEYWORDS:
             return _KEYWORDS[tokens.take().text]
-        if token.text in DTYPE_NAMES:
+        if token.text in ALL_DTYPE_NAMES:
             dtype = _dtype(tokens)
             if tokens.next.text != "[":
                 return dtype
@@ -267,10 +267,12 @@ class _Parser:
             tokens.expect(")")
             with _blaming(tokens, token):
                 return self._fetched(key, type)
-        texts = list(tokens.separated(lambda: self._element(type.dtype, what), ")"))
-        if len(texts) != type.size:
-            raise tokens.error(f"{type} has {type.size} elements, but {len(texts)} are given", start)
-        return parse_elements(texts, type.dtype).reshape(type.shape)
+        dtype, parts = real_dtype(type.dtype), 1 + is_complex(type.dtype)
+        texts = list(tokens.separated(lambda: self._element(dtype, what), ")"))
+        if len(texts) != parts * type.size:
+            unit = "parts" if parts > 1 else "elements"
+            raise tokens.error(f"{type} has {parts * type.size} {unit}, but {len(texts)} are given", start)
+        return parse_elements(texts, dtype).view(type.dtype).reshape(type.shape)
 
     def _fetched(self, key: str, type: TensorType) -> Array:
         if not self.weights:
@@ -278,6 +280,8 @@ class _Parser:
         if self._fetch is None:
             raise ParseError(f"this constant is in {self.weights}; read both files with graphc.load")
         array = self._fetch(self.weights, key)
+        if is_complex(type.dtype) and array.dtype == real_dtype(type.dtype) and array.ndim and not array.shape[-1] % 2:
+            array = array.view(type.dtype)
         if TensorType.of(array) != type:
             raise ParseError(f"{key!r} in {self.weights} is {TensorType.of(array)}, not {type}")
         return array

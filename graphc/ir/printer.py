@@ -12,15 +12,16 @@ import numpy as np
 from graphc.errors import Origin, UnsupportedError
 
 from .attrs import Literal
-from .elements import format_elements
+from .dtypes import is_complex
+from .elements import format_elements, real_elements
 from .graph import Graph
 from .node import Node
 from .scanner import WORD
 from .sizes import Size
 from .types import TensorType
 
-VERSION = 2
-"""It adds open sizes. A graph without them is written as version 1."""
+VERSION = 3
+"""2 adds open sizes, and 3 complex dtypes. A graph is written in the oldest version that has all it needs."""
 LARGE_CONSTANT = 256
 """A constant with more elements is left out of a saved or an abridged text."""
 
@@ -31,7 +32,7 @@ Stash: TypeAlias = Callable[[Literal], str]
 def format_graph(graph: Graph, *, origins: bool = True, stash: Stash | None = None, weights: str = "") -> str:
     """The text of a graph. `weights` names the file that holds what `stash` has taken."""
     files = _short_names(graph) if origins else {}
-    header = [f"gir {VERSION if graph.symbols else 1}", *[f"weights {_string(weights)}"] * bool(weights)]
+    header = [f"gir {_version(graph)}", *[f"weights {_string(weights)}"] * bool(weights)]
     header += [f"source {_word(short)} = {_string(file)}" for file, short in files.items() if short != file]
     return "\n".join([*header, *_Printer(stash, files if origins else None).lines(graph)]) + "\n"
 
@@ -45,6 +46,13 @@ def node_names(graph: Graph) -> dict[Node, str]:
     """The name that each node has in the text, without its percent sign."""
     inputs = {node: _word(name) for node, name in zip(graph.inputs, graph.input_names)}
     return inputs | {node: str(number) for number, node in enumerate(graph.nodes)}
+
+
+def _version(graph: Graph) -> int:
+    types = (node.type for node in (*graph.inputs, *graph.walk()))
+    if any(is_complex(type.dtype) for type in types if isinstance(type, TensorType)):
+        return 3
+    return 2 if graph.symbols else 1
 
 
 def _short_names(graph: Graph) -> dict[str, str]:
@@ -96,7 +104,7 @@ class _Printer:
             case Literal(array=array) if self._stash and array.size > LARGE_CONSTANT:
                 return f"{TensorType.of(array)}({_string(self._stash(value))})"
             case Literal(array=array):
-                return f"{TensorType.of(array)}({', '.join(format_elements(array))})"
+                return f"{TensorType.of(array)}({', '.join(format_elements(real_elements(array)))})"
             case tuple():
                 return f"[{', '.join(map(self._value, value))}]"
             case bool() | None:

@@ -13,6 +13,7 @@ from graphc.files import Snapshot, read_snapshot, replacing
 
 from .attrs import Literal
 from .dtypes import Array
+from .elements import real_elements
 from .graph import Graph
 from .parser import parse_graph, weights_file
 from .printer import format_graph
@@ -32,7 +33,7 @@ def write_gir(graph: Graph, path: Path) -> None:
         return keys.setdefault(literal, f"c{len(keys)}")
 
     text, name, outdated = format_graph(graph, stash=stash), "", _own_weights(target)
-    weights, created = {key: literal.array for literal, key in keys.items()}, None
+    weights, created = {key: real_elements(literal.array) for literal, key in keys.items()}, None
     if weights:
         name = f"{_stem(target)}.{digest_of(weights)[:_DIGEST_DIGITS]}.safetensors"
         text = format_graph(graph, stash=stash, weights=name)

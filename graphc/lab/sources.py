@@ -20,7 +20,7 @@ from graphc import api
 from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.execution.compiled import as_input
 from graphc.execution.opening import Dynamic, default_label, given_shape, named_axes
-from graphc.ir import DTYPE_NAMES, Array, DType, Graph, Shape, TensorType, same_bits
+from graphc.ir import ALL_DTYPE_NAMES, Array, DType, Graph, Shape, TensorType, same_bits
 from graphc.ir.signature import binding_axes, typical_sizes
 from graphc.ir.sizes import Symbol, is_open, substitute
 from graphc.ir.sizes.polynomial import lone_atom
@@ -248,7 +248,7 @@ class _PythonSource(Source):
             returned = [leaf for leaf in leaves(traced(*self._args, **self._kwargs)) if leaf is not None]
             results = list(map(np.asarray, returned))
         for leaf, array in zip(returned, results):
-            if array.dtype.name not in DTYPE_NAMES:
+            if array.dtype.name not in ALL_DTYPE_NAMES:
                 raise GraphcError(
                     f"{self._path} returns {reprlib.repr(leaf)}, but only numbers and arrays can be shown"
                 )

@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from graphc.ir import Array, Node, Precision, Trait, is_float, working_dtype
+from graphc.ir import Array, Node, Precision, Trait, is_complex, is_float, real_dtype, working_dtype
 
 from .casts import astype
-from .elementwise import ANY, NUMBERS, binary, elementwise, unary
+from .complex import conjugate, imag, make_complex
+from .elementwise import ANY, COMPLEX, FLOATS, NUMBERS, binary, elementwise, unary
 from .logic import equal, where
 
 _WRAPS = Trait.PERIODIC | Trait.JUMPS
 
-add = binary("add", np.add, ANY, vjp=lambda dy, a, b, y: (dy, dy), commutative=True, traits=Trait.ADDS, ulps=0)
+add = binary(
+    "add", np.add, ANY + COMPLEX, vjp=lambda dy, a, b, y: (dy, dy), commutative=True, traits=Trait.ADDS, ulps=0
+)
 bias_add = binary(
     "bias_add",
     np.add,
@@ -21,19 +24,35 @@ bias_add = binary(
     traits=Trait.ADDS,
 )
 """An addition that belongs to the layer before it, and so keeps that layer's precision under autocast."""
-sub = binary("sub", np.subtract, NUMBERS, vjp=lambda dy, a, b, y: (dy, -dy), traits=Trait.ADDS, ulps=0)
-mul = binary("mul", np.multiply, ANY, vjp=lambda dy, a, b, y: (dy * b, dy * a), commutative=True, ulps=0)
-div = binary("div", np.divide, vjp=lambda dy, a, b, y: (dy / b, -(dy / b * y)), cost=8, ulps=0)
-neg = unary("neg", np.negative, NUMBERS, vjp=lambda dy, x, y: -dy, ulps=0)
-sign = unary("sign", np.sign, NUMBERS, cost=3, ulps=0)
-abs = unary("abs", np.abs, NUMBERS, vjp=lambda dy, x, y: dy * sign(x), ulps=0)
+sub = binary("sub", np.subtract, NUMBERS + COMPLEX, vjp=lambda dy, a, b, y: (dy, -dy), traits=Trait.ADDS, ulps=0)
+mul = binary("mul", np.multiply, ANY + COMPLEX, vjp=lambda dy, a, b, y: (dy * b, dy * a), commutative=True, ulps=0)
+div = binary("div", np.divide, FLOATS + COMPLEX, vjp=lambda dy, a, b, y: (dy / b, -(dy / b * y)), cost=8, ulps=0)
+neg = unary("neg", np.negative, NUMBERS + COMPLEX, vjp=lambda dy, x, y: -dy, ulps=0)
+
+
+def _sign_vjp(dy: Node, x: Node, y: Node) -> Node | None:
+    """That of a complex number turns with it."""
+    if not is_complex(x.dtype):
+        return None
+    return make_complex(0, over_length(imag(dy * y), abs(x))) * conjugate(y)
+
+
+sign = unary("sign", np.sign, NUMBERS + COMPLEX, vjp=_sign_vjp, cost=3, ulps=0)
+abs = unary(
+    "abs",
+    np.abs,
+    NUMBERS + COMPLEX,
+    result=real_dtype,
+    vjp=lambda dy, x, y: astype(dy, x.dtype) * conjugate(sign(x)),
+    ulps=0,
+)
 copysign = binary("copysign", np.copysign, vjp=lambda dy, a, b, y: (dy * sign(a) * sign(y), None), cost=2, ulps=0)
-sqrt = unary("sqrt", np.sqrt, vjp=lambda dy, x, y: dy * (0.5 / y), cost=8, ulps=0)
+sqrt = unary("sqrt", np.sqrt, FLOATS + COMPLEX, vjp=lambda dy, x, y: dy * (0.5 / y), cost=8, ulps=0)
 
 floor = unary("floor", np.floor, ulps=0)
 ceil = unary("ceil", np.ceil, ulps=0)
 trunc = unary("trunc", np.trunc, ulps=0)
-rint = unary("rint", np.rint, ulps=0)
+rint = unary("rint", np.rint, FLOATS + COMPLEX, ulps=0)
 
 floor_div = binary("floor_div", np.floor_divide, NUMBERS, cost=40, traits=Trait.JUMPS, ulps=0)
 mod = binary(
@@ -73,6 +92,7 @@ fma = elementwise("fma", 3, _multiply_add, NUMBERS, vjp=lambda dy, a, b, c, y: (
 reciprocal = unary(
     "reciprocal",
     np.reciprocal,
+    FLOATS + COMPLEX,
     vjp=lambda dy, x, y: -(dy * y * y),
     expand=lambda x: 1 / x,
     precision=Precision.FLOAT32,

@@ -20,15 +20,20 @@ from graphc.ir import (
     Trait,
     as_dtype,
     common_dtype,
+    is_complex,
     is_float,
+    is_inexact,
     working_dtype,
 )
 
-from .elementwise import ANY, follows_broadcast, unary
+from .complex import real_part
+from .elementwise import ANY, COMPLEX, follows_broadcast, unary
 from .sources import const, is_weak, weak_as, weak_dtype
 
 
 def _cast_type(x: TensorType, *, dtype: DType, inserted: bool = False) -> TensorType:
+    if is_complex(x.dtype) and not is_complex(dtype) and dtype != BOOL:
+        raise DTypeError(f"{x.dtype.name} cannot be used as {dtype.name} here; take its .real, or its abs()")
     return x.with_dtype(dtype)
 
 
@@ -43,7 +48,7 @@ def truncation_dtype(dtype: DType) -> DType:
 
 
 def _convert(x: Array, *, dtype: DType, inserted: bool) -> Array:
-    if not is_float(x.dtype) or is_float(dtype) or dtype == BOOL:
+    if not is_float(x.dtype) or is_inexact(dtype) or dtype == BOOL:
         return x.astype(dtype)
     # C leaves floats that do not fit undefined. Every CPU gets what NumPy gives on x86.
     x, signed = x.astype(np.float64), truncation_dtype(dtype)
@@ -53,13 +58,18 @@ def _convert(x: Array, *, dtype: DType, inserted: bool) -> Array:
     return np.where(np.abs(x) < -least, x, least).astype(signed).astype(dtype)
 
 
+def _cast_vjp(dy: Node, node: Node) -> list[Node]:
+    dtype = node.operands[0].dtype
+    return [cast(dy if is_complex(dtype) else real_part(dy), dtype=dtype, inserted=node.attrs.inserted)]
+
+
 cast: Op = Op(
     "cast",
     _cast_type,
     _convert,
     kind=Kind.ELEMENTWISE,
     prepare=_canonical_dtype,
-    vjp=lambda dy, node: [cast(dy, dtype=node.operands[0].dtype, inserted=node.attrs.inserted)],
+    vjp=_cast_vjp,
     follows=follows_broadcast,
     ulps=0,
 )
@@ -67,7 +77,7 @@ cast: Op = Op(
 
 
 def _bitcast_type(x: TensorType, *, dtype: DType) -> TensorType:
-    if dtype.itemsize != x.dtype.itemsize or BOOL in (dtype, x.dtype):
+    if dtype.itemsize != x.dtype.itemsize or BOOL in (dtype, x.dtype) or is_complex(dtype) or is_complex(x.dtype):
         raise DTypeError(f"bitcast cannot read {x.dtype.name} as {dtype.name}")
     return x.with_dtype(dtype)
 
@@ -85,8 +95,8 @@ bitcast = Op(
     ulps=0,
 )
 
-identity = unary("identity", np.asarray, ANY, vjp=lambda dy, x, y: dy, expand=lambda x: x, cost=0)
-stop_gradient = unary("stop_gradient", np.asarray, ANY, expand=lambda x: x, cost=0)
+identity = unary("identity", np.asarray, ANY + COMPLEX, vjp=lambda dy, x, y: dy, expand=lambda x: x, cost=0)
+stop_gradient = unary("stop_gradient", np.asarray, ANY + COMPLEX, expand=lambda x: x, cost=0)
 
 
 def astype(x: Node, dtype: DTypeLike | None) -> Node:

@@ -27,13 +27,13 @@ from graphc.ir.sizes import Size, require, simplest
 
 from .sources import as_nodes
 
-ANY, NUMBERS, INTEGERS, BITS, FLOATS = "biuf", "iuf", "iu", "biu", "f"
+ANY, NUMBERS, INTEGERS, BITS, FLOATS, COMPLEX = "biuf", "iuf", "iu", "biu", "f", "c"
 
 _Gradient = Callable[..., Node | tuple[Node | None, ...] | None]
 
 
 class _Options(OpProperties, total=False):
-    result: DType | None
+    result: DType | Callable[[DType], DType] | None
     vjp: _Gradient | None
     expand: Callable[..., Node] | None
     widens: bool
@@ -70,7 +70,7 @@ def follows_broadcast(node: Node) -> list[AxisMap]:
     return [broadcast_axes(operand.shape, node.shape) for operand in node.operands]
 
 
-def shared_dtype(name: str, types: Sequence[TensorType], kinds: str = ANY) -> DType:
+def shared_dtype(name: str, types: Sequence[TensorType], kinds: str = ANY + COMPLEX) -> DType:
     dtype = types[0].dtype
     if any(t.dtype != dtype for t in types):
         raise DTypeError(f"{name} needs operands of one dtype, not {' and '.join(map(str, types))}; cast first")
@@ -85,7 +85,7 @@ def elementwise(
     compute: Callable[..., ArrayLike],
     kinds: str = FLOATS,
     *,
-    result: DType | None = None,
+    result: DType | Callable[[DType], DType] | None = None,
     vjp: _Gradient | None = None,
     expand: Callable[..., Node] | None = None,
     widens: bool = True,
@@ -96,17 +96,20 @@ def elementwise(
     If it `widens`, `compute` is given half precision as float32.
     """
 
+    def result_of(dtype: DType) -> DType:
+        return dtype if result is None else result(dtype) if callable(result) else result
+
     def infer(*types: TensorType) -> TensorType:
         if len(types) != arity:
             raise ShapeError(f"{name} takes {arity} operands, not {len(types)}")
         dtype = shared_dtype(name, types, kinds)
-        return broadcast_type(name, dtype if result is None else result, types)
+        return broadcast_type(name, result_of(dtype), types)
 
     def evaluate(*arrays: Array) -> Array:
         dtype = arrays[0].dtype
         if widens and is_half(dtype):
             arrays = tuple(array.astype(working_dtype(dtype)) for array in arrays)
-        return np.asarray(compute(*arrays)).astype(dtype if result is None else result, copy=False)
+        return np.asarray(compute(*arrays)).astype(result_of(dtype), copy=False)
 
     def gradients(dy: Node, node: Node) -> Sequence[Node | None]:
         found = vjp(dy, *node.operands, node) if vjp else (None,) * arity

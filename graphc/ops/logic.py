@@ -7,11 +7,11 @@ import numpy as np
 from graphc.errors import DTypeError
 from graphc.ir import BOOL, Kind, Node, Op, Precision, TensorType
 
-from .elementwise import ANY, BITS, INTEGERS, binary, broadcast_type, follows_broadcast, shared_dtype, unary
+from .elementwise import ANY, BITS, COMPLEX, INTEGERS, binary, broadcast_type, follows_broadcast, shared_dtype, unary
 from .sources import as_nodes
 
-equal = binary("equal", np.equal, ANY, result=BOOL, commutative=True)
-not_equal = binary("not_equal", np.not_equal, ANY, result=BOOL, commutative=True)
+equal = binary("equal", np.equal, ANY + COMPLEX, result=BOOL, commutative=True)
+not_equal = binary("not_equal", np.not_equal, ANY + COMPLEX, result=BOOL, commutative=True)
 less = binary("less", np.less, ANY, result=BOOL)
 less_equal = binary("less_equal", np.less_equal, ANY, result=BOOL)
 

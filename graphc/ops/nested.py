@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.errors import DTypeError, ShapeError
-from graphc.ir import Array, Graph, Node, Op, TensorType, TupleType, Type, evaluate_graph, interchangeable, is_float
+from graphc.ir import Array, Graph, Node, Op, TensorType, TupleType, Type, evaluate_graph, interchangeable, is_inexact
 from graphc.ir.sizes import require_same
 
 
@@ -73,7 +73,7 @@ after = Op("after", lambda x, event: x, lambda x, event: x, vjp=lambda dy, node:
 def _custom_jvp_type(*arguments: Type, body: Graph, rule: Graph) -> TupleType:
     results, covered = result_type(body, arguments), len(rule.inputs) - len(arguments)
     floats = [
-        [type for type in types if isinstance(type, TensorType) and is_float(type.dtype)]
+        [type for type in types if isinstance(type, TensorType) and is_inexact(type.dtype)]
         for types in (arguments, results.items)
     ]
     check_types(

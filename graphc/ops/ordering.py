@@ -14,7 +14,7 @@ from . import reductions
 from .arithmetic import add, maximum, minimum, mul
 from .casts import astype
 from .composite import composite
-from .elementwise import ANY, NUMBERS, shared_dtype
+from .elementwise import ANY, COMPLEX, NUMBERS, shared_dtype
 from .indexing import take_along_axis
 from .logic import equal, isnan, where
 from .slicing import flip, slice_axis, span_of
@@ -59,18 +59,19 @@ def _cumprod_vjp(dy: Node, node: Node) -> list[Node]:
 cumsum: Op = _cumulative(
     "cumsum",
     add,
-    NUMBERS,
+    NUMBERS + COMPLEX,
     vjp=lambda dy, node: [_sum_from_the_end(dy, node.attrs.axis)],
     precision=Precision.FLOAT32,
 )
 cumprod: Op = _cumulative(
-    "cumprod", mul, NUMBERS, vjp=_cumprod_vjp, precision=Precision.FLOAT32, traits=Trait.UNBOUNDED
+    "cumprod", mul, NUMBERS + COMPLEX, vjp=_cumprod_vjp, precision=Precision.FLOAT32, traits=Trait.UNBOUNDED
 )
 cummax = _cumulative("cummax", maximum, ANY)
 cummin = _cumulative("cummin", minimum, ANY)
 
 
 def _argsort_type(x: TensorType, *, axis: int) -> TensorType:
+    shared_dtype("sorting", [x], ANY)
     return x.with_dtype(INT64)
 
 

@@ -8,7 +8,7 @@ from graphc.errors import ShapeError
 from graphc.ir import Array, Kind, Node, Op, Precision, TensorType, working_dtype
 from graphc.ir.sizes import require
 
-from .elementwise import NUMBERS, broadcast_shapes, shared_dtype
+from .elementwise import COMPLEX, NUMBERS, broadcast_shapes, shared_dtype
 from .reductions import sum_to
 from .views import expand_dims, move_axis, reshape_to, squeeze
 
@@ -19,7 +19,7 @@ def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
     if not require(a.shape[-1] == b.shape[-2]):
         raise ShapeError(f"matmul cannot multiply {a} by {b}: {a.shape[-1]} != {b.shape[-2]}")
     batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
-    return TensorType(shared_dtype("matmul", (a, b), NUMBERS), (*batch, a.shape[-2], b.shape[-1]))
+    return TensorType(shared_dtype("matmul", (a, b), NUMBERS + COMPLEX), (*batch, a.shape[-2], b.shape[-1]))
 
 
 def _matmul(a: Array, b: Array) -> Array:

@@ -13,7 +13,7 @@ from graphc.ir.sizes import require, same
 
 from .arithmetic import add, maximum, minimum, mul
 from .casts import astype
-from .elementwise import ANY, NUMBERS, shared_dtype
+from .elementwise import ANY, COMPLEX, NUMBERS, shared_dtype
 from .logic import equal, where
 from .sources import ALL_AXES, canonical_axes
 from .views import broadcast_to, reshape_to
@@ -82,8 +82,12 @@ def _product_of_the_others(dy: Node, x: Node, y: Node, axes: Shape) -> Node:
     return dy * prod(nonzero, axes=axes, keepdims=True) / nonzero * where(equal(other_zeros, 0), 1, factor)
 
 
-sum = _reduction("sum", add, NUMBERS, lambda dy, x, y, _: broadcast_to(dy, x.shape), precision=Precision.FLOAT32)
-prod = _reduction("prod", mul, NUMBERS, _product_of_the_others, precision=Precision.FLOAT32, traits=Trait.UNBOUNDED)
+sum = _reduction(
+    "sum", add, NUMBERS + COMPLEX, lambda dy, x, y, _: broadcast_to(dy, x.shape), precision=Precision.FLOAT32
+)
+prod = _reduction(
+    "prod", mul, NUMBERS + COMPLEX, _product_of_the_others, precision=Precision.FLOAT32, traits=Trait.UNBOUNDED
+)
 max = _reduction("max", maximum, ANY, shared_among_ties)
 min = _reduction("min", minimum, ANY, shared_among_ties)
 

@@ -21,7 +21,8 @@ from graphc.ir import (
     Op,
     TensorType,
     as_dtype,
-    kind_of,
+    complex_dtype,
+    is_inexact,
     value_range,
 )
 from graphc.ir.graph import INPUT
@@ -77,10 +78,10 @@ class Weak(NamedTuple):
 
 
 def is_weak(value: object) -> bool:
-    return type(value) in (bool, int, float, Weak, Size)
+    return type(value) in (bool, int, float, complex, Weak, Size)
 
 
-def weak_as(scalar: bool | int | float | Weak, dtype: DType) -> Node:
+def weak_as(scalar: complex | Weak, dtype: DType) -> Node:
     if type(scalar) is Size:
         least, greatest = value_range(dtype)
         if dtype.kind in "iu" and dtype != INT64 and not (require(scalar >= least) and require(scalar <= greatest)):
@@ -101,12 +102,14 @@ def as_number(value: Dim, dtype: DType) -> Any:
     return weak_as(value, dtype) if type(value) is Size else value
 
 
-def weak_dtype(scalar: bool | int | float | Weak, other: DType) -> DType:
+def weak_dtype(scalar: complex | Weak, other: DType) -> DType:
     """The dtype of arithmetic between a Python scalar and an array of `other`, by NumPy 2's rules."""
     if isinstance(scalar, Weak):
         scalar = scalar.node.dtype.type(0).item()
+    if isinstance(scalar, complex):
+        return complex_dtype(other)
     if isinstance(scalar, float):
-        return other if kind_of(other) == "f" else FLOAT64
+        return other if is_inexact(other) else FLOAT64
     return INT64 if other == BOOL and not isinstance(scalar, bool) else other
 
 

@@ -2,11 +2,12 @@
 
 import math
 
-from graphc.ir import Node, Precision, Shape, working_dtype
+from graphc.ir import Node, Precision, Shape, real_dtype, working_dtype
 
 from . import reductions
 from .arithmetic import abs, maximum, over_length, root, sign
 from .casts import astype, stop_gradient
+from .complex import squared_magnitude
 from .composite import composite
 from .logic import equal, not_equal, where
 from .sources import ALL_AXES, as_number, canonical_axes
@@ -30,14 +31,14 @@ def mean(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False) -> Node:
 @composite(prepare=canonical_axes, precision=Precision.FLOAT32)
 def var(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False, ddof: float = 0) -> Node:
     centred = widened(x) - mean(widened(x), axes=axes, keepdims=True)
-    squares = reductions.sum(centred * centred, axes=axes, keepdims=keepdims)
+    squares = reductions.sum(squared_magnitude(centred), axes=axes, keepdims=keepdims)
     count = as_number(_count(x, axes), squares.dtype)
-    return astype(squares / (maximum if isinstance(count, Node) else max)(count - ddof, 0), x.dtype)
+    return astype(squares / (maximum if isinstance(count, Node) else max)(count - ddof, 0), real_dtype(x.dtype))
 
 
 @composite(prepare=canonical_axes, precision=Precision.FLOAT32)
 def std(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False, ddof: float = 0) -> Node:
-    return astype(root(var(widened(x), axes=axes, keepdims=keepdims, ddof=ddof)), x.dtype)
+    return astype(root(var(widened(x), axes=axes, keepdims=keepdims, ddof=ddof)), real_dtype(x.dtype))
 
 
 def _norm_vjp(dy: Node, node: Node) -> list[Node | None]:

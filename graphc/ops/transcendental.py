@@ -6,11 +6,11 @@ from typing import Unpack
 
 import numpy as np
 
-from graphc.ir import Array, Node, Op, Precision, Trait, is_float
+from graphc.ir import Array, Node, Op, Precision, Trait, is_complex, is_float
 from graphc.ir.node import OpProperties
 
 from .arithmetic import abs, over_length, sqrt
-from .elementwise import NUMBERS, binary, unary
+from .elementwise import COMPLEX, FLOATS, NUMBERS, binary, unary
 from .logic import equal, where
 from .sources import value_of
 
@@ -18,10 +18,14 @@ _WIDE = Precision.FLOAT32
 
 
 def _function(
-    name: str, compute: Callable[..., Array], vjp: Callable[..., Node], **properties: Unpack[OpProperties]
+    name: str,
+    compute: Callable[..., Array],
+    vjp: Callable[..., Node],
+    kinds: str = FLOATS + COMPLEX,
+    **properties: Unpack[OpProperties],
 ) -> Op:
     properties.setdefault("cost", 20)
-    return unary(name, compute, vjp=vjp, **properties)
+    return unary(name, compute, kinds, vjp=vjp, **properties)
 
 
 exp = _function("exp", np.exp, lambda dy, x, y: dy * y, precision=_WIDE, traits=Trait.UNBOUNDED)
@@ -31,9 +35,9 @@ log = _function("log", np.log, lambda dy, x, y: dy / x, precision=_WIDE)
 log2 = _function("log2", np.log2, lambda dy, x, y: dy / (x * math.log(2)), precision=_WIDE)
 log10 = _function("log10", np.log10, lambda dy, x, y: dy / (x * math.log(10)), precision=_WIDE)
 log1p = _function("log1p", np.log1p, lambda dy, x, y: dy / (x + 1), precision=_WIDE)
-cbrt = _function("cbrt", np.cbrt, lambda dy, x, y: dy / (3 * y * y))
+cbrt = _function("cbrt", np.cbrt, lambda dy, x, y: dy / (3 * y * y), FLOATS)
 erf = _function(
-    "erf", np.vectorize(math.erf, [np.float64]), lambda dy, x, y: dy * exp(-(x * x)) * (2 / math.sqrt(math.pi))
+    "erf", np.vectorize(math.erf, [np.float64]), lambda dy, x, y: dy * exp(-(x * x)) * (2 / math.sqrt(math.pi)), FLOATS
 )
 
 sin: Op = _function("sin", np.sin, lambda dy, x, y: dy * cos(x), traits=Trait.PERIODIC)
@@ -47,7 +51,7 @@ sinh: Op = _function("sinh", np.sinh, lambda dy, x, y: dy * cosh(x), precision=_
 cosh: Op = _function("cosh", np.cosh, lambda dy, x, y: dy * sinh(x), precision=_WIDE, traits=Trait.UNBOUNDED)
 tanh = _function("tanh", np.tanh, lambda dy, x, y: dy * (1 - y * y))
 arcsinh = _function("arcsinh", np.arcsinh, lambda dy, x, y: dy / sqrt(x * x + 1))
-arccosh = _function("arccosh", np.arccosh, lambda dy, x, y: dy / sqrt(x * x - 1))
+arccosh = _function("arccosh", np.arccosh, lambda dy, x, y: dy / (sqrt(x - 1) * sqrt(x + 1)))
 arctanh = _function("arctanh", np.arctanh, lambda dy, x, y: dy / (1 - x * x))
 
 
@@ -75,6 +79,8 @@ nextafter = binary(
 
 
 def _power(base: Array, exponent: Array) -> Array:
+    if is_complex(base.dtype):
+        return np.power(base, exponent)
     if is_float(base.dtype):
         # A scalar exponent would send NumPy down shortcuts that treat -0 and -inf otherwise than C's pow.
         return np.float_power(base, exponent)
@@ -90,5 +96,7 @@ def _power_vjp(dy: Node, base: Node, exponent: Node, y: Node) -> tuple[Node, Nod
     return dy * exponent * base**lowered, dy * y * log(where(equal(base, 0), 1, base))
 
 
-pow = binary("pow", _power, NUMBERS, vjp=_power_vjp, cost=60, precision=_WIDE, traits=Trait.UNBOUNDED | Trait.POLES)
+pow = binary(
+    "pow", _power, NUMBERS + COMPLEX, vjp=_power_vjp, cost=60, precision=_WIDE, traits=Trait.UNBOUNDED | Trait.POLES
+)
 """An integer to a negative power is the exact result rounded towards zero."""

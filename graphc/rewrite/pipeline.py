@@ -12,6 +12,7 @@ from graphc.ir.signature import assumptions_of
 from graphc.ir.sizes import assuming
 from graphc.ir.specialize import with_distinct_bindings
 from graphc.ir.verify import verify_structure
+from graphc.transforms.complex import split_complex
 
 from .log import EXACT, Log, PassRun, current_log
 from .plugins import raised_at
@@ -37,7 +38,7 @@ def optimize(
     steps = resolve_pipeline(level, passes)
     check_limits(graph)
     verify(graph)
-    graph = with_distinct_bindings(graph)
+    graph = with_distinct_bindings(split_complex(graph) if steps else graph)
     token = current_log.set(log)
     try:
         for step in steps:

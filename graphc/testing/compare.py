@@ -10,6 +10,7 @@ from graphc import ops
 from graphc.ir import FLOAT16, Array, DType, Graph, Kind, Node, TensorType, evaluate_graph, is_float, verify
 from graphc.ops.open_sizes import body_for_counts
 from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics, expand_composites
+from graphc.transforms.complex import as_reals, with_real_signature
 
 from .inputs import random_inputs
 from .sizing import for_inputs
@@ -29,7 +30,7 @@ class Expected:
         self, graph: Graph, inputs: Sequence[Array], numerics: Numerics = EXACT, narrowest: DType = FLOAT16
     ) -> None:
         self._names, estimator = graph.output_names, _Estimator(numerics, narrowest)
-        graph = for_inputs(graph, inputs)
+        graph, inputs = with_real_signature(for_inputs(graph, inputs)), as_reals(inputs)
         self._estimates = estimator.run(graph, [estimator.stored(Estimate.exact(np.asarray(x))) for x in inputs])
         self.has_sure_sizes = estimator.has_sure_sizes
         """False if rounding decides a size that depends on values. Then no result of an open shape is judged."""
@@ -43,7 +44,7 @@ class Expected:
 
     def mismatch(self, results: Array | Sequence[Array]) -> str | None:
         """A description of the first result that is wrong, if one is."""
-        results = [results] if isinstance(results, np.ndarray) else results
+        results = as_reals([results] if isinstance(results, np.ndarray) else results)
         if len(results) != len(self._estimates):
             return f"there are {len(results)} results, not {len(self._estimates)}"
         for name, result, estimate in compress(zip(self._names, results, self._estimates), self._judged):

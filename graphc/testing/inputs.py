@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from graphc.errors import GraphcError
-from graphc.ir import BOOL, Array, DType, Graph, TensorType, is_float, value_range
+from graphc.ir import BOOL, Array, DType, Graph, TensorType, is_complex, is_float, real_dtype, value_range
 
 from .sizing import fitting_sizes, type_at
 
@@ -32,6 +32,9 @@ def edge_values(dtype: DType) -> Array:
 
 def random_array(type: TensorType, rng: np.random.Generator, *, edges: bool = False) -> Array:
     """Standard normal floats, or small integers. With `edges`, about one element in seven is an edge value."""
+    if is_complex(type.dtype):
+        pairs = TensorType(real_dtype(type.dtype), (*type.shape, 2))
+        return random_array(pairs, rng, edges=edges).view(type.dtype)[..., 0]
     if is_float(type.dtype):
         values: Array = rng.standard_normal(type.shape)
     else:

@@ -21,6 +21,7 @@ from graphc.ir import (
     Shape,
     TensorType,
     as_dtype,
+    is_complex,
     kind_of,
 )
 from graphc.ir.sizes import greatest, is_open, symbol
@@ -54,10 +55,9 @@ def _signature(op: Op) -> tuple[int, str]:
     def takes(arity: int, name: str) -> bool:
         try:
             op.check_operand_count(arity)
-            op.infer(*[TensorType(as_dtype(name), ())] * arity)
+            return not is_complex(op.infer(*[TensorType(as_dtype(name), ())] * arity).dtype)  # type: ignore[union-attr]
         except GraphcError:
             return False
-        return True
 
     for arity in (1, 2, 3):
         if kinds := "".join(

@@ -39,6 +39,7 @@ from graphc.rewrite import (
     scalar_of,
     within_control_flow,
 )
+from graphc.transforms.complex import as_reals, with_real_signature
 
 from .compare import Expected
 from .sizing import for_inputs
@@ -68,6 +69,7 @@ class Reference:
         self, graph: Graph, inputs: Sequence[Array], numerics: Numerics = EXACT, narrowest: DType = FLOAT16
     ) -> None:
         self._names, self._numerics, graph = graph.output_names, numerics, for_inputs(graph, inputs)
+        graph, inputs = with_real_signature(graph), as_reals(inputs)
         self._narrowest = narrowest if numerics is PRECISION else FLOAT64
         self._bound = Expected(graph, inputs) if numerics is EXACT and work_of(graph) <= SMALL_WORK else None
         # Noise cannot show that a multiply-add may remove an overflow, but the bound knows.
@@ -99,6 +101,7 @@ class Reference:
 
     def mismatch(self, results: Sequence[Array]) -> str | None:
         """A description of the first result that is wrong, if one is."""
+        results = as_reals(results)
         if self._sole_judge:
             return self._sole_judge.mismatch(results)
         if len(results) != len(self._plain):

@@ -88,6 +88,8 @@ def _tolerance(node: Node, operands: Sequence[Estimate], result: Estimate, numer
 
     if op.kind in (Kind.VIEW, Kind.ASSEMBLY) or (op is ops.scatter and not combiner):
         return apply(*(x.tolerance for x in data))
+    if op is ops.stockham:
+        return _of_fourier(node, *data)
     if is_float(node.dtype):
         if op.kind is Kind.CONTRACTION:
             # A scale that is folded into the weights may remove an overflow.
@@ -190,6 +192,14 @@ def _of_sum(node: Node, apply: Callable[..., Array], data: Sequence[Estimate], r
         return inherited + _accumulated(terms - 1, node.dtype, magnitude, result.finite_magnitude + inherited)
     ulps = terms if node.dtype.itemsize == 8 else np.minimum(terms, _SUM_ULPS)
     return inherited + _accumulated(ulps, node.dtype, magnitude + inherited, result.finite_magnitude + inherited)
+
+
+def _of_fourier(node: Node, x: Estimate) -> Array:
+    """Each result is a sum over both parts of a whole row, with a few roundings in each pass."""
+    axes, passes = (node.attrs.axis, -1), x.value.shape[node.attrs.axis].bit_length()
+    inherited, magnitude = (part.sum(axes, keepdims=True) for part in (x.tolerance, np.abs(x.wide)))
+    rounding = _accumulated(2 * passes, node.dtype, magnitude, magnitude)
+    return (inherited + rounding) * abs(node.attrs.scale) + _ulps(1, node.dtype, np.zeros(()))
 
 
 def _of_product(node: Node, apply: Callable[..., Array], data: Sequence[Estimate], result: Estimate) -> Array:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from .arrays.complex_math import CMATH, CMATH_BY_OTHERS
 from .arrays.dispatch import name_of
 from .arrays.methods import METHODS
 from .arrays.scalars import MATH, MATH_BY_OPERATORS
@@ -43,6 +44,7 @@ def page() -> str:
         **{t: "\n".join(["| Call | Parameters |", "|---|---|", *sorted(rows)]) for t, rows in sorted(families.items())},
         "Array methods": _listed(METHODS),
         "The math module": _listed([*MATH, *MATH_BY_OPERATORS, "dist"]),
+        "The cmath module": _listed([*CMATH, *CMATH_BY_OTHERS]),
     }
     return "\n\n".join([_INTRODUCTION, *(f"## {title}\n\n{text}" for title, text in sections.items())])
 

@@ -13,7 +13,20 @@ import numpy as np
 from graphc import ops
 from graphc.dlpack import as_array, to_capsule
 from graphc.errors import DTypeError, ShapeError, UnsupportedError
-from graphc.ir import BOOL, FLOAT32, FLOAT64, Array, DType, Node, Shape, TensorType, as_dtype, is_float, kind_of
+from graphc.ir import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    Array,
+    DType,
+    Node,
+    Shape,
+    TensorType,
+    as_dtype,
+    is_float,
+    is_inexact,
+    kind_of,
+)
 from graphc.ir.sizes import Size, is_open, require_same
 
 from .arrays.array import Form, TracedArray, as_size, constant_node, new_array, user_shape, user_size
@@ -95,7 +108,7 @@ def _binary(op: Callable[[Node, Node], Node], reflected: bool = False) -> Callab
 def _in_place(op: Callable[["Tensor", Any], "Tensor"]) -> Callable[..., "Tensor"]:
     def apply(self: "Tensor", other: object) -> "Tensor":
         result = op(self, other)
-        if "buif".index(kind_of(result.dtype)) > "buif".index(kind_of(self.dtype)):
+        if "buifc".index(kind_of(result.dtype)) > "buifc".index(kind_of(self.dtype)):
             raise DTypeError(f"cannot write {result.dtype.name} results into a {self.dtype.name} tensor in place")
         self[...] = result
         return self
@@ -104,7 +117,7 @@ def _in_place(op: Callable[["Tensor", Any], "Tensor"]) -> Callable[..., "Tensor"
 
 
 def true_divide(a: Node, b: Node) -> Node:
-    return a / b if is_float(a.dtype) else ops.astype(a, FLOAT64) / ops.astype(b, FLOAT64)
+    return a / b if is_inexact(a.dtype) else ops.astype(a, FLOAT64) / ops.astype(b, FLOAT64)
 
 
 def _reduction(function: Callable[..., Node]) -> Callable[..., "Tensor"]:

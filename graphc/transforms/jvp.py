@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from graphc import ops
 from graphc.errors import UnsupportedError
-from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_float
+from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_complex, is_inexact
 from graphc.ir.node import BUILT_IN_OPS
 from graphc.ir.sizes import structurally
 from graphc.ops.control import sections
@@ -38,7 +38,7 @@ def push_forward(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> tuple[l
         node = original.with_operands([values.get(x, x) for x in original.operands])
         given = [tangents.get(x) for x in original.operands]
         is_tuple = isinstance(node.type, TupleType)
-        if any(tangent is not None for tangent in given) and (is_tuple or is_float(node.dtype)):
+        if any(tangent is not None for tangent in given) and (is_tuple or is_inexact(node.dtype)):
             with building_at(node.origin):
                 results, found = _RULES.get(node.op, _derived)(node, given)
             values[original], tangents[original] = (results, found) if is_tuple else (results[0], found[0])
@@ -52,7 +52,7 @@ def _derived(node: Node, tangents: Tangents) -> tuple[Sequence[Node], Tangents]:
     op = node.op
     if op.expand and not op.vjp:
         return ops.unpack(node), _through(definition_of(node), node.operands, tangents)[1]
-    if op.kind is Kind.ELEMENTWISE and op.vjp and op is not ops.cast and op is not ops.bitcast:
+    if op.kind is Kind.ELEMENTWISE and op.vjp and _is_own_transpose(node):
         terms = [op.vjp(ops.broadcast_to(t, node.shape), node)[i] for i, t in enumerate(tangents) if t is not None]
     elif op.kind is Kind.CONTRACTION and op in BUILT_IN_OPS:
         terms = [
@@ -61,12 +61,19 @@ def _derived(node: Node, tangents: Tangents) -> tuple[Sequence[Node], Tangents]:
             if t is not None
         ]
     elif _is_linear(node):
-        operands = [or_zeros(t, x) if is_float(x.dtype) else x for x, t in zip(node.operands, tangents)]
+        operands = [or_zeros(t, x) if is_inexact(x.dtype) else x for x, t in zip(node.operands, tangents)]
         terms = [op(*operands, **{**node.attrs, **({"value": 0} if op is ops.pad else {})})]
     else:
         return ops.unpack(node), _transposed(node, tangents)
     present = [term for term in terms if term is not None]
     return [node], [ops.broadcast_to(functools.reduce(ops.add, present), node.shape) if present else None]
+
+
+def _is_own_transpose(node: Node) -> bool:
+    """Whether an elementwise op only multiplies a tangent by its slope. One that is not holomorphic does more."""
+    if node.op in (ops.abs, ops.sign):
+        return not is_complex(node.operands[0].dtype)
+    return node.op not in (ops.cast, ops.bitcast, ops.make_complex, ops.real, ops.imag)
 
 
 def _is_linear(node: Node) -> bool:
@@ -77,7 +84,7 @@ def _is_linear(node: Node) -> bool:
 
 
 def _transposed(node: Node, tangents: Tangents) -> Tangents:
-    seeds = [ops.identity(ops.zeros_like(result)) if is_float(result.dtype) else None for result in ops.unpack(node)]
+    seeds = [ops.identity(ops.zeros_like(result)) if is_inexact(result.dtype) else None for result in ops.unpack(node)]
     present = [seed for seed in seeds if seed is not None]
     if not present:
         return [None] * len(seeds)
@@ -97,7 +104,8 @@ def _joint(graph: Graph, tangents: Sequence[Node | None]) -> tuple[list[Node], l
     inputs = [ops.input(type=x.type) for x in graph.inputs]
     seeds = {x: ops.input(type=x.type) for x, t in zip(inputs, tangents) if t is not None}
     outputs, found = push_forward(graph.inline(inputs), seeds)
-    return inputs, list(seeds.values()), outputs, [or_zeros(t, y) for t, y in zip(found, outputs) if is_float(y.dtype)]
+    of_floats = [or_zeros(t, y) for t, y in zip(found, outputs) if is_inexact(y.dtype)]
+    return inputs, list(seeds.values()), outputs, of_floats
 
 
 def _present(tangents: Sequence[Node | None]) -> list[Node]:
@@ -106,12 +114,12 @@ def _present(tangents: Sequence[Node | None]) -> list[Node]:
 
 def _beside(results: Sequence[Node], tangents: Sequence[Node]) -> tuple[Sequence[Node], Tangents]:
     remaining = iter(tangents)
-    return results, [next(remaining) if is_float(result.dtype) else None for result in results]
+    return results, [next(remaining) if is_inexact(result.dtype) else None for result in results]
 
 
 def _for_every_float(operands: Sequence[Node], tangents: Tangents) -> Tangents:
     """A carry may come to have a tangent, even if it starts with none."""
-    return [or_zeros(t, x) if is_float(x.dtype) else None for x, t in zip(operands, tangents)]
+    return [or_zeros(t, x) if is_inexact(x.dtype) else None for x, t in zip(operands, tangents)]
 
 
 def _inside(node: Node, tangents: Tangents) -> tuple[Sequence[Node], Tangents]:
@@ -131,9 +139,9 @@ def _call(node: Node, tangents: Tangents) -> tuple[Sequence[Node], Tangents]:
     if (backward := node.attrs.get("backward")) is None:
         return _through(node.attrs.body, node.operands, tangents)
     results = ops.unpack(node)
-    seeds = [ops.input(type=result.type) for result in results if is_float(result.dtype)]
+    seeds = [ops.input(type=result.type) for result in results if is_inexact(result.dtype)]
     gradients = transposable(backward, len(node.operands)).inline([*node.operands, *seeds])
-    given = [t for x, t in zip(node.operands, tangents) if is_float(x.dtype)]
+    given = [t for x, t in zip(node.operands, tangents) if is_inexact(x.dtype)]
     pairs = [(g, t) for g, t in zip(gradients, given) if t is not None]
     found = backpropagate([g for g, _ in pairs], [t for _, t in pairs], seeds, constants=node.operands)
     # A linear rule has a transpose that does not read the seeds. One such as `sign` reads them, yet has none.
@@ -147,7 +155,7 @@ def _call(node: Node, tangents: Tangents) -> tuple[Sequence[Node], Tangents]:
 
 def _custom(node: Node, tangents: Tangents) -> tuple[Sequence[Node], Tangents]:
     rule, results = node.attrs.rule, ops.unpack(node)
-    covered = [i for i, x in enumerate(node.operands) if is_float(x.dtype)][: len(rule.inputs) - len(node.operands)]
+    covered = [i for i, x in enumerate(node.operands) if is_inexact(x.dtype)][: len(rule.inputs) - len(node.operands)]
     _, found = _beside(
         results, rule.inline([*node.operands, *(or_zeros(tangents[i], node.operands[i]) for i in covered)])
     )

@@ -8,7 +8,7 @@ from typing import Any
 from graphc import ops
 from graphc.analysis.updates import is_update, small_reads
 from graphc.errors import UnsupportedError
-from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_float, working_dtype
+from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_inexact, working_dtype
 from graphc.ir.graph import symbols_in
 from graphc.ir.sizes import assuming, proved, structurally, symbols_of
 from graphc.ops import checks
@@ -86,7 +86,7 @@ def _partial_backward_graph(graph: Graph, seeded: Sequence[bool]) -> tuple[Graph
 
 
 def _carries_gradient(node: Node) -> bool:
-    return isinstance(node.type, TupleType) or is_float(node.dtype)
+    return isinstance(node.type, TupleType) or is_inexact(node.dtype)
 
 
 def pull_back(gradient: Any, node: Node) -> Sequence[_Gradient]:
@@ -154,18 +154,18 @@ def _scatters_into_zeros(node: Node) -> list[Node]:
 
 
 def floats_of(nodes: Sequence[Node]) -> list[Node]:
-    return [node for node in nodes if is_float(node.dtype)]
+    return [node for node in nodes if is_inexact(node.dtype)]
 
 
 def _float_seeds(gradients: Sequence[Node | None], results: Sequence[Node]) -> list[Node]:
     """A gradient for each float result, as a backward graph takes them."""
-    return [or_zeros(gradient, node) for gradient, node in zip(gradients, results) if is_float(node.dtype)]
+    return [or_zeros(gradient, node) for gradient, node in zip(gradients, results) if is_inexact(node.dtype)]
 
 
 def _among_floats(gradients: Sequence[Node], operands: Sequence[Node]) -> list[Node | None]:
     """A backward graph's results, lined up with all the operands."""
     remaining = iter(gradients)
-    return [next(remaining) if is_float(operand.dtype) else None for operand in operands]
+    return [next(remaining) if is_inexact(operand.dtype) else None for operand in operands]
 
 
 _derived_backward = lru_cache(maxsize=256)(_partial_backward_graph)
@@ -219,7 +219,7 @@ def _outlives_the_call(node: Node) -> bool:
 def _custom_jvp_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
     """The rule is linear in the tangents, so its gradient in them, taken anywhere, is the transpose."""
     rule = transposable(node.attrs.rule, count := len(node.operands))
-    seeds = [seed for seed, result in zip(gradients, node.attrs.body.outputs) if is_float(result.dtype)]
+    seeds = [seed for seed, result in zip(gradients, node.attrs.body.outputs) if is_inexact(result.dtype)]
     tangents = [ops.identity(ops.zeros_like(tangent)) for tangent in rule.inputs[count:]]
     found = pull_back_graph(rule, [*node.operands, *tangents], seeds, range(count, len(rule.inputs)))[count:]
     if _plainly_read(
@@ -228,7 +228,7 @@ def _custom_jvp_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node |
         raise UnsupportedError(
             f"{node.attrs.body.name} has no gradient, since its jvp rule is not linear in the tangents; use custom_vjp"
         )
-    floats = [position for position, x in enumerate(node.operands) if is_float(x.dtype)]
+    floats = [position for position, x in enumerate(node.operands) if is_inexact(x.dtype)]
     others = derived_or_failing(node.attrs.body, node.operands, gradients, floats[len(found) :])
     return [dict(zip(floats, found)).get(position, other) for position, other in enumerate(others)]
 
@@ -267,7 +267,7 @@ def pull_back_graph(
     found = dict(
         zip(positions, backpropagate(graph.inline(own), seeds, [own[i] for i in positions], constants=operands))
     )
-    return [found.get(position) if is_float(x.dtype) else None for position, x in enumerate(operands)]
+    return [found.get(position) if is_inexact(x.dtype) else None for position, x in enumerate(operands)]
 
 
 def derived_or_failing(
@@ -279,7 +279,7 @@ def derived_or_failing(
     except UnsupportedError as error:
         message = f"{graph.name} closes over a value that its rule does not cover, and {error.args[0]}"
         given = [seed for seed in seeds if seed is not None]
-        return [failing(x, given, message) if is_float(x.dtype) else None for x in operands]
+        return [failing(x, given, message) if is_inexact(x.dtype) else None for x in operands]
 
 
 def failing(like: Node, seeds: Sequence[Node], message: str) -> Node:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graphc import ops
 from graphc.errors import UnsupportedError
-from graphc.ir import Dim, Format, Graph, Kind, Node, Op, TensorType, TupleType, ancestors, building_at, is_float
+from graphc.ir import Dim, Format, Graph, Kind, Node, Op, TensorType, TupleType, ancestors, building_at, is_inexact
 from graphc.ir.sizes import structurally
 from graphc.ops.control import sections
 from graphc.ops.sources import canonical_axes, canonical_axis
@@ -75,9 +75,9 @@ def _composite(batch: Batch, node: Node, operands: list[Operand]) -> Sequence[Op
     if not node.op.vjp:
         return _inlined(batch, body, operands)
     results = ops.unpack(same := node.copy_onto(body.inputs))
-    seeds = [ops.input(type=result.type) if is_float(result.dtype) else None for result in results]
+    seeds = [ops.input(type=result.type) if is_inexact(result.dtype) else None for result in results]
     found = pull_back(tuple(seeds) if isinstance(node.type, TupleType) else seeds[0], same)
-    gradients = [ops.sum_to(or_zeros(g, x), x.shape) for g, x in zip(found, body.inputs) if is_float(x.dtype)]  # type: ignore[arg-type]
+    gradients = [ops.sum_to(or_zeros(g, x), x.shape) for g, x in zip(found, body.inputs) if is_inexact(x.dtype)]  # type: ignore[arg-type]
     parameters = [*body.inputs, *(seed for seed in seeds if seed is not None)]
     backward = Graph(parameters, _spelled_out(gradients, node.op), name=f"{body.name}_backward")
     return _with_backward(batch, body, backward, operands)
@@ -162,14 +162,14 @@ def _call(batch: Batch, node: Node, operands: list[Operand]) -> Sequence[Operand
 def _with_backward(batch: Batch, graph: Graph, backward: Graph, operands: list[Operand]) -> Sequence[Operand]:
     body = _Body.of(batch, graph, _flags(operands))
     rule = _Body.of(batch, backward, [*_flags(operands), *[True] * len(floats_of(graph.outputs))])
-    floats = (x for x in operands if is_float(x.node.dtype))
+    floats = (x for x in operands if is_inexact(x.node.dtype))
     totals = [batch.whole(g) if x.is_batched else ops.sum(batch.whole(g), axes=0) for g, x in zip(rule.outputs, floats)]
     forward = body.graph(list(map(batch.whole, body.outputs)))
     return _all_batched(ops.call(*_nodes(operands), body=forward, backward=rule.graph(totals)))
 
 
 def _custom_jvp(batch: Batch, node: Node, operands: list[Operand]) -> Sequence[Operand]:
-    flags = [*_flags(operands), *(x.is_batched for x in operands if is_float(x.node.dtype))]
+    flags = [*_flags(operands), *(x.is_batched for x in operands if is_inexact(x.node.dtype))]
     bodies = {name: _Body.of(batch, graph, flags[: len(graph.inputs)]) for name, graph in node.attrs.items()}
     graphs = {name: body.graph(list(map(batch.whole, body.outputs))) for name, body in bodies.items()}
     return _all_batched(ops.custom_jvp(*_nodes(operands), **graphs))

@@ -37,7 +37,10 @@ def test_the_generator_reaches_every_primitive_and_every_dtype():
     primitives = {op for op in graphc.ir.OPS.values() if not (op.expand or op.effect)} - {
         graphc.ops.input,
         graphc.ops.fused,
+        *(graphc.ops.draw, graphc.ops.seeded_state),  # checked against NumPy, bit for bit
         graphc.ops.after,  # only a gradient makes one
+        *(graphc.ops.make_complex, graphc.ops.real, graphc.ops.imag, graphc.ops.as_pairs, graphc.ops.from_pairs),
+        graphc.ops.stockham,  # its errors are relative to a whole row
     }
     for_open_sizes = {graphc.ops.size, graphc.ops.true_positions, graphc.ops.with_sizes}
     assert primitives - {node.op for node in nodes} == for_open_sizes

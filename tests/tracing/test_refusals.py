@@ -54,8 +54,9 @@ REFUSED = [
     (lambda x: np.sort(x, order="age"), "argument `order` cannot be traced"),
     (lambda x: math.sqrt(x[0] - np.inf), "math domain"),
     (lambda x: {1: 2}[x.argmax()], "key of a dict"),
-    (lambda x: x * 1j, "complex128 is not a supported dtype"),
-    (lambda x: np.fft.fft(x), "np.fft.fft, which graphc does not support"),
+    (lambda x: np.sort(x * 1j), "sorting does not take complex128"),
+    (lambda x: x.__setitem__(0, x[1] * 1j), "complex128 cannot be used as float64"),
+    (lambda x: np.fft.rfft(x * 1j), "takes reals, not complex128"),
     (lambda x: scipy.special.gamma(x), "gamma, which graphc does not support"),
     (lambda x: scipy.special.logsumexp(x), "library other than NumPy"),
     (lambda x: math.gamma(x[0]), "math.gamma"),
@@ -93,7 +94,7 @@ def test_refused(function, message, backend):
     assert np.__name__ == "numpy" and "int" not in globals()
 
 
-@pytest.mark.parametrize("argument", [np.ones(2, complex), np.ma.ones(2), np.ones(2, ">f8"), np.array([None])])
+@pytest.mark.parametrize("argument", [np.ones(2, np.clongdouble), np.ma.ones(2), np.ones(2, ">f8"), np.array([None])])
 def test_refused_arguments(argument):
     with pytest.raises(GraphcError, match=r"(?s)^x is .*test_refusals.py:\d+"):
         graphc.trace(lambda x: x, backend="interpreter")(argument)

@@ -67,7 +67,8 @@ class CanonicalNest:
             body.find_dependences()
         self.loops = [*self.rows, *(var for body in self.bodies for var in (*body.kept, *body.reduced))]
         """By the numbers that a schedule knows them by."""
-        self.local_bytes = sum(store.buffer.nbytes for body in self.bodies for store in body.stores if is_local(store))
+        own = {store.buffer for body in self.bodies for store in body.stores if is_local(store)}
+        self.local_bytes = sum(buffer.nbytes for buffer in own)
         """What one row keeps on the stack."""
 
     @property

@@ -1,4 +1,4 @@
-"""Writes the ops that work along axes: reductions, softmax, running sums and sorts."""
+"""Writes the ops that work along axes: reductions, softmax, running sums, sorts and Fourier transforms."""
 
 import numpy as np
 
@@ -26,6 +26,17 @@ def _over_an_axis(writer: Writer, node: Node) -> None:
 @writes(ops.cumsum)
 def _cumsum(writer: Writer, node: Node) -> None:
     writer.emit("CumSum", *node.operands, np.array(node.attrs.axis, np.int64), to=node)
+
+
+@writes(ops.fft, ops.stockham)
+def _fft(writer: Writer, node: Node) -> None:
+    """ONNX's inverse divides by the length."""
+    axis, inverse = node.attrs.axis, node.attrs.inverse
+    factor = node.attrs.scale * (node.shape[axis] if inverse else 1)
+    plain = writer.name(node) if factor == 1 else writer.temporary()
+    writer.emit("DFT", *node.operands, None, np.array(axis, np.int64), inverse=int(inverse), to=plain)
+    if factor != 1:
+        writer.emit("Mul", plain, np.array(factor, node.dtype), to=node)
 
 
 @writes(ops.argsort)

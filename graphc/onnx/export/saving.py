@@ -15,8 +15,9 @@ import graphc
 from graphc import ops
 from graphc.errors import UnsupportedError
 from graphc.files import flush_to_disk, hidden_beside, replacing
-from graphc.ir import Array, Graph, verify
+from graphc.ir import Array, Graph, is_complex, verify
 from graphc.ir.signature import binding_axes
+from graphc.transforms.complex import split_complex
 
 from ..tensors import code_of
 from . import control, elementwise, layers, movement, originals, reductions, selection  # noqa: F401  (writers)
@@ -104,6 +105,9 @@ def _external_tensor(name: str, array: Array, location: str, offset: int) -> onn
 
 def _without_tensors(graph: Graph) -> tuple[onnx.ModelProto, Mapping[str, Array]]:
     verify(graph)
+    if any(is_complex(node.dtype) for node in (*graph.inputs, *graph.outputs)):
+        raise UnsupportedError("ONNX's ops take no complex numbers; take and return .real and .imag")
+    graph = split_complex(graph)
     named_inputs = dict(zip(graph.input_names, graph.inputs))
     for name, node in zip(graph.output_names, graph.outputs):
         if named_inputs.get(name, node) is not node:

@@ -75,7 +75,7 @@ class TracedArray:
 
     @property
     def dtype(self) -> DType:
-        return self._view.storage.node.dtype
+        return (self._view.chain[-1] if self._view.chain else self._view.storage.node).dtype
 
     @property
     def shape(self) -> Shape:
@@ -103,6 +103,9 @@ class TracedArray:
 
     def __float__(self) -> float:
         return float(self._value("become a real float here; use NumPy's functions, or .astype(float)"))
+
+    def __complex__(self) -> complex:
+        return complex(self._value("become a Python complex here; use NumPy's functions, or .astype(complex)"))
 
     def __hash__(self) -> int:
         if self._form is Form.ARRAY:
@@ -228,8 +231,8 @@ def concretized(value: object) -> Any:
 
 def constant_node(array: Array) -> Node:
     """An array of one repeated value, such as np.zeros gives, is kept as that value."""
-    if array.size > 1 and array.dtype.kind in "biuf" and array.itemsize <= 8:
-        bits = array.view(f"u{array.itemsize}")
-        if (bits == bits.flat[0]).all():
+    if array.size > 1 and array.dtype.kind in "biufc" and array.real.itemsize <= 8:
+        parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
+        if all((bits == bits.flat[0]).all() for bits in (part.view(f"u{part.itemsize}") for part in parts)):
             return ops.full(array.shape, array.flat[0], array.dtype)
     return ops.const(array)

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError, ShapeError, TraceError
-from graphc.ir import DTYPE_NAMES, Array, Node
+from graphc.ir import ALL_DTYPE_NAMES, Array, Node
 from graphc.ir.sizes import Size
 
 from ..numpy import IMPLEMENTATIONS, releases
@@ -117,7 +117,7 @@ def _accumulating_in(out: object, function: NumPyFunction, args: Args, kwargs: K
     entry = IMPLEMENTATIONS.get(function)
     if not entry or "casting" in entry.parameters or entry.options(args, kwargs).get("dtype", ...) is not None:
         return args, kwargs
-    if not (args and isinstance(args[0], np.ndarray) and isinstance(out, np.ndarray) and out.dtype.kind == "f"):
+    if not (args and isinstance(args[0], np.ndarray) and isinstance(out, np.ndarray) and out.dtype.kind in "fc"):
         return args, kwargs
     if (ufunc := _ufunc_of(function)) and "dd->d" not in ufunc.types:
         return args, kwargs
@@ -151,8 +151,10 @@ def _result(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywor
     operands = operands[function is np.einsum and type(operands[0]) is str :]
     first = operands[0] if operands and type(operands[0]) is TracedArray else None
     shares = aliasing not in ALLOCATING and (first is not None or (aliasing is Aliasing.VIEW_OF_EACH and bool(traced)))
-    if function is np.real and first is not None:
+    if function is np.real and first is not None and first.dtype.kind != "c":
         return first
+    if function in (np.real, np.imag) and first is not None and first._form is not Form.ARRAY:
+        return new_array(trace, implementation.function(first._view.read()), first._form)
     if not shares and all(map(is_constant, traced)) and not any(map(is_tensor, given)):
         return _computed_now(trace, function, args, kwargs)
 
@@ -248,12 +250,12 @@ def _computed_now(trace: Recorder, function: NumPyFunction, args: Args, kwargs: 
         if type(value) is TracedArray:
             sources.append((value, value._value(purpose)))
             return sources[-1][1]
-        if is_tensor(value) or (type(value) is np.ndarray and value.dtype.name in DTYPE_NAMES):
+        if is_tensor(value) or (type(value) is np.ndarray and value.dtype.name in ALL_DTYPE_NAMES):
             return trace.concrete(trace.operand(value), purpose)
         return value
 
     def constant(value: object) -> object:
-        if type(value) is not np.ndarray or value.dtype.name not in DTYPE_NAMES:
+        if type(value) is not np.ndarray or value.dtype.name not in ALL_DTYPE_NAMES:
             return value
         contents = np.zeros_like(value) if function in (np.empty, np.ndarray) and value.base is None else value
         result = TracedArray(trace, View(Storage(constant_node(contents), ordered=value.flags.c_contiguous)))

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphc import ops
-from graphc.ir import BOOL, INT64, Node, Shape, building_at, is_float, value_range
+from graphc.ir import BOOL, INT64, Node, Shape, building_at, is_float, is_inexact, value_range
 from graphc.ir.origins import current_site
 from graphc.ops.checks import require
 
@@ -23,7 +23,7 @@ from ..trees import leaves
 from .array import Form, TracedArray, is_traced, new_array, user_size
 from .views import Storage, View
 
-_ELEMENTWISE = np.astype, np.clip, np.copy, np.isclose, np.nan_to_num, np.round, np.sinc, np.where
+_ELEMENTWISE = np.angle, np.astype, np.clip, np.copy, np.isclose, np.nan_to_num, np.round, np.sinc, np.where
 _ELEMENTWISE_IN: dict[NumPyFunction, int] = {np.digitize: 0, np.interp: 0, np.polyval: 1, np.searchsorted: 1}
 """Functions that are elementwise in one of their arguments, and its position."""
 _LEAST, _GREATEST = (np.min, np.amin), (np.max, np.amax)
@@ -188,7 +188,7 @@ def _reduced(call: _Dispatch, function: NumPyFunction, x: object, options: dict[
         spoilt = on(ops.isnan(selection.filled(0)), np.any)._view.read()
         return new_array(trace, ops.where(spoilt, math.nan, found._view.read()), found._form)
     if function in _IGNORED_VALUE:
-        possible = is_float(whole.dtype) or not _IGNORED_VALUE[function]
+        possible = is_inexact(whole.dtype) or not _IGNORED_VALUE[function]
         return on(selection.filled(_IGNORED_VALUE[function])) if possible else None
     chosen = new_array(trace, ops.along_axis(mask, selection.axis, whole.ndim))
     if function not in (*_LEAST, *_GREATEST):

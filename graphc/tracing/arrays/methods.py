@@ -44,7 +44,7 @@ def _settable(name: str, get: Callable[[TracedArray], Any]) -> property:
     def assign(x: TracedArray, value: object) -> None:
         if x._foreign:
             setattr(untraced(x), name, untraced(value))
-        elif name in ("flat", "real"):
+        elif name in ("flat", "real") or (name == "imag" and x.dtype.kind == "c"):
             get(x)[...] = value
         else:
             with x._trace.step():
@@ -90,7 +90,13 @@ def _item(x: TracedArray, *position: object) -> object:
     if position:
         key = _spread(position)
         x = x[key] if isinstance(key, tuple) and len(key) > 1 else np.ravel(x)[key]
-    return scalars.to_python(np.reshape(x, ()), {"b": bool, "i": int, "u": int}.get(x.dtype.kind, float))
+    return scalars.to_python(np.reshape(x, ()), {"b": bool, "i": int, "u": int, "c": complex}.get(x.dtype.kind, float))
+
+
+def _conjugate(x: TracedArray) -> object:
+    if x.dtype.kind != "c":
+        return x
+    return as_form(np.conjugate(x), x._form) if x._form is Form.PYTHON_SCALAR else np.conjugate(x)
 
 
 def _to_list(x: TracedArray) -> object:
@@ -107,7 +113,6 @@ def _view(x: TracedArray, dtype: DTypeLike = None, type: type | None = None) -> 
 _ATTRIBUTES: dict[str, Callable[[TracedArray], object]] = {
     "T": np.transpose,
     "mT": np.matrix_transpose,
-    "imag": lambda x: as_form(np.zeros_like(x), x._form),
 }
 _NEEDING_VALUES = "argpartition", "tobytes", "is_integer", "bit_length"
 
@@ -123,7 +128,7 @@ METHODS: dict[str, Callable[..., object]] = {
     "astype": _astype,
     "choose": lambda x, *choices, **options: np.choose(x, _spread(choices), **options),
     "clip": lambda x, min=None, max=None, out=None, **options: np.clip(x, min, max, out, **options),
-    **dict.fromkeys(["conj", "conjugate"], lambda x: x),
+    **dict.fromkeys(["conj", "conjugate"], _conjugate),
     "compress": lambda x, condition, *args, **options: np.compress(condition, x, *args, **options),
     "copy": _copy,
     "fill": _in_place(lambda x, value: set_item(x, ..., value)),
@@ -155,7 +160,8 @@ _MEMBERS: dict[str, object] = {
     "itemsize": property(lambda x: x.dtype.itemsize),
     "nbytes": property(lambda x: x.size * x.itemsize),
     "flat": _settable("flat", lambda x: untraced(x).flat if x._foreign else Flat(x)),
-    "real": _settable("real", untraced),
+    "real": _settable("real", lambda x: call_numpy(np.real, (x,), {})),
+    "imag": _settable("imag", lambda x: call_numpy(np.imag, (x,), {})),
     **{name: _settable(name, vars(TracedArray)[name].fget) for name in ("shape", "dtype")},
 }
 

@@ -26,10 +26,10 @@ _MAX_EXACT_DIGITS = 10
 
 
 def to_python(value: object, kind: type) -> Any:
-    """`bool(value)`, `int(value)` or `float(value)`."""
+    """`bool(value)`, `int(value)`, `float(value)` or `complex(value)`."""
     if not is_traced(value := concretized(value)):
         return kind(value)
-    if is_open(as_size(value)) and kind is not float:
+    if is_open(as_size(value)) and kind in (bool, int):
         return value if kind is int else operator.ne(value, 0)
     with value._trace.step():
         if value.size != 1 or (value.ndim and kind is not bool):
@@ -128,7 +128,7 @@ _PARTIAL_FUNCTIONS = {
 _DIVISIONS = np.divide, np.floor_divide, np.remainder, np.divmod
 
 
-def _requiring(value: TracedArray, condition: Any, failure: str) -> TracedArray:
+def requiring(value: TracedArray, condition: Any, failure: str) -> TracedArray:
     with value._trace.step():
         return new_array(value._trace, require(value._view.read(), condition._view.read(), failure), value._form)
 
@@ -136,14 +136,14 @@ def _requiring(value: TracedArray, condition: Any, failure: str) -> TracedArray:
 def with_checked_divisor(ufunc: np.ufunc, operands: Args) -> Args:
     """Python raises where NumPy would divide by zero."""
     *others, last = operands
-    if ufunc is np.power and not is_traced(exponent := concretized(last)) and exponent < 0:
+    if ufunc is np.power and not is_traced(exponent := concretized(last)) and (exponent.real < 0 or exponent.imag):
         return *with_checked_divisor(np.divide, operands[:-1]), last
     if ufunc in _DIVISIONS and is_open(size := as_size(last)) and current_assumptions().can_guess(size):
         if size == 0:
             raise ZeroDivisionError("division by zero")
         return tuple(operands)
     if ufunc in _DIVISIONS and is_traced(last := concretized(last)):
-        return *others, _requiring(last, np.not_equal(last, 0), "zero_division")
+        return *others, requiring(last, np.not_equal(last, 0), "zero_division")
     if ufunc in _DIVISIONS and last == 0:
         raise ZeroDivisionError("division by zero")
     return tuple(operands)
@@ -164,5 +164,5 @@ def call_math(function: Callable[..., object], *args: Any, **kwargs: object) -> 
     if function.__name__ in _PARTIAL_FUNCTIONS:
         all_finite = functools.reduce(operator.and_, map(np.isfinite, floats))
         any_nan = functools.reduce(operator.or_, map(np.isnan, floats))
-        result = _requiring(result, np.isfinite(result) | any_nan | (np.isinf(result) & ~all_finite), "math")
+        result = requiring(result, np.isfinite(result) | any_nan | (np.isinf(result) & ~all_finite), "math")
     return map_leaves(lambda value: as_form(value, Form.PYTHON_SCALAR), result)

@@ -17,6 +17,7 @@ from graphc.ops.views import inverse_permutation
 
 ages = itertools.count()
 
+_PARTS = ops.real, ops.imag
 _GAP = 1009
 """Stands for an unknown stride: no axes that are this far apart can be merged."""
 
@@ -91,6 +92,8 @@ class View:
                 value = ops.reshape(value, shape=outer.shape)
             elif step.op is ops.transpose:
                 value = ops.transpose(value, axes=inverse_permutation(step.attrs.axes))
+            elif step.op in _PARTS:
+                value = ops.make_complex(*(value if part is step.op else part(outer) for part in _PARTS))
             elif step.op is ops.slice:
                 value = ops.update_slice(outer, value, starts=step.attrs.starts, steps=step.attrs.steps)
             else:
@@ -106,7 +109,7 @@ class View:
         steps: list[Node] = []
         node, source, strides = result, self.read(), self.strides
         while node is not source:
-            if node.op not in (ops.reshape, ops.transpose, ops.slice, ops.broadcast, gathers and ops.gather):
+            if node.op not in (ops.reshape, ops.transpose, ops.slice, ops.broadcast, *_PARTS, gathers and ops.gather):
                 return View(Storage.new(result, ordered=False))
             steps.insert(0, node)
             node = node.operands[0]
@@ -123,7 +126,7 @@ class View:
 
     def reshaped(self, result: Node, *, needs_contiguity: bool) -> "View":
         """What NumPy makes of a reshape: a view where the strides allow one, and otherwise a copy."""
-        if result.dtype != self.storage.node.dtype:
+        if result.dtype != self.read().dtype:
             return View(Storage(result))
         if result is not self.read():  # in Fortran order, the reshape stands between transposes
             if result.op is ops.transpose:
@@ -208,6 +211,8 @@ def _strides_after(step: Node, strides: Shape) -> Shape | None:
         return tuple(strides[axis] for axis in step.attrs.axes)
     if step.op is ops.slice:
         return tuple(stride * jump for stride, jump in zip(strides, step.attrs.steps))
+    if step.op in _PARTS:
+        return tuple(2 * stride for stride in strides)
     if step.op is ops.gather:
         return strides[: step.attrs.axis] + strides[step.attrs.axis + len(step.operands) - 1 :]
     return (0,) * (step.ndim - len(before)) + tuple(stride * (size != 1) for size, stride in zip(before, strides))

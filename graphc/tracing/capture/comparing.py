@@ -24,7 +24,7 @@ def same_pickle(expected: bytes, value: Any) -> bool:
 def same_atom(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b) or not issubclass(type(a), ATOMS):
         return a is b
-    return same_bits(np.asarray(a), np.asarray(b)) if isinstance(a, float) else bool(a == b)
+    return same_bits(np.asarray(a), np.asarray(b)) if isinstance(a, float | complex) else bool(a == b)
 
 
 def same_contents(before: Any, now: Any, same: Callable[[object, object], bool] = same_atom) -> bool:

@@ -147,6 +147,6 @@ def _scan_in_python(
 def _stacked(column: Sequence[Any], length: int) -> object:
     if any(isinstance(item, Tensor) for item in column):
         return on_tensors(lambda *parts: ops.stack(ops.promote(*parts)))(*column)[:length]
-    if not isinstance(column[0], np.ndarray | np.generic | int | float):
+    if not isinstance(column[0], np.ndarray | np.generic | int | float | complex):
         return column[0]
     return np.array(column, np.result_type(*column[:2], column[-1]))[:length]

@@ -2,9 +2,11 @@
 
 from . import (
     assignment,
+    complex,
     convolution,
     counting,
     creation,
+    fourier,
     joining,
     linalg,
     matrices,
@@ -27,9 +29,11 @@ from .registry import IMPLEMENTATIONS
 __all__ = [
     "IMPLEMENTATIONS",
     "assignment",
+    "complex",
     "convolution",
     "counting",
     "creation",
+    "fourier",
     "joining",
     "linalg",
     "matrices",

@@ -23,7 +23,7 @@ def _cycled(values: Node, count: int) -> Node:
 
 @implements(np.copyto, aliasing=Aliasing.IN_PLACE)
 def copyto(dst: Node, src: Operand, casting: Casting = "same_kind", where: Node | None = None) -> Node:
-    given = converted(src, weak_dtype(src, dst.dtype)) if isinstance(src, ops.Weak | int | float) else src
+    given = converted(src, weak_dtype(src, dst.dtype)) if isinstance(src, ops.Weak | int | float | complex) else src
     check_cast(given.dtype, dst.dtype, casting)
     if where is None:
         return fitted(given, dst)

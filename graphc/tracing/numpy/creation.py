@@ -3,12 +3,13 @@
 A call whose arguments are all constants, such as `np.eye(3)`, needs no entry: NumPy computes it.
 """
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 from graphc import ops
-from graphc.ir import INT64, Dim, Node
+from graphc.ir import INT64, Dim, Node, is_complex
 from graphc.ops.elementwise import broadcast_shapes
 
 from ..trees import map_leaves
@@ -61,12 +62,11 @@ def copy(a: Node) -> Node:
 
 @implements(np.astype, aliasing=Aliasing.SAME, keeps_order=True)
 def astype(x: Node, dtype: DTypeLike) -> Node:
+    if is_complex(x.dtype) and np.dtype(dtype).kind not in "bc":
+        message = "Casting complex values to real discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=2)
+        x = ops.real(x)
     return ops.astype(x, dtype)
-
-
-@implements(np.real, aliasing=Aliasing.SAME)
-def real(val: Node) -> Node:
-    return val
 
 
 def _filling(value: object, dtype: DTypeLike) -> Node:

@@ -7,8 +7,9 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import FLOAT32, FLOAT64, DType, Node
+from graphc.ir import FLOAT32, FLOAT64, DType, Node, is_complex
 from graphc.ir.sizes import proved
+from graphc.ops.complex import squared_magnitude
 
 from . import reductions
 from .nodes import Axes, inexact, merged_in_front
@@ -74,7 +75,7 @@ def matrix_power(a: Node, n: int) -> Node:
 def norm(x: Node, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Node:
     x, axes = inexact(x), ops.axes_in(axis, x.ndim)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2), ("f", 2)):
-        return ops.root(ops.sum(x * x, axes=axes, keepdims=keepdims))
+        return ops.root(ops.sum(squared_magnitude(x), axes=axes, keepdims=keepdims))
     size = ops.abs(x)
     if len(axes) == 2:
         if ord not in (1, -1, math.inf, -math.inf):
@@ -83,7 +84,7 @@ def norm(x: Node, ord: float | str | None = None, axis: Axes = None, keepdims: b
     elif len(axes) != 1 or isinstance(ord, str):
         raise ShapeError(f"there is no norm of order {ord!r} over {len(axes)} axes")
     elif abs(ord) != math.inf:
-        return ops.norm(x, axes=axes, keepdims=bool(keepdims), order=float(ord))
+        return ops.norm(size if is_complex(x.dtype) else x, axes=axes, keepdims=bool(keepdims), order=float(ord))
     if ord < 0:
         return reductions.min(size, axes, keepdims=keepdims)
     return reductions.max(size, axes, keepdims=keepdims, initial=None if proved(size.size > 0) else 0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError
-from graphc.ir import FLOAT64, Dim, DType, Node, Size, is_float
+from graphc.ir import FLOAT64, Dim, DType, Node, Size, is_inexact
 from graphc.ir.sizes import structurally
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def holds_nodes(value: object) -> bool:
 
 
 def inexact(x: Node) -> Node:
-    return x if is_float(x.dtype) else ops.astype(x, FLOAT64)
+    return x if is_inexact(x.dtype) else ops.astype(x, FLOAT64)
 
 
 def check_cast(source: DType, target: DType, casting: Casting) -> None:

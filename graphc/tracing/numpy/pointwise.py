@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from graphc import ops
-from graphc.ir import INT64, DType, Node, is_float
+from graphc.ir import INT64, DType, Node, is_complex, is_float
+from graphc.ops.complex import on_each_part
 
 from . import reductions
 from .nodes import Casting, DTypeLike, Operand, as_node, flat, inexact, unstacked
@@ -46,6 +47,8 @@ def _integer_bound(bound: Operand | None, dtype: DType, upper: bool) -> Operand 
 def round(a: Node, decimals: int = 0) -> Node:
     if a.dtype.kind in "iu" and decimals >= 0:
         return a
+    if is_complex(a.dtype):
+        return on_each_part(lambda part: round(part, decimals), a)
     if decimals == 0:
         return apply_ufunc(np.rint, a)
     x, scale = inexact(a), float(f"1e{abs(decimals)}")
@@ -59,6 +62,8 @@ def fix(x: Node) -> Node:
 
 @implements(np.nan_to_num, aliasing=Aliasing.SAME_IN_PLACE, keeps_order=True)
 def nan_to_num(x: Node, *, nan: Operand = 0.0, posinf: Operand | None = None, neginf: Operand | None = None) -> Node:
+    if is_complex(x.dtype):
+        return on_each_part(lambda part: nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf), x)
     if not is_float(x.dtype):
         return x
     limits = np.finfo(x.dtype)
@@ -82,7 +87,9 @@ def isneginf(x: Node) -> Node:
 @implements(np.isclose, keeps_order=True)
 def isclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False) -> Node:
     x, y, relative, absolute, _ = ops.promote(a, inexact(b) if isinstance(b, Node) else b, rtol, atol, 0.0)
-    close = (ops.abs(x - y) <= absolute + relative * ops.abs(y)) & (ops.abs(y) < math.inf) | ops.equal(x, y)
+    close = (ops.abs(x - y) <= ops.real_part(absolute) + ops.real_part(relative) * ops.abs(y)) & (
+        ops.abs(y) < math.inf
+    ) | ops.equal(x, y)
     return close | (ops.isnan(x) & ops.isnan(y)) if equal_nan else close
 
 

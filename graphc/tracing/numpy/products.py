@@ -44,7 +44,7 @@ def inner(a: Node, b: Node) -> Node:
 
 @implements(np.vdot)
 def vdot(a: Node, b: Node) -> Node:
-    return dot(flat(a), flat(b))
+    return dot(ops.conjugate(flat(a)), flat(b))
 
 
 @implements(np.linalg.vecdot)

@@ -10,9 +10,10 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import BOOL, INT64, Node, Op, Shape, is_float, value_range, working_dtype
+from graphc.ir import BOOL, INT64, Node, Op, Shape, is_inexact, real_dtype, value_range, working_dtype
 from graphc.ir.sizes import proved
 from graphc.ops.checks import require
+from graphc.ops.complex import squared_magnitude
 
 from .nodes import Axes, DTypeLike, Operand, as_node, flat, inexact
 from .registry import implements
@@ -23,7 +24,7 @@ Reduction: TypeAlias = Callable[..., Node]
 def widened(x: Node, dtype: DTypeLike) -> Node:
     """Small integers are summed as 64-bit ones."""
     if dtype is None:
-        dtype = x.dtype if is_float(x.dtype) else np.uint64 if x.dtype.kind == "u" else INT64
+        dtype = x.dtype if is_inexact(x.dtype) else np.uint64 if x.dtype.kind == "u" else INT64
     return ops.astype(x, dtype)
 
 
@@ -138,10 +139,10 @@ def mean(
     a: Node, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False, where: Node | None = None
 ) -> Node:
     x = _averaged(a, dtype)
-    if where is None and is_float(x.dtype):
+    if where is None and is_inexact(x.dtype):
         return ops.mean(x, **_over(x, axis, keepdims))
     where = ops.const(True) if where is None else where
-    wide = ops.astype(x, working_dtype(x.dtype)) if is_float(x.dtype) else x
+    wide = ops.astype(x, working_dtype(x.dtype)) if is_inexact(x.dtype) else x
     total = inexact(sum(wide, axis, wide.dtype, keepdims=keepdims, where=where))
     return ops.astype(total / _count(inexact(wide), axis, keepdims, where), x.dtype)
 
@@ -150,8 +151,8 @@ def _spread(x: Node, axis: Axes, keepdims: bool, ddof: float, where: Node | None
     wide, where = ops.astype(x, working_dtype(x.dtype)), ops.const(True) if where is None else where
     centre = mean(wide, axis, keepdims=True, where=where) if centre is None else ops.astype(centre, wide.dtype)
     centred = _masked(wide - centre, where, 0)
-    freedom = ops.maximum(_count(wide, axis, keepdims, where) - ddof, 0)
-    return ops.astype(sum(centred * centred, axis, keepdims=keepdims) / freedom, x.dtype)
+    freedom = ops.maximum(_count(ops.real_part(wide), axis, keepdims, where) - ddof, 0)
+    return ops.astype(sum(squared_magnitude(centred), axis, keepdims=keepdims) / freedom, real_dtype(x.dtype))
 
 
 def _variance(*, root: bool, skips_nan: bool) -> Reduction:
@@ -168,7 +169,7 @@ def _variance(*, root: bool, skips_nan: bool) -> Reduction:
     ) -> Node:
         if correction is not None and ddof:
             raise ShapeError("ddof and correction can't be provided simultaneously")
-        present = _present(a, where) if skips_nan and is_float(a.dtype) else None
+        present = _present(a, where) if skips_nan and is_inexact(a.dtype) else None
         x, ddof = _averaged(a, dtype), ddof if correction is None else correction
         if present is not None:
             spread = _spread(x, axis, keepdims, ddof, present, None if mean is None else as_node(mean))
@@ -206,7 +207,7 @@ argmin = implements(np.argmin)(_position(ops.argmin))
 
 
 def _without_nan(x: Node, replacement: float) -> Node:
-    return ops.where(ops.isnan(x), replacement, x) if is_float(x.dtype) else x
+    return ops.where(ops.isnan(x), replacement, x) if is_inexact(x.dtype) else x
 
 
 def skipping_nan(reduction: Reduction, identity: float) -> Reduction:
@@ -219,7 +220,7 @@ nanprod = implements(np.nanprod)(skipping_nan(prod, 1))
 
 
 def _nan_unless(valid: Node, x: Node) -> Node:
-    return ops.where(valid, x, math.nan) if is_float(x.dtype) else x
+    return ops.where(valid, x, math.nan) if is_inexact(x.dtype) else x
 
 
 def _present(x: Node, where: Node | None) -> Node:

@@ -6,8 +6,9 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import FLOAT64, Node
+from graphc.ir import FLOAT64, Node, common_dtype
 from graphc.ops.checks import require
+from graphc.ops.complex import on_each_part
 
 from . import reductions
 from .matrices import diagonal
@@ -52,20 +53,23 @@ def cov(
     *,
     dtype: DTypeLike = None,
 ) -> Node:
-    tables = [ops.astype(atleast_2d(x), FLOAT64 if dtype is None else dtype) for x in (m, y) if x is not None]
+    given = [x for x in (m, y) if x is not None]
+    wide = common_dtype(FLOAT64, *(x.dtype for x in given))
+    tables = [ops.astype(atleast_2d(x), wide if dtype is None else dtype) for x in given]
     turned = [not rowvar and m.ndim != 1, not rowvar and tables[-1].shape[0] != 1]
     rows = ops.concat(*(ops.matrix_transpose(x) if turn else x for x, turn in zip(tables, turned)), axis=0)
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
         centred = rows - ops.mean(rows, axes=1, keepdims=True)
-        return ops.squeeze(centred @ ops.matrix_transpose(centred) / max(rows.shape[1] - ddof, 0))
+        return ops.squeeze(centred @ ops.matrix_transpose(ops.conjugate(centred)) / max(rows.shape[1] - ddof, 0))
     counts, trust = (ops.const(1.0, FLOAT64) if w is None else ops.astype(w, FLOAT64) for w in (fweights, aweights))
     valid = ops.equal(counts, ops.rint(counts)) & ~(counts < 0) & ~(trust < 0)
     weights = require(counts * trust, valid, "weights cannot be negative, and fweights must be integers")
-    rows, total = ops.astype(rows, FLOAT64), ops.sum(weights)
+    rows, total = ops.astype(rows, common_dtype(rows.dtype, FLOAT64)), ops.sum(weights)
     centred = rows - average(rows, 1, weights, keepdims=True)
     freedom = ops.maximum(total - ddof * (ops.sum(weights * trust) / total), 0)
-    return ops.squeeze(centred @ ops.matrix_transpose(centred * weights) / freedom)
+    weighted = ops.conjugate(centred) * ops.astype(weights, rows.dtype)
+    return ops.squeeze(centred @ ops.matrix_transpose(weighted) / ops.astype(freedom, rows.dtype))
 
 
 @implements(np.corrcoef)
@@ -73,5 +77,5 @@ def corrcoef(x: Node, y: Node | None = None, rowvar: bool = True, *, dtype: DTyp
     c = cov(x, y, rowvar, dtype=dtype)
     if c.ndim == 0:
         return c / c
-    spread = ops.sqrt(diagonal(c))
-    return ops.minimum(ops.maximum(c / ops.expand_dims(spread, 1) / spread, -1), 1)
+    spread = ops.sqrt(ops.real_part(diagonal(c)))
+    return on_each_part(lambda part: ops.clip(part / ops.expand_dims(spread, 1) / spread, -1, 1), c)

@@ -12,7 +12,20 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError, ShapeError
-from graphc.ir import BOOL, FLOAT64, INT64, DType, Graph, Node, as_dtype, is_float, is_half
+from graphc.ir import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    DType,
+    Graph,
+    Node,
+    as_dtype,
+    is_complex,
+    is_float,
+    is_half,
+    is_inexact,
+)
 from graphc.ops.checks import require
 
 from .nodes import Casting, DTypeLike, Ints, Operand, as_operand, check_cast
@@ -23,7 +36,7 @@ Signature: TypeAlias = tuple[DType | None, ...] | None
 
 
 def _on_floats(op: Callable[[Node], Node], otherwise: Callable[[Node], Node] = lambda x: x) -> Callable[[Node], Node]:
-    return lambda x: op(x) if is_float(x.dtype) else otherwise(x)
+    return lambda x: op(x) if is_inexact(x.dtype) else otherwise(x)
 
 
 def _logical(op: Callable[..., Node]) -> Callable[..., Node]:
@@ -32,7 +45,7 @@ def _logical(op: Callable[..., Node]) -> Callable[..., Node]:
 
 def _power(base: Node, exponent: Node) -> Node:
     value = ops.value_of(exponent)
-    if is_float(base.dtype):
+    if is_inexact(base.dtype):
         return ops.sqrt(base) if value is not None and value.shape == () and value == 0.5 else base**exponent
     if base.dtype.kind == "u" or (value is not None and (value >= 0).all()):
         return base**exponent
@@ -51,6 +64,14 @@ def _log_of_sum(exp: Callable[[Node], Node], scale: float) -> Callable[[Node, No
 
 def _ignoring_nan(op: Callable[[Node, Node], Node]) -> Callable[[Node, Node], Node]:
     return lambda a, b: ops.where(ops.isnan(a), b, ops.where(ops.isnan(b), a, op(a, b)))
+
+
+def _isinf(x: Node) -> Node:
+    return _isinf(ops.real(x)) | _isinf(ops.imag(x)) if is_complex(x.dtype) else ops.equal(ops.abs(x), math.inf)
+
+
+def _isfinite(x: Node) -> Node:
+    return _isfinite(ops.real(x)) & _isfinite(ops.imag(x)) if is_complex(x.dtype) else ops.abs(x) < math.inf
 
 
 def _modf(x: Node) -> tuple[Node, Node]:
@@ -97,7 +118,7 @@ def matmul(a: Node, b: Node) -> Node:
 
 
 def _vecdot(a: Node, b: Node) -> Node:
-    return ops.squeeze(matmul(ops.expand_dims(a, -2), ops.expand_dims(b, -1)), (-2, -1))
+    return ops.squeeze(matmul(ops.expand_dims(ops.conjugate(a), -2), ops.expand_dims(b, -1)), (-2, -1))
 
 
 def _matvec(a: Node, b: Node) -> Node:
@@ -133,7 +154,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Node | tuple[Node, Node]]] = {
     np.square: lambda x: x * x,
     np.reciprocal: _on_floats(ops.reciprocal, lambda x: ops.astype(1 / ops.astype(x, np.float64), x.dtype)),
     np.float_power: ops.pow,
-    np.conjugate: lambda x: x,
+    np.conjugate: ops.conjugate,
     np.matmul: matmul,
     np.vecdot: _vecdot,
     np.fmax: _ignoring_nan(ops.maximum),
@@ -169,8 +190,8 @@ UFUNCS: dict[np.ufunc, Callable[..., Node | tuple[Node, Node]]] = {
     np.left_shift: ops.shift_left,
     np.right_shift: ops.shift_right,
     np.isnan: ops.isnan,
-    np.isinf: _on_floats(lambda x: ops.equal(ops.abs(x), math.inf), lambda x: ops.full(x.shape, False, BOOL)),
-    np.isfinite: _on_floats(lambda x: ops.abs(x) < math.inf, lambda x: ops.full(x.shape, True, BOOL)),
+    np.isinf: _on_floats(_isinf, lambda x: ops.full(x.shape, False, BOOL)),
+    np.isfinite: _on_floats(_isfinite, lambda x: ops.full(x.shape, True, BOOL)),
     **{getattr(np, op.name): _on_floats(op) for op in (ops.floor, ops.ceil, ops.trunc, ops.rint)},
     **{
         getattr(np, name): getattr(ops, name)
@@ -182,7 +203,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Node | tuple[Node, Node]]] = {
     },
 }
 if hasattr(np, "matvec"):  # from NumPy 2.2 on
-    UFUNCS |= {np.matvec: _matvec, np.vecmat: lambda a, b: _matvec(ops.matrix_transpose(b), a)}
+    UFUNCS |= {np.matvec: _matvec, np.vecmat: lambda a, b: _matvec(ops.matrix_transpose(b), ops.conjugate(a))}
 
 _COMPARISONS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
 
@@ -203,7 +224,7 @@ def apply_ufunc(
 ) -> Any:
     """A node, or a pair of them for a ufunc with two results."""
     operands = [as_operand(value) for value in inputs]
-    if ufunc in _COMPARISONS and not any(isinstance(v, Node) and is_float(v.dtype) for v in operands):
+    if ufunc in _COMPARISONS and not any(isinstance(v, Node) and is_inexact(v.dtype) for v in operands):
         operands = [v.node if isinstance(v, ops.Weak) else v for v in operands]  # integers are compared exactly
     signature = signature or (None,) * ufunc.nin + (None if dtype is None else as_dtype(dtype),) * ufunc.nout
     try:
@@ -221,7 +242,7 @@ def converted(operand: Operand, dtype: DTypeLike) -> Node:
     dtype = as_dtype(dtype)
     if isinstance(operand, Node):
         return ops.astype(operand, dtype)
-    if isinstance(operand, ops.Weak) and operand.node.dtype not in (BOOL, dtype) and dtype.kind in "iu":
+    if isinstance(operand, ops.Weak) and operand.node.dtype not in (BOOL, COMPLEX128, dtype) and dtype.kind in "iu":
         value, limits = operand.node, np.iinfo(dtype)
         if is_float(value.dtype):
             fits = (ops.trunc(value) >= float(limits.min)) & (value < float(limits.max + 1))

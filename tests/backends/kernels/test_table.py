@@ -32,7 +32,15 @@ def run(op, x=X, level=2):
 
 def test_every_primitive_has_a_row():
     built_in = [op for op in OPS.values() if op.infer.__module__.startswith("graphc.") and op.name in ops.__all__]
-    assert {op.name for op in built_in if not op.expand and op not in registry.LOWERINGS} == {"input", "item", "fused"}
+    assert {op.name for op in built_in if not op.expand and op not in registry.LOWERINGS} == {
+        "input",
+        "item",
+        "fused",
+        "real",
+        "imag",
+        "as_pairs",
+        "from_pairs",
+    }
 
 
 @pytest.mark.parametrize("level", [0, 2])
