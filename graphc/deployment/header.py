@@ -11,6 +11,7 @@ from graphc.ir.sizes import Dim, substitute, symbol
 from graphc.ops.failures import failure_error
 
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t"}
+_C_TYPES |= {"complex64": "float _Complex", "complex128": "double _Complex"}
 
 _FRAME = """\
 /* Written by graphc, for {target}. */

@@ -20,8 +20,8 @@ from graphc.rewrite.registry import backend_takes_open_sizes
 
 from .dispatch import Forwarder
 from .executable import Executable
-from .opening import Dynamic, axes_of, named_axes
 from .lapack import with_lapack
+from .opening import Dynamic, axes_of, named_axes
 from .optimizing import optimized
 from .per_shape import PerShape, ops_take_open_sizes, takes_open_sizes
 from .phases import showing_progress
@@ -168,7 +168,8 @@ def as_input(name: str, value: Any, type: TensorType) -> Array:
     """An array must have the input's dtype. Python numbers, and lists of them, are converted within their kind."""
     try:
         array = as_array(value)
-        if not hasattr(value, "dtype") and array.dtype.kind in {"f": "iuf", "b": "b"}.get(kind_of(type.dtype), "iu"):
+        kinds = {"c": "iufc", "f": "iuf", "b": "b"}.get(kind_of(type.dtype), "iu")
+        if not hasattr(value, "dtype") and array.dtype.kind in kinds:
             array = np.asarray(value, type.dtype)
     except (ValueError, OverflowError) as error:
         raise DTypeError(f"the input {name!r} must be {type}: {error}") from None

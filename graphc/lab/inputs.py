@@ -10,7 +10,7 @@ from typing import IO, NamedTuple, TypeAlias
 import numpy as np
 
 from graphc.errors import GraphcError, ParseError
-from graphc.ir import Array, DType, TensorType, is_float, parse_type
+from graphc.ir import Array, DType, TensorType, is_complex, is_float, parse_type
 
 Input: TypeAlias = TensorType | Array | bool | int | float
 
@@ -57,6 +57,8 @@ def filled(given: Input, rng: np.random.Generator) -> Array | bool | int | float
     """Random values for a type: floats are standard normal, and the rest 0 or 1, which most indices may be."""
     if not isinstance(given, TensorType):
         return given
+    if is_complex(given.dtype):
+        return given.store(rng.standard_normal(given.shape) + 1j * rng.standard_normal(given.shape))
     values = rng.standard_normal(given.shape) if is_float(given.dtype) else rng.integers(2, size=given.shape)
     return given.store(values)
 

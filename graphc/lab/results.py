@@ -22,10 +22,10 @@ def describe_results(results: Mapping[str, Array], *, values: bool = True) -> st
 
 
 def results_as_json(results: Mapping[str, Array]) -> str:
-    """JSON has no NaN or infinity, so those are the strings "nan", "inf" and "-inf"."""
+    """JSON has no NaN or infinity, so those are the strings "nan", "inf" and "-inf". A complex number is a pair."""
 
     def entry(array: Array) -> dict[str, object]:
-        plain = _portable(array)
+        plain = np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else _portable(array)
         values = np.where(np.isfinite(plain), plain.astype(object), plain.astype(str).astype(object))
         return {"dtype": array.dtype.name, "shape": array.shape, "values": values.tolist()}
 

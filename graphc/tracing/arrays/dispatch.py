@@ -25,10 +25,12 @@ from ..numpy.registry import (
     NumPyFunction,
     try_concrete,
 )
+from ..numpy.scipy import register_imported
 from ..recorder import Recorder, current_recorder, is_tensor
 from ..trees import leaves, map_leaves
 from . import masks
 from .array import (
+    CALLBACK_ADVICE,
     Form,
     TracedArray,
     as_form,
@@ -58,7 +60,7 @@ def name_of(function: NumPyFunction) -> str:
         return next(f"np.{alias}" for alias, value in INDEXED.items() if value is owner)
     if getattr(np, name, None) is function:
         return f"np.{name}"
-    module = getattr(function, "__module__", None)
+    module = (getattr(function, "__module__", None) or "").partition("._")[0]
     return f"{module.replace('numpy', 'np')}.{name}" if module else name
 
 
@@ -69,6 +71,8 @@ def call_numpy(function: NumPyFunction, args: Args, kwargs: dict[str, Any]) -> A
         return function(*args, **kwargs)
     if function in _ONLY_ASKS:
         return _asked(function, args, kwargs)
+    if function not in IMPLEMENTATIONS:
+        register_imported()
     args, kwargs = named(function, args, kwargs)
     tensors: list[Any] = [*filter(is_tensor, leaves((args, kwargs)))]
     if tensors and keeps_gradients(trace, function, args, kwargs):
@@ -146,6 +150,8 @@ def _result(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywor
     implementation = IMPLEMENTATIONS.get(function)
     if implementation is None or (implementation.prefers_values and all(_can_be_known(trace, x) for x in given)):
         return _computed_now(trace, function, args, kwargs)
+    if implementation.settles and trace.is_settled([as_node(trace.operand(x)) for x in filter(_has_node, given)]):
+        return _computed_now(trace, function, args, kwargs)
     aliasing, options = implementation.aliasing_of(args, kwargs), implementation.options(args, kwargs)
     operands = [*args, *map(kwargs.get, implementation.parameters)]
     operands = operands[function is np.einsum and type(operands[0]) is str :]
@@ -158,7 +164,12 @@ def _result(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywor
     if not shares and all(map(is_constant, traced)) and not any(map(is_tensor, given)):
         return _computed_now(trace, function, args, kwargs)
 
-    nodes = _recorded(function, implementation, *map_leaves(partial(_operand, trace), (args, kwargs)))
+    try:
+        nodes = _recorded(function, implementation, *map_leaves(partial(_operand, trace), (args, kwargs)))
+    except DTypeError:  # NumPy also orders complex numbers, and can do that for captured ones
+        if shares or all(x.dtype.kind != "c" for x in traced) or not all(_can_be_known(trace, x) for x in given):
+            raise
+        return _computed_now(trace, function, args, kwargs)
     if aliasing in WRITING:
         written = _followed(first)
         written._write(nodes)
@@ -208,8 +219,12 @@ def _sharing(view: View, node: Node, aliasing: Aliasing, ordered: bool, layout: 
     return view.laid_out(layout) if layout in ("C", "F") else view
 
 
+def _has_node(value: object) -> bool:
+    return is_traced(value) or is_tensor(value)
+
+
 def _can_be_known(trace: Recorder, value: object) -> bool:
-    return not (is_traced(value) or is_tensor(value)) or try_concrete(as_node(trace.operand(value))) is not None
+    return not _has_node(value) or try_concrete(as_node(trace.operand(value))) is not None
 
 
 def _asked(function: NumPyFunction, args: Args, kwargs: Keywords) -> object:
@@ -243,7 +258,7 @@ def _recorded(function: NumPyFunction, implementation: Implementation, args: Arg
 
 def _computed_now(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywords) -> Any:
     """NumPy itself computes what follows from constants and captured state. The result is a constant."""
-    purpose = f"go through {name_of(function)}, which graphc does not support; use other calls, or make it outside"
+    purpose = f"go through {name_of(function)}, which graphc does not support; {CALLBACK_ADVICE}"
     sources: list[tuple[TracedArray, Array]] = []
 
     def real(value: object) -> object:

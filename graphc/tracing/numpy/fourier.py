@@ -59,32 +59,32 @@ def _to_reals(a: Node, n: Dim | None, axis: int, norm: str | None, inverse: bool
     return ops.astype(result, a.dtype) if a.dtype == np.float16 else result
 
 
-@implements(np.fft.fft, keeps_order=True)
+@implements(np.fft.fft, keeps_order=True, settles=True)
 def fft(a: Node, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> Node:
     return _complex(a, n, axis, norm, inverse=False)
 
 
-@implements(np.fft.ifft, keeps_order=True)
+@implements(np.fft.ifft, keeps_order=True, settles=True)
 def ifft(a: Node, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> Node:
     return _complex(a, n, axis, norm, inverse=True)
 
 
-@implements(np.fft.rfft, keeps_order=True)
+@implements(np.fft.rfft, keeps_order=True, settles=True)
 def rfft(a: Node, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> Node:
     return _from_reals(a, n, axis, norm, inverse=False)
 
 
-@implements(np.fft.irfft, keeps_order=True)
+@implements(np.fft.irfft, keeps_order=True, settles=True)
 def irfft(a: Node, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> Node:
     return _to_reals(a, n, axis, norm, inverse=True)
 
 
-@implements(np.fft.hfft, keeps_order=True)
+@implements(np.fft.hfft, keeps_order=True, settles=True)
 def hfft(a: Node, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> Node:
     return _to_reals(ops.conjugate(a), n, axis, norm, inverse=False)
 
 
-@implements(np.fft.ihfft, keeps_order=True)
+@implements(np.fft.ihfft, keeps_order=True, settles=True)
 def ihfft(a: Node, n: Dim | None = None, axis: int = -1, norm: str | None = None) -> Node:
     return ops.conjugate(_from_reals(a, n, axis, norm, inverse=True))
 
@@ -115,7 +115,9 @@ def _over_axes(last: Callable[..., Node], others: Callable[..., Node], default: 
 
 for _last, _others in ((fft, fft), (ifft, ifft), (rfft, fft), (irfft, ifft)):
     for _suffix, _default in (("n", None), ("2", (-2, -1))):
-        implements(getattr(np.fft, _last.__name__ + _suffix), keeps_order=True)(_over_axes(_last, _others, _default))
+        implements(getattr(np.fft, _last.__name__ + _suffix), keeps_order=True, settles=True)(
+            _over_axes(_last, _others, _default)
+        )
 
 
 def _shifted(x: Node, axes: Axes, direction: int) -> Node:

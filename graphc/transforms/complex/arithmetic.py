@@ -53,6 +53,14 @@ def divide(a: Parts, b: Parts) -> Parts:
     return Parts((first + second * ratio) * scale, across * scale)
 
 
+def reciprocal(z: Parts) -> Parts:
+    upright = ops.abs(z.re) >= ops.abs(z.im)
+    large, small = select(upright, z, Parts(z.im, z.re))
+    ratio = small / large
+    divisor = large + small * ratio
+    return Parts(ops.where(upright, 1, ratio) / divisor, -ops.where(upright, ratio, 1) / divisor)
+
+
 def larger_and_ratio(z: Parts) -> tuple[Node, Node]:
     """The magnitude of the larger part, and the other's share of that. Infinity wins over NaN."""
     x, y = ops.abs(z.re), ops.abs(z.im)

@@ -15,6 +15,7 @@ from .arithmetic import Parts, divide, is_infinite, is_zero, larger_and_ratio, m
 
 _MULTIPLIED_POWERS = 100
 """NumPy reaches a whole power below this by squaring."""
+_HUGE = 2.0**60
 
 
 def _times(size: Node, factor: Node) -> Node:
@@ -119,7 +120,7 @@ def tanh(z: Parts) -> Parts:
     slope = ops.tan(z.im)
     secant = 1 + slope * slope
     divisor = 1 + secant * odd * odd
-    far = Parts(ops.sign(z.re), 4 * slope / secant * ops.exp(-2 * ops.abs(z.re)))
+    far = Parts(ops.sign(z.re), _times(4 * slope / secant, ops.exp(-2 * ops.abs(z.re))))
     return select(ops.abs(z.re) > 22, far, Parts(secant * even * odd / divisor, slope / divisor))
 
 
@@ -141,14 +142,25 @@ def _roots_beside(z: Parts) -> tuple[Parts, Parts]:
     return sqrt(Parts(1 - z.re, -z.im)), sqrt(Parts(1 + z.re, z.im))
 
 
+def _is_huge(z: Parts) -> Node:
+    """Whether 1 is lost beside it, so that an inverse function is its asymptote."""
+    return (ops.abs(z.re) > _HUGE) | (ops.abs(z.im) > _HUGE)
+
+
+def _log_of_twice(z: Parts) -> Node:
+    return ops.copysign(log(z).re + math.log(2), z.im)
+
+
 def arcsin(z: Parts) -> Parts:
     a, b = _roots_beside(z)
-    return Parts(ops.arctan2(z.re, a.re * b.re - a.im * b.im), ops.arcsinh(a.re * b.im - a.im * b.re))
+    near = Parts(ops.arctan2(z.re, a.re * b.re - a.im * b.im), ops.arcsinh(a.re * b.im - a.im * b.re))
+    return select(_is_huge(z), Parts(ops.arctan2(z.re, ops.abs(z.im)), _log_of_twice(z)), near)
 
 
 def arccos(z: Parts) -> Parts:
     a, b = _roots_beside(z)
-    return Parts(2 * ops.arctan2(a.re, b.re), ops.arcsinh(b.re * a.im - b.im * a.re))
+    near = Parts(2 * ops.arctan2(a.re, b.re), ops.arcsinh(b.re * a.im - b.im * a.re))
+    return select(_is_huge(z), Parts(ops.arctan2(ops.abs(z.im), z.re), -_log_of_twice(z)), near)
 
 
 def arccosh(z: Parts) -> Parts:
@@ -162,7 +174,8 @@ def arctanh(z: Parts) -> Parts:
     growth = 4 * (x / distance) / distance
     re = ops.where(growth < math.inf, 0.25 * ops.log1p(growth), 0.5 * (math.log(2) - ops.log(distance)))
     re = ops.where(is_infinite(distance), 0, re)
-    return Parts(ops.copysign(re, z.re), 0.5 * ops.arctan2(y, 0.5 * ((1 - x) * (1 + x) - y * y)))
+    im = ops.where(_is_huge(z) & ~ops.isnan(y), math.pi, ops.arctan2(y, 0.5 * ((1 - x) * (1 + x) - y * y)))
+    return Parts(ops.copysign(re, z.re), ops.copysign(0.5 * im, y))
 
 
 sin, tan, arcsinh, arctan = map(_turned, (sinh, tanh, arcsin, arctanh))

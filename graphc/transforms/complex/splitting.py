@@ -108,7 +108,7 @@ class _Splitter:
             return self.pairs(*operands)
         if op is ops.from_pairs:
             return self.parts(*operands)
-        if op.expand or op is ops.fused:
+        if (op.expand and op not in _FORMULAS) or op is ops.fused:
             results = self.inline(_definition(node), operands)
             return results if isinstance(node.type, TupleType) else results[0]
         if bodies:
@@ -213,6 +213,7 @@ _FORMULAS: dict[Op, Callable[..., Node | Parts]] = {
     ops.not_equal: lambda a, b: ops.not_equal(a.re, b.re) | ops.not_equal(a.im, b.im),
     ops.mul: arithmetic.multiply,
     ops.div: arithmetic.divide,
+    ops.reciprocal: arithmetic.reciprocal,
     ops.abs: arithmetic.magnitude,
     ops.sign: arithmetic.sign,
     ops.matmul: arithmetic.matmul,
