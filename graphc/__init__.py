@@ -45,6 +45,7 @@ if _typing.TYPE_CHECKING:
         vmap,
     )
     from graphc.deployment import build
+    from graphc.tracing.callbacks import ShapeDtypeStruct, pure_callback
     from graphc.tracing.control.primitives import cond, scan, while_loop
 
 __version__ = "0.1.0"
@@ -53,6 +54,7 @@ __all__ = [
     "Graph",
     "GraphcError",
     "Parameter",
+    "ShapeDtypeStruct",
     "Tensor",
     "amp",
     "autodiff",
@@ -79,6 +81,7 @@ __all__ = [
     "optimize",
     "optimizer",
     "parse",
+    "pure_callback",
     "random",
     "remat",
     "rewrite",
@@ -100,6 +103,7 @@ _HOMES = {
     **dict.fromkeys(["grad", "subgraph_fn", "value_and_grad", "vmap", "remat"], "autodiff"),
     **dict.fromkeys(["jvp", "vjp", "jacfwd", "jacrev", "hessian", "custom_jvp", "custom_vjp"], "autodiff"),
     **dict.fromkeys(["cond", "scan", "while_loop"], "tracing.control"),
+    **dict.fromkeys(["pure_callback", "ShapeDtypeStruct"], "tracing.callbacks"),
 }
 
 

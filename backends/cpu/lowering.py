@@ -22,11 +22,13 @@ from ..loops.index import Index, extent_of
 from ..memory.arena import plan_arena
 from ..memory.regions import Buffer, Padding, Region
 from ..memory.steps import Launch, Regime, Step
+from . import callbacks as callbacks
 from . import collectives as collectives
 from . import draws as draws
 from . import lapack as lapack
 from .emitters.handwritten import check_kernel, halo_kernel, true_positions_kernel
 from .emitters.sorting import argsort_kernel
+from .emitters.streams import stream_kernel
 from .emitters.suppression import suppression_kernel
 from .emitters.sweeps import sweep_kernel
 from .emitters.tiles import tile_kernel
@@ -39,12 +41,14 @@ from .schedules import (
     Schedule,
     SplitDepth,
     SplitReduction,
+    StreamSchedule,
     SweepSchedule,
     TileSchedule,
 )
 from .schedules.choose_sweeps import propose_for_nest
 from .schedules.choose_tiles import propose_for_product
 from .schedules.legality import check_schedule
+from .sharing import SharedPasses
 from .strides import DENSE, Strides
 
 Scheduler: TypeAlias = Callable[[CanonicalNest | Product, Schedule], Schedule]
@@ -54,7 +58,7 @@ Scheduler: TypeAlias = Callable[[CanonicalNest | Product, Schedule], Schedule]
 def lower(
     graph: Graph, target: Target | None = None, scheduler: Scheduler | None = None, strides: Strides = DENSE
 ) -> Program:
-    graph, hints = graph, {**graph.hints, **strides.hints}
+    hints = {**graph.hints, **strides.hints}
     assumptions = assumptions_of(graph.with_conditions(requirements(graph), hints)) if graph.symbols else None
     with assuming(assumptions):
         return _lowered(legalize(graph), _CpuLowering(target or current_target(), scheduler), assumptions, strides)
@@ -75,7 +79,7 @@ class _CpuLowering(Lowering):
     def __init__(self, target: Target, scheduler: Scheduler | None) -> None:
         super().__init__(target)
         self.failed_index = Region.of(TensorType(INT64, (2,)))
-        self._scheduler, self._memo = scheduler, KernelMemo()
+        self._scheduler, self._memo, self._passes = scheduler, KernelMemo(), SharedPasses(target)
         self._unzeroed: dict[Buffer, Region] = {}
 
     def haloed(self, image: Node, halo: Padding) -> Region:
@@ -87,8 +91,7 @@ class _CpuLowering(Lowering):
     def run(self, work: Kernel | Step) -> None:
         match work:
             case LoopNest():
-                for launch in self._memo.launches(self._nest, work):
-                    self.run(launch)
+                self._run_nest(work)
             case Product():
                 if work.loops.results:
                     self._product(work)
@@ -106,6 +109,17 @@ class _CpuLowering(Lowering):
             case _:
                 self.steps.append(work)
 
+    def _run_nest(self, nest: LoopNest) -> None:
+        launches, joined = self._memo.launches(self._nest, nest), None
+        # A copy may yet be marked as one to skip, and a border is zeroed by the first kernel that touches its image.
+        may_share = self._passes.is_large(launches) and not (self._scheduler or self._unzeroed or nest.is_copy)
+        if may_share:
+            joined = self._passes.joined(nest, launches, self.steps)
+        for launch in joined or launches:
+            self.run(launch)
+        if may_share and not joined:
+            self._passes.note(nest, self.steps[-len(launches) :])
+
     def _scheduled(self, kernel: CanonicalNest | Product, proposal: Schedule) -> Schedule:
         if self._scheduler is None:
             return proposal
@@ -117,6 +131,8 @@ class _CpuLowering(Lowering):
         schedule = self._scheduled(canonical, propose_for_nest(canonical, self.target))
         if isinstance(schedule, SplitReduction):
             return [launch for part in split_reduction(nest, schedule.chunks) for launch in self._nest(part)]
+        if isinstance(schedule, StreamSchedule):
+            return [stream_kernel(canonical, schedule)]
         assert isinstance(schedule, SweepSchedule)
         return [sweep_kernel(canonical, schedule)]
 

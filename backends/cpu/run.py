@@ -213,6 +213,9 @@ class RunWriter:
             arguments: list[Value | int] = [*own, *part, *given]
             if each.check is None:
                 builder.call(name, *arguments)
+            elif each.check.op.effect:
+                with builder.when(builder.call(name, *arguments, result=BOOL), unlikely=True):
+                    builder.finish(-1)
             else:
                 size = each.check.attrs.size
                 with builder.when(builder.call(name, *arguments, result=BOOL), unlikely=True):

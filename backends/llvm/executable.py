@@ -144,7 +144,7 @@ class NativeExecutable(Executable):
             Header.ON_FAILURE: id(self._on_failure),
             Header.STRIDED: strided,
         }
-        kept = *kept, library, constants, self._workspace, self._on_failure
+        kept = *kept, library, constants, self._workspace, self._on_failure, self.graph  # which holds the callbacks
         return Table(plan, self.graph, constants.stable, self._homes(plan), program, self._strides, *kept)
 
     def profile(self, *inputs: Array) -> Profile:

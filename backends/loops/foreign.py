@@ -1,5 +1,6 @@
 """Calls of C functions in other libraries. Code holds only their names, so it stays valid in any process."""
 
+import ctypes
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -28,6 +29,10 @@ def foreign_library(name: str, find: Callable[[str], int]) -> ForeignLibrary:
     """`find` gives the address of a function. It is asked when code that calls the function is linked, not before."""
     _LIBRARIES[name] = find
     return ForeignLibrary(name)
+
+
+PROCESS = foreign_library("c", lambda name: ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value or 0)
+"""The C library and CPython, for code that the emulator is to run too."""
 
 
 def calls_foreign(value: Value) -> bool:

@@ -77,6 +77,12 @@ def _divide(a: Array, b: Array) -> Array:
     return (a - np.fmod(a, b)) // b
 
 
+def _mul_high(a: Array, b: Array) -> Array:
+    """The upper half of the product of unsigned numbers."""
+    x, y = (np.asarray(_unsigned(factor)).astype(object) for factor in (a, b))
+    return np.array(x * y >> 8 * a.itemsize, f"u{a.itemsize}").view(a.dtype)[()]
+
+
 def _quot(a: Array, b: Array) -> Array:
     if not a.ndim and a >= 0 and b > 0:  # a quick path for indices
         return a // b
@@ -101,12 +107,12 @@ def _libm(value: Value, *operands: Array) -> Datum:
 
 
 def _foreign_call(value: Value, symbol: str, *arguments: Array | Pointer | str) -> Datum:
-    """The function really runs, so nothing checks what it reads and writes."""
+    """The function really runs, so nothing checks what it reads and writes. An exception that it sets is raised."""
 
     def c_type(of: Value) -> type:
         return ctypes.c_ssize_t if of.dtype == POINTER else np.ctypeslib.as_ctypes_type(of.dtype)
 
-    prototype = ctypes.CFUNCTYPE(None if value.dtype == VOID else c_type(value), *map(c_type, value.args[1:]))
+    prototype = ctypes.PYFUNCTYPE(None if value.dtype == VOID else c_type(value), *map(c_type, value.args[1:]))
     numbers = (
         x.bits() if isinstance(x, Pointer) else foreign_address(x) if isinstance(x, str) else x.item()
         for x in arguments
@@ -191,6 +197,7 @@ ARITHMETIC: dict[str, Definition] = {
     "div": operator.truediv,
     "neg": operator.neg,
     "fma": lambda a, b, c: a * b + c,  # a machine may also round only once
+    "mul_high": _mul_high,
     "quot": _quot,
     "rem": lambda a, b: a - _quot(a, b) * b,
     "divide": _divide,

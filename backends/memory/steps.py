@@ -1,7 +1,7 @@
 """The steps of a program: kernel launches, each with the buffers that it touches, under structured control flow."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -24,7 +24,7 @@ class Launch:
     """A rough estimate of its time on one core."""
     flops: Dim = 0
     check: Node | None = None
-    """The bounds check that has failed if the kernel returns true."""
+    """The bounds check that has failed if the kernel returns true, or the callback that has raised."""
     node: Node | None = None
     """What the kernel computes."""
     alongside: list["Launch"] = field(default_factory=list)
@@ -36,12 +36,18 @@ class Launch:
     parallel: bool = False
     written: frozenset[int] = frozenset()
     """The positions in `buffers` of those that it writes."""
+    in_step: frozenset[tuple[int, int]] = frozenset()
+    """Pairs of positions of a buffer that it reads and one that it writes, which may be the same memory."""
     sizes: tuple[Symbol, ...] = ()
     """The open sizes that it takes."""
     work: Dim = 1
     """What its cycles grow with. They are given for the hints."""
     parallel_from: float = 0
     """If `work` is open: how much is worth threads."""
+
+    def note_in_step(self, pairs: Iterable[tuple[Buffer, Buffer]]) -> None:
+        places = {buffer: position for position, buffer in enumerate(self.buffers)}
+        self.in_step = frozenset((places[a], places[b]) for a, b in pairs if a in places and b in places)
 
     @property
     def writes(self) -> list[Buffer]:

@@ -52,7 +52,7 @@ def build(
         graph = with_requirements(graph)
     for node in graph.walk():
         if node.op.effect:
-            raise UnsupportedError(f"an object file runs in one process, so it cannot hold {node.op.name}")
+            raise UnsupportedError(f"an object file runs alone, without Python, so it cannot hold {node.op.name}")
     name = c_name(stem.name)
     with targeting(select_target(target, cpu)):
         graph = optimize(graph, opt_level, passes=passes)

@@ -10,6 +10,9 @@ from .profile import Profile
 
 
 class Executable(ABC):
+    calls_lapack = False
+    """Whether the back end runs the op `lapack`, and so is to be given it for large systems."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 

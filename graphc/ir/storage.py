@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from graphc.array_files import digest_of, read_arrays, write_arrays
-from graphc.errors import GraphcError, ParseError
+from graphc.errors import GraphcError, ParseError, UnsupportedError
 from graphc.files import Snapshot, read_snapshot, replacing
 
 from .attrs import Literal
@@ -27,6 +27,8 @@ _STEM_CHARACTERS = 48
 def write_gir(graph: Graph, path: Path) -> None:
     """The weights file is named after its contents, so the old pair is whole until the new text takes its place."""
     verify(graph)
+    if any(node.op.name == "pure_callback" for node in graph.walk()):
+        raise UnsupportedError("a file cannot hold a pure_callback, whose function lives in this process")
     target, keys = Path(os.path.realpath(path)), dict[Literal, str]()
 
     def stash(literal: Literal) -> str:

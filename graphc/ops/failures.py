@@ -13,6 +13,10 @@ class DomainError(GraphcError, ValueError, OverflowError):
     """A value that an operation is not defined for."""
 
 
+class WorkspaceError(GraphcError, MemoryError):
+    """A library's routine that did not get its memory."""
+
+
 class DivisionError(GraphcError, ZeroDivisionError):
     """One Python number divided by another that is zero. Arrays give infinity instead."""
 
@@ -22,6 +26,14 @@ _FAILURES = {
     "math": (DomainError, "math domain or range error"),
     "singular": (LinAlgError, "Singular matrix"),
     "indefinite": (LinAlgError, "Matrix is not positive definite"),
+    "no_eigenvalues": (LinAlgError, "Eigenvalues did not converge"),
+    "no_singular_values": (LinAlgError, "SVD did not converge"),
+    "no_least_squares": (LinAlgError, "SVD did not converge in Linear Least Squares"),
+    "no_pencil": (LinAlgError, "The matrix b is not positive definite, or the eigenvalues did not converge"),
+    "no_residual": (LinAlgError, "lstsq has no residual, since the matrix lacks full rank; leave it unused"),
+    "negative_tolerance": (DomainError, "atol and rtol values must be positive."),
+    "lapack_memory": (WorkspaceError, "Unable to allocate LAPACK's workspace, or to address it with 32-bit integers"),
+    "not_finite": (DomainError, "array must not contain infs or NaNs"),
     "negative_power": (DomainError, "Integers to negative integer powers are not allowed"),
     "overflow": (DomainError, "a number does not fit the integer type that it is converted to"),
     "empty": (DomainError, "there is no element to choose from"),

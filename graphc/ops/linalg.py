@@ -1,21 +1,23 @@
 """Dense linear algebra on stacks of square matrices, by elimination with partial pivoting.
 
 A very small matrix is unrolled into elementwise code on its entries. A larger one is a `scan` over its columns.
+Where LAPACK can be called, `execution.lapack` gives it the large ones instead.
 """
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from graphc.errors import ShapeError
-from graphc.ir import BOOL, INT64, Graph, Node, Precision, TensorType, sizes
+from graphc.errors import ShapeError, UnsupportedError
+from graphc.ir import BOOL, INT64, Graph, Node, Precision, TensorType, is_complex, sizes
 
 from . import arithmetic, reductions
 from .casts import astype
 from .checks import require
+from .complex import conjugate, imaginary_part, make_complex, real_part
 from .composite import composite
 from .control import scan
-from .elementwise import FLOATS, broadcast_shapes, shared_dtype
+from .elementwise import COMPLEX, FLOATS, broadcast_shapes, shared_dtype
 from .indexing import gather, take_along_axis
 from .logic import equal, not_equal, where
 from .nested import unpack
@@ -25,15 +27,15 @@ from .slicing import concat, slice_axis, split
 from .sources import input, iota
 from .subscripts import diagonal, einsum
 from .transcendental import log
-from .views import broadcast_to, expand_dims, full, positions, squeeze, zeros_like
+from .views import broadcast_to, expand_dims, full, or_zeros, positions, squeeze, zeros_like
 
-__all__ = ["cholesky", "det", "diagonal", "einsum", "identity_like", "inv", "slogdet", "solve"]
+__all__ = ["cholesky", "det", "diagonal", "einsum", "identity_like", "inv", "slogdet", "solve", "solve_triangular"]
 
 _MAX_UNROLLED = 4
 
 
 def _order(name: str, a: Node) -> int:
-    shared_dtype(name, [a.tensor_type], FLOATS)
+    shared_dtype(name, [a.tensor_type], FLOATS + COMPLEX)
     if a.ndim < 2 or not sizes.require(a.shape[-1] == a.shape[-2]):
         raise ShapeError(f"{name} needs square matrices, not {a.type}")
     return a.shape[-1]
@@ -50,6 +52,32 @@ def _rows_and_columns(a: Node) -> tuple[Node, Node]:
 def identity_like(a: Node) -> Node:
     """One identity matrix, of the size and dtype of those in `a`."""
     return astype(equal(*_rows_and_columns(a)), a.dtype)
+
+
+def adjoint(a: Node) -> Node:
+    return conjugate(matrix_transpose(a))
+
+
+def triangle(a: Node, lower: bool, diagonal: bool = True) -> Node:
+    """With zeros elsewhere."""
+    row, column = _rows_and_columns(a)[:: 1 if lower else -1]
+    return where(row >= column if diagonal else row > column, a, 0)
+
+
+def hermitian_from(a: Node, lower: bool) -> Node:
+    """The whole matrix that one triangle stands for."""
+    half = triangle(a, lower, diagonal=False)
+    return where(equal(*_rows_and_columns(a)), astype(real_part(a), a.dtype), half + adjoint(half))
+
+
+def folded(a: Node, lower: bool = True) -> Node:
+    """From the gradient of a symmetric matrix to that of the one triangle that was read."""
+    return triangle(where(equal(*_rows_and_columns(a)), a, a + matrix_transpose(a)), lower)
+
+
+def check_real_gradient(node: Node) -> None:
+    if is_complex(node.operands[0].dtype):
+        raise UnsupportedError(f"{node.op.name} has no gradient for complex matrices")
 
 
 def _entries(a: Node) -> list[list[Node]]:
@@ -124,17 +152,53 @@ def _eliminated_in_a_loop(a: Node, b: Node) -> _Triangle:
         reduced = rest - _multiplier(_line(rest, k, -1), _line(top, k, -1)) * top
         return [where(row > k, reduced, where(equal(row, k), top, system)), odd ^ not_equal(best, k)]
 
-    def substitute(x: Node, upper: Node, k: Node) -> list[Node]:
-        column = _line(upper, k, -1)
-        found = _line(x, k, -2) / _line(column, k, -2)
-        return [where(row < k, x - column * found, where(equal(row, k), found, x)), upper]
-
     system, odd = concat(broadcast_to(a, (*b.shape[:-1], n)), b, axis=-1), full((*b.shape[:-2], 1, 1), False, BOOL)
     if n:
         system, odd = _repeat(eliminate, [system, odd], n)
     upper, right = slice_axis(system, -1, 0, n), slice_axis(system, -1, n, None)
     pivots = reductions.sum(where(equal(*_rows_and_columns(a)), upper, 0), axes=-2, keepdims=True)
-    return _Triangle(pivots, odd, lambda: _repeat(substitute, [right, upper], n, reverse=True)[0] if n else right)
+    return _Triangle(pivots, odd, lambda: _substituted(upper, right, lower=False))
+
+
+def _substituted(a: Node, b: Node, lower: bool, unit: bool = False) -> Node:
+    n, row = a.shape[-1], _rows_and_columns(a)[0]
+
+    def substitute(x: Node, a: Node, k: Node) -> list[Node]:
+        column = _line(a, k, -1)
+        found = _line(x, k, -2) if unit else _line(x, k, -2) / _line(column, k, -2)
+        return [where(row > k if lower else row < k, x - column * found, where(equal(row, k), found, x)), a]
+
+    return _repeat(substitute, [b, a], n, reverse=not lower)[0] if n else b
+
+
+def _substituted_unrolled(a: Node, b: Node, lower: bool, unit: bool) -> Node:
+    rows, right, x = _entries(a), split(b, [1] * a.shape[-1], -2), dict[int, Node]()
+    for k in range(len(rows))[:: 1 if lower else -1]:
+        rest = functools.reduce(arithmetic.sub, [rows[k][j] * x[j] for j in x], right[k])
+        x[k] = rest if unit else rest / rows[k][k]
+    return concat(*(x[k] for k in sorted(x)), axis=-2)
+
+
+def _right_side(name: str, a: Node, b: Node) -> Node:
+    """`b`, for each matrix of the stack."""
+    shared_dtype(name, [a.tensor_type, b.tensor_type])
+    if b.ndim < 2 or not sizes.require(b.shape[-2] == _order(name, a)):
+        raise ShapeError(f"{name} cannot divide {b.type} by {a.type}")
+    return broadcast_to(b, (*broadcast_shapes(name, a.shape[:-2], b.shape[:-2]), *b.shape[-2:]))
+
+
+def _solve_triangular_vjp(dx: Node, node: Node) -> list[Node]:
+    lower, unit = node.attrs.lower, node.attrs.unit
+    db = solve_triangular(matrix_transpose(node.operands[0]), dx, lower=not lower, unit=unit)
+    return [triangle(-(db @ matrix_transpose(node)), lower, diagonal=not unit), db]
+
+
+@composite(precision=Precision.FLOAT32, vjp=_solve_triangular_vjp)
+def solve_triangular(a: Node, b: Node, *, lower: bool = False, unit: bool = False) -> Node:
+    """As `solve`, but only one triangle of `a` is read. If it is `unit`, its diagonal is taken to be ones."""
+    b = _right_side("solve_triangular", a, b)
+    x = (_substituted_unrolled if _is_small(a.shape[-1]) else _substituted)(a, b, lower, unit)
+    return x if unit else require(x, not_equal(diagonal(a, 0, -2, -1), 0), "singular")
 
 
 def _solve_vjp(dx: Node, node: Node) -> list[Node]:
@@ -145,11 +209,8 @@ def _solve_vjp(dx: Node, node: Node) -> list[Node]:
 @composite(precision=Precision.FLOAT32, vjp=_solve_vjp)
 def solve(a: Node, b: Node) -> Node:
     """The x for which `a @ x == b`. A call fails if `a` is singular."""
-    shared_dtype("solve", [a.tensor_type, b.tensor_type])
-    if b.ndim < 2 or not sizes.require(b.shape[-2] == _order("solve", a)):
-        raise ShapeError(f"solve cannot divide {b.type} by {a.type}")
-    triangle = _eliminated(a, broadcast_to(b, (*broadcast_shapes("solve", a.shape[:-2], b.shape[:-2]), *b.shape[-2:])))
-    return require(triangle.solution(), not_equal(triangle.pivots, 0), "singular")
+    system = _eliminated(a, _right_side("solve", a, b))
+    return require(system.solution(), not_equal(system.pivots, 0), "singular")
 
 
 def inv(a: Node) -> Node:
@@ -173,18 +234,27 @@ def det(a: Node) -> Node:
     return reductions.prod(pivots, axes=-1) * sign
 
 
-@composite(
-    precision=Precision.FLOAT32,
-    vjp=lambda dys, node: [None if dys[1] is None else _through_log_det(dys[1], *node.operands)],
-)
+def _slogdet_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
+    (a,), (d_sign, d_size), (sign, size) = node.operands, gradients, unpack(node)
+    if is_complex(a.dtype):  # the sign's angle is the imaginary part of the logarithm
+        d_size = make_complex(or_zeros(d_size, size), imaginary_part(or_zeros(d_sign, sign) * sign))
+    return [None if d_size is None else _through_log_det(d_size, a)]
+
+
+@composite(precision=Precision.FLOAT32, vjp=_slogdet_vjp)
 def slogdet(a: Node) -> tuple[Node, Node]:
     """The sign of the determinant, and the logarithm of its size."""
-    pivots, sign = _pivots_and_sign("slogdet", a)
-    signs = where(equal(pivots, 0), 0, arithmetic.copysign(1, pivots))
+    return signed_log_of_product(*_pivots_and_sign("slogdet", a))
+
+
+def signed_log_of_product(pivots: Node, sign: Node) -> tuple[Node, Node]:
+    units = arithmetic.sign(pivots) if is_complex(pivots.dtype) else arithmetic.copysign(1, pivots)
+    signs = where(equal(pivots, 0), 0, units)
     return reductions.prod(signs, axes=-1) * sign, reductions.sum(log(arithmetic.abs(pivots)), axes=-1)
 
 
 def _cholesky_vjp(dy: Node, factor: Node) -> list[Node]:
+    check_real_gradient(factor)
     row, column = _rows_and_columns(factor)
 
     def lower_half(x: Node) -> Node:
@@ -198,7 +268,7 @@ def _cholesky_vjp(dy: Node, factor: Node) -> list[Node]:
 
 @composite(precision=Precision.FLOAT32, vjp=_cholesky_vjp)
 def cholesky(a: Node) -> Node:
-    """The lower triangle L for which `L @ L.T == a`. Only the lower triangle of `a` is read."""
+    """The lower triangle L for which `L @ L.conj().T == a`. Only the lower triangle of `a` is read."""
     n = _order("cholesky", a)
     if n == 0:
         return zeros_like(a)
@@ -211,9 +281,9 @@ def _cholesky_unrolled(a: Node) -> tuple[Node, Node]:
     refused = full(rows[0][0].shape, False, BOOL)
     for i, own in enumerate(rows):
         for j in range(i + 1):
-            left = functools.reduce(arithmetic.sub, [own[k] * rows[j][k] for k in range(j)], own[j])
-            own[j] = arithmetic.sqrt(left) if i == j else left / rows[j][j]
-        refused |= left <= 0
+            left = functools.reduce(arithmetic.sub, [own[k] * conjugate(rows[j][k]) for k in range(j)], own[j])
+            own[j] = astype(arithmetic.sqrt(real_part(left)), a.dtype) if i == j else left / rows[j][j]
+        refused |= real_part(left) <= 0
         own[i + 1 :] = map(zeros_like, own[i + 1 :])
     return concat(*(concat(*own, axis=-1) for own in rows), axis=-2), refused
 
@@ -223,9 +293,11 @@ def _cholesky_in_a_loop(a: Node) -> tuple[Node, Node]:
 
     def take_column(rest: Node, refused: Node, k: Node) -> list[Node]:
         line = _line(rest, k, -1)
-        corner = _line(line, k, -2)
-        line = where(row >= k, line / arithmetic.sqrt(corner), 0)
-        reduced = where(column > k, rest - line * matrix_transpose(line), rest)
+        corner = real_part(_line(line, k, -2))
+        if is_complex(a.dtype):
+            line = where(equal(row, k), astype(corner, a.dtype), line)
+        line = where(row >= k, line / astype(arithmetic.sqrt(corner), a.dtype), 0)
+        reduced = where(column > k, rest - line * adjoint(line), rest)
         return [where(equal(column, k), line, reduced), refused | (corner <= 0)]
 
     factor, refused = _repeat(take_column, [a, full((*a.shape[:-2], 1, 1), False, BOOL)], a.shape[-1])

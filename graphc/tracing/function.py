@@ -93,6 +93,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         self._runtime_floats: set[str] = set()
         self._counters: set[str] = set()
         self._retraces = self._single_uses = 0
+        self._state_varies = False
 
     @property
     def _traced_function(self) -> Callable[..., Any]:
@@ -143,6 +144,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
 
     def _first_call(self, args: tuple[object, ...], kwargs: dict[str, object], miss: Miss) -> object:
         opt_level, backend, passes, symbolic, _ = self._options
+        self._state_varies |= miss.step.action is Action.TEST
         # A trace that serves one call gains nothing from open sizes.
         policy = OpeningPolicy(False) if self._single_uses else self._policy
         planner, reusable, steps_by_line = self._traced(
@@ -212,6 +214,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         def run(opening: Opening, pins_packages: bool = False) -> None:
             traces.append(Trace(self._runtime_floats, pins_packages, opening))
             places = [Place(None, Action.ARGUMENT, i, x, name, name != "self") for i, (name, x) in enumerate(named)]
+            traces[-1].state_varies = self._state_varies
             traces[-1].run(function, places, tuple(kwargs))
 
         def attempt(opening: Opening) -> Planner:

@@ -116,6 +116,10 @@ class Recorder(ABC):
     def concrete(self, node: Node, purpose: str) -> Array:
         """The value itself, for Python to use. `purpose` completes "a traced value cannot ..."."""
 
+    def is_settled(self, nodes: Sequence[Node]) -> bool:
+        """Whether they follow from constants, and from captured state that is not known to change."""
+        return False
+
     def gradient_of(self, tensor: TensorState) -> Any:
         return tensor._grad
 

@@ -33,7 +33,7 @@ def parameters(implementation: Implementation) -> list[str]:
 def page() -> str:
     families = defaultdict(list)
     for function, implementation in IMPLEMENTATIONS.items():
-        if not isinstance(getattr(function, "__self__", function), np.ufunc):
+        if not isinstance(getattr(function, "__self__", function), np.ufunc) and name_of(function).startswith("np."):
             title = str(inspect.getdoc(inspect.getmodule(implementation.function))).split(".")[0]
             families[title].append(f"| `{name_of(function)}` | {', '.join(parameters(implementation))} |")
     at = _listed(ufunc.__name__ for ufunc in UFUNCS if ufunc.at in IMPLEMENTATIONS)

@@ -40,7 +40,7 @@ from graphc.ir.sizes import Symbol, assuming, is_open
 from graphc.ir.sizes.polynomial import of_atom
 from graphc.locks import cached_property
 
-from .arrays.array import Form, TracedArray, constant_node, untraced, user_size
+from .arrays.array import CALLBACK_ADVICE, Form, TracedArray, constant_node, untraced, user_size
 from .arrays.views import Storage, View, ages, uncertain_sharing
 from .capture.changes import Changes, take_changes
 from .capture.generators import SAME_NUMBERS
@@ -82,6 +82,8 @@ class Trace(Recorder):
         self.gradients: dict[int, tuple[TensorState, Any]] = {}
         """Tensors from outside that have a new `.grad`."""
         self.needs_c_order = False
+        self.state_varies = False
+        """Whether an earlier trace of the function was undone by a change in the contents of captured state."""
         self.compares_objects: Origin | None = None
         """The first line to run an `is` that may have arrays on both sides."""
         self.result: object = None
@@ -370,8 +372,9 @@ class Trace(Recorder):
         if node not in self._values:
             sources = ancestors([node], stop=() if self.assumptions.examples else self._values)
             places = [self.inputs.get(source) for source in sources if source.op is ops.input]
-            if any(source.op.effect for source in sources):  # no guard can tell what other ranks will bring
-                raise TraceError("Python cannot use a collective's result while tracing; make that call outside")
+            for op in (source.op for source in sources if source.op.effect):  # no guard can tell what it will bring
+                what = "a pure_callback" if op.name == "pure_callback" else "a collective"
+                raise TraceError(f"Python cannot use {what}'s result while tracing; make that call outside")
             sizes = list(map(of_atom, frozenset[Symbol]().union(*(symbols_in(source.attrs) for source in sources))))
             is_free = bool(purpose) and self.assumptions.can_guess(*sizes)
             if any(place is None or place.argument for place in places) or (sizes and not is_free):
@@ -390,6 +393,17 @@ class Trace(Recorder):
         result.flags.writeable = False
         return result
 
+    def is_settled(self, nodes: Sequence[Node]) -> bool:
+        def changes(source: Node) -> bool:
+            if source.op is not ops.input:
+                return source.op.effect or bool(symbols_in(source.attrs))
+            if (place := self.inputs.get(source)) is None or place.argument or self.state_varies:
+                return True
+            is_written = place in self._lifted and self._lifted[place].written
+            return is_written or place.spelling in self.captures.code.assigned or bool(symbols_in(source.attrs))
+
+        return not any(map(changes, ancestors(nodes)))
+
     def _pin(self, place: Place) -> None:
         if place not in self._pinned:
             assert place.input is not None
@@ -401,7 +415,7 @@ class Trace(Recorder):
 
 
 def _refused_by_library(cause: TypeError, files: Container[str]) -> TraceError:
-    error = TraceError(f"a library other than NumPy cannot take a traced value ({cause}); make that call outside")
+    error = TraceError(f"a library other than NumPy cannot take a traced value ({cause}); {CALLBACK_ADVICE}")
     lines = [line for line in traceback.extract_tb(cause.__traceback__) if line.filename in files]
     error.origin = Origin(lines[-1].filename, lines[-1].lineno or 0, lines[-1].name) if lines else None
     return error

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from graphc import ops
 from graphc.errors import UnsupportedError
-from graphc.ir import INT64, Dim, Node, Op
+from graphc.ir import INT64, Dim, Graph, Node, Op
 from graphc.ir.sizes import greatest
 from graphc.ops import linalg
+from graphc.ops.callbacks import pure_callback
 from graphc.ops.slicing import span_of
 
 
@@ -128,6 +129,20 @@ def _suppression(batch: Batch, node: Node, boxes: Operand, scores: Operand, *thr
     return _parted(batch, node, _with(node, *images, *(x.node for x in thresholds)), 0)
 
 
+def _callback(batch: Batch, node: Node, *operands: Operand) -> Node:
+    if (method := node.attrs.vmap_method) is None:
+        raise UnsupportedError("under vmap, pure_callback needs a `vmap_method`, such as 'sequential'")
+    if method.startswith("sequential"):
+        rows = [ops.input(type=x.type) for x in node.operands]
+        order = sorted(range(len(rows)), key=lambda position: not operands[position].is_batched)
+        body = Graph([rows[position] for position in order], ops.unpack(node.copy_onto(rows)), name="callback")
+        sections = {"carries": 0, "sequences": sum(x.is_batched for x in operands)}
+        return ops.scan(*(operands[position].node for position in order), body=body, length=batch.size, **sections)
+    leading = {"broadcast_all": (batch.size,), "expand_dims": (1,), "legacy_vectorized": ()}[method]
+    nodes = (x.node if x.is_batched else ops.broadcast_to(x.node, (*leading, *x.node.shape)) for x in operands)
+    return _with(node, *nodes, results=[y.with_shape((batch.size, *y.shape)) for y in node.attrs.results])
+
+
 BATCHED_OPS: dict[Op, Callable[..., Node]] = {
     ops.reformat: lambda batch, node, x: x.node,
     ops.check_index: elementwise,
@@ -142,6 +157,8 @@ BATCHED_OPS: dict[Op, Callable[..., Node]] = {
     ops.scatter: _scatter,
     ops.matmul: _matmul,
     **dict.fromkeys([ops.attention, linalg.solve, linalg.det, linalg.slogdet, linalg.cholesky], _stacks_of_matrices),
+    linalg.solve_triangular: _stacks_of_matrices,
+    pure_callback: _callback,
     ops.true_positions: _true_positions,
     ops.non_max_suppression: _suppression,
     **dict.fromkeys([ops.max_pool, ops.sum_pool, ops.avg_pool], _more_images),

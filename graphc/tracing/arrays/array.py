@@ -24,6 +24,7 @@ from .views import Storage, View
 
 TEXT_MARK = "<traced "
 """How the text of a traced value begins."""
+CALLBACK_ADVICE = "use other calls, make that call outside, or wrap it in graphc.pure_callback"
 
 
 class Form(Enum):
@@ -83,10 +84,7 @@ class TracedArray:
         return np.shape(untraced(self)) if is_open(*shape) and self._foreign else user_shape(self._trace, shape)
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
-        purpose = (
-            "become a real array, as a library other than NumPy needs it to; "
-            "use NumPy's functions, or make that call outside the traced function"
-        )
+        purpose = f"become a real array, as a library other than NumPy needs it to; {CALLBACK_ADVICE}"
         return np.array(self._value(purpose), dtype, copy=copy)
 
     def __bool__(self) -> bool:

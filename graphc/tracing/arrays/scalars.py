@@ -10,7 +10,9 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
+from graphc.ir import Node
 from graphc.ir.sizes import current_assumptions, is_open, same
+from graphc.ops import special
 from graphc.ops.checks import require
 
 from ..numpy.registry import Args
@@ -18,7 +20,18 @@ from ..numpy.ufuncs import converted
 from ..recorder import recorder
 from ..trees import leaves, map_leaves
 from . import sizes
-from .array import Form, TracedArray, as_form, as_size, concretized, is_python_scalar, is_traced, new_array, user_size
+from .array import (
+    CALLBACK_ADVICE,
+    Form,
+    TracedArray,
+    as_form,
+    as_size,
+    concretized,
+    is_python_scalar,
+    is_traced,
+    new_array,
+    user_size,
+)
 from .dispatch import call_numpy, name_of
 
 _KEEPING_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
@@ -94,9 +107,9 @@ def extreme(builtin: Callable[..., object], *args: Any, **options: object) -> ob
     return functools.reduce(better, values)
 
 
-def _erf(x: TracedArray) -> TracedArray:
+def _on_node(function: Callable[[Node], Node], x: TracedArray) -> TracedArray:
     with x._trace.step():
-        return new_array(x._trace, ops.erf(x._view.read()))
+        return new_array(x._trace, function(x._view.read()))
 
 
 def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> TracedArray:
@@ -111,7 +124,10 @@ MATH: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("pow", "isnan", "isinf", "isfinite", "degrees", "radians", "modf")},
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     "hypot": lambda first, *others: functools.reduce(np.hypot, others, abs(first)),
-    "erf": _erf,
+    "erf": functools.partial(_on_node, ops.erf),
+    "erfc": functools.partial(_on_node, special.erfc),
+    "gamma": functools.partial(_on_node, special.gamma),
+    "lgamma": functools.partial(_on_node, special.log_gamma),
     "isclose": _is_close,
 }
 """Each is given floats."""
@@ -121,7 +137,7 @@ MATH_BY_OPERATORS = "ceil", "floor", "prod", "trunc"
 
 _PARTIAL_FUNCTIONS = {
     *("sqrt", "log", "log2", "log10", "log1p", "asin", "acos", "acosh", "atanh"),
-    *("pow", "exp", "exp2", "expm1", "sinh", "cosh", "fmod"),
+    *("pow", "exp", "exp2", "expm1", "sinh", "cosh", "fmod", "gamma", "lgamma"),
 }
 """Those that raise for some finite arguments, where NumPy's give NaN or infinity."""
 
@@ -157,7 +173,7 @@ def call_math(function: Callable[..., object], *args: Any, **kwargs: object) -> 
     if function.__name__ in MATH_BY_OPERATORS or not any(map(is_traced, [*args, *kwargs.values()])):
         return function(*args, **kwargs)
     if function.__name__ not in MATH:
-        purpose = f"go through {name_of(function)}, which graphc does not support; use NumPy's functions"
+        purpose = f"go through {name_of(function)}, which graphc does not support; {CALLBACK_ADVICE}"
         return function(*(arg._value(purpose) if is_traced(arg) else arg for arg in args), **kwargs)
     floats = [to_python(arg, float) for arg in args]
     result = MATH[function.__name__](*floats, **kwargs)

@@ -5,13 +5,16 @@ has been reached, is then followed like the user's code. What only other package
 guarded by its contents.
 """
 
+import contextlib
 import functools
+import importlib
 import sys
 import types
 from typing import TYPE_CHECKING
 
 from graphc.execution import Action
 
+from ..numpy.scipy import SCIPY_MODULES, is_implemented
 from .bytecode import mentions, names_in
 from .comparing import ATOMS
 from .libraries import Definition, Owner, owner_of, owner_of_code, package_of, package_of_scope
@@ -140,6 +143,7 @@ class CodeWalk:
                 self._builtins[id(scope), name] = scope
         for name in sorted(found.imports):
             self._imported(name, str(scope.get("__package__")))
+            self._imported_scipy(name, found.names)
 
     def _imported(self, name: str, package: str) -> None:
         """An import inside a function gives the real module, so NumPy's cannot be followed."""
@@ -150,6 +154,16 @@ class CodeWalk:
                 self._walk.visit(literal(module, full_name))
         if name.split(".")[0] in ("numpy", "random"):
             self._walk.generators.watched += self._walk.generators.shared
+
+    def _imported_scipy(self, name: str, mentioned: frozenset[str]) -> None:
+        """An import inside a function takes SciPy's functions from its module, so they get their stand-ins there."""
+        for full_name in SCIPY_MODULES if name.partition(".")[0] == "scipy" else ():
+            if name == full_name or full_name.partition(".")[2] in mentioned:
+                with contextlib.suppress(ImportError):
+                    scope = vars(importlib.import_module(full_name))
+                    for function in sorted(mentioned):
+                        if is_implemented(scope.get(function)) and (entry := self._global(scope, False, function)):
+                            self._walk.swap(entry)
 
     def _global(self, scope: dict[str, object], is_users: bool, name: str) -> Place | None:
         """None for an entry that has its place already, or that was set during the trace."""

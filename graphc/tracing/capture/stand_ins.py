@@ -23,7 +23,8 @@ from ..arrays import complex_math, scalars, sizes
 from ..arrays.array import Form, TracedArray, as_form, in_form, untraced
 from ..arrays.dispatch import INDEXED, call_numpy
 from ..arrays.generators import is_stand_in
-from ..recorder import current_recorder
+from ..numpy.scipy import SCIPY_MODULES, is_implemented
+from ..recorder import current_recorder, is_tensor
 from ..trees import leaves
 from .generators import BIT_GENERATORS, DRAW_ADVICE, NUMPY_GENERATORS, construct, drawing
 
@@ -129,6 +130,12 @@ def _numpy_number(kind: type, *args: Any) -> Any:
     return array if array.ndim else as_form(array, Form.NUMPY_SCALAR)
 
 
+def _call_scipy(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Real arrays give real ones, which SciPy's other functions can take."""
+    is_traced = any(type(value) is TracedArray or is_tensor(value) for value in leaves((args, kwargs)))
+    return call_numpy(function, args, kwargs) if is_traced else function(*args, **kwargs)
+
+
 def _type_of(*args: Any, **kwargs: Any) -> Any:
     is_replaced = len(args) == 1 and (type(args[0]) is TracedArray or is_stand_in(args[0]))
     return args[0].__class__ if is_replaced else type(*args, **kwargs)
@@ -195,6 +202,7 @@ def stand_in(value: Any, kept: Container[str] = ()) -> Any:
     """
     if isinstance(value, ModuleType):
         replaced = value in (cmath, math, random, time) or value.__name__.split(".")[0] == "numpy"
+        replaced |= value.__name__ in ("scipy", *SCIPY_MODULES)
         return _Module(value, kept) if replaced else value
     if isinstance(value, type):
         return _CLASSES.get(value, value)
@@ -213,6 +221,8 @@ def stand_in(value: Any, kept: Container[str] = ()) -> Any:
         return _refused(value, f"time.{value.__name__}() would be read only once; pass the time in as an argument")
     if module == "cmath":
         return functools.wraps(value)(functools.partial(complex_math.call_cmath, value))
+    if module.startswith(SCIPY_MODULES) and is_implemented(value):
+        return functools.wraps(value)(lambda *args, **kwargs: _call_scipy(value, args, kwargs))
     if module == "math":
         return functools.wraps(value)(functools.partial(scalars.call_math, value))
     if module.split(".")[0] == "numpy" and not isinstance(value, np.vectorize):

@@ -183,6 +183,7 @@ class Captures:
         replaceable = self._swaps and not (place.pinned or is_compared or is_packages_clock)
         if replaceable and (replacement := stand_in(value, self.code.near_is)) is not value:
             place.guard(Action.IS, value)
+            self.code.meets_packages |= package_of(value) == "scipy"
             return replacement
         if isinstance(value, types.FunctionType | types.ModuleType | type):
             place.guard(Action.IS, value)

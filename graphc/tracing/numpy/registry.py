@@ -38,7 +38,7 @@ NO_VALUE: Any = np._NoValue
 
 _SWITCH = True, False, None
 WITHOUT_EFFECT: dict[str, Container[object]] = {
-    **dict.fromkeys(["assume_unique", "copy", "overwrite_input", "subok"], _SWITCH),
+    **dict.fromkeys(["assume_unique", "copy", "overwrite_a", "overwrite_b", "overwrite_input", "subok"], _SWITCH),
     "device": (None, "cpu"),
     "kind": (None, "sort", "table"),
     "like": (None,),
@@ -80,6 +80,8 @@ class Implementation(NamedTuple):
     """NumPy's."""
     prefers_values: bool = False
     """Whether NumPy itself is to compute it where the arguments can be known, so that the result's shape is fixed."""
+    settles: bool = False
+    """Whether it is costly enough to be computed once, where it follows from captured state that does not change."""
 
     def named(self, args: Args, kwargs: Keywords) -> Call:
         """The same call of NumPy's, with names for what only it takes by position, and no keyword at its default."""
@@ -115,6 +117,7 @@ def implements(
     keeps_order: bool = False,
     signature: Callable[..., None] | None = None,
     prefers_values: bool = False,
+    settles: bool = False,
 ) -> Callable[[F], F]:
     """`signature` has NumPy's parameters, for a function in C that some versions of NumPy do not describe."""
 
@@ -127,7 +130,7 @@ def implements(
         positional = [p.name for p in theirs if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         defaults = {p.name: p.default for p in theirs if p.default is not p.empty}
         converting = _converting(function, own)
-        entry = Implementation(converting, aliasing, keeps_order, own, positional, defaults, prefers_values)
+        entry = Implementation(converting, aliasing, keeps_order, own, positional, defaults, prefers_values, settles)
         IMPLEMENTATIONS.update(dict.fromkeys(functions, entry))
         return cast(F, converting)
 

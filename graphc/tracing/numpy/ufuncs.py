@@ -45,6 +45,8 @@ def _logical(op: Callable[..., Node]) -> Callable[..., Node]:
 
 def _power(base: Node, exponent: Node) -> Node:
     value = ops.value_of(exponent)
+    if is_complex(base.dtype) and value is not None and value.shape == () and value == 2:
+        return base * base
     if is_inexact(base.dtype):
         return ops.sqrt(base) if value is not None and value.shape == () and value == 0.5 else base**exponent
     if base.dtype.kind == "u" or (value is not None and (value >= 0).all()):
@@ -215,6 +217,18 @@ def _dtype_or_weak_type(operand: Operand) -> DType | type:
     return BOOL if python_type is bool else python_type
 
 
+def loop_dtypes(
+    ufunc: np.ufunc, operands: Sequence[Operand], dtype: DTypeLike, casting: Casting, signature: Signature
+) -> tuple[DType, ...]:
+    """Those that the ufunc converts its operands to."""
+    signature = signature or (None,) * ufunc.nin + (None if dtype is None else as_dtype(dtype),) * ufunc.nout
+    try:
+        given = (*map(_dtype_or_weak_type, operands), *[None] * ufunc.nout)
+        return ufunc.resolve_dtypes(given, signature=signature, casting=casting)[: ufunc.nin]
+    except TypeError as error:
+        raise DTypeError(str(error)) from None
+
+
 def apply_ufunc(
     ufunc: np.ufunc,
     *inputs: Operand,
@@ -226,12 +240,7 @@ def apply_ufunc(
     operands = [as_operand(value) for value in inputs]
     if ufunc in _COMPARISONS and not any(isinstance(v, Node) and is_inexact(v.dtype) for v in operands):
         operands = [v.node if isinstance(v, ops.Weak) else v for v in operands]  # integers are compared exactly
-    signature = signature or (None,) * ufunc.nin + (None if dtype is None else as_dtype(dtype),) * ufunc.nout
-    try:
-        given = (*map(_dtype_or_weak_type, operands), *[None] * ufunc.nout)
-        dtypes = ufunc.resolve_dtypes(given, signature=signature, casting=casting)[: ufunc.nin]
-    except TypeError as error:
-        raise DTypeError(str(error)) from None
+    dtypes = loop_dtypes(ufunc, operands, dtype, casting, signature)
     if ufunc in _COMPARISONS and (decided := _mixed_comparison(ufunc, operands, dtypes)) is not None:
         return decided
     return UFUNCS[ufunc](*(converted(operand, dtype) for operand, dtype in zip(operands, dtypes)))
