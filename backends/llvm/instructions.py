@@ -138,6 +138,13 @@ class InstructionWriter:
         ones = "-1" if x.lanes == 1 else f"splat ({scalar_type(x.dtype)} -1)"
         return self.line(f"xor {self.typed(x)}, {ones}")
 
+    def _mul_high(self, value: Value, a: Value, b: Value) -> str:
+        bits = 8 * value.dtype.itemsize
+        wide, places = vector_type(f"i{2 * bits}", value.lanes), f"splat (i{2 * bits} {bits})" if a.lanes > 1 else bits
+        x, y = (self.line(f"zext {self.typed(factor)} to {wide}") for factor in (a, b))
+        upper = self.line(f"lshr {wide} {self.line(f'mul {wide} {x}, {y}')}, {places}")
+        return self.line(f"trunc {wide} {upper} to {type_of(value)}")
+
     def _where(self, value: Value, *args: Value) -> str:
         return self.line(f"select {self.typed(*args)}")
 

@@ -174,9 +174,9 @@ def _load(value: Value, pointer: Pointer, count: int) -> Datum:
     return Poisoned(lanes[own], mask[own], value, f"it reads unwritten memory in {pointer.describe(count * size)}")
 
 
-def _store(pointer: Pointer, x: Array | np.generic | Pointer, count: int = 1) -> None:
-    if isinstance(x, Pointer):
-        pointer.write_pointer(x)
+def _store(pointer: Pointer, x: Array | np.generic | Pointer | str, count: int = 1) -> None:
+    if isinstance(x, Pointer | str):
+        pointer.write_pointer(x if isinstance(x, Pointer) else NULL.plus(foreign_address(x)))
     else:
         pointer.write(np.asarray(x).tobytes()[: count * x.itemsize])
 

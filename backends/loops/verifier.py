@@ -74,7 +74,7 @@ _IN_LANES = "the count must be from 1 to the number of lanes"
 SIGNATURES: dict[str, Signature] = {
     **_each("add sub mul", "number[n] number[n] -> number[n]"),
     **_each("neg", "number[n] -> number[n]"),
-    **_each("quot rem divide remainder shift_left shift_right", "int[n] int[n] -> int[n]"),
+    **_each("mul_high quot rem divide remainder shift_left shift_right", "int[n] int[n] -> int[n]"),
     **_each("bit_and bit_or bit_xor", "bits[n] bits[n] -> bits[n]"),
     **_each("invert", "bits[n] -> bits[n]"),
     **_each("equal not_equal less less_equal", "ordered[n] ordered[n] -> bool[n]"),

@@ -64,7 +64,7 @@ def _draw_type(
     _check_states(bits, states, legacy)
     if method not in SIGNATURES or (legacy and method in NOT_LEGACY):
         raise UnsupportedError(f"there is no {'legacy ' * legacy}draw named {method!r}")
-    *letters, _, result = SIGNATURES[method]
+    letters, result = SIGNATURES[method].split(">")
     dtypes = {"d": FLOAT64, "v": FLOAT64, "q": INT64}
     dtypes |= {"x": dtype if dtype == FLOAT32 and not legacy else FLOAT64, "i": dtype if dtype.kind in "biu" else INT64}
     if [*(x.dtype for x in parameters), dtype] != [dtypes[letter] for letter in (*letters, result)]:

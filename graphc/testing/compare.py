@@ -7,7 +7,19 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.ir import FLOAT16, Array, DType, Graph, Kind, Node, TensorType, evaluate_graph, is_float, verify
+from graphc.ir import (
+    FLOAT16,
+    Array,
+    DType,
+    Graph,
+    Kind,
+    Node,
+    TensorType,
+    evaluate_graph,
+    evaluate_node,
+    is_float,
+    verify,
+)
 from graphc.ops.open_sizes import body_for_counts
 from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics, expand_composites
 from graphc.transforms.complex import as_reals, with_real_signature
@@ -124,6 +136,9 @@ class _Estimator:
                 return self._while_loop(operands, **node.attrs)
             case ops.scan:
                 return self._scan(operands, **node.attrs)
+            case ops.draw:
+                results = list(map(Estimate.exact, evaluate_node(node, [x.value for x in operands])))
+                return _undecided(results) if any(x.tolerance.any() for x in operands) else results
             case ops.with_sizes:
                 counts = operands[: len(node.attrs.binds)]
                 is_sure = not any(count.tolerance for count in counts)

@@ -157,7 +157,8 @@ class Trace(Recorder):
     def can_be_run_again(self, error: Exception) -> bool:
         """After a refusal: whether packages' arrays had stand-ins, and nothing was done that would be done twice."""
         is_clean = not (self.changes.python or self.captures.iterators or SAME_NUMBERS in str(error))
-        return is_clean and any(place.in_library for place in self.arrays)
+        replaced = *self.arrays, *(w.place for w in self.captures.generators.watched if w.has_stand_in)
+        return is_clean and any(place.in_library for place in replaced)
 
     def undo(self) -> bool:
         """Takes back what the function did to Python's state, if all of it can be."""

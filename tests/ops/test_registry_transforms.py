@@ -63,7 +63,9 @@ def batched_graph(graph, mapped):
 
 
 def can_be_mapped(op, x):
-    """Not the thresholds of a suppression, nor the mask that gives a size."""
+    """Not the thresholds of a suppression, nor the mask that gives a size, nor what goes into NumPy's generators."""
+    if op in (ops.draw, ops.seeded_state):
+        return False
     return not (op is ops.non_max_suppression and not x.ndim) and not (op is ops.with_sizes and x.dtype == bool)
 
 

@@ -10,7 +10,11 @@ import pytest
 from numpy.random import randn
 
 import graphc
-from graphc.errors import TraceError
+from graphc import Graph, ops
+from graphc.backends.memory.in_place import InPlacePlanner
+from graphc.errors import TraceError, UnsupportedError
+from graphc.ir import TensorType
+from graphc.ops.bit_generators import state_words
 from graphc.tracing.trees import leaves
 
 pytestmark = pytest.mark.filterwarnings("error::graphc.errors.TraceWarning")
@@ -45,11 +49,11 @@ def shared_distributions(rng, shapes, chances):
     positive, many = shapes[1:], (60, 1)
     return [
         rng.random(),
-        rng.standard_normal(3),
+        rng.standard_normal(50_000),
         rng.normal(shapes, 2.0),
         rng.normal(size=()),
         rng.uniform(-1, shapes, (2, 6)),
-        rng.standard_exponential(2),
+        rng.standard_exponential(50_000),
         rng.exponential(shapes[2]),
         rng.standard_gamma(shapes, (50, 6)),
         rng.gamma(shape=2.0, scale=shapes),
@@ -100,6 +104,7 @@ def integers_and_orders(rng, x, n):
     found = [
         integers(7),
         integers(-3, n, 5),
+        integers([1, 2**31 + 5, 2**32 - 1, 2**32, 2**32 + 1], size=(40, 5)),
         integers(0, 2, dtype=bool),
         integers(0, 2, 37, dtype=bool),
         integers(-128, 128, 5, np.int8),
@@ -177,6 +182,53 @@ def test_open_sizes_and_sizes_that_are_drawn():
     for length in (5, 2, 70, 9, 30):
         assert_same(traced(rng, np.arange(length * 1.0)), function(twin, np.arange(length * 1.0)))
     assert (state_of(rng), len(traced._variants)) == (state_of(twin), 1)
+
+
+def test_the_emulator_runs_draws():
+    check(
+        lambda rng: (rng.normal(size=200), rng.gamma(2.0), rng.permutation(5)),
+        np.random.default_rng(0),
+        backend="emulator",
+    )
+
+
+def test_the_gradient_of_a_shifted_and_scaled_draw():
+    def total(p, rng):
+        return rng.normal(p[0], p[1]) + rng.uniform(p[0], p[1]) + rng.exponential(p[1]) + rng.lognormal(p[0], p[1])
+
+    point = np.array([0.5, 2.0])
+    slopes = [
+        (total(point + step, np.random.default_rng(0)) - total(point - step, np.random.default_rng(0))) / 2e-6
+        for step in 1e-6 * np.eye(2)
+    ]
+    np.testing.assert_allclose(graphc.grad(total)(point, np.random.default_rng(0)), slopes, rtol=1e-7)
+    with pytest.raises(UnsupportedError, match="gamma has no gradient"):
+        graphc.grad(lambda shape: np.random.gamma(shape))(2.0)
+
+
+def test_a_long_state_is_advanced_in_place_through_loops_and_branches():
+    def graph_of(function, *models):
+        return Graph(inputs := [ops.input(type=x.type) for x in models], function(*inputs))
+
+    def drawn(state, total):
+        state, value = ops.unpack(ops.draw(state, bits="MT19937", method="random", shape=(), dtype=total.dtype))
+        return state, total + value
+
+    def step(*carry):
+        state, total = drawn(*carry)
+        then, otherwise = graph_of(drawn, *carry), graph_of(lambda *same: same, *carry)
+        return ops.unpack(ops.cond(total % 1 < 0.5, state, total, then=then, otherwise=otherwise))
+
+    rng = np.random.Generator(np.random.MT19937(0))
+    state = state_words("MT19937").of(rng.bit_generator)
+    carry = [ops.input(type=TensorType.of(x)) for x in (state, np.zeros(()))]
+    loop = ops.while_loop(*carry, condition=graph_of(lambda _, x: [x < 400], *carry), body=graph_of(step, *carry))
+    assert InPlacePlanner().wanted(loop) == {0: 0}
+    found, total = graphc.compile(Graph(carry, ops.unpack(loop)))(state, np.zeros(())), 0.0
+    while total < 400:
+        total += rng.random()
+        total += rng.random() if total % 1 < 0.5 else 0
+    assert_same(found, (state, np.array(total)))
 
 
 class TestWhereGeneratorsAre:

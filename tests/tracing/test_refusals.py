@@ -13,7 +13,6 @@ from tracing_checks import normal
 import graphc
 from graphc import GraphcError
 
-GENERATOR = np.random.default_rng(0)
 HISTORY = []
 
 
@@ -63,11 +62,8 @@ REFUSED = [
     (lambda x: np.asarray(x, np.float32, copy=False), "copy=False forbids"),
     (lambda x: x.strides, r"\.strides cannot be traced"),
     (lambda x: np.shares_memory(x, x), "looks at memory"),
-    (lambda x: x + np.random.normal(), "graphc.random"),
-    (lambda x: x + np.random.RandomState().rand(), "graphc.random"),
     (lambda x: x + random.random(), "graphc.random"),
-    (lambda x: x + GENERATOR.normal(), "graphc.random"),
-    (imports_inside, "graphc.random"),
+    (imports_inside, "imported inside the function"),
     (lambda x: x + time.time(), "pass the time in"),
     (lambda x: HISTORY.append(x + 1), "left in HISTORY"),
     (lambda x: f"{x[0]:.2f}", "into text"),

@@ -1,9 +1,10 @@
 """The kernel of a draw. It fills its values in C order, on one thread, since each takes up where the last left off."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
+from graphc import ops
 from graphc.analysis.updates import is_large
 from graphc.ir import FLOAT64, INT64, Node, TensorType
 from graphc.ir.sizes import hint, least
@@ -16,12 +17,17 @@ from ...memory.regions import Region
 from ..emitters.kernel import KernelBuilder
 from ..emitters.point import Point
 from . import selections
-from .samplers import sampler
-from .stream import Array, Stream, streaming
+from .pcg import PcgStream
+from .samplers import INLINED, sampler
+from .stream import Array, Stream
+from .twister import TwisterStream
 
 _CYCLES = 20
-_BY_ROWS = {"permutation": selections.permutation, "dirichlet": selections.dirichlet}
-_BY_ROWS |= {"multinomial": selections.multinomial}
+_BY_ROWS: dict[str, Callable[..., None]] = {
+    "permutation": selections.permutation,
+    "dirichlet": selections.dirichlet,
+    "multinomial": selections.multinomial,
+}
 _WEIGHTED = {"weighted": selections.weighted, "weighted_sample": selections.weighted_sample}
 
 
@@ -47,11 +53,16 @@ def lower_draw(lowering: Lowering, node: Node, operands: Sequence[Operand], resu
         lowering.copy(given[0], states[0])
         given[0] = states[0]
     kernel = KernelBuilder([region.buffer for region in (*homes, room)])
-    arrays = {region: array_in(kernel, region) for region in (*given, *states)}
-    after = [arrays[region] if is_large(region.type) else array_in(kernel, region) for region in states]
-    with streaming(kernel.builder, attrs.bits, [arrays[region] for region in given], after) as stream:
-        if values.type.size != 0:
-            _Filler(lowering, kernel, stream, values).fill(node, operands[count:], room)
+    before, after = ([array_in(kernel, region) for region in regions] for regions in (given, states))
+    if given[0] is states[0]:
+        before[0] = after[0]
+    if attrs.bits == "PCG64" and (attrs.method in INLINED or attrs.legacy):
+        stream: Stream = PcgStream(before, after, lambda table: array_in(kernel, lowering.region(ops.const(table))))
+    else:
+        stream = (TwisterStream if attrs.bits == "MT19937" else Stream)(attrs.bits, before, after)
+    if values.type.size != 0:
+        _Filler(lowering, kernel, stream, values).fill(node, operands[count:], room)
+    stream.close()
     kernel.builder.finish()
     work = values.type.size + room.type.size
     lowering.run(kernel.launch(_CYCLES * (hint(work) + 1), work=work))

@@ -11,7 +11,7 @@ from graphc.ir import FLOAT64, INT64, DType
 from ...kernels.registry import libm
 from ...loops.builder import Builder, Variable
 from ...loops.ir import Value
-from .stream import Stream
+from .stream import Stream, either
 
 _log, _log1p, _exp, _pow = map(libm, ("log", "log1p", "exp", "pow"))
 
@@ -24,16 +24,6 @@ def _sqrt(x: Value) -> Value:
 
 def _floor(x: Value) -> Value:
     return x.builder.op("floor", x)
-
-
-def either(condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
-    """Only one of the two draws."""
-    builder = condition.builder
-    with builder.when(condition):
-        result = Variable(then())
-    with builder.otherwise():
-        result.set(otherwise())
-    return result.get()
 
 
 class _Trials:

@@ -4,38 +4,31 @@ from collections.abc import Callable, Sequence
 from itertools import permutations
 
 from graphc.ir import Node
-from graphc.ops.bit_generators import STATE_LAYOUTS, WORD
+from graphc.ops.bit_generators import WORD
 
 from ...kernels.lowering import Lowering, Operand
-from ...loops.builder import Variable
 from ...loops.ir import Value
 from ...memory.regions import Region
 from ..emitters.kernel import KernelBuilder
 from ..emitters.point import Point
 from .kernels import array_in, dense_like
-from .pcg import pcg_step, wide_sum
-from .stream import UINT32, Array
+from .pcg import seed_pcg
+from .stream import UINT32
+from .twister import seed_twister
 
 _POOL_WORDS = 4
 
 
 def lower_seeded_state(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
     kernel = KernelBuilder([(state := dense_like(results[0])).buffer])
-    seeding = _seed_twister if node.attrs.bits == "MT19937" else _seed_pcg
-    seeding(array_in(kernel, state), Point(kernel).value(lowering.element(operands[0], [])))
+    seed = Point(kernel).value(lowering.element(operands[0], []))
+    if node.attrs.bits == "MT19937":
+        seed_twister(array_in(kernel, state), seed)
+    else:
+        seed_pcg(array_in(kernel, state), *_seed_sequence(seed, 4))
     kernel.builder.finish()
     lowering.run(kernel.launch(cycles=20 * node.size))
     lowering.copy(state, results[0])
-
-
-def _seed_twister(state: Array, seed: Value) -> None:
-    cursor = STATE_LAYOUTS["MT19937"].cursor
-    assert cursor
-    key, word = Array(state.start, UINT32), Variable(seed.to(UINT32))
-    with seed.builder.loop(0, cursor[1]) as position:
-        key[position] = last = word.get()
-        word.set((last ^ (last >> 30)) * 1812433253 + (position + 1).to(UINT32))
-    state[cursor[0]] = cursor[1]
 
 
 def _hashing(constant: int, multiplier: int) -> Callable[[Value], Value]:
@@ -62,12 +55,3 @@ def _seed_sequence(seed: Value, count: int) -> list[Value]:
         pool[target] = _folded(pool[target] * 0xCA01F9DD - mixing(pool[source]) * 0x4973F715)
     halves = [giving(pool[position % _POOL_WORDS]).to(WORD) for position in range(2 * count)]
     return [low | (high << 32) for low, high in zip(halves[::2], halves[1::2])]
-
-
-def _seed_pcg(state: Array, seed: Value) -> None:
-    start_high, start_low, stream_high, stream_low = _seed_sequence(seed, 4)
-    increment = (stream_low << 1) | 1, (stream_high << 1) | (stream_low >> 63)
-    for position, word in enumerate(
-        (0, 0, *pcg_step(wide_sum(increment, (start_low, start_high)), increment), *increment)
-    ):
-        state[position] = word

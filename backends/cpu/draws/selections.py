@@ -1,16 +1,14 @@
 """Draws whose values depend on each other: orders, samples, and rows that have a fixed total."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from graphc.ir import FLOAT64, INT64
+from graphc.ops.bit_generators import WORD
 
 from ...loops.builder import Variable
 from ...loops.ir import Value
-from .legacy import either
-from .samplers import sampler
-from .stream import Array, Stream
+from .samplers import mask_over, sampler, up_to
+from .stream import Array, Stream, either
 
 SHUFFLED_SHARE = 50
 """NumPy takes a larger share of a large population by shuffling it."""
@@ -21,12 +19,16 @@ _HAS_LEGACY_MULTINOMIAL = np.lib.NumpyVersion(np.__version__) >= "2.5.0rc1"
 """Before that, `RandomState` makes it of `Generator`'s binomials."""
 
 
-def _shuffle(items: Array, count: Value, steps: Value, up_to: Callable[[Value], Value]) -> None:
+def _shuffle(stream: Stream, items: Array, count: Value, steps: Value) -> None:
     """The first steps of Fisher and Yates's method, from the end."""
-    with count.builder.loop(0, steps) as step:
+    with stream.builder.loop(0, steps) as step:
         last = count - 1 - step
-        other = up_to(last)
+        other = _up_to(stream, last)
         items[last], items[other] = items[other], items[last]
+
+
+def _up_to(stream: Stream, last: Value) -> Value:
+    return up_to(stream, last.to(WORD)).to(INT64)
 
 
 def _count_up(items: Array, count: Value) -> None:
@@ -35,15 +37,30 @@ def _count_up(items: Array, count: Value) -> None:
 
 
 def permutation(stream: Stream, row: Array, count: Value) -> None:
+    """A number that is rejected swaps the last item with itself, since no branch on it could be predicted."""
+    builder, remaining = stream.builder, Variable(count - 1)
     _count_up(row, count)
-    _shuffle(row, count, count - 1, lambda last: stream.numpy("interval", last, result=INT64))
+    with builder.forever():
+        builder.leave_if((last := remaining.get()) <= 0)
+        mask = mask_over(last)
+        with builder.forever():
+            last = remaining.get()
+            drawn = either(
+                mask < 2**32,
+                lambda: stream.uint32().to(INT64) & mask,
+                lambda: stream.numpy("interval", last, result=INT64),
+            )
+            other = builder.least(drawn, last)
+            row[last], row[other] = row[other], row[last]
+            remaining.set(last - (drawn <= last).to(INT64))
+            builder.leave_if(remaining.get() <= mask >> 1)
 
 
 def sample(stream: Stream, picked: Array, count: Value, population: Value, room: Array) -> None:
     builder = stream.builder
     with builder.when((population > _LARGE_POPULATION) & (count > population.quot(SHUFFLED_SHARE))):
         _count_up(room, population)
-        _shuffle(room, population, builder.least(count, population - 1), stream.up_to)
+        _shuffle(stream, room, population, builder.least(count, population - 1))
         with builder.loop(0, count) as position:
             picked[position] = room[population - count + position]
     with builder.otherwise():  # Floyd's method, with a hash table of what has been picked
@@ -52,10 +69,10 @@ def sample(stream: Stream, picked: Array, count: Value, population: Value, room:
             room[slot] = _EMPTY
         with builder.loop(0, count) as position:
             last = population - count + position
-            slot = _slot_of(room, slots, drawn := stream.up_to(last))
+            slot = _slot_of(room, slots, drawn := _up_to(stream, last))
             picked[position] = new = builder.where(room[slot].equals(_EMPTY), drawn, last)
             room[_slot_of(room, slots, new)] = new
-        _shuffle(picked, count, count - 1, stream.up_to)
+        _shuffle(stream, picked, count, count - 1)
 
 
 def _slot_of(table: Array, slots: Value, key: Value) -> Value:

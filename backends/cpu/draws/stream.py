@@ -3,16 +3,15 @@
 import copy
 import ctypes
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
 
 from graphc.errors import UnsupportedError
-from graphc.ir import FLOAT64, INT64, DType
+from graphc.ir import FLOAT64, DType
 from graphc.ops.bit_generators import STATE_LAYOUTS, WORD
 
-from ...loops.builder import Builder, Variable
+from ...loops.builder import Variable
 from ...loops.foreign import foreign_library
 from ...loops.ir import POINTER, VOID, Value
 
@@ -57,52 +56,78 @@ class Array:
 
 
 class Stream:
-    def __init__(self, bits: str, struct: Value, spare: Array | None) -> None:
-        self.builder, self.bits, self._struct = struct.builder, bits, struct
-        self.legacy = spare is not None
-        if spare is not None:
-            self.has_spare = Variable(spare[0].to(UINT32).differs(0))
-            self.spare = Variable(spare[1].bits_as(FLOAT64))
-        self._bitgen = Array(self.builder.scratch(POINTER.itemsize * (len(_SOURCES) + 2)), POINTER)
-        for position, pointer in enumerate([struct, *(_NUMPY.symbol(self.builder, f"{bits}.{f}") for f in _SOURCES)]):
-            self._bitgen[position] = pointer
+    """It takes its bits from NumPy's functions. A subclass works them out itself, which saves the calls."""
+
+    def __init__(self, bits: str, before: list[Array], after: list[Array]) -> None:
+        """Each list has a state, and any spare. A state that is in both is advanced where it lies."""
+        self.builder = builder = after[0].start.builder
+        self._bits, self._layout, self._after = bits, STATE_LAYOUTS[bits], after
+        self._struct = self._state = after[0]
+        if before[0] is not after[0]:
+            # PCG64 needs its state at a multiple of 16 bytes.
+            words = 1 + len(self._layout.pointers) + self._layout.words
+            self._struct = Array(builder.scratch(WORD.itemsize * words), WORD).after(1)
+            self._state = self._struct.after(len(self._layout.pointers))
+        self._bitgen = Array(builder.scratch(POINTER.itemsize * (len(_SOURCES) + 2)), POINTER)
+        self.legacy = len(before) > 1
+        if self.legacy:
+            self.has_spare = Variable(before[1][0].to(UINT32).differs(0))
+            self.spare = Variable(before[1][1].bits_as(FLOAT64))
+        self._load(before[0])
+
+    def _load(self, state: Array) -> None:
+        self._copy(state, self._state)
+        self._link()
+        if place := self._layout.cursor:  # NumPy reads wherever it points
+            self._cursor = Array(self._state.after(place[0]).start, UINT32)
+            self._cursor[0] = self.builder.least(self._cursor[0], place[1])
+
+    def _store(self, state: Array) -> None:
+        self._copy(self._state, state)
+
+    def _copy(self, source: Array, destination: Array) -> None:
+        """Word by word, as the generator writes them, or a wider load would wait for the stores."""
+        for word in range(self._layout.words) if source is not destination else ():
+            destination[word] = source[word]
+
+    def _link(self) -> None:
+        for position, word in enumerate(self._layout.pointers):
+            Array(self._struct.start, POINTER)[position] = self._state.after(word).start
+        self._bitgen[0] = self._struct.start
+        for position, name in enumerate(_SOURCES, 1):
+            self._bitgen[position] = _NUMPY.symbol(self.builder, f"{self._bits}.{name}")
+
+    def close(self) -> None:
+        self._store(self._after[0])
+        if self.legacy:
+            self._after[1][0], self._after[1][1] = self.has_spare.get().to(WORD), self.spare.get().bits_as(WORD)
 
     def modern(self) -> "Stream":
         """The same bits, under `Generator`'s distributions."""
         (stream := copy.copy(self)).legacy = False
         return stream
 
+    def uint32(self) -> Value:
+        return _NUMPY.call(self.builder, f"{self._bits}.next_uint32", self._struct.start, result=UINT32)
+
     def double(self) -> Value:
         """From 0 up to 1."""
-        return _NUMPY.call(self.builder, f"{self.bits}.next_double", self._struct, result=FLOAT64)
+        return _NUMPY.call(self.builder, f"{self._bits}.next_double", self._struct.start, result=FLOAT64)
 
     def numpy(self, name: str, *arguments: Value | int, result: DType = VOID) -> Value:
         """Calls `random_NAME` of `numpy/random/distributions.h`."""
         return _NUMPY.call(self.builder, f"random_{name}", self._bitgen.start, *arguments, result=result)
 
-    def up_to(self, last: Value) -> Value:
-        return self.numpy("bounded_uint64", 0, last, 0, self.builder.int32(0), result=INT64)
+    def ziggurat(self, name: str) -> Value:
+        """A standard normal or exponential."""
+        return self.numpy(name, result=FLOAT64)
 
 
-@contextmanager
-def streaming(builder: Builder, bits: str, before: list[Array], after: list[Array]) -> Iterator[Stream]:
-    """Each list has a state, and any spare. A state that is in both is advanced where it lies."""
-    layout, state = STATE_LAYOUTS[bits], after[0]
-    struct = state.start
-    if before[0] is not after[0]:
-        # Word by word, as the generator writes them, or each load would wait for the stores. PCG aligns to 16 bytes.
-        struct = builder.offset(builder.scratch(WORD.itemsize * (len(layout.pointers) + layout.words + 1)), 1, WORD)
-        state = Array(struct, WORD).after(len(layout.pointers))
-        for position, word in enumerate(layout.pointers):
-            Array(struct, POINTER)[position] = state.after(word).start
-        for word in range(layout.words):
-            state[word] = before[0][word]
-    if layout.cursor:  # NumPy reads wherever it points
-        cursor = Array(state.after(layout.cursor[0]).start, UINT32)
-        cursor[0] = builder.least(cursor[0], layout.cursor[1])
-    stream = Stream(bits, struct, before[1] if before[1:] else None)
-    yield stream
-    for word in range(layout.words) if state is not after[0] else ():
-        after[0][word] = state[word]
-    if stream.legacy:
-        after[1][0], after[1][1] = stream.has_spare.get().to(WORD), stream.spare.get().bits_as(WORD)
+def either(condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+    """Only one of the two draws."""
+    builder = condition.builder
+    with builder.when(condition):
+        result = Variable(then())
+    with builder.otherwise():
+        result.set(otherwise())
+    return result.get()

@@ -42,6 +42,10 @@ class Watched:
         return _state_of(self.place.value) != self._state
 
     @property
+    def has_stand_in(self) -> bool:
+        return is_stand_in(self.place.stand_in)
+
+    @property
     def serves_one_call(self) -> bool:
         """Whether a real draw is a package's own affair: it is, unless traced ones should have come before it."""
         stand_in = self.place.stand_in
@@ -72,9 +76,9 @@ class Generators:
         self._entropy: TracedGenerator | None = None
 
     def stand_in(self, place: Place) -> Any:
-        """For one of NumPy's own, if it can have one; else None. Any other of its classes will then pass the guards."""
+        """For one of NumPy's own, if it can have one; else None. Any other of the same classes will pass the guards."""
         value, trace = place.value, current_recorder.get()
-        if not self._lift or not trace or place.pinned:
+        if not self._lift or not trace or place.pinned or (place.in_library and self._walk.code.pins_packages):
             return None
         if type(value) in BIT_GENERATORS:
             found: Any = TracedBits(trace, type(value), self._state(place, state_words, type(value).__name__), value)

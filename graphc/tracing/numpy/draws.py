@@ -255,7 +255,8 @@ def _bound(value: Any, less: int, dtype: DType) -> tuple[Node, Node, Node]:
     least, greatest = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if type(value) is int:  # it may be one more than any dtype holds
         number = value - less
-        return ops.const(min(max(number, least), greatest), dtype), *map(ops.const, (number < least, number > greatest))
+        nearest = ops.const(min(max(number, least), greatest), dtype)
+        return nearest, ops.const(number < least), ops.const(number > greatest)
     node = as_node(value)
     node = ops.astype(node, WORD if node.dtype == WORD else INT64)
     own = np.iinfo(node.dtype)

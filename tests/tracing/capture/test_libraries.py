@@ -291,10 +291,27 @@ def test_what_a_package_does_with_its_own_objects(install, method):
     assert trace_count(function) <= 2
 
 
-def test_a_packages_unseeded_draw_is_refused(install):
+def test_a_packages_generator_is_traced_or_else_left_to_it(install):
+    package = install("""
+        import numpy as np
+
+        class Noise:
+            def __init__(self): self.rng = np.random.default_rng(0)
+            def plain(self): return self.rng.normal()
+            def odd(self): return self.rng.bytes(1)[0]
+    """)
+    own, twin = package.Noise(), package.Noise()
+    plain = graphc.trace(lambda x: x * own.plain(), backend="interpreter")
+    assert ([plain(1.0) for _ in range(3)], trace_count(plain)) == ([twin.plain() for _ in range(3)], 1)
+    odd = graphc.trace(lambda x: x * own.odd(), backend="interpreter")
+    with pytest.warns(TraceWarning, match="one call only"):
+        assert [odd(1.0) for _ in range(3)] == [twin.odd() for _ in range(3)]
+
+
+def test_a_packages_unseeded_draw_is_new_at_every_call(install):
     odd = install(ODD).Odd()
-    with pytest.raises(TraceError, match="same numbers"):
-        graphc.trace(lambda x: x * odd.unseeded() * odd.a)(np.ones(3))
+    function = graphc.trace(lambda x: x * odd.unseeded(), backend="interpreter")
+    assert (len({function(1.0) for _ in range(3)}), trace_count(function)) == (3, 1)
 
 
 def test_a_tensor_behind_a_method_or_an_array():
