@@ -1,5 +1,6 @@
 """An op runs natively by its row in the table, and never by its name."""
 
+import importlib
 import math
 import subprocess
 import sys
@@ -31,6 +32,7 @@ def run(op, x=X, level=2):
 
 
 def test_every_primitive_has_a_row():
+    importlib.import_module("graphc.backends.cpu.lowering")  # it adds the rows whose kernels call C
     built_in = [op for op in OPS.values() if op.infer.__module__.startswith("graphc.") and op.name in ops.__all__]
     assert {op.name for op in built_in if not op.expand and op not in registry.LOWERINGS} == {
         "input",
