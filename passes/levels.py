@@ -18,6 +18,8 @@ from .multiply_add import multiply_add
 from .recognize import recognize
 from .stack_products import stack_products
 from .strength import strength
+from .symmetric_products import symmetric_products
+from .vector_products import vector_products
 from .winograd import winograd
 
 SIMPLIFY = [fold, algebra, fold, cse, dce]
@@ -41,6 +43,8 @@ TOWARDS_KERNELS = [
     fold,
     decompose,
     *SIMPLIFY,  # the pieces of different composites have much in common
+    symmetric_products,  # after CSE, which finds that the operands are one
+    vector_products,
     strength,
     fold,
     multiply_add,  # after CSE, since a product with two users is not contracted

@@ -11,6 +11,7 @@ from graphc.backends.cpu.schedules import (
     DotProducts,
     SplitDepth,
     SplitReduction,
+    StreamSchedule,
     SweepSchedule,
     Tail,
     TileSchedule,
@@ -58,12 +59,19 @@ class RandomScheduler:
             )
             chosen = rng.sample(range(len(places)), min(rng.choice([0, 0, 1, 2]), len(places)))
             breaks = [places[position] for position in sorted(chosen)]
-            options = [{"lanes": 2 ** rng.randint(1, 5)}, {"unrolled": True}, {}]
+            options = [{"lanes": 2 ** rng.randint(1, 5)}, {"unrolled": True}, {"together": rng.randint(1, 3)}]
             return replace(plain, breaks=tuple(breaks), **rng.choice(options)) if rng.random() < chance else plain
 
         def axes(loops):
             return tuple(map(axis, rng.sample(loops, len(loops)) if rng.random() < chance else loops))
 
+        if nest.source.chunks and nest.rows and rng.random() < 0.5:
+            rows, cut = axes(nest.rows), rng.randrange(len(nest.rows))
+            stream = StreamSchedule(
+                rows[:cut], rows[cut], rows[cut + 1 :], rng.randint(1, 4), rng.randint(1, 3), math.inf
+            )
+            if _copies(rows) <= _MAX_CODE // 4:
+                return stream
         bodies = tuple((axes(body.kept), axes(body.reduced)) for body in nest.bodies)
         return SweepSchedule(axes(nest.rows), bodies, rng.choice([None, *range(len(nest.loops))]), math.inf)
 
@@ -94,8 +102,9 @@ class RandomScheduler:
         )
 
 
-def _bodies(schedule):
-    def count(axes):
-        return math.prod(axis.extent if axis.unrolled else len(list(axis.runs())) for axis in axes)
+def _copies(axes):
+    return math.prod(axis.extent if axis.unrolled else len(list(axis.runs())) * axis.together for axis in axes)
 
-    return count(schedule.rows) * max(count([*kept, *reduced]) for kept, reduced in schedule.bodies)
+
+def _bodies(schedule):
+    return _copies(schedule.rows) * max(_copies([*kept, *reduced]) for kept, reduced in schedule.bodies)

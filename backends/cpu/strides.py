@@ -1,14 +1,19 @@
 """Arguments that a program reads, and writes, where they lie: transposed, sliced, reversed or broadcast."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from graphc import ops
-from graphc.ir import Array, Graph, Kind, Shape, TensorType
+from graphc.ir import Array, Format, Graph, Kind, Node, Shape, TensorType, dense_strides
 from graphc.ir.sizes import Dim, Symbol, proved, symbol, symbols_of
 
 from ..loops.index import next_power_of_two
 from ..memory.regions import Buffer, Region, Space
+
+Order: TypeAlias = tuple[int, ...]
+"""The axes from the outermost in memory, or none for C order."""
 
 _MAX_FIXED_STRIDE = 4
 _TAKE_ANY_HOME = ops.fused, ops.item, ops.scatter, ops.check_index, ops.after
@@ -22,10 +27,14 @@ class Strides:
     """By position, in elements. An open stride is a symbol, or the negative of one."""
     homes: Mapping[int, int] = field(default_factory=dict)
     """The outputs that are written over one of those inputs."""
+    orders: Mapping[int, Order] = field(default_factory=dict)
+    """Of fresh outputs that lie as the inputs do from which they are computed."""
     hints: Mapping[Symbol, int] = field(default_factory=dict, compare=False)
 
     @staticmethod
-    def of(graph: Graph, arrays: Mapping[int, Array], written: Mapping[int, int]) -> "Strides":
+    def of(
+        graph: Graph, arrays: Mapping[int, Array], written: Mapping[int, int], any_order: Collection[int]
+    ) -> "Strides":
         """`written` has the outputs that would go over inputs, if those were dense.
 
         An array's long strides are left open if its shape is, since they are likely to change with it.
@@ -45,11 +54,16 @@ class Strides:
         # Loops and handwritten kernels count on dense results.
         is_plain = all(node.op.kind is not Kind.OPAQUE or node.op in _TAKE_ANY_HOME for node in graph.nodes)
         homes = {output: at for output, at in written.items() if is_plain and at in arrays and _is_apart(arrays[at])}
-        return Strides(inputs, homes, hints)
+        known = {graph.inputs[at]: _order_of(array) for at, array in arrays.items()}
+        inherited = _inherited_orders(graph, known) if is_plain and any_order else []
+        orders = {output: order for output, order in enumerate(inherited) if order and output in any_order}
+        return Strides(inputs, homes, orders, hints)
 
     def regions(self, graph: Graph) -> list[Region]:
         """Of the inputs, and then of the outputs."""
         strides = {**self.inputs, **{len(graph.inputs) + output: self.inputs[at] for output, at in self.homes.items()}}
+        for output, order in self.orders.items():
+            strides[len(graph.inputs) + output] = dense_strides(graph.outputs[output].shape, order)
         types = (node.tensor_type for node in (*graph.inputs, *graph.outputs))
         return [
             _strided(type, strides[number], number) if number in strides else Region.of(type, Space.ARGUMENT, number)
@@ -65,6 +79,29 @@ def _strided(type: TensorType, strides: Shape, number: int) -> Region:
     below, above = (sum(reach for reach, is_back in reaches if is_back is side) for side in (True, False))
     buffer = Buffer(Space.ARGUMENT, (above - below + 1) * type.dtype.itemsize, number)
     return Region(buffer, type.dtype, type.shape, strides, -below)
+
+
+def _order_of(array: Array) -> Order:
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+    long = [axis for axis in order if array.shape[axis] > 1]
+    return () if long == sorted(long) or not all(array.strides[axis] for axis in long) else order
+
+
+def _inherited_orders(graph: Graph, known: Mapping[Node, Order]) -> list[Order]:
+    """For each output. Elementwise work keeps an order on which all operands of its full shape agree."""
+    orders: dict[Node, Order] = defaultdict(tuple, known)
+    groups: dict[Node, list[Order]] = {}
+    for node in graph.nodes:
+        if node.op is ops.fused:
+            body = node.attrs.body
+            groups[node] = _inherited_orders(body, {own: orders[x] for own, x in zip(body.inputs, node.operands)})
+            orders[node] = groups[node][0]
+        elif node.op is ops.item and node.operands[0] in groups:
+            orders[node] = groups[node.operands[0]][node.attrs.index]
+        elif node.op.kind is Kind.ELEMENTWISE and node.format is Format.DEFAULT:
+            found = {orders[x] for x in node.operands if x.shape == node.shape}
+            orders[node] = found.pop() if len(found) == 1 else ()
+    return [orders[node] for node in graph.outputs]
 
 
 def _is_apart(array: Array) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from graphc.analysis import Nest, Stage, Sweep
 from graphc.ir import FLOAT64, DType, Node, Op, TensorType, dense_strides, is_float
-from graphc.ir.sizes import is_open
+from graphc.ir.sizes import hint, is_open
 from graphc.target import Target
 
 from ..loops.index import Index, Var, indices, variables
 from ..memory.regions import Buffer, Region, Space
-from .formulas import Formula, Formulas, Load, Place, load
+from .formulas import Formula, Formulas, Load, Place, load, walk
 
 
 @dataclass
@@ -49,6 +49,12 @@ class LoopNest:
     """Whether it is either half of a split reduction."""
     chunks: Var | None = None
     """In the first half, it numbers the parts of the reduction, each with a result of its own."""
+    is_product: bool = False
+    """Whether its first body is a contraction's one sum of products, which may accumulate in their dtype."""
+
+    @property
+    def is_copy(self) -> bool:
+        return all(isinstance(a.value, Load) and not a.combiner for body in self.bodies for a in body.assignments)
 
 
 def copy_nest(source: Callable[[Place], Formula], destination: Region) -> LoopNest:
@@ -59,18 +65,28 @@ def copy_nest(source: Callable[[Place], Formula], destination: Region) -> LoopNe
 def split_reduction(nest: LoopNest, count: int) -> tuple[LoopNest, LoopNest]:
     """A nest that gives `count` partial results of the first body's reductions, and one that goes on from those."""
     first, chunk = nest.bodies[0], Var(count)
-    parts, totals = [], []
+    parts, totals, rows = [], [], _in_memory_order(nest)
     for assignment in first.assignments:
         if assignment.combiner:
             dtype = assignment.value.dtype
-            partial = new_place(FLOAT64 if is_float(dtype) else dtype, [chunk, *nest.rows])
+            partial = new_place(FLOAT64 if is_float(dtype) and not nest.is_product else dtype, [chunk, *rows])
             totals.append(replace(assignment, value=partial))
             assignment = replace(assignment, destination=partial)
         parts.append(assignment)
     return (
-        LoopNest(nest.rows, [replace(first, assignments=parts)], is_split=True, chunks=chunk),
+        LoopNest(
+            nest.rows, [replace(first, assignments=parts)], is_split=True, chunks=chunk, is_product=nest.is_product
+        ),
         LoopNest(nest.rows, [LoopBody(totals, reduced=[chunk]), *nest.bodies[1:]], is_split=True),
     )
+
+
+def _in_memory_order(nest: LoopNest) -> list[Var]:
+    """The rows, as the largest array that the first body reads has them."""
+    loads = (f for a in nest.bodies[0].assignments for f in walk([a.value]) if isinstance(f, Load))
+    largest = max(loads, key=lambda load: hint(load.buffer.nbytes), default=None)
+    strides = {var: (largest and largest.offset.stride(var)) or 0 for var in nest.rows}
+    return sorted(nest.rows, key=lambda var: max(hint(strides[var]), hint(-strides[var])) or math.inf, reverse=True)
 
 
 class NestTranslator:

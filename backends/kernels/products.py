@@ -84,7 +84,9 @@ class Product:
 
     def as_nest(self, right: Region) -> LoopNest:
         factors = (cast(factor, self.total.dtype) for factor in (self.left, load(right, self.right_axes)))
-        return self._summed(Apply(self.total.dtype, ops.mul, tuple(factors)), self.loops.depth)
+        return replace(
+            self._summed(Apply(self.total.dtype, ops.mul, tuple(factors)), self.loops.depth), is_product=True
+        )
 
     def split_depth(self, parts: Sequence[int]) -> tuple[Product, Callable[[], LoopNest]]:
         """A product that gives partial sums, and what makes the nest that adds those up."""

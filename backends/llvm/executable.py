@@ -58,6 +58,7 @@ class NativeExecutable(Executable):
         self._threads = threads if self._artifact.is_parallel else 1
         self._on_failure = functools.partial(_raise_failure, self._artifact.checks)
         self._plan = plain_plan(graph, bare=False)
+        self._plain_plans: dict[CallPlan, CallPlan] = {}
         self._workspace = SpareWorkspace(0 if self._artifact.size_words else self.arena_bytes)
         self._bound: tuple[Constants, dict[CallPlan, Table]] | None = None
         if not self._stable:
@@ -110,8 +111,18 @@ class NativeExecutable(Executable):
         return self._bind(stable)[0]
 
     def __call__(self, *inputs: Array) -> list[Array]:
+        return self._call(self._plan, inputs)
+
+    def run_for(self, plan: CallPlan, *inputs: Array) -> list[Array]:
+        if plan not in self._plain_plans:
+            plain = plain_plan(self.graph, bare=False)
+            plain.copied_back, plain.any_order = plan.copied_back, plan.any_order
+            self._plain_plans[plan] = plain
+        return self._call(self._plain_plans[plan], inputs)
+
+    def _call(self, plan: CallPlan, inputs: Sequence[Array]) -> list[Array]:
         bound = self._bind({position: inputs[position] for position in self._stable})
-        return list(self._entry(self._plan, functools.partial(_reject, self.graph), *bound)(*inputs))
+        return list(self._entry(plan, functools.partial(_reject, self.graph), *bound)(*inputs))
 
     def entry(self, plan: CallPlan, otherwise: Callable[..., object]) -> Callable[..., object]:
         if self._bound is None or not runs_here(self._target):

@@ -58,7 +58,7 @@ class StridedTables:
         arrays = {at: array for at, array in zip(fed_inputs(self._plan, self._stable), fed) if array is not None}
         with compiling(graph.name):
             try:
-                program = self._programs.find(Strides.of(graph, arrays, self._written))
+                program = self._programs.find(Strides.of(graph, arrays, self._written, self._plan.any_order))
             except GraphcError:  # strides are never to bring an error of their own
                 program = None
             if program is None:

@@ -15,10 +15,18 @@ def overwritable_inputs(steps: Sequence[Step], inputs: int) -> dict[int, frozens
     for step in tail:
         touched = _arguments([step])
         free = unread if isinstance(step, Launch) and step.is_plain_copy else unread - touched
-        found |= {number: frozenset(free) for number in touched if number >= inputs}
+        found |= {number: frozenset(free | (unread & _in_step(step, number))) for number in touched if number >= inputs}
         unread -= touched
     begun = _arguments(steps[: len(steps) - len(tail)])
     return {number - inputs: free for number, free in found.items() if number not in begun}
+
+
+def _in_step(step: Step, output: int) -> set[int]:
+    """The inputs of which a kernel reads each element only before it stores that of the output."""
+    if not isinstance(step, Launch) or any(buffer.parent for buffer in step.buffers):
+        return set()
+    pairs = ((step.buffers[read], step.buffers[written]) for read, written in step.in_step)
+    return {a.number for a, b in pairs if a.space is b.space is Space.ARGUMENT and b.number == output}
 
 
 def _always_finishes(step: Step) -> bool:

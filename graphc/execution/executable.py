@@ -23,6 +23,10 @@ class Executable(ABC):
         The array of a stable input never changes, so work on it may be kept for as long as the same one is passed.
         """
 
+    def run_for(self, plan: CallPlan, *inputs: Array) -> list[Array]:
+        """A call while Python follows `plan`. It may use what that allows, and write over inputs."""
+        return self(*inputs)
+
     def entry(self, plan: CallPlan, otherwise: Callable[..., object]) -> Callable[..., object]:
         """A function that follows `plan` faster than Python does, and passes the calls it cannot serve on."""
         return otherwise

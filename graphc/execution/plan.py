@@ -77,6 +77,8 @@ class CallPlan:
         """Whether it changes anything but its arguments' arrays."""
         self.copied_back: dict[int, int] = {}
         """Outputs that are only copied over the array of an input, which overlaps no other; each with that input."""
+        self.any_order: set[int] = set()
+        """Outputs whose axes may lie in memory as those of the inputs do, like the result of a NumPy ufunc."""
         self.signature: Graph | None = None
         """A graph with the inputs and the conditions that a call must meet, if any depend on open sizes."""
 

@@ -66,7 +66,7 @@ class _CompiledTrace(Variant):
             self._stable = tuple(position for position, kept in zip(self._stable, same) if kept)
             self._calls_with_new_weights, self._last_weights = 0, []
             vars(self).pop("executable", None)
-        return self.executable(*inputs)
+        return self.executable.run_for(self.plan, *inputs)
 
     def entry(self, otherwise: Callable[..., object]) -> Callable[..., object]:
         ready = "executable" in vars(self) and not self._calls_with_new_weights

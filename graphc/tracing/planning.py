@@ -118,6 +118,7 @@ class Planner:
         self._deliver()
         found = self._outputs, list(self.guards.registers)
         self._plan.steps.clear()
+        self._plan.any_order.clear()
         self.guards, self._built, self._outputs = GuardWriter(self._plan), {}, []
         return found
 
@@ -229,6 +230,8 @@ class Planner:
         view.read()
         if not stored or value._form is not Form.ARRAY:
             if value._form is Form.ARRAY and not view.chain and (id(view.storage), False) not in self._built:
+                if not view.storage.ordered:
+                    self._plan.any_order.add(len(self._outputs))
                 return self._built.setdefault((id(view.storage), False), self._output(view.read()))
             register = self._output(view.read())
             if value._form is Form.NUMPY_SCALAR:

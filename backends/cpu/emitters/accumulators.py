@@ -46,6 +46,10 @@ class Accumulator:
         self._partial.set(result := self._combined(term, self._partial.get()))
         return result
 
+    def add_product(self, a: Value, b: Value) -> None:
+        """Of whole vectors."""
+        self._partial.set(apply(ops.fma, self._dtype, a, b, self._partial.get()))
+
     def flush(self) -> None:
         if self._total is None or self._lost is None:
             return

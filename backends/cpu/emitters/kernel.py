@@ -109,6 +109,15 @@ class KernelBuilder:
                 yield self.span(axis, run, block)
             first += run.blocks
 
+    def groups(self, axis: Axis, part: BlockRange | None = None) -> Iterator[list[Index]]:
+        """Writes the loops of a scalar axis, and gives the values that each body has side by side."""
+        for span in self.spans(axis, part):
+            if not is_open(span.count):
+                yield [span.start + step for step in range(span.count)]
+                continue
+            with self.count(span.count) as step:
+                yield [span.start + step]
+
     @contextmanager
     def if_any(self, run: Run, part: BlockRange | None, first: int) -> Iterator[Index]:
         """A branch, and not a loop, so that no load is hoisted to where the count may be 0."""

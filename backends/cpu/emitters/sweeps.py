@@ -14,27 +14,28 @@ from ...loops.index import Index, Var, extent_of, varies
 from ...loops.index_values import index_value
 from ...memory.steps import Launch
 from ..schedules import Axis, CanonicalNest, SweepSchedule
+from ..schedules.dependence import in_step
 from ..schedules.schedule import Axes, copies
 from .accumulators import TERMS_BETWEEN_FLUSHES, Accumulator
 from .kernel import BlockRange, KernelBuilder, Span
-from .point import Point, store_all
+from .point import Point, Store, store_all
 
 
 def sweep_kernel(nest: CanonicalNest, schedule: SweepSchedule) -> Launch:
     kernel = KernelBuilder(store.buffer for body in nest.bodies for store in body.stores)
-    row_lanes = max((axis.lanes for axis in schedule.rows), default=1)
-    kernel.local_copies = row_lanes * copies(schedule.rows)
     for point, part in _tasks(kernel, nest, schedule):
-        loops = _LoopWriter(kernel, nest.loops, {schedule.parallel: part})
-        for points in loops.visit([point], schedule.rows):
-            for row, each in enumerate(points):
-                each.row, each.row_lanes = row, row_lanes
-            for body, (kept, reduced) in zip(nest.source.bodies, schedule.bodies):
-                for inner in loops.visit(points, kept):
-                    loops.reduce(inner, body, reduced)
-    flops = sum(map(_flops, nest.source.bodies)) * extent_of(nest.rows)
-    work = extent_of(nest.rows) * sum(extent_of([*body.kept, *body.reduced]) for body in nest.bodies)
-    return kernel.launch(schedule.cycles, flops, schedule, work)
+        LoopWriter(kernel, nest.loops, {schedule.parallel: part}).rows([point], nest, schedule)
+    launch = kernel.launch(schedule.cycles, flops_of(nest), schedule, work_of(nest))
+    launch.note_in_step(in_step(nest))
+    return launch
+
+
+def flops_of(nest: CanonicalNest) -> int:
+    return sum(map(_flops, nest.source.bodies)) * extent_of(nest.rows)
+
+
+def work_of(nest: CanonicalNest) -> int:
+    return extent_of(nest.rows) * sum(extent_of([*body.kept, *body.reduced]) for body in nest.bodies)
 
 
 def _flops(body: LoopBody) -> int:
@@ -64,15 +65,27 @@ def assign(points: Sequence[Point], body: LoopBody) -> None:
     for point in points:
         for step in body.steps:
             point.value(step)
-    for assignment in body.assignments:
-        if not assignment.combiner:
-            store_all(points, assignment.destination, [point.value(assignment.value) for point in points])
+    for _, alike in itertools.groupby(body.assignments, key=lambda assignment: assignment.destination.buffer):
+        plain = [assignment for assignment in alike if not assignment.combiner]
+        store_all([Store(point, a.destination, point.value(a.value)) for a in plain for point in points])
 
 
-class _LoopWriter:
+class LoopWriter:
     def __init__(self, kernel: KernelBuilder, loops: Sequence[Var], parts: dict[int | None, BlockRange | None]) -> None:
         """`parts` has, by a loop's number, the blocks that this call runs; of the other loops it runs all."""
         self._kernel, self._loops, self._parts = kernel, loops, parts
+
+    def rows(self, outer: list[Point], nest: CanonicalNest, schedule: SweepSchedule) -> None:
+        row_lanes = max((axis.lanes for axis in schedule.rows), default=1)
+        is_plain = nest.source.is_product and len(outer) * math.prod(axis.together for axis in schedule.rows) > 1
+        in_flight = len(outer) * row_lanes * copies(schedule.rows)
+        self._kernel.local_copies = max(self._kernel.local_copies, in_flight)
+        for points in self.visit(outer, schedule.rows):
+            for row, each in enumerate(points):
+                each.row, each.row_lanes = row, row_lanes
+            for body, (kept, reduced) in zip(nest.source.bodies, schedule.bodies):
+                for inner in self.visit(points, kept):
+                    self.reduce(inner, body, reduced, is_plain)
 
     def visit(self, points: list[Point], axes: Sequence[Axis]) -> Iterator[list[Point]]:
         """Writes the loops over `axes`. In each body there is a point for every copy of the unrolled axes."""
@@ -82,14 +95,20 @@ class _LoopWriter:
             values = list(itertools.product(*(map(Index, range(axis.extent)) for axis in axes)))
             yield [point.given(dict(zip(loops, value))) for point in points for value in values]
             return
-        for span in self._kernel.spans(looped, self._parts.get(looped.number)):
-            inner = [point.at(self._loops[looped.number], span) for point in points]
+        var, part = self._loops[looped.number], self._parts.get(looped.number)
+        if looped.together > 1:
+            steps = (list(map(Span, places)) for places in self._kernel.groups(looped, part))
+        else:
+            steps = ([span] for span in self._kernel.spans(looped, part))
+        for spans in steps:
+            inner = [point.at(var, span) for point in points for span in spans]
             yield from self.visit(inner, [axis for axis in axes if axis is not looped])
 
-    def reduce(self, points: list[Point], body: LoopBody, axes: Axes) -> None:
+    def reduce(self, points: list[Point], body: LoopBody, axes: Axes, is_plain: bool) -> None:
+        """Plain sums are never flushed, like those of a register tile."""
         reductions = [(assignment, assignment.combiner) for assignment in body.assignments if assignment.combiner]
         inner_lanes = max((axis.lanes for axis in axes), default=1)
-        lanes, terms = max(points[0].lanes, inner_lanes), math.prod(axis.blocks for axis in axes)
+        lanes, terms = max(points[0].lanes, inner_lanes), 1 if is_plain else math.prod(axis.blocks for axis in axes)
         totals = [
             [(a, Accumulator(point.builder, op, a.value.dtype, lanes, terms, a.running)) for a, op in reductions]
             for point in points
@@ -100,6 +119,9 @@ class _LoopWriter:
                 assign(inner, body)
                 for point, row in zip(inner, totals):
                     for assignment, total in row:
+                        if is_plain and isinstance(term := assignment.value, Apply) and point.count == lanes:
+                            total.add_product(*map(point.value, term.args))
+                            continue
                         so_far = total.add(point.value(assignment.value), point.count if inner_lanes > 1 else lanes)
                         if assignment.running:
                             point.store(assignment.destination, so_far)

@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 import numpy as np
 
 from graphc.execution import Action, CallPlan, Step
-from graphc.ir import Array, Format, Graph, TensorType
+from graphc.ir import Array, Graph, TensorType, dense_strides
 from graphc.ir.limits import MAX_BYTES
 from graphc.ir.sizes import Symbol, is_open, substitute, symbols_of
 from graphc.ir.sizes.polynomial import of_atom, terms_of
@@ -148,7 +148,10 @@ class Table:
         self._graph, self._stable = graph, stable
         self._sizes = sizes = SizeTable(graph, strides.hints) if graph.symbols else None
         shape_words, bound = (sizes.outputs, sizes.capacities) if sizes else ({}, {})
-        layouts = [self._layout(node.tensor_type, shape_words.get(i, 0)) for i, node in enumerate(graph.outputs)]
+        layouts = [
+            self._layout(node.tensor_type, shape_words.get(i, 0), strides.orders.get(i))
+            for i, node in enumerate(graph.outputs)
+        ]
         # A call that has outgrown a capacity starts again, which one with a collective must not.
         capacity = (
             MAX_BYTES if bound and any(node.op.effect for node in graph.walk()) else _first_capacity(graph, bound)
@@ -182,11 +185,12 @@ class Table:
         self._kept.append(array := np.array(words, np.int64))
         return address_of(array)
 
-    def _layout(self, type: TensorType, shape_word: int = 0) -> int:
+    def _layout(self, type: TensorType, shape_word: int = 0, order: Sequence[int] | None = None) -> int:
         self._kept.append(type)
+        order = order or type.order
         sizes = (ANY_SIZE if is_open(size) else size for size in type.shape)
-        strides = type.order[::-1] if type.is_open else [stride * type.dtype.itemsize for stride in type.strides]
-        head = id(type.dtype), type.ndim, type.format is Format.DEFAULT, type.dtype.itemsize, shape_word
+        strides = order[::-1] if type.is_open else [n * type.dtype.itemsize for n in dense_strides(type.shape, order)]
+        head = id(type.dtype), type.ndim, list(order) == sorted(order), type.dtype.itemsize, shape_word
         return self._words([*head, bool(self._sizes and self._sizes.depends_on_values(type)), *sizes, *strides])
 
     def _input_layout(self, position: int) -> int:

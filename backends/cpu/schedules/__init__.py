@@ -1,7 +1,18 @@
 """Schedules: how a kernel's loops run. A cost model proposes one, `legality` judges one, and an emitter obeys it."""
 
 from .canonical import CanonicalNest
-from .schedule import Axis, ByRows, DotProducts, Schedule, SplitDepth, SplitReduction, SweepSchedule, Tail, TileSchedule
+from .schedule import (
+    Axis,
+    ByRows,
+    DotProducts,
+    Schedule,
+    SplitDepth,
+    SplitReduction,
+    StreamSchedule,
+    SweepSchedule,
+    Tail,
+    TileSchedule,
+)
 
 __all__ = [
     "Axis",
@@ -11,6 +22,7 @@ __all__ = [
     "Schedule",
     "SplitDepth",
     "SplitReduction",
+    "StreamSchedule",
     "SweepSchedule",
     "Tail",
     "TileSchedule",

@@ -23,7 +23,8 @@ from graphc.target import Target
 from ...kernels.formulas import Apply, Load, Position, cost_of
 from ...loops.index import Index, Var, extent_of, next_power_of_two, varies
 from .canonical import CanonicalBody, CanonicalNest, dominant_stride, is_local
-from .schedule import Axis, SplitReduction, SweepSchedule, copies
+from .choose_streams import propose_stream, streamed_matrix, with_rows_together
+from .schedule import Axis, SplitReduction, StreamSchedule, SweepSchedule, copies
 
 _SHORT = 4
 _MAX_COPIES = 16
@@ -34,9 +35,11 @@ _ENOUGH_TASKS = 16
 _MAX_CHUNKS, _OPEN_CHUNKS = 48, 8
 
 
-def propose_for_nest(nest: CanonicalNest, target: Target) -> SweepSchedule | SplitReduction:
+def propose_for_nest(nest: CanonicalNest, target: Target) -> SweepSchedule | SplitReduction | StreamSchedule:
     """Only shapes decide, never the number of threads, so that no result depends on that."""
     schedule = _CostModel(nest, target).schedule()
+    if (nest.can_split or nest.source.chunks) and (matrix := streamed_matrix(nest, target)):
+        return propose_stream(nest, matrix, schedule.cycles, target)
     if nest.can_split and _blocks(_parallel_axis(schedule.rows)) < _ENOUGH_TASKS:
         most = _blocks(_parallel_axis(schedule.bodies[0][1]))
         chunks = min(int(schedule.cycles // target.costs.reduction_chunk), _MAX_CHUNKS, most)
@@ -44,7 +47,7 @@ def propose_for_nest(nest: CanonicalNest, target: Target) -> SweepSchedule | Spl
             chunks = max(chunks, _OPEN_CHUNKS)  # a call may bring far more than the hints
         if chunks := chunks - chunks % (8 if chunks >= 8 else 2):
             return SplitReduction(chunks)
-    return schedule
+    return with_rows_together(nest, schedule, target)
 
 
 def _parallel_axis(axes: Sequence[Axis]) -> Axis | None:
@@ -148,7 +151,8 @@ class _CostModel:
         if vector and (axis := next((axis for axis in axes if self._loops[axis.number] is vector), None)):
             size = count * max(body.size for body in bodies)
             gathers = any(b.stride(a, vector) not in (0, 1) and not is_local(a) for b in bodies for a in b.accesses)
-            registers = 1 if gathers or size > 160 else 2 if size > 60 else 4
+            crowded = any(2 * len(body.stores) >= self._target.vector_registers for body in bodies)
+            registers = 1 if gathers or crowded or size > 160 else 2 if size > 60 else 4
             lanes = min(self._native_lanes(bodies) * registers, _MAX_LANES, next_power_of_two(limit + 1) // 2)
             axes.remove(axis)
             useful = max(hint(axis.extent) // 2, self._native_lanes(bodies)) if is_open(axis.extent) else axis.extent

@@ -26,10 +26,12 @@ from ...kernels.formulas import Load, cost_of, walk
 from ...kernels.products import Product, is_few
 from ...loops.index import Index, Var, bind, extent_of, least_extent_of, next_power_of_two, varies
 from ...memory.regions import Region, Space
+from .choose_streams import has_long_rows, streams
 from .schedule import ByRows, DotProducts, SplitDepth, Tail, TileSchedule
 
 _MAX_ROWS, _MAX_ROW_POINTERS = 14, 8
 _MAX_CHUNKS = 64
+_MAX_DOTTED_ROWS = 32
 _SHORT_TILE, _RARELY_FEW, _LONG_DEPTH = 4, 1024, 64
 _MAX_PREFETCHING_TILES = 64
 _INLINE_EPILOGUE = 14
@@ -49,7 +51,7 @@ class _Tile(NamedTuple):
 
 def propose_for_product(product: Product, target: Target) -> TileSchedule | ByRows | DotProducts | SplitDepth:
     if not product.is_partial:
-        if _prefers_dots(product, target):
+        if _prefers_dots(product, target) or (not _is_packed_once(product) and streams(product, target)):
             return DotProducts()
         if varies(math.prod(parts := _depth_parts(product, target))):
             return SplitDepth(parts)
@@ -86,7 +88,11 @@ def _prefers_dots(product: Product, target: Target) -> bool:
         return is_few(loops.column.extent)
     assert isinstance(product.right, Region)
     along_depth = product.right.locate(product.right_axes).stride(loops.depth[-1]) == 1
-    return along_depth and (is_few(loops.column.extent) or is_few(extent_of(loops.rows)))
+    rows, row_bytes = extent_of(loops.rows), loops.terms * product.right.dtype.itemsize
+    is_plain = len(loops.depth) == 1 and extent_of(loops.batch) == 1 and product.right.dtype == product.total.dtype
+    is_short = not is_open(rows) and rows <= _MAX_DOTTED_ROWS and any(var.extent == rows for var in loops.rows)
+    is_tiled = is_plain and is_short and has_long_rows(loops.column.extent, row_bytes, target)
+    return along_depth and (is_few(loops.column.extent) or is_few(rows) or is_tiled)
 
 
 def _depth_parts(product: Product, target: Target) -> tuple[int, ...]:

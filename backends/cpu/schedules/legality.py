@@ -18,6 +18,7 @@ from .schedule import (
     Schedule,
     SplitDepth,
     SplitReduction,
+    StreamSchedule,
     SweepSchedule,
     TileSchedule,
     copies,
@@ -42,6 +43,8 @@ def _requirements(kernel: CanonicalNest | Product, schedule: Schedule, target: T
             yield from _of_sweeps(nest, sweeps, target)
         case CanonicalNest() as nest, SplitReduction(chunks):
             yield nest.can_split and chunks > 1, "a lone reduction over all but the rows splits, once, into two or more"
+        case CanonicalNest() as nest, StreamSchedule() as stream:
+            yield from _of_stream(nest, stream)
         case Product() as product, TileSchedule() as tile:
             yield from _of_tile(product, tile)
         case Product() as product, ByRows(_, few, many):
@@ -85,16 +88,26 @@ def _of_sweeps(nest: CanonicalNest, schedule: SweepSchedule, target: Target) -> 
         yield from _of_axes(nest, reduced, body.reduced)
         yield sum(axis.lanes > 1 for axis in (*rows, *kept, *reduced)) < 2, "a body has one vector axis at most"
         yield copies((*rows, *kept)) <= _MOST, f"a body is written out at most {_MOST} times"
-        yield not any(axis.unrolled for axis in reduced), "a reduced loop is not unrolled"
+        yield not any(axis.unrolled or axis.together > 1 for axis in reduced), "a reduced loop is not unrolled"
         yield not body.is_running or all(axis.lanes == 1 for axis in reduced), "a running total takes one term a step"
     if nest.source.in_order:
-        plain = [nest.loops[axis.number] for axis in rows if axis.lanes == 1 and not axis.unrolled]
+        plain = [nest.loops[axis.number] for axis in rows if axis.lanes == axis.together == 1 and not axis.unrolled]
         yield plain == nest.rows and schedule.parallel is None, "rows that depend on each other run one by one"
     in_flight = copies(rows) * max((axis.lanes for axis in rows), default=1)
     yield in_flight * nest.local_bytes <= target.caches.stack, "the rows in flight fit the stack"
     is_split = nest.source.chunks is not None
     divisible = [axis.number for axis in (schedule.bodies[0][1] if is_split else rows) if not axis.unrolled]
     yield schedule.parallel in divisible + [None] * (not is_split), "tasks are cut from a row, or a split reduction"
+
+
+def _of_stream(nest: CanonicalNest, stream: StreamSchedule) -> Requirements:
+    inner = stream.column, *stream.sharing
+    yield nest.source.chunks is not None and len(nest.bodies[0].reduced) == 1, "it is a split reduction over one loop"
+    yield from _of_axes(nest, (*stream.outer, *inner), nest.rows)
+    yield sum(axis.lanes > 1 for axis in inner) < 2, "a body has one vector axis at most"
+    yield not stream.column.unrolled, "panels are cut from a loop"
+    yield stream.terms > 0 and stream.panels > 0, "counts are positive"
+    yield stream.terms * copies(inner) <= _MOST, f"a body is written out at most {_MOST} times"
 
 
 def _of_axes(nest: CanonicalNest, axes: Axes, loops: list[Var]) -> Requirements:
@@ -105,6 +118,8 @@ def _of_axes(nest: CanonicalNest, axes: Axes, loops: list[Var]) -> Requirements:
     for axis in axes:
         is_fixed = not is_open(axis.extent, *axis.breaks)
         yield _is_power_of_two(axis.lanes), f"lanes are a power of two, up to {_MOST}"
+        is_plain = axis.lanes == 1 and not axis.unrolled
+        yield axis.together == 1 or (axis.together > 1 and is_plain), "only a scalar loop has steps side by side"
         yield (
             not axis.unrolled or (axis.lanes == 1 and is_fixed and axis.extent > 0),
             "an unrolled loop is scalar and not empty",

@@ -33,18 +33,20 @@ class Axis:
     """Where one loop ends and the next begins, so that each knows which way its conditions go. Each costs a body."""
     number: int = 0
     """Which of the nest's loops it is."""
+    together: int = 1
+    """How many steps of a scalar loop are written side by side, inside all other loops, as if they were unrolled."""
 
     def runs(self) -> Iterator[Run]:
         """Each loop that is written. With open sizes the breaks may, in a call, lie out of order or past the end."""
-        start = 0
+        start, width = 0, self.lanes * self.together
         for low, high in zip([0, *self.breaks], [*self.breaks, self.extent]):
             stop = high if high is self.extent else smaller(larger(high, start), self.extent)
-            blocks, rest = divmod(stop - start, self.lanes)
+            blocks, rest = divmod(stop - start, width)
             within = None if (low, high) == (start, stop) else (low, high)
             if blocks:
-                yield Run(start, blocks, self.lanes, within)
+                yield Run(start, blocks, width, within)
             if rest:
-                yield Run(stop - rest, -(-(stop - start) // self.lanes) - blocks, rest, within)
+                yield Run(stop - rest, -(-(stop - start) // width) - blocks, rest, within)
             start = stop
 
     @property
@@ -53,6 +55,7 @@ class Axis:
 
     def __str__(self) -> str:
         notes = [f"vector {self.lanes}"] * (self.lanes > 1) + ["unrolled"] * self.unrolled
+        notes += [f"{self.together} together"] * (self.together > 1)
         return " ".join([f"l{self.number}:{self.extent}", *notes, *(f"break {at}" for at in self.breaks)])
 
 
@@ -62,7 +65,7 @@ Axes: TypeAlias = tuple[Axis, ...]
 
 def copies(axes: Iterable[Axis]) -> int:
     """How many times the body is written out."""
-    return math.prod(axis.extent for axis in axes if axis.unrolled)
+    return math.prod(axis.extent if axis.unrolled else axis.together for axis in axes)
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,26 @@ class SplitReduction:
     """Partial results for parts of a reduction, and a second kernel to combine them: threads, where rows are few."""
 
     chunks: int
+
+
+@dataclass(frozen=True)
+class StreamSchedule:
+    """The first half of a split reduction, with its totals in memory: it reads rows along which it does not reduce."""
+
+    outer: Axes
+    """The loops outside the reduced one."""
+    column: Axis
+    sharing: Axes
+    """Those inside the column's."""
+    terms: int
+    """How many a total takes in at once. Each is a run of memory, and the processor can follow only a few."""
+    panels: int
+    """Into how many parts the columns are cut, for threads and to keep the totals in the cache."""
+    cycles: float
+
+    def __str__(self) -> str:
+        loops = ", ".join(map(str, (*self.outer, f"{self.terms} terms", self.column, *self.sharing)))
+        return f"stream [{loops}]; {self.panels} panels"
 
 
 class Tail(StrEnum):
@@ -146,7 +169,7 @@ class ByRows:
 
 @dataclass(frozen=True)
 class DotProducts:
-    """A product as a loop nest, whose vectors can lie along the depth. Nothing is packed, and no load is shared."""
+    """A product as a loop nest, whose vectors can lie along the depth, or which streams. Nothing is packed."""
 
 
 @dataclass(frozen=True)
@@ -156,4 +179,4 @@ class SplitDepth:
     parts: tuple[int, ...]
 
 
-Schedule: TypeAlias = SweepSchedule | SplitReduction | TileSchedule | ByRows | DotProducts | SplitDepth
+Schedule: TypeAlias = SweepSchedule | SplitReduction | StreamSchedule | TileSchedule | ByRows | DotProducts | SplitDepth

@@ -137,7 +137,7 @@ class View:
         strides = _reshaped_strides(self.shape, self.strides, (result.size,) if needs_contiguity else result.shape)
         if proved(result.size < 2) or (same(strides or (), (1,)) if needs_contiguity else strides is not None):
             return self.through(result)
-        copy = Storage(result, self._has_exact_strides, relies_on_order=True)
+        copy = Storage(result, self._has_exact_strides or needs_contiguity, relies_on_order=True)
         if not self._has_exact_strides or is_open(*self.shape):  # with a size of 1 it may be a view
             self.storage.note_may_alias(copy)
         return View(copy)

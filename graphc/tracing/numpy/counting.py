@@ -1,12 +1,13 @@
 """Counting."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError, ShapeError
-from graphc.ir import BOOL, FLOAT64, INT64, Node, is_float
+from graphc.ir import BOOL, FLOAT32, FLOAT64, INT32, INT64, Node, is_float
 from graphc.ops.checks import require
 
 from . import reductions
@@ -15,6 +16,9 @@ from .nodes import as_node, flat, inexact, unstacked
 from .registry import Nested, implements, static, try_concrete, unsupported
 from .sequences import diff
 from .sorting import searchsorted
+
+_MOST_EVEN_BINS = {FLOAT32: 2**17, FLOAT64: 2**30}
+"""With more, rounding might move an edge by half a bin."""
 
 
 def _totals(bins: Node, size: int, weights: Node | None) -> Node:
@@ -56,11 +60,24 @@ def _even_edges(a: Node, count: int, limits: Any) -> Node:
     return linspace(first - margin, last + margin, count + 1, dtype=inexact(ops.promote(*limits, a)[2]).dtype)
 
 
+def _search_even(edges: Node, a: Node) -> Node:
+    """How many edges each element has reached. A division finds the nearest, and a comparison the side of it."""
+    count = edges.size - 1
+    if count > _MOST_EVEN_BINS.get(edges.dtype, 0):
+        return searchsorted(edges, a, "right")
+    edges, a = ops.promote(edges, a)
+    low, high = (ops.squeeze(ops.slice_axis(edges, 0, *span)) for span in ((0, 1), (-1, None)))
+    nearest = ops.astype(ops.minimum((a - low) / (high - low) * count + 0.5, count), INT32)
+    nearest = ops.minimum(ops.maximum(nearest, 0), count)  # NaN and huge negative numbers have become the least int32
+    return ops.astype(nearest + ops.astype(ops.gather(edges, nearest, axis=0) <= a, INT32), np.uint32)
+
+
 @implements(np.histogram)
 def histogram(
     a: Node, bins: Nested = 10, range: Nested = None, density: bool | None = None, weights: Node | None = None
 ) -> tuple[Node, Node]:
     a = ops.astype(a, np.uint8) if a.dtype == BOOL else a
+    search = partial(searchsorted, side="right")
     if isinstance(bins, str):
         if (known := try_concrete(a)) is None:
             raise unsupported(f"np.histogram with bins={bins!r}, whose shape depends on values,", "give their number")
@@ -68,9 +85,9 @@ def histogram(
     elif (edges := as_node(bins)).ndim:
         edges = require(edges, ops.slice_axis(edges, 0, 0, -1) <= ops.slice_axis(edges, 0, 1, None), "bins must ascend")
     else:
-        edges = _even_edges(a, static(bins), range)
+        edges, search = _even_edges(a, static(bins), range), _search_even
     # Two more bins take what lies outside, and the last one inside holds both of its edges.
-    found = searchsorted(edges, a, "right")
+    found = search(edges, a)
     found = ops.where(ops.equal(*ops.promote(a, ops.slice_axis(edges, 0, -1, None))), edges.size - 1, found)
     wide = None if weights is None else reductions.widened(weights, FLOAT64 if is_float(weights.dtype) else None)
     totals = ops.slice_axis(_totals(ops.reshape_to(found, a.shape), edges.size + 1, wide), 0, 1, -1)

@@ -9,7 +9,14 @@ from random_schedules import RandomScheduler
 
 import graphc
 from graphc import ops, testing
-from graphc.backends.cpu.schedules import DotProducts, SplitDepth, SplitReduction, SweepSchedule, TileSchedule
+from graphc.backends.cpu.schedules import (
+    DotProducts,
+    SplitDepth,
+    SplitReduction,
+    StreamSchedule,
+    SweepSchedule,
+    TileSchedule,
+)
 from graphc.backends.llvm import NativeExecutable
 from graphc.errors import VerifyError
 from graphc.ir import Graph, parse_type
@@ -46,7 +53,7 @@ def test_random_schedules_give_the_interpreters_values():
         assert not testing.Expected(graph, inputs, ROUNDING).mismatch(executable(*inputs)), seed
         used += scheduler.used
     assert used.total() >= 500 and len(used) == len(
-        [SweepSchedule, SplitReduction, TileSchedule, DotProducts, SplitDepth]
+        [SweepSchedule, SplitReduction, StreamSchedule, TileSchedule, DotProducts, SplitDepth]
     )
 
 
