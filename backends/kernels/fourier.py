@@ -19,6 +19,7 @@ import numpy as np
 from graphc import ops
 from graphc.ir import DType, Node, TensorType
 from graphc.ops.fourier import prime_factors, roots_of_unity
+from graphc.target import Target
 
 from ..loops.index import Index, Var, indices, variables
 from ..memory.regions import Region, Space
@@ -33,12 +34,14 @@ _Signal: TypeAlias = Callable[[Sequence[Index], Index], tuple[Load, Load]]
 """The parts of an element, from the place of its row and its position in that."""
 
 _MAX_RADIX = 10
+_STAGGER_BYTES = 320
+"""Between the parts. A power of two apart, they would compete for the same sets of the cache."""
 
 
 def stockham(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
     axis, inverse, dtype = node.attrs.axis, node.attrs.inverse, node.dtype
     length, batch = node.shape[axis], node.shape[:axis] + node.shape[axis + 1 : -1]
-    radices = radices_of(length, lowering.target.lanes(dtype))
+    radices = _radices(length, dtype, lowering.target)
     # A row that fits the stack goes through all passes while it is in cache.
     by_rows = 4 * length * dtype.itemsize <= lowering.target.caches.stack // 2
     spare = [_temporary(dtype, None if by_rows else batch, length) for _ in range(2)]
@@ -69,19 +72,20 @@ def stockham(lowering: Lowering, node: Node, operands: Sequence[Operand], result
         lowering.run(LoopNest([*rows, *body.kept], [LoopBody(body.assignments)]))
 
 
-def radices_of(length: int, lanes: int) -> list[int]:
-    """Few passes, of which the first makes `spread` a whole vector if it can."""
+def _radices(length: int, dtype: DType, target: Target) -> list[int]:
+    """Butterflies that fit the registers. The first makes `spread` a whole vector if it can."""
     factors = prime_factors(length) or []
-    twos = factors.count(2)
-    first = min(twos, 2 if lanes <= 4 and twos % 3 else 3)
-    radices = [8] * ((twos - first) // 3) + [2 ** ((twos - first) % 3)]
-    for prime in reversed(factors[twos:]):
-        room = [position for position, radix in enumerate(radices) if radix * prime <= _MAX_RADIX]
-        if room:
-            radices[room[0]] *= prime
+    twos, bits = factors.count(2), 3 if target.vector_registers > 16 else 2
+    first = min(twos, 3 if target.lanes(dtype) > 4 else 2)
+    whole, rest = divmod(twos - first, bits)
+    radices = [2**bits] * whole
+    for factor in sorted([2**rest, *factors[twos:]], reverse=True):
+        if radices and min(radices) * factor <= _MAX_RADIX:
+            radices[radices.index(min(radices))] *= factor
         else:
-            radices.append(prime)
-    return [radix for radix in (2**first, *sorted(radices, reverse=True)) if radix > 1] or [1]
+            radices.append(factor)
+    # The last pass has no twiddles, and so most room.
+    return [radix for radix in (2**first, *sorted(radices)) if radix > 1] or [1]
 
 
 def _interleaved(region: Region, axis: int, swapped: bool) -> _Signal:
@@ -96,6 +100,7 @@ def _interleaved(region: Region, axis: int, swapped: bool) -> _Signal:
 
 def _temporary(dtype: DType, batch: Sequence[int] | None, length: int) -> _Signal:
     """Without a `batch`, it holds the one row that a thread is at."""
+    length += _STAGGER_BYTES // dtype.itemsize * (length * dtype.itemsize > 4 * _STAGGER_BYTES)
     region = Region.of(TensorType(dtype, (*(batch or ()), 2, length)), Space.LOCAL if batch is None else Space.ARENA)
 
     def element(row: Sequence[Index], position: Index) -> tuple[Load, Load]:

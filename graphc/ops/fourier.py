@@ -3,7 +3,6 @@
 None divides by the length. The result is multiplied by `scale`, and `inverse` only turns the other way.
 """
 
-import functools
 import itertools
 from collections.abc import Sequence
 
@@ -23,6 +22,7 @@ from .views import along_axis, move_axis, reshape_to, squeeze, zeros_like
 RADICES = 2, 3, 5, 7, 11, 13, 17, 19, 23
 """The primes that have a butterfly."""
 _QUICK_RADICES = 2, 3, 5
+_MAX_MULTIPLIED_PRIME = 160
 
 
 def prime_factors(length: int, primes: Sequence[int] = RADICES) -> list[int] | None:
@@ -74,9 +74,11 @@ def _batched(op: Op, x: Node, axis: int, **attrs: object) -> Node:
 
 
 def _expanded(x: Node, *, axis: int, inverse: bool, scale: float) -> Node:
-    if prime_factors(x.shape[axis]) is None:
+    if prime_factors(x.shape[axis]) is not None:
+        return stockham(x, axis=axis, inverse=inverse, scale=scale)
+    if (factors := prime_factors(x.shape[axis], range(2, _MAX_MULTIPLIED_PRIME))) is None:
         return _bluestein(x, axis, inverse, scale)
-    return stockham(x, axis=axis, inverse=inverse, scale=scale)
+    return move_axis(_with_multiplied_pass(move_axis(x, axis, -2), factors[-1], inverse, scale), -2, axis)
 
 
 stockham: Op = Op(
@@ -116,6 +118,25 @@ def resized(x: Node, length: Dim, axis: int) -> Node:
     return x if same(kept, length) else pad(x, padding=[(0, length - kept if a == axis else 0) for a in range(x.ndim)])
 
 
+def _with_multiplied_pass(x: Node, prime: int, inverse: bool, scale: float) -> Node:
+    """Along the last axis but one. The butterflies of a prime that has none are products with cosines and sines."""
+    batch, count, half, turn = x.shape[:-2], x.shape[-2] // prime, prime // 2, -1 if inverse else 1
+    rows = reshape_to(x, (*batch, prime, 2 * count))
+    first, own, mirror = (
+        span_of(rows, -2, 0, 1),
+        span_of(rows, -2, 1, half),
+        flip(span_of(rows, -2, half + 1, half), -2),
+    )
+    roots = roots_of_unity(np.outer(np.arange(half + 1), np.arange(1, half + 1)) * turn, prime)
+    even, odd = const(roots.real, x.dtype) @ (own + mirror) + first, const(roots.imag, x.dtype) @ (own - mirror)
+    (a, b), (c, d) = (_parts(reshape_to(part, (*batch, half + 1, count, 2))) for part in (even, odd))
+    re, im = _with_mirror_image(a - d, a + d, -2), _with_mirror_image(b + c, b - c, -2)
+    twiddles = roots_of_unity(np.outer(np.arange(prime), np.arange(count)) * turn, prime * count)
+    p, q = const(twiddles.real, x.dtype), const(twiddles.imag, x.dtype)
+    turned = stack([fma(re, p, -(im * q)), fma(re, q, im * p)], -1)
+    return reshape_to(_expanded(move_axis(turned, -3, -2), axis=len(batch), inverse=inverse, scale=scale), x.shape)
+
+
 def _bluestein(x: Node, axis: int, inverse: bool, scale: float) -> Node:
     """A transform is a convolution with a chirp, which takes two transforms of any longer length."""
     length = x.shape[axis]
@@ -146,8 +167,8 @@ def irfft(x: Node, length: int, axis: int, scale: float = 1.0) -> Node:
     has_mirror = along_axis(const(2 * np.arange(half + 1) % length != 0), axis, re.ndim)
     im = where(has_mirror, im, 0)
     if length % 2:
-        mirrored = functools.partial(_with_mirror_image, axis=axis)
-        return _parts(fft(stack([mirrored(re, re), mirrored(im, -im)], -1), axis=axis, inverse=True, scale=scale))[0]
+        whole = stack([_with_mirror_image(re, re, axis), _with_mirror_image(im, -im, axis)], -1)
+        return _parts(fft(whole, axis=axis, inverse=True, scale=scale))[0]
     x = stack([re, im], -1)
     own, mirror = span_of(x, axis, 0, half), flip(span_of(x, axis, 1, half), axis)
     packed = _untangled(own, mirror, roots_of_unity(-np.arange(half), length) * 1j, axis)

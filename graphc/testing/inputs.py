@@ -20,6 +20,9 @@ def edge_values(dtype: DType) -> Array:
     """The values of `dtype` at which code most often goes wrong."""
     if dtype == BOOL:
         return np.array([False, True])
+    if is_complex(dtype):
+        parts = edge_values(real_dtype(dtype))
+        return np.stack(np.meshgrid(parts, parts), -1).view(dtype).ravel()
     if not is_float(dtype):
         least, greatest = map(int, value_range(dtype))
         values = [0, 1, 2, -1, least, least + 1, greatest - 1, greatest, 8 * dtype.itemsize]

@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
+from typing import NamedTuple
 
 from graphc.ir import INT32, DType
 from graphc.ir.sizes import is_open, larger, proved
@@ -19,6 +20,7 @@ from ...memory.regions import Buffer, Space
 from .kernel import KernelBuilder, Span
 
 _MAX_SHUFFLED_STRIDE = 3
+_MAX_INTERLEAVED = 16
 
 
 def _varies(index: Index) -> bool:
@@ -171,6 +173,10 @@ class Point:
             if not is_open(stride, self.count) and abs(stride) <= _MAX_SHUFFLED_STRIDE and self.count > 2:
                 reach = (self.count - 1) * abs(stride)
                 lowest = reach if stride < 0 else 0
+                if abs(stride) == 2:  # whole pairs are whole vectors, and serve both parts of a complex number
+                    odd = constant_of((first - lowest).constant) % 2
+                    if holds(first - lowest - odd, size - reach - 1):
+                        lowest, reach = lowest + odd, reach + 1
                 span = read(self._address(place, first - lowest), lanes=reach + 1)
                 return builder.shuffle(
                     span, span, [lowest + min(i, self.count - 1) * stride for i in range(self.lanes)]
@@ -206,17 +212,42 @@ class Point:
                 builder.store(address, builder.extract(value, lane))
 
 
-def store_all(points: Sequence[Point], place: Load, values: Sequence[Value]) -> None:
-    """Copies of a short unrolled loop whose lanes interleave in memory are shuffled together, and stored as one."""
-    first, builder = points[0], points[0].builder
-    may_interleave = not is_open(first.count) and first.count > 1 and len(points) > 1
-    spacings = [point._first_lane(point._offset(place)) for point in points] if may_interleave else [None]
-    if spacings[0] is None or spacings != [(spacings[0][0] + number, len(points)) for number in range(len(points))]:
-        for point, value in zip(points, values):
+class Store(NamedTuple):
+    point: Point
+    place: Load
+    value: Value
+
+
+def store_all(stores: Sequence[Store]) -> None:
+    """Vectors whose lanes interleave in memory are shuffled together, and stored as one.
+
+    They may be copies of a short unrolled loop, or the results of a butterfly.
+    """
+    spacings = [_spacing(store) for store in stores]
+    numbers = {(stores[number].place.buffer, spacing): number for number, spacing in enumerate(spacings) if spacing}
+    done: set[int] = set()
+    for buffer, (first, stride) in numbers:
+        found = (numbers.get((buffer, (first + step, stride))) for step in range(stride))
+        group = [other for other in found if other is not None and other not in done]
+        if len(group) == stride and len(numbers) == sum(map(bool, spacings)):
+            _store_interleaved([stores[other] for other in group], first)
+            done.update(group)
+    for number, (point, place, value) in enumerate(stores):
+        if number not in done:
             point.store(place, value)
-        return
-    parts = [builder.splat(arithmetic.convert(value, place.dtype), first.lanes) for value in values]
+
+
+def _spacing(store: Store) -> tuple[Index, int] | None:
+    """The offset of lane 0 and the step to the next, if that leaves room for a few other vectors."""
+    point = store.point
+    spacing = None if is_open(point.count) or point.count == 1 else point._first_lane(point._offset(store.place))
+    return spacing if spacing and not is_open(spacing[1]) and 1 < spacing[1] <= _MAX_INTERLEAVED else None
+
+
+def _store_interleaved(stores: Sequence[Store], offset: Index) -> None:
+    (point, place, _), builder = stores[0], stores[0].point.builder
+    parts = [builder.splat(arithmetic.convert(store.value, place.dtype), point.lanes) for store in stores]
     while len(parts) > 2:
         parts = [builder.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(parts[::2], [*parts[1::2], parts[-1]])]
-    picks = [copy * first.lanes + lane for lane in range(first.count) for copy in range(len(points))]
-    builder.store(first._address(place, spacings[0][0]), builder.shuffle(parts[0], parts[1], picks))
+    picks = [copy * point.lanes + lane for lane in range(point.count) for copy in range(len(stores))]
+    builder.store(point._address(place, offset), builder.shuffle(parts[0], parts[1], picks))

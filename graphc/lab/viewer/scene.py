@@ -84,7 +84,7 @@ class Scene:
 
 def _scalar_text(node: Node) -> str | None:
     value = ops.value_of(node)
-    return None if value is None or value.size != 1 else f"{float(value.flat[0]):.4g}"
+    return None if value is None or value.size != 1 else f"{value.item():.4g}"
 
 
 def _title(name: str, operands: Sequence[Node]) -> str:

@@ -97,7 +97,9 @@ def _lengths_and_axes(a: Node, s: Sequence[int] | None, axes: Axes) -> list[tupl
     if not chosen:
         raise unsupported("a transform over no axes", "leave it out")
     axes = [ops.axis_in(axis, a.ndim) for axis in chosen]
-    return [(a.shape[axis] if n == -1 else n, axis) for n, axis in zip(s or [None] * len(axes), axes)]
+    if s is None:
+        return [(None, axis) for axis in axes]
+    return [(a.shape[axis] if n == -1 else n, axis) for n, axis in zip(s, axes)]
 
 
 def _over_axes(last: Callable[..., Node], others: Callable[..., Node], default: Axes) -> Callable[..., Node]:

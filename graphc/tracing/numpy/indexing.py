@@ -26,7 +26,7 @@ from graphc.ops.sources import size_in
 from graphc.ops.views import inverse_permutation
 
 from ..recorder import is_tensor, recorder
-from .nodes import as_node, holds_nodes, surely_equal
+from .nodes import as_node, holds_nodes, reshaped_early, surely_equal
 from .registry import try_concrete
 
 Entry: TypeAlias = "Node | Array | SupportsIndex | slice | EllipsisType | None"
@@ -303,7 +303,7 @@ class MaskedIndex(NamedTuple):
         part, value = read(x, self.basic), _with_rank(value, self.rank)
         value = ops.move_axis(value, self.axis, self.before)
         spread = (1,) * self.mask.ndim if same(value.shape[self.before], 1) else self.mask.shape
-        value = ops.reshape_to(value, (*value.shape[: self.before], *spread, *value.shape[self.before + 1 :]))
+        value = reshaped_early(value, (*value.shape[: self.before], *spread, *value.shape[self.before + 1 :]))
         chosen = ops.reshape_to(self.mask, self.mask.shape + (1,) * self.after)
         return write(x, self.basic, ops.where(chosen, fitted(value, part), part))
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import DTypeError
-from graphc.ir import FLOAT64, Dim, DType, Node, Size, is_inexact
+from graphc.ir import FLOAT64, Dim, DType, Kind, Node, Shape, Size, is_inexact
 from graphc.ir.sizes import structurally
 
 if TYPE_CHECKING:
     import numpy.typing as npt
 
 _MAX_COMPARED_DEPTH = 6
+_CHEAP, _MAX_REBUILT = 8, 48
 
 Operand: TypeAlias = Node | ops.Weak | float
 """A node, or a Python scalar that is still weak."""
@@ -60,6 +61,26 @@ def check_cast(source: DType, target: DType, casting: Casting) -> None:
 
 def flat(x: Node) -> Node:
     return ops.reshape_to(x, (x.size,))
+
+
+@structurally()
+def reshaped_early(x: Node, shape: Shape) -> Node:
+    """A reshape. A little elementwise work on arrays that had that shape is done in it, where it fuses with them."""
+    rebuilt: dict[Node, Node | None] = {}
+
+    def before(node: Node) -> Node | None:
+        if node not in rebuilt:
+            rebuilt[node] = None
+            if node.op is ops.reshape and node.operands[0].shape == shape:
+                rebuilt[node] = node.operands[0]
+            elif node.op.kind is Kind.ELEMENTWISE and node.op.cost <= _CHEAP and len(rebuilt) <= _MAX_REBUILT:
+                operands = [before(o) if o.shape == x.shape else None if o.ndim else o for o in node.operands]
+                found = [operand for operand in operands if operand is not None]
+                rebuilt[node] = node.copy_onto(found) if len(found) == len(operands) else None
+        return rebuilt[node]
+
+    early = before(x) if x.ndim and x.shape != shape else None
+    return ops.reshape_to(x, shape) if early is None else early
 
 
 def along(x: Node, axis: int | None) -> tuple[Node, int]:

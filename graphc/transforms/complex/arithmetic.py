@@ -1,8 +1,10 @@
-"""Complex arithmetic on real and imaginary parts. The formulas are NumPy's, and so is their rounding."""
+"""Complex arithmetic on real and imaginary parts. Products and quotients round as NumPy's do."""
 
 import functools
 import math
 from typing import NamedTuple
+
+import numpy as np
 
 from graphc import ops
 from graphc.ir import Node
@@ -61,19 +63,16 @@ def reciprocal(z: Parts) -> Parts:
     return Parts(ops.where(upright, 1, ratio) / divisor, -ops.where(upright, ratio, 1) / divisor)
 
 
-def larger_and_ratio(z: Parts) -> tuple[Node, Node]:
-    """The magnitude of the larger part, and the other's share of that. Infinity wins over NaN."""
-    x, y = ops.abs(z.re), ops.abs(z.im)
-    first = (x > y) | ops.equal(x, math.inf)
-    larger, smaller = ops.where(first, x, y), ops.where(first, y, x)
-    return larger, ops.where(ops.equal(smaller, 0) | ops.equal(larger, math.inf), 0, smaller / larger)
-
-
 def magnitude(z: Parts) -> Node:
-    if not (z.re.ndim or z.im.ndim):
-        return ops.hypot(*z)
-    larger, ratio = larger_and_ratio(z)
-    return ops.sqrt(ops.fma(ratio, ratio, 1)) * larger
+    """Scaling by a power of two keeps the squares in range, and takes no division."""
+    x, y, one = ops.abs(z.re), ops.abs(z.im), ops.const(1, z.re.dtype)
+    span, total = np.finfo(x.dtype).maxexp, x + y
+    limit, far = 2.0 ** (span * 3 // 8), 2.0 ** (span * 11 // 16)
+    large, small = total > limit, total < 1 / limit
+    scale = ops.where(large, 1 / far, ops.where(small, far, one))
+    a, b = x * scale, y * scale
+    size = ops.sqrt(ops.fma(a, a, b * b)) * ops.where(large, far, ops.where(small, 1 / far, one))
+    return ops.where(ops.equal(x, math.inf) | ops.equal(y, math.inf), math.inf, size)
 
 
 def sign(z: Parts) -> Parts:

@@ -11,7 +11,7 @@ import numpy as np
 from graphc import ops
 from graphc.ir import INT32, Node
 
-from .arithmetic import Parts, divide, is_infinite, is_zero, larger_and_ratio, magnitude, multiply, number, select
+from .arithmetic import Parts, divide, is_infinite, is_zero, magnitude, multiply, number, select
 
 _MULTIPLIED_POWERS = 100
 """NumPy reaches a whole power below this by squaring."""
@@ -44,7 +44,10 @@ def expm1(z: Parts) -> Parts:
 
 
 def log(z: Parts) -> Parts:
-    larger, ratio = larger_and_ratio(z)
+    x, y = ops.abs(z.re), ops.abs(z.im)
+    first = (x > y) | is_infinite(x)  # infinity wins over NaN
+    larger, smaller = select(first, Parts(x, y), Parts(y, x))
+    ratio = ops.where(ops.equal(smaller, 0) | is_infinite(larger), 0, smaller / larger)
     return Parts(ops.log(larger) + 0.5 * ops.log1p(ratio * ratio), ops.arctan2(z.im, z.re))
 
 

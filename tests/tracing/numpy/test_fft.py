@@ -17,7 +17,7 @@ def signal(*shape):
 
 
 def test_every_radix_and_lengths_without_one():
-    lengths = 1, 2, 7, 23, 29, 64, 90, 11 * 13, 1009, 2048
+    lengths = 1, 2, 7, 23, 29 * 31, 90, 11 * 13, 1009, 2048
 
     def transforms(z):
         return [np.fft.fft(z, n) for n in lengths], [np.fft.irfft(np.fft.rfft(z.real, n), n) for n in (1, 2, 9, 58)]
@@ -77,7 +77,7 @@ def test_the_gradient_of_a_tensor():
     """By Parseval's theorem the loss is the sum of the squares."""
     x = graphc.Tensor(normal(2, 6))
     with GradManager().attach([x]) as manager:
-        manager.backward((np.abs(np.fft.fft(x, norm="ortho")) ** 2).sum())
+        manager.backward((abs(np.fft.fft(x, norm="ortho")) ** 2).sum())
     assert_same(x.grad.numpy(), 2 * x.numpy())
 
 

@@ -43,12 +43,15 @@ def test_every_signature_is_numpys():
             own = [p.name for p in entry.parameters.values() if p.kind in BY_POSITION]
             shared = list(itertools.takewhile(entry.parameters.__contains__, entry.positional))
             assert own[: len(shared)] == shared, name
+        if name.startswith("scipy.linalg"):  # some of their arguments are refused by name
+            continue
         elsewhere = {
             "out",
             *WITHOUT_EFFECT,
             *FORMER_NAMES,
             *ONLY_AT_THEIR_DEFAULTS.get(name, ()),
             *["where"] * is_ufunc,
+            *["plan", "xp"] * name.startswith("scipy.fft"),
         }
         for given in theirs.values():
             if given.kind in (given.VAR_POSITIONAL, given.VAR_KEYWORD, given.POSITIONAL_ONLY):
