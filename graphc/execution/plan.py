@@ -149,6 +149,8 @@ def _entry(mapping: dict[object, object], key: object) -> object:
 def _equals(a: Any, detail: Any) -> bool:
     if a is detail or type(a) is not type(detail):
         return a is detail
+    if type(a) is complex:
+        return _equals(a.real, detail.real) and _equals(a.imag, detail.imag)
     return struct.pack("d", a) == struct.pack("d", detail) if type(a) is float else bool(a == detail)
 
 

@@ -215,7 +215,11 @@ class _EntryWriter:
             with builder.when(member(value, TYPE).equals(self._object("PyFloat_Type"))):
                 self._require(member(value, BODY).equals(member(detail, BODY)))
             with builder.otherwise():
-                self._require(self._equal(value, detail))
+                with builder.when(member(value, TYPE).equals(self._object("PyComplex_Type"))):
+                    for part in (BODY, BODY + 8):
+                        self._require(member(value, part).equals(member(detail, part)))
+                with builder.otherwise():
+                    self._require(self._equal(value, detail))
 
     def _type(self, a: Value, b: Value, detail: Value) -> None:
         self._require(member(self._registers[a], TYPE).equals(detail))

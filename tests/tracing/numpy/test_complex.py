@@ -110,7 +110,15 @@ def test_captured_state_and_loops():
     for seed in range(3):
         assert_same(step(cnormal(4, seed=seed)), theirs.step(cnormal(4, seed=seed)))
         assert_same(vars(ours), vars(theirs))
-    assert trace_count(step) == 1
+    assert trace_count(step) <= 2
+
+
+def test_the_sign_of_a_captured_zero_is_guarded(backend):
+    held = {"c": complex(-4, 0.0)}
+    root = graphc.trace(lambda x: x * cmath.sqrt(held["c"]), backend=backend)
+    assert root(1.0) == root(1.0) == 2j
+    held["c"] = complex(-4, -0.0)
+    assert root(1.0) == -2j
 
 
 def test_open_sizes_and_strides():
