@@ -44,6 +44,8 @@ class GraphcError(Exception):
     """The base of graphc's errors. Its message ends with the user's line, where one is known."""
 
     origin: Origin | None = None
+    failure = ""
+    """The name of the check, if a call has failed one."""
 
     def __str__(self) -> str:
         message = super().__str__()

@@ -7,18 +7,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum, auto
 
 from graphc import ops
-from graphc.ir import FLOAT64, INT64, Graph, TensorType
+from graphc.ir import FLOAT64, INT64, Graph, TensorType, nested_graphs
 from graphc.ir.limits import MAX_BYTES
-from graphc.ir.signature import binding_axes, bound_within
-from graphc.ir.sizes import Assumptions, Condition, Dim, Symbol, assuming, hint, symbols_of, upper_bound
-from graphc.ir.sizes.polynomial import Atom, Monomial, of_atom, terms_of
+from graphc.ir.signature import binding_axes, bound_within, in_body_of
+from graphc.ir.sizes import (
+    Assumptions,
+    Condition,
+    Dim,
+    Symbol,
+    assuming,
+    current_assumptions,
+    hint,
+    symbols_of,
+    upper_bound,
+)
+from graphc.ir.sizes.polynomial import Atom, Monomial, from_terms, of_atom, terms_of
 
 from ..kernels.legalize import legalize
 from ..loops.builder import Builder
 from ..loops.ir import POINTER, Function, Value
 from ..memory.arena import ALIGNMENT, stacking_order
 from ..memory.regions import Buffer
-from ..memory.steps import Bind, Launch, Repeat, Step, While, all_steps, inner_steps
+from ..memory.steps import Bind, Launch, Repeat, Step, While, all_steps, inner_steps, inside
 
 MEASURE = "measure"
 """`(sizes)` returns 0, or why the call cannot go on."""
@@ -107,7 +117,7 @@ def measure_function(
 
     binds = [step for step in all_steps(steps) if isinstance(step, Bind)]
     for name in dict.fromkeys(step.name for step in binds):
-        capacity, bounds = words[table.capacities[name]], [step.bound for step in binds if step.name == name]
+        capacity, bounds = words[table.capacities[name]], [step.most for step in binds if step.name == name]
         if all(bound is not None for bound in bounds):
             capacity = builder.least(capacity, functools.reduce(builder.greatest, map(most, bounds)))  # type: ignore[arg-type]
         words[table.capacities[name]] = builder.local_symbols[name] = capacity
@@ -117,7 +127,7 @@ def measure_function(
     relevant = [c for c in assumptions.conditions if c.symbols <= table.symbols.keys() | roomiest.keys()]
     conditions = [condition for condition in relevant if condition.symbols.isdisjoint(roomiest)]
     shapes = [(word + axis, n) for i, word in table.inputs.items() for axis, n in enumerate(graph.inputs[i].shape)]
-    sizes = [*_sizes_in(graph), *(buffer.nbytes for buffer in offsets), *(c.slack for c in relevant)]
+    sizes = [*_sizes_in(graph), *(buffer.room for buffer in offsets), *(c.slack for c in relevant)]
     with builder.when(~(_magnitude(builder, sizes) < _MAX_MAGNITUDE), unlikely=True):  # nothing below overflows
         builder.finish(TOO_LARGE)
     tests = [*(words.fixed(word).equals(size) for word, size in shapes), *(holds(builder, c) for c in conditions)]
@@ -133,7 +143,7 @@ def measure_function(
     for buffer, below in stacked.items():
         start = functools.reduce(builder.greatest, [ends[other] for other in below] or [builder.const(0)])
         words[table.offsets[buffer]] = start
-        ends[buffer] = start + ((most(buffer.nbytes) + (ALIGNMENT - 1)) & -ALIGNMENT)
+        ends[buffer] = start + ((most(buffer.room) + (ALIGNMENT - 1)) & -ALIGNMENT)
     covered = set(itertools.chain(*stacked.values()))
     total = functools.reduce(builder.greatest, (end for buffer, end in ends.items() if buffer not in covered))
     words[Summary.WORKSPACE_BYTES] = total
@@ -143,9 +153,17 @@ def measure_function(
 
 
 def _sizes_in(graph: Graph) -> Iterable[Dim]:
-    for node in (*graph.inputs, *graph.walk()):
+    most = current_assumptions().facts.over_loops
+    for node in (*graph.inputs, *graph.nodes):
         if isinstance(node.type, TensorType):
-            yield node.attrs.value if node.op is ops.size else node.type.nbytes
+            yield from map(most, _terms(node.attrs.value if node.op is ops.size else node.type.nbytes))
+        with in_body_of(node):
+            for body in nested_graphs(node).values():
+                yield from _sizes_in(body)
+
+
+def _terms(size: Dim) -> Iterable[Dim]:
+    return (from_terms({monomial: abs(factor)}) for monomial, factor in terms_of(size).items())
 
 
 def _magnitude(builder: Builder, sizes: Iterable[Dim]) -> Value:
@@ -173,12 +191,15 @@ def _fixed_divisor(atom: Atom) -> float:
 
 def _cycles(steps: Sequence[Step]) -> Dim:
     """In fractions of a cycle."""
+    most = current_assumptions().facts.over_loops
 
     def of(step: Step) -> Dim:
         if isinstance(step, Launch):
-            return math.ceil(min(step.cycles, ENDLESS) * _CYCLE_FRACTIONS / max(hint(step.work), 1)) * step.work
+            return math.ceil(min(step.cycles, ENDLESS) * _CYCLE_FRACTIONS / max(hint(step.work), 1)) * most(step.work)
         if isinstance(step, While):
             return ENDLESS * _CYCLE_FRACTIONS
-        return _cycles(inner_steps(step)) * (step.counter.extent if isinstance(step, Repeat) else 1)
+        with inside(step):
+            once = _cycles(inner_steps(step))
+        return (once + _CYCLE_FRACTIONS) * most(step.counter.extent) if isinstance(step, Repeat) else once
 
     return sum(map(of, steps))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from graphc.errors import GraphcError, Origin
 from graphc.ir import Graph, Node
-from graphc.ir.sizes import Assumptions, Condition, assuming, hint, is_open
+from graphc.ir.sizes import Assumptions, Condition, assuming, hint, is_open, is_unbounded
 from graphc.ops.failures import failure_error
 from graphc.ops.indexing import bounds_error
 from graphc.ops.open_sizes import broken_condition
@@ -15,7 +15,7 @@ from graphc.target import Target
 from ..loops.index import varies
 from ..loops.printer import format_function
 from ..memory.regions import Buffer
-from ..memory.steps import Step, launches
+from ..memory.steps import Step, launches, launches_in_context
 from .measure import SizeTable, measure_function
 from .run import Check, RunWriter
 from .strides import DENSE, Strides
@@ -82,10 +82,10 @@ class Program:
     def _choose_parallel(self) -> None:
         """A small kernel uses threads too if they wrote what it reads: moving that costs more than a barrier."""
         costs, spread = self.target.costs, set[Buffer]()
-        for launch in launches(self.steps):
+        for launch in launches_in_context(self.steps):
             moved = sum(hint(buffer.nbytes) for buffer in launch.reads if buffer.root in spread)
             worth = max(launch.cycles / costs.parallel_kernel, moved / costs.migration_bytes)
-            launch.parallel = varies(launch.tasks) and (worth >= 1 or is_open(launch.work))
+            launch.parallel = varies(launch.tasks) and (worth >= 1 or is_unbounded(launch.work))
             launch.parallel_from = hint(launch.work) / worth if worth else math.inf
             written = {buffer.root for buffer in launch.writes}
             spread.update(written) if launch.parallel and worth >= 1 else spread.difference_update(written)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from graphc.ir import Op
+from graphc.ir.sizes import current_assumptions
 from graphc.target import Target
 
 from ..kernels.formulas import Formula, walk
@@ -25,7 +26,7 @@ class KernelMemo:
     def launches(self, write: Callable[..., list[Launch]], *description: object) -> list[Launch]:
         """The result of `write(*description)`, or of an earlier call like it, moved to these buffers."""
         shape = _Shape()
-        key = write, shape.of(description)
+        key = write, shape.of(description), current_assumptions()
         if key not in self._written:
             self._written[key] = shape.buffers, write(*description)
         buffers, launches = self._written[key]

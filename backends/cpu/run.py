@@ -20,7 +20,7 @@ from ..loops.index_values import index_value
 from ..loops.ir import POINTER, Function, Value
 from ..loops.printer import identity_of
 from ..memory.regions import Buffer, Region, Space
-from ..memory.steps import Bind, Branch, Launch, Regime, Repeat, Step, While, cycles_of, inner_steps, launches
+from ..memory.steps import Bind, Branch, Launch, Regime, Repeat, Step, While, cycles_of, inner_steps, inside, launches
 from .measure import SizeTable, SizeWords, Summary, holds
 
 PARALLEL = "graphc_parallel"
@@ -115,7 +115,8 @@ class RunWriter:
             place = self._words.fixed(self._sizes.offsets[buffer]) if self._sizes else self._offsets[buffer]
             return builder.offset(self._workspace, place, _BYTE)
         table = self._arguments if buffer.space is Space.ARGUMENT else self._constants
-        return builder.load(builder.offset(table, buffer.number, POINTER), POINTER)
+        with builder.at_entry():
+            return builder.load(builder.offset(table, buffer.number, POINTER), POINTER, constant=True)
 
     def _flag(self, region: Region) -> Value:
         address = self._builder.offset(self._pointer(region.buffer), region.offset, region.dtype)
@@ -128,9 +129,8 @@ class RunWriter:
                 case Launch():
                     with self._clocked(step), self._unless_idle(step):
                         self._launch(step)
-                case Repeat(counter, body):
-                    with builder.loop(0, counter.extent) as counter.value:
-                        self._steps(body)
+                case Repeat():
+                    self._repeat(step)
                 case Bind():
                     self._bind(step)
                 case Branch(test, then, otherwise) | Regime(test, then, otherwise):
@@ -144,6 +144,33 @@ class RunWriter:
                         builder.leave_if(~self._flag(flag))
                         self._steps(body)
                         self._poll(inner_steps(step))
+
+    def _repeat(self, loop: Repeat) -> None:
+        builder = self._builder
+        with self._counting(loop) as loop.counter.value, inside(loop):
+            outer = dict(builder.local_symbols)
+            if counted := loop.counted:
+                builder.local_symbols[counted.name] = index_value(builder, counted.position)
+                for condition in counted.conditions:
+                    with builder.when(~holds(builder, condition), unlikely=True):
+                        self._fail(Check(counted.node, condition), condition.left, condition.right)
+            self._steps(loop.body)
+            if loop.polls:
+                self._poll(loop.body)
+            builder.local_symbols = outer
+
+    @contextmanager
+    def _counting(self, loop: Repeat) -> Iterator[Value]:
+        builder = self._builder
+        if loop.going is None:
+            with builder.loop(0, loop.counter.extent) as step:
+                yield step
+            return
+        done, length = Variable(builder.const(0)), builder.const(loop.counter.extent)
+        with builder.forever():
+            builder.leave_if(~(((step := done.get()) < length) & self._flag(loop.going)))
+            yield step
+            done.set(step + 1)
 
     def _bind(self, step: Bind) -> None:
         assert self._sizes

@@ -3,36 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from graphc.ir import Node, TensorType
-from graphc.ir.signature import bound_by
+from graphc.ir.signature import bound_by, bound_within, counter_of, step_requirements
+from graphc.ir.sizes import assuming, current_assumptions, is_open, is_unbounded, symbols_of
+from graphc.ops.control import stops_early
 
 from ..loops.index import Index, Var, combine, indices, variables
 from ..memory.regions import Buffer, Region, Space
-from ..memory.steps import Bind, Branch, Repeat, While
+from ..memory.steps import Bind, Branch, Counted, Repeat, Step, While, cycles_of, launches
 
 if TYPE_CHECKING:
     from .lowering import Lowering, Operand
 
+_PATIENCE_CYCLES = 10**9
+
 
 def cond(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
-    arguments, sharing, arms = list(operands), lowering.in_place.wanted(node), []
-    for result, position in sharing.items():
-        lowering.copy(operands[position], results[result])
-        arguments[position] = results[result]
+    (arguments, donated), arms = _shared(lowering, node, operands, results, 1), []
     for graph in (node.attrs.then, node.attrs.otherwise):
         with lowering.collecting() as steps:
-            lowering.graph(graph, arguments[1:], results, donated=[position - 1 for position in sharing.values()])
+            lowering.graph(graph, arguments, results, donated)
         arms.append(steps)
     lowering.run(Branch(lowering.region(operands[0]), *arms))
 
 
+def _shared(
+    lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region], first: int
+) -> tuple[list[Operand], list[int]]:
+    """The operands from the `first` on, of which those that are updated lie in their results, and their positions."""
+    arguments, sharing = list(operands), lowering.in_place.wanted(node)
+    for result, position in sharing.items():
+        lowering.copy(operands[position], results[result])
+        arguments[position] = results[result]
+    return arguments[first:], [position - first for position in sharing.values()]
+
+
 def with_sizes(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
     for name, count, bound in zip(bound_by(node), operands, node.attrs.bounds):
-        lowering.run(Bind(name, lowering.region(count), bound, node))
+        most = None if bound is None else current_assumptions().facts.over_loops(bound)
+        lowering.run(Bind(name, lowering.region(count), bound, node, most))
+    first = len(node.attrs.binds)
+    arguments, donated = _shared(lowering, node, operands, results, first)
     with lowering.keeping(()):  # any view may have one of the new sizes
-        lowering.graph(node.attrs.body, operands[len(node.attrs.binds) :], results)
+        lowering.graph(node.attrs.body, arguments, results, donated)
 
 
 def while_loop(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
@@ -56,14 +72,16 @@ def scan(lowering: Lowering, node: Node, operands: Sequence[Operand], results: S
     carries, step = attrs.carries, Index.of(counter)
     position = step * -1 + (attrs.length - 1) if attrs.reverse else step
     updated, outputs = lowering.in_place.wanted(node), attrs.body.outputs[:carries]
-    states = [_Carry(x.tensor_type, results[i] if i in updated else None) for i, x in enumerate(outputs)]
+    stops = stops_early(attrs.body, carries)
+    states = [_Carry(x.tensor_type, results[i] if i in updated else None, stops) for i, x in enumerate(outputs)]
     for initial, state in zip(operands, states):
         lowering.copy(initial, state.before(Index(0)))
     if attrs.length:
         sequences = [_row(lowering.region(x), position) for x in operands[carries : carries + attrs.sequences]]
         now, following = [state.before(step) for state in states], [state.after(step) for state in states]
         constants = operands[carries + attrs.sequences :]
-        with lowering.keeping(constants), lowering.collecting() as body:
+        counted = _counted(node, position)
+        with lowering.keeping(constants), lowering.collecting() as body, _counting(counted):
             arguments = [*now, *sequences, *constants]
             lowering.graph(
                 attrs.body, arguments, [*following, *(_row(ys, position) for ys in results[carries:])], updated
@@ -71,9 +89,38 @@ def scan(lowering: Lowering, node: Node, operands: Sequence[Operand], results: S
             for state, new, old in zip(states, following, now):
                 if state.is_fixed:
                     lowering.copy(new, old)
-        lowering.run(Repeat(counter, body))
+            if counted:
+                _make_room(body)
+        loop = Repeat(counter, body, now[0] if stops else None, counted)
+        loop.polls = cycles_of([loop], endless=0) > _PATIENCE_CYCLES or (
+            is_unbounded(attrs.length) and not attrs.sequences
+        )
+        lowering.run(loop)
     for state, result in zip(states, results):
         lowering.copy(state.before(Index(attrs.length)), result)
+
+
+def _counted(scan: Node, position: Index) -> Counted | None:
+    if (counter := counter_of(scan)) is None:
+        return None
+    assumptions, conditions = current_assumptions().in_loop(counter, scan.attrs.length), step_requirements(scan)
+    for condition in conditions:
+        assumptions.add(condition)
+    (name,), later = symbols_of(counter), set(bound_within(scan.attrs.body))
+    return Counted(name, position, assumptions, [c for c in conditions if c.symbols.isdisjoint(later)], scan)
+
+
+def _counting(counted: Counted | None) -> AbstractContextManager[object]:
+    return assuming(counted.assumptions) if counted else nullcontext()
+
+
+def _make_room(body: Sequence[Step]) -> None:
+    """Gives each temporary the size that it has at the step where it is largest."""
+    most = current_assumptions().facts.over_loops
+    for launch in launches(body):
+        for buffer in (buffer.root for each in launch.together for buffer in each.buffers):
+            if buffer.space is Space.ARENA and is_open(buffer.nbytes):
+                buffer.most = most(buffer.nbytes if buffer.most is None else buffer.most)
 
 
 class _Carry:
@@ -82,8 +129,8 @@ class _Carry:
     One that is updated in place has only its `home`.
     """
 
-    def __init__(self, type: TensorType, home: Region | None) -> None:
-        self.is_fixed = home is not None or Region.of(type).buffer.fits_registers
+    def __init__(self, type: TensorType, home: Region | None, may_stop: bool) -> None:
+        self.is_fixed = may_stop or home is not None or Region.of(type).buffer.fits_registers
         self._places = [home or Region.of(type) for _ in range(2)]
         self._pair = Region(
             Buffer(Space.ARENA, 2 * type.nbytes), type.dtype, (2, *type.shape), (type.size, *type.strides)

@@ -5,6 +5,7 @@ from functools import cache, partial
 
 from graphc import ops
 from graphc.ir import Graph, Node, is_half, nested_graphs
+from graphc.ir.signature import in_body_of
 from graphc.ir.sizes import proved
 from graphc.ops.casts import on_wide_operands
 from graphc.ops.indexing import indexed_sizes, is_accumulating_scatter
@@ -28,7 +29,8 @@ def _legalized(checked: Callable[[Node, int], Node], node: Node, original: Node)
         return _next_half(*node.operands)
     if (is_accumulating_scatter(node) or node.op is ops.conv_winograd) and is_half(node.dtype):
         return ops.astype(_legalized(checked, on_wide_operands(node), original), node.dtype)
-    bodies = {name: legalize(body) for name, body in nested_graphs(node).items()}
+    with in_body_of(node):
+        bodies = {name: legalize(body) for name, body in nested_graphs(node).items()}
     operands = list(node.operands)
     if node.op.index_operands and node.op is not ops.check_index:
         indices = zip(operands[node.op.index_operands], indexed_sizes(node))

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from graphc import ops
 from graphc.analysis.updates import is_large
 from graphc.ir import Format, Graph, Node, working_dtype
+from graphc.ir.sizes import Symbol, current_assumptions, symbols_of
 from graphc.target import Target
 
 from ..memory.in_place import InPlacePlanner
@@ -31,6 +32,13 @@ class _Loop(NamedTuple):
     before: list[Step]
     """The steps that it will be appended to."""
     invariant: set[Buffer]
+    counters: set[Symbol]
+    """Those of the loops around it."""
+
+    def keeps(self, value: Region, sizes: frozenset[Symbol] = frozenset()) -> bool:
+        moving = current_assumptions().counters.keys() - self.counters
+        own = symbols_of(*value.shape, *value.strides, value.offset) | sizes
+        return value.buffer in self.invariant and moving.isdisjoint(own)
 
 
 class Lowering(ABC):
@@ -88,7 +96,7 @@ class Lowering(ABC):
         graph = _graph_of(lambda x: ops.in_format(function(x), format), value)
         if isinstance(value, Region):
             own = self.steps
-            for loop in takewhile(lambda loop: value.buffer in loop.invariant, reversed(self._loops)):
+            for loop in takewhile(lambda loop: loop.keeps(value, graph.symbols), reversed(self._loops)):
                 self.steps = loop.before
             result, self.steps = Scope(self, graph, [value], [None]).lower_fused()[0], own
             return result
@@ -131,12 +139,13 @@ class Lowering(ABC):
     @contextmanager
     def keeping(self, invariant: Iterable[Operand]) -> Iterator[None]:
         """For the body of a loop. Work on any other value stays inside it."""
-        self._loops.append(_Loop(self.steps, {value.buffer for value in invariant if isinstance(value, Region)}))
+        buffers = {value.buffer for value in invariant if isinstance(value, Region)}
+        self._loops.append(_Loop(self.steps, buffers, set(current_assumptions().counters)))
         yield
         self._loops.pop()
 
     def is_invariant(self, value: Operand) -> bool:
-        return isinstance(value, Region) and bool(self._loops) and value.buffer in self._loops[-1].invariant
+        return isinstance(value, Region) and bool(self._loops) and self._loops[-1].keeps(value)
 
 
 def _graph_of(function: Callable[[Node], Node], value: Operand) -> Graph:

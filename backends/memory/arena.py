@@ -48,7 +48,7 @@ def stacking_order(steps: Sequence[Step], offsets: Mapping[Buffer, int]) -> dict
 
 
 def _rounded(buffer: Buffer) -> int:
-    return max(-(-hint(buffer.nbytes) // ALIGNMENT), 1) * ALIGNMENT
+    return max(-(-hint(buffer.room) // ALIGNMENT), 1) * ALIGNMENT
 
 
 class _Lifetimes:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from .regions import Buffer, Space
-from .steps import Bind, Launch, Step, While, flag_of, inner_steps
+from .steps import Bind, Launch, Repeat, Step, While, flag_of, inner_steps
 
 
 def overwritable_inputs(steps: Sequence[Step], inputs: int) -> dict[int, frozenset[int]]:
@@ -30,9 +30,11 @@ def _in_step(step: Step, output: int) -> set[int]:
 
 
 def _always_finishes(step: Step) -> bool:
-    """A check or a binding can fail, and Ctrl-C can end a while loop."""
+    """A check or a binding can fail, and Ctrl-C can end a long loop."""
     if isinstance(step, Launch):
         return step.check is None
+    if isinstance(step, Repeat) and (step.polls or (step.counted and step.counted.conditions)):
+        return False
     return not isinstance(step, While | Bind) and all(map(_always_finishes, inner_steps(step)))
 
 

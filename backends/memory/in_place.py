@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable
 from graphc import ops
 from graphc.analysis import prologue_nodes
 from graphc.analysis.updates import is_large, is_update, small_reads
-from graphc.ir import Format, Graph, Kind, Node, TupleType, ancestors
+from graphc.ir import Format, Graph, Kind, Node, TupleType, ancestors, nested_graphs
 
 _MAX_WAITING = 32
 
@@ -36,12 +36,13 @@ class InPlacePlanner:
         if node.op in (ops.scan, ops.while_loop):
             carries = node.attrs.carries if node.op is ops.scan else len(node.attrs.body.outputs)
             return self._agreed([node.attrs.body], {position: position for position in range(carries)})
-        if node.op is ops.cond:
-            branches = [node.attrs.then, node.attrs.otherwise]
-            found = self.plan(branches[0], range(len(node.operands) - 1)).outputs
+        if node.op in (ops.cond, ops.with_sizes):
+            branches = list(nested_graphs(node).values())
+            first = len(node.operands) - len(branches[0].inputs)
+            found = self.plan(branches[0], range(len(branches[0].inputs))).outputs
             results = {input: result for result, input in found.items()}
             agreed = self._agreed(branches, {result: input for input, result in results.items()})
-            return {result: input + 1 for result, input in agreed.items()}
+            return {result: input + first for result, input in agreed.items()}
         is_long_state = node.op is ops.draw and is_large(node.operands[0].tensor_type)
         return {0: 0} if is_long_state or is_update(node) else {}
 

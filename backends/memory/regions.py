@@ -33,6 +33,12 @@ class Buffer:
     parent: "Buffer | None" = None
     start: Index | None = None
     """Of a sliding buffer: its place in the parent, in bytes."""
+    most: int | None = None
+    """If its size depends on a loop's counter: the greatest."""
+
+    @property
+    def room(self) -> int:
+        return self.nbytes if self.most is None else self.most
 
     @property
     def fits_registers(self) -> bool:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from graphc.ir import Node
-from graphc.ir.sizes import Condition, Dim, Symbol, hint
+from graphc.ir.sizes import Assumptions, Condition, Dim, Symbol, assuming, hint
 
-from ..loops.index import Var
+from ..loops.index import Index, Var
 from ..loops.ir import Function
 from .regions import Buffer, Region
 
@@ -66,6 +67,23 @@ class Launch:
 class Repeat:
     counter: Var
     body: list["Step"]
+    going: Region | None = None
+    """A flag that ends the loop early once it is false."""
+    counted: "Counted | None" = None
+    polls: bool = False
+    """Whether it may run for so long that Ctrl-C has to be able to end it."""
+
+
+class Counted(NamedTuple):
+    """The size that numbers the steps of a loop."""
+
+    name: Symbol
+    position: Index
+    assumptions: Assumptions
+    """Those of the loop's body."""
+    conditions: list[Condition]
+    """What each step has to check."""
+    node: Node
 
 
 @dataclass
@@ -90,6 +108,8 @@ class Bind:
     flag: Region
     bound: Dim | None
     node: Node
+    most: Dim | None = None
+    """The bound at any step of the loops around it."""
 
 
 @dataclass
@@ -123,7 +143,23 @@ def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
 
 def flag_of(step: Step) -> list[Buffer]:
     """The buffer that `run` itself reads for the step, if there is one."""
+    if isinstance(step, Repeat):
+        return [step.going.buffer] if step.going else []
     return [step.flag.buffer] if isinstance(step, Branch | While | Bind) else []
+
+
+def inside(step: Step) -> AbstractContextManager[object]:
+    """What is assumed in its inner steps."""
+    return assuming(step.counted.assumptions) if isinstance(step, Repeat) and step.counted else nullcontext()
+
+
+def launches_in_context(steps: Sequence[Step]) -> Iterator[Launch]:
+    """As `launches`, with what is assumed at each in force while it is looked at."""
+    for step in steps:
+        if isinstance(step, Launch):
+            yield step
+        with inside(step):
+            yield from launches_in_context(inner_steps(step))
 
 
 def launches(steps: Sequence[Step]) -> Iterator[Launch]:
@@ -136,6 +172,8 @@ def cycles_of(steps: Sequence[Step], endless: float = math.inf) -> float:
     def cycles(step: Step) -> float:
         if isinstance(step, Launch | While):
             return step.cycles if isinstance(step, Launch) else endless
-        return cycles_of(inner_steps(step), endless) * (hint(step.counter.extent) if isinstance(step, Repeat) else 1)
+        with inside(step):
+            once = cycles_of(inner_steps(step), endless)
+        return (once + 1) * hint(step.counter.extent) if isinstance(step, Repeat) else once
 
     return sum(map(cycles, steps))

@@ -18,8 +18,10 @@ import math
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 
+from graphc import ops
 from graphc.ir import FLOAT32, Graph, Kind, Node
 from graphc.ir.sizes import hint, is_open
+from graphc.ops.failures import is_barrier
 from graphc.target import Tuning, current_tuning
 
 from .stages import Read, Stage, find_stages
@@ -157,6 +159,8 @@ def find_nests(
     home: dict[Node, int] = {}
     ready_after: dict[Node, int] = {}
     last_reader: dict[Node, int] = {}
+    barrier = 0
+    """Work that follows a check of the program's own may not join a nest from before it, and so fail first."""
 
     def earliest(node: Node) -> int:
         return home.get(node, ready_after.get(node, -1) + 1)
@@ -165,10 +169,11 @@ def find_nests(
         if node not in stages:
             # An op outside all nests runs between them, after those that it reads.
             ready_after[node] = max((home.get(o, ready_after.get(o, -1)) for o in node.operands), default=-1)
+            barrier = len(nests) if node.op is ops.check_index and is_barrier(node.attrs.failure) else barrier
             continue
         stage = stages[node]
         sources = [read.source for read in stage.reads]
-        first = max(map(earliest, sources), default=0)
+        first = max([barrier, *map(earliest, sources)])
         related = [home[s] for s in sources if s in home]
         related += [last_reader[s] for s in sources if s in last_reader and hint(s.size) * 2 >= _work(stage)]
         related += [len(nests) - 1] * _is_small(stage, tuning)

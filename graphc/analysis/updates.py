@@ -15,6 +15,7 @@ _SMALL_SHARE = 4
 _SMALL_SLICE_SHARE = 16
 _FUSED_ELEMENTS = 1024
 _FUSED_CHAIN = 8
+_HOLDERS = ops.scan, ops.while_loop, ops.cond, ops.with_sizes
 
 
 def is_large(type: TensorType) -> bool:
@@ -65,7 +66,7 @@ def kept_from_fusion(graph: Graph) -> set[Node]:
             len(chain) > _FUSED_CHAIN or (in_memory and last in stored)
         )
         updates += chain if worthwhile or any(node.op is ops.scatter for node in chain) else []
-    carried = [x for node in graph.nodes if node.op in (ops.scan, ops.while_loop, ops.cond) for x in _written_by(node)]
+    carried = [x for node in graph.nodes if node.op in _HOLDERS for x in _written_by(node)]
     return {*updates, *small_reads(graph, [*(node.operands[0] for node in updates), *carried])}
 
 

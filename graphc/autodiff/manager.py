@@ -156,6 +156,7 @@ class GradManager(Stateful):
                     _store(as_gradient(np.zeros(tensor.shape), tensor), tensor, request, callbacks)
 
     def _session(self, active: Recorder) -> _Session:
+        active.note_lasting("the work of a GradManager")
         if self not in active.notes:
             active.notes[self] = _Session(attached={id(entry[0]): entry for entry in self._attached})
         return active.notes[self]

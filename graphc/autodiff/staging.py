@@ -12,6 +12,7 @@ from graphc.ops.open_sizes import with_bound_sizes
 from graphc.tracing.arrays.array import in_form
 from graphc.tracing.capture.places import Place
 from graphc.tracing.control.bodies import Leaf, as_leaf, map_traced, nodes_of
+from graphc.tracing.control.flow import Caution
 from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.recorder import Recorder, recorder
 from graphc.tracing.tensor import wrap
@@ -25,7 +26,7 @@ def staged(
     tape: Recorder, function: Function, args: Sequence[object], kwargs: Mapping[str, object], level: int | None = None
 ) -> Any:
     """A tree of leaves, whose nodes are the tape's. With a `level` they, and their gradients, are computed natively."""
-    trace = Trace()
+    trace = Trace(caution=Caution(unrolls=True, follows=True))  # it serves one call, and there is no second try
     trace.differentiators |= tape.differentiators
     named = [*((f"input{i}", x) for i, x in enumerate(args)), *kwargs.items()]
 
@@ -48,7 +49,8 @@ def staged(
             )
         with assuming(trace.assumptions):
             result, assigned = trace.result, list(trace.assigned.values())
-            outputs = with_bound_sizes([*nodes_of(result), *map(trace.node_of, assigned)])
+            checks = [trace.flow.token.node] * trace.flow.has_checks
+            outputs = with_bound_sizes([*nodes_of(result), *map(trace.node_of, assigned), *checks])
         inputs = [ops.input(type=node.type) for node in trace.inputs]
         body = Graph(inputs, Graph(trace.inputs, outputs).inline(inputs), name=getattr(function, "__name__", "staged"))
         operands = [as_node(tape.operand(place.value)) for place in trace.inputs.values()]

@@ -151,7 +151,10 @@ def nested_graphs(node: Node) -> dict[str, Graph]:
 
 
 def symbols_in(value: object) -> frozenset[Symbol]:
-    """The open sizes in a node's attributes, or in one. Those of its type come from there or from an operand."""
+    """The open sizes in a node's attributes, or in one. Those of its type come from there or from an operand.
+
+    A loop's `counter` is open only inside its body.
+    """
     match value:
         case Size():
             return symbols_of(value)
@@ -161,7 +164,8 @@ def symbols_in(value: object) -> frozenset[Symbol]:
             return value.symbols
         case Attrs() | tuple():
             items = vars(value).values() if isinstance(value, Attrs) else value
-            return _NO_SYMBOLS.union(*[symbols_in(item) for item in items if type(item) is not int])
+            found = _NO_SYMBOLS.union(*[symbols_in(item) for item in items if type(item) is not int])
+            return found - symbols_of(value.get("counter")) if found and isinstance(value, Attrs) else found
     return _NO_SYMBOLS
 
 

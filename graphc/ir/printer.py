@@ -21,7 +21,7 @@ from .sizes import Size
 from .types import TensorType
 
 VERSION = 3
-"""2 adds open sizes, and 3 complex dtypes. A graph is written in the oldest version that has all it needs."""
+"""2 adds open sizes, and 3 complex dtypes and loop counters. A graph is written in the oldest that fits."""
 LARGE_CONSTANT = 256
 """A constant with more elements is left out of a saved or an abridged text."""
 
@@ -50,7 +50,8 @@ def node_names(graph: Graph) -> dict[Node, str]:
 
 def _version(graph: Graph) -> int:
     types = (node.type for node in (*graph.inputs, *graph.walk()))
-    if any(is_complex(type.dtype) for type in types if isinstance(type, TensorType)):
+    has_counter = any("counter" in node.attrs for node in graph.walk())
+    if has_counter or any(is_complex(type.dtype) for type in types if isinstance(type, TensorType)):
         return 3
     return 2 if graph.symbols else 1
 

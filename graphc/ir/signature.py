@@ -1,12 +1,13 @@
 """A graph with open sizes as its caller sees it: where each symbol gets its value, and what must hold of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from graphc.errors import ShapeError
 
 from .graph import Graph
 from .node import Node
-from .sizes import Assumptions, Condition, Symbol, assuming, is_open, substitute, symbols_of
+from .sizes import Assumptions, Condition, Size, Symbol, assuming, current_assumptions, is_open, substitute, symbols_of
 from .sizes.polynomial import lone_atom
 from .types import Shape
 
@@ -26,6 +27,29 @@ def binding_axes(graph: Graph) -> dict[Symbol, tuple[int, int]]:
 def bound_by(node: Node) -> list[Symbol]:
     """The symbols that get their values from the node's first operands."""
     return [name for size in node.attrs.binds for name in symbols_of(size)] if node.op.binds_sizes else []
+
+
+def counter_of(node: Node) -> Size | None:
+    """The size that is the number of the step, in the body of a loop that has one."""
+    return counter if type(counter := node.attrs.get("counter")) is Size else None
+
+
+def in_body_of(node: Node) -> AbstractContextManager[object]:
+    """What is assumed in the node's graphs."""
+    if (counter := counter_of(node)) is None:
+        return nullcontext()
+    return assuming(current_assumptions().in_loop(counter, node.attrs.length))
+
+
+def step_requirements(loop: Node) -> list[Condition]:
+    """What the body of a loop requires of its counter, and the loop's length does not prove."""
+    counter = counter_of(loop)
+    assert counter is not None
+    inner = current_assumptions().in_loop(counter, loop.attrs.length)
+    inner.records, known = True, len(inner.conditions)
+    with assuming(inner):
+        require_again(loop.attrs.body, inner)
+    return inner.conditions[known:]
 
 
 def requirements(graph: Graph) -> list[Condition]:
@@ -68,6 +92,11 @@ def require_again(graph: Graph, assumptions: Assumptions) -> None:
 def _require_for(node: Node, assumptions: Assumptions) -> None:
     with node.site():
         node.op.infer(*[operand.type for operand in node.operands], **vars(node.attrs))
+    if (counter := counter_of(node)) is not None:
+        for condition in step_requirements(node):
+            if condition.symbols.isdisjoint(symbols_of(counter)):
+                assumptions.add(condition)
+        return
     for body in node.attrs.values():
         if isinstance(body, Graph):
             require_again(body, assumptions)

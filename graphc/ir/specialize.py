@@ -47,8 +47,12 @@ def _substituted(graph: Graph, values: Mapping[Symbol, Dim]) -> Graph:
         return graph
     built: dict[Node, Node] = {}
     for node in (*graph.inputs, *graph.nodes):
+        hidden = symbols_of(node.attrs.get("counter"))
+        inner = {name: value for name, value in values.items() if name not in hidden} if hidden else values
         attrs = {
-            name: _replaced(value, values, _substituted) for name, value in node.attrs.items() if symbols_in(value)
+            name: _replaced(value, values if name == "length" else inner, _substituted)
+            for name, value in node.attrs.items()
+            if symbols_in(value)
         }
         built[node] = node.with_operands([built[operand] for operand in node.operands], attrs)
     left = [condition.substituted(values) for condition in graph.conditions]

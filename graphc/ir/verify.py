@@ -13,7 +13,7 @@ from .attrs import Literal
 from .graph import INPUT, Graph, nested_graphs, symbols_in
 from .node import Node, Op
 from .signature import binding_axes, bound_by
-from .sizes import Size, Symbol
+from .sizes import Size, Symbol, symbols_of
 from .types import TensorType, TupleType
 
 _CHECKED_CLASSES = str, tuple, types.NoneType, Graph, Literal, TensorType
@@ -44,7 +44,7 @@ def _verify_symbols(graph: Graph, known: frozenset[Symbol], callers: frozenset[S
     if not (graph.symbols or graph.conditions):
         return
     for node in (*graph.inputs, *graph.nodes):
-        inner = known | set(bound_by(node))
+        inner = known | set(bound_by(node)) | symbols_of(node.attrs.get("counter"))
         for value in node.attrs.values():
             if isinstance(value, Graph):
                 _verify_symbols(value, inner, callers)

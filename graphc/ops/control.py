@@ -1,15 +1,19 @@
 """Branches and loops. Their graphs close over nothing: whatever they read is an operand."""
 
+import operator
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from graphc.errors import ShapeError
-from graphc.ir import BOOL, Array, Graph, Op, TensorType, TupleType, evaluate_graph
-from graphc.ir.sizes import Dim, require, require_same
+from graphc.ir import BOOL, Array, Graph, Node, Op, TensorType, TupleType, evaluate_graph, specialize
+from graphc.ir.graph import symbols_in
+from graphc.ir.sizes import Dim, Size, Symbol, require, require_same, symbols_of
+from graphc.ir.sizes.polynomial import lone_atom
 
-from .nested import check_types, result_type
+from .failures import BrokenConditionError
+from .nested import check_types, item, result_type
 
 T = TypeVar("T")
 
@@ -49,8 +53,18 @@ while_loop = Op("while_loop", _while_type, _run_while)
 
 
 def _scan_type(
-    *operands: TensorType, body: Graph, length: Dim, carries: int, sequences: int, reverse: bool = False
+    *operands: TensorType,
+    body: Graph,
+    length: Dim,
+    carries: int,
+    sequences: int,
+    reverse: bool = False,
+    counter: Size | None = None,
 ) -> TupleType:
+    if counter is not None:
+        outside = symbols_in((length, *operands, *(node.type for node in body.outputs)))
+        if type(lone_atom(counter)) is not Symbol or not outside.isdisjoint(symbols_of(counter)):
+            raise ShapeError(f"the counter of a scan is a name that only the inside of its body has, not {counter}")
     if not require(length >= 0) or min(carries, sequences) < 0 or carries + sequences > len(operands):
         raise ShapeError(f"a scan of {len(operands)} operands cannot have {length=}, {carries=} and {sequences=}")
     carry, stacked, constants = sections(operands, carries, sequences)
@@ -65,16 +79,52 @@ def sections(items: Sequence[T], first: int, second: int) -> tuple[list[T], list
     return list(items[:first]), list(items[first : first + second]), list(items[first + second :])
 
 
-def _run_scan(*operands: Array, body: Graph, length: int, carries: int, sequences: int, reverse: bool) -> list[Array]:
+def _without_idle_counter(operands: Sequence[Node], attrs: dict[str, Any]) -> Sequence[Node]:
+    if not isinstance(attrs["body"], Graph) or symbols_of(attrs["counter"]).isdisjoint(attrs["body"].symbols):
+        del attrs["counter"]
+    return operands
+
+
+def body_at(body: Graph, counter: Size | None, step: Dim) -> Graph:
+    """A scan's body for one value of its counter."""
+    if counter is None:
+        return body
+    try:
+        return specialize(body, dict.fromkeys(symbols_of(counter), step))
+    except ShapeError as error:
+        raise BrokenConditionError(f"a size does not fit at step {step} of a loop: {error.args[0]}") from error
+
+
+def stops_early(body: Graph, carries: int) -> bool:
+    """Whether no step of a scan changes anything once the first carry is false."""
+    branches = {node.operands[0] if node.op is item else None for node in body.outputs}
+    if len(branches) != 1 or len(body.outputs) != carries:
+        return False
+    if (branch := branches.pop()) is None or branch.op is not cond or branch.operands[0] is not body.inputs[0]:
+        return False
+    given = dict(zip(branch.attrs.otherwise.inputs, branch.operands[1:]))
+    kept = (given.get(branch.attrs.otherwise.outputs[node.attrs.index]) for node in body.outputs)
+    return all(map(operator.is_, kept, body.inputs))
+
+
+def _run_scan(
+    *operands: Array, body: Graph, length: int, carries: int, sequences: int, reverse: bool, counter: Size | None = None
+) -> list[Array]:
     carry, stacked, constants = sections(operands, carries, sequences)
     collected = [np.empty((length, *y.shape), y.dtype) for y in body.outputs[carries:]]
+    stops = stops_early(body, carries)
     for step in reversed(range(length)) if reverse else range(length):
-        results = evaluate_graph(body, [*carry, *(x[step, ...] for x in stacked), *constants])
+        if stops and not carry[0]:
+            break
+        results = evaluate_graph(body_at(body, counter, step), [*carry, *(x[step, ...] for x in stacked), *constants])
         carry = results[:carries]
         for ys, y in zip(collected, results[carries:]):
             ys[step] = y
     return carry + collected
 
 
-scan = Op("scan", _scan_type, _run_scan)
-"""Operands are the carry, the sequences, then constants. The body returns the next carry, then what is stacked."""
+scan = Op("scan", _scan_type, _run_scan, prepare=_without_idle_counter)
+"""Operands are the carry, the sequences, then constants. The body returns the next carry, then what is stacked.
+
+In the body the size `counter`, if there is one, is the position in the sequences.
+"""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphc.errors import GraphcError
+from graphc.errors import GraphcError, ShapeError
 
 
 class LinAlgError(GraphcError, np.linalg.LinAlgError):
@@ -17,11 +17,21 @@ class WorkspaceError(GraphcError, MemoryError):
     """A library's routine that did not get its memory."""
 
 
+class BrokenConditionError(ShapeError):
+    """A size that gets its value during a call, and does not meet a condition on it."""
+
+
 class DivisionError(GraphcError, ZeroDivisionError):
     """One Python number divided by another that is zero. Arrays give infinity instead."""
 
 
+OTHER_PATH, UNEXPECTED, INEXACT_INT = "other_path", "unexpected", "inexact_int"
+"""A call that fails one of these checks is not what its trace assumed, and gets another."""
+
 _FAILURES = {
+    OTHER_PATH: (DomainError, "the call takes another side of a branch than the one that was traced"),
+    UNEXPECTED: (DomainError, "the call takes the side of a branch that failed when it was traced"),
+    INEXACT_INT: (DomainError, "a Python int that a loop or a branch computes has outgrown 62 bits"),
     "zero_division": (DivisionError, "division by zero"),
     "math": (DomainError, "math domain or range error"),
     "singular": (LinAlgError, "Singular matrix"),
@@ -43,4 +53,10 @@ _FAILURES = {
 
 def failure_error(name: str) -> GraphcError:
     kind, message = _FAILURES.get(name, (DomainError, name))
-    return kind(message)
+    (error := kind(message)).failure = name
+    return error
+
+
+def is_barrier(failure: str) -> bool:
+    """Whether a check stands for control flow, so that nothing which follows it may fail first."""
+    return failure in (OTHER_PATH, UNEXPECTED) or bool(failure and failure not in _FAILURES)

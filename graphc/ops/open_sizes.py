@@ -51,6 +51,7 @@ from graphc.ir.sizes.polynomial import lone_atom, of_atom
 
 from . import reductions
 from .casts import astype
+from .failures import BrokenConditionError
 from .nested import check_types, result_type, unpack
 from .slicing import stack
 from .sources import const, input, weak_as
@@ -78,7 +79,9 @@ def bound_conditions(binds: Sequence[Size], bounds: Sequence[Dim | None]) -> lis
 
 def broken_condition(condition: Condition, left: int, right: int) -> ShapeError:
     found = f"{left} {condition.relation} {right}"
-    return ShapeError(f"a size that depends on values does not fit: {condition} must hold, but {found} does not")
+    return BrokenConditionError(
+        f"a size that depends on values does not fit: {condition} must hold, but {found} does not"
+    )
 
 
 def _run_with_sizes(
@@ -111,7 +114,7 @@ def size_from(count: Node, bound: Dim | None = None) -> Dim:
         return int(evaluate([count])[0])
     if not assumptions.records:
         raise OpenSizeError("a size that depends on values can be made only while a function or a model is compiled")
-    taken = {*assumptions.bindings, *assumptions.hints, *assumptions.examples}
+    taken = {*assumptions.bindings, *assumptions.counters, *assumptions.hints, *assumptions.examples}
     size = symbol(next(name for number in itertools.count() if (name := f"count{number}") not in taken))
     (name,) = symbols_of(size)
     assumptions.bindings[name] = _Binding(count, bound)

@@ -139,7 +139,12 @@ def _run(step: Pass, graph: Graph, log: Log | None) -> Graph:
             f"the pass {step.name} is written for fixed sizes, and {graph.name} has open ones; "
             "give it open_sizes=True, or fix the sizes with graphc.ir.specialize"
         )
-    result = within_control_flow(graph, lambda body: _checked(step, body, _applied(step, body)))
+
+    def applied(body: Graph) -> Graph:
+        """In a loop, the counter is an open size."""
+        return body if body.symbols and not step.takes_open_sizes else _checked(step, body, _applied(step, body))
+
+    result = within_control_flow(graph, applied)
     run.after, run.seconds = result, time.perf_counter() - start
     return result
 

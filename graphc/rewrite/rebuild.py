@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from graphc import ops
 from graphc.ir import Graph, Node, TupleType, nested_graphs
+from graphc.ir.signature import in_body_of
 from graphc.ir.sizes import assuming
 
 
@@ -27,7 +28,8 @@ def within_control_flow(graph: Graph, transform: Callable[[Graph], Graph]) -> Gr
         return {} if node.op is ops.fused or node.op.expand else nested_graphs(node)
 
     def visit(node: Node, original: Node) -> Node:
-        transformed = {name: within_control_flow(body, transform) for name, body in bodies(node).items()}
+        with in_body_of(node):
+            transformed = {name: within_control_flow(body, transform) for name, body in bodies(node).items()}
         return node if transformed == bodies(node) else node.with_operands(node.operands, transformed)
 
     return transform(rebuild(graph, visit) if any(map(bodies, graph.nodes)) else graph)

@@ -1,6 +1,7 @@
 """`graphc.trace`: a function that is traced and compiled for each new kind of call."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import operator
@@ -10,6 +11,7 @@ import types
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from graphc.errors import GraphcError, Origin, TraceError, TraceWarning, UnsupportedError
@@ -17,7 +19,9 @@ from graphc.execution import Action, Executable, Miss, build
 from graphc.execution.dispatch import Dispatcher, Variant
 from graphc.execution.opening import Dynamic, Opening, OpeningPolicy, named_axes
 from graphc.execution.per_shape import PerShape, takes_open_sizes
+from graphc.execution.plan import Step
 from graphc.ir import Array, Graph
+from graphc.ir.limits import LimitError
 from graphc.ir.origins import user_origin
 from graphc.ir.signature import binding_axes
 from graphc.ir.sizes import assuming, structurally
@@ -26,22 +30,28 @@ from graphc.rewrite import Pipeline, find_backend, resolve_pipeline
 
 from . import trace_lock
 from .capture.places import Place
+from .control.flow import Caution
 from .planning import Planner, Recording
 from .recorder import current_recorder
+from .speculation import Misprediction, Speculation, caution_after
 from .trace import Trace
 
 T = TypeVar("T")
 
 _STORM = 8
+_MANY_PATHS, _MAX_PATHS = 8, 64
 _VOLATILE_CALLS = 4
 _LONG_GRAPH = 5000
 _BUSY_LINE = 500
 _NAMES_IN_A_WARNING, _NAME_LENGTH = 3, 100
 
+_mispredictions: ContextVar[list[Misprediction]] = ContextVar("mispredictions")
+"""Those of the call for which a trace is about to be made."""
+
 
 class _CompiledTrace(Variant):
-    def __init__(self, recording: Recording, compile: Callable[[Graph], Executable]) -> None:
-        self.plan, self._recording, self._compile = recording.plan, recording, compile
+    def __init__(self, recording: Recording, compile: Callable[[Graph], Executable], speculation: Speculation) -> None:
+        self.plan, self._recording, self._compile, self.speculation = recording.plan, recording, compile, speculation
         self._stable = recording.weights
         self._last_weights: list[Array] = []
         self._calls_with_new_weights = 0
@@ -70,7 +80,7 @@ class _CompiledTrace(Variant):
 
     def entry(self, otherwise: Callable[..., object]) -> Callable[..., object]:
         ready = "executable" in vars(self) and not self._calls_with_new_weights
-        return super().entry(otherwise) if ready else otherwise
+        return self.speculation.entry(super().entry(otherwise), otherwise) if ready else otherwise
 
 
 class TracedFunction(Dispatcher[_CompiledTrace]):
@@ -94,6 +104,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         self._counters: set[str] = set()
         self._retraces = self._single_uses = 0
         self._state_varies = False
+        self._caution = Caution(unrolls=not takes_open_sizes(opt_level, backend, passes))
 
     @property
     def _traced_function(self) -> Callable[..., Any]:
@@ -105,7 +116,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         Only the axes that `dynamic` asks for are open.
         """
         policy = OpeningPolicy(self._policy.dynamic, opens_ints=False)
-        return self._traced(args, kwargs, policy, lambda _, planner: planner.standalone_graph())
+        return self._traced(args, kwargs, policy, self._caution, lambda _, planner: planner.standalone_graph())
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _BoundMethod(self, instance)
@@ -127,6 +138,13 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         return super()._call(*args, **kwargs)
 
     def _follow(self, variant: _CompiledTrace, arguments: Sequence[object]) -> object:
+        result = variant.speculation.run(functools.partial(self._followed, variant, arguments))
+        if type(result) is not Misprediction:
+            return result
+        _mispredictions.get([]).append(result)
+        return Miss(Step(Action.RUN, (), None, f"the way that it takes at {result.error.origin}"))
+
+    def _followed(self, variant: _CompiledTrace, arguments: Sequence[object]) -> object:
         """While another thread traces, what this function reads may have been swapped for stand-ins."""
         follow = functools.partial(variant.plan.follow, arguments, variant.run)
         if not variant.plan.writes_state:
@@ -140,40 +158,81 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
     def _compiling(self) -> Iterator[None]:
         with trace_lock.holding(self._lock):
             trace_lock.wait_for_other_traces()
-            yield
+            token = _mispredictions.set([])
+            try:
+                yield
+            finally:
+                _mispredictions.reset(token)
 
     def _first_call(self, args: tuple[object, ...], kwargs: dict[str, object], miss: Miss) -> object:
-        opt_level, backend, passes, symbolic, _ = self._options
         self._state_varies |= miss.step.action is Action.TEST
+        missed = _mispredictions.get()
+        if len(missed) >= _MAX_PATHS:
+            error = TraceError(
+                f"calls have taken {_MAX_PATHS} different ways through branches that cannot be merged, such as this "
+                "one; give its sides the same types, and let them change no list"
+            )
+            error.origin = Counter(each.error.origin for each in missed).most_common(1)[0][0]
+            raise error
+        caution = next((each.caution for each in missed if each.caution), self._caution)
+        caution = dataclasses.replace(caution, avoids_paths=len(missed) >= _MANY_PATHS)
+        result = self._traced_call(args, kwargs, miss, caution)
+        while type(result) is Misprediction:
+            if result.caution is None:
+                raise result.error
+            try:
+                result = self._traced_call(args, kwargs, miss, result.caution)
+            except LimitError:  # unrolled, it is too long
+                raise result.error from None
+        return result
+
+    def _traced_call(self, args: tuple[object, ...], kwargs: dict[str, object], miss: Miss, caution: Caution) -> Any:
+        opt_level, backend, passes, symbolic, _ = self._options
         # A trace that serves one call gains nothing from open sizes.
         policy = OpeningPolicy(False) if self._single_uses else self._policy
-        planner, reusable, steps_by_line = self._traced(
-            args, kwargs, policy, lambda trace, planner: (planner, self._note_changes(trace), trace.steps_by_line)
+        planner, reusable, speculation, changes, has_rolled, steps_by_line = self._traced(
+            *(args, kwargs, policy, caution),
+            lambda trace, planner: (
+                *(planner, self._note_changes(trace), Speculation(trace)),
+                *(trace.changes, trace.flow.has_rolled, trace.steps_by_line),
+            ),
         )
         recording = planner.recording
-        variant = _CompiledTrace(
-            recording, functools.partial(build, opt_level=opt_level, backend=backend, passes=passes)
-        )
+        compile = functools.partial(build, opt_level=opt_level, backend=backend, passes=passes)
+        variant = _CompiledTrace(recording, compile, speculation)
         if reusable:
             self._warn_if_unrolled(recording.graph, steps_by_line)
-            self._retraces += bool(self._variants)
-            if self._retraces == _STORM:
-                self._warn(
-                    f"has been traced {_STORM + 1} times, this time because {miss.step.subject} changed; "
-                    "pass what changes often as an array or a float"
-                )
-        run = variant.run if symbolic and reusable else build(recording.graph, 0, "interpreter")
+            self._note_retrace(miss)
+        is_native = (symbolic and reusable) or has_rolled
+        first_call = functools.partial(recording.plan.follow, (), fetched=planner.guards.fetched)
+        result: Any = Misprediction(TraceError(), None)
         try:
-            return recording.plan.follow((), run, planner.guards.fetched)
+            run = variant.run if is_native else build(recording.graph, 0, "interpreter")
+            result = speculation.run(functools.partial(first_call, run))
+            if type(result) is Misprediction and result.error.failure == OTHER_PATH:
+                self._warn("is so near a tie that rounding decides a branch; the interpreter has answered this call")
+                reusable, result = False, speculation.run(lambda: first_call(build(recording.graph, 0, "interpreter")))
+            reusable &= type(result) is not Misprediction
+            return result
         finally:
+            if type(result) is Misprediction:
+                changes.undo()
             if reusable:
                 self._prefer(variant)
+
+    def _note_retrace(self, miss: Miss) -> None:
+        self._retraces += bool(self._variants)
+        if self._retraces == _STORM:
+            self._warn(
+                f"has been traced {_STORM + 1} times, this time because {miss.step.subject} changed; "
+                "pass what changes often as an array or a float"
+            )
 
     def _note_changes(self, trace: Trace) -> bool:
         """Whether the trace can serve later calls. A number that it changed is a run-time value from now on."""
         changes = trace.changes
-        stored = {place.name for place, value in changes.stores if isinstance(value, float)}
-        floats = {place.name for place in changes.python if type(place.parent and place.current()) is float}
+        stored = {place.name for place, value in changes.stores if isinstance(value, float | complex)}
+        floats = {p.name for p in changes.python if type(p.parent and p.current()) in (float, complex)}
         ints = {p.name for p in changes.python if type(p.value) is type(p.parent and p.current()) is int}
         counters, self._counters = ints - self._counters if self._policy.opens_ints else set(), self._counters | ints
         others = [place for place in changes.python if place.name not in floats | counters]
@@ -186,7 +245,9 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
                 f"changed {listed}{f' and {more} more' * (more > 0)}, which compiled code would not do again, so this "
                 "trace serves one call only; keep state that changes in an array or a Tensor"
             )
-        frozen = any(type(p.value) is float and p.name in stored and p.input is None for p, _ in changes.stores)
+        frozen = any(
+            type(p.value) in (float, complex) and p.name in stored and p.input is None for p, _ in changes.stores
+        )
         self._runtime_floats |= floats | stored
         return not (changes.python or frozen)
 
@@ -196,7 +257,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
             if len(graph.nodes) >= _LONG_GRAPH and count >= _BUSY_LINE:
                 self._warn(
                     f"unrolls a Python loop into {len(graph.nodes)} ops, which take long to compile; "
-                    "graphc.scan would keep it a loop",
+                    "a loop is rolled only if it appends to no list, and its variables keep their types",
                     origin,
                 )
 
@@ -205,6 +266,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         args: tuple[object, ...],
         kwargs: dict[str, object],
         policy: OpeningPolicy,
+        caution: Caution,
         use: Callable[[Trace, Planner], T],
     ) -> T:
         """Traces the function, again if that is safe and may help. `use` sees the trace before it is released."""
@@ -212,12 +274,25 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         named = list(zip([*_parameter_names(function, len(args)), *kwargs], [*args, *kwargs.values()]))
 
         def run(opening: Opening, pins_packages: bool = False) -> None:
-            traces.append(Trace(self._runtime_floats, pins_packages, opening))
+            traces.append(Trace(self._runtime_floats, pins_packages, opening, caution))
             places = [Place(None, Action.ARGUMENT, i, x, name, name != "self") for i, (name, x) in enumerate(named)]
             traces[-1].state_varies = self._state_varies
             traces[-1].run(function, places, tuple(kwargs))
 
         def attempt(opening: Opening) -> Planner:
+            nonlocal caution
+            first = None
+            while True:
+                try:
+                    return planned(opening)
+                except Exception as error:
+                    if first and isinstance(error, LimitError):  # unrolled, it is too long
+                        raise first from first.__cause__
+                    if not ((more := caution_after(traces[-1], error)) and traces[-1].undo()):
+                        raise
+                    first, caution, opening = first or error, more, opening.afresh()
+
+        def planned(opening: Opening) -> Planner:
             try:
                 run(opening)
             except (TraceError, UnsupportedError) as refusal:
@@ -234,8 +309,11 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         try:
             planner = policy.first_success(attempt, lambda: traces[-1].undo())
             return use(traces[-1], planner)
-        except GraphcError as error:
-            error.origin = error.origin or _definition_of(function)
+        except Exception as error:
+            if isinstance(error, GraphcError):
+                error.origin = error.origin or _definition_of(function)
+            for trace in traces[-1:]:
+                trace.changes.undo()
             raise
         finally:
             for trace in traces:

@@ -17,7 +17,7 @@ from graphc.execution import Action, CallPlan
 from graphc.ir import ALL_DTYPE_NAMES, Array, Attrs, Format, Graph, Node, Op, TensorType, ancestors, interchangeable
 from graphc.ir.graph import symbols_in
 from graphc.ir.signature import signature_of
-from graphc.ir.sizes import current_assumptions, is_open
+from graphc.ir.sizes import current_assumptions, hint, is_open
 from graphc.ir.specialize import under_assumptions
 from graphc.ops.open_sizes import size_vector, with_bound_sizes
 
@@ -95,7 +95,11 @@ class Planner:
             for p, node in zip(self._places, graph.inputs)
         ]
         operands = [ops.in_format(operand, node.format) for operand, node in zip(operands, graph.inputs)]
-        return graph.with_outputs(graph.inline(operands), [node for node in operands if node.op is ops.input])
+        outputs, inputs = graph.inline(operands), [node for node in operands if node.op is ops.input]
+        if self._trace.flow.has_checks and len(outputs) > 1:  # the last output is there only for them
+            token, smallest = outputs.pop(), min(outputs, key=lambda node: hint(node.size))
+            outputs = [ops.after(node, token) if node is smallest else node for node in outputs]
+        return Graph(inputs, outputs, name=graph.name, conditions=graph.conditions, hints=graph.hints)
 
     def _is_frozen(self, place: Place) -> bool:
         trace = self._trace
@@ -145,6 +149,8 @@ class Planner:
         for place, value in trace.changes.stores:
             assert place.parent
             self._call(place.setter, self.guards.register(place.parent), self._literal(place.key), self._build(value))
+        if trace.flow.has_checks:
+            self._output(trace.flow.token.node)
 
     def _literal(self, value: object) -> int:
         return self._plan.add(Action.LITERAL, detail=value)
@@ -238,6 +244,9 @@ class Planner:
                 return self._call(operator.getitem, register, self._literal(()))
             return register if value._form is Form.ARRAY else self._call(np.ndarray.item, register)
         # What is stored keeps its aliasing, since a later call may write through it.
+        rivals = self._trace.flow.rivals.get(view.storage, ())
+        if any(storage in rivals and place not in self._rebound for place, storage in self._trace.arrays.items()):
+            raise TraceError("whether an array that is kept is the same as another depends on a branch; copy it")
         if (
             view.storage in view.storage.may_alias[1:]
             and is_open(*view.shape)

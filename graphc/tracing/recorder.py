@@ -120,6 +120,16 @@ class Recorder(ABC):
         """Whether they follow from constants, and from captured state that is not known to change."""
         return False
 
+    def decide(self, value: Any) -> bool:
+        """`bool(value)`."""
+        return bool(value._value("decide a branch"))
+
+    def note_text(self, node: Node) -> None:  # noqa: B027
+        """Called when a value that is not known becomes text."""
+
+    def note_lasting(self, what: str) -> None:  # noqa: B027
+        """Called before a change to the recording itself, such as the start of a gradient manager's."""
+
     def gradient_of(self, tensor: TensorState) -> Any:
         return tensor._grad
 

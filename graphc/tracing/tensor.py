@@ -244,7 +244,7 @@ class Tensor(TensorState):
         return np.empty(0).__dlpack_device__()
 
     def __bool__(self) -> bool:
-        return bool(self._value("decide a branch; use F.where(condition, a, b) or graphc.cond"))
+        return recorder().decide(self)
 
     def __float__(self) -> float:
         return float(self._value("become a Python float; use .item()").item())

@@ -11,7 +11,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from types import CodeType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -36,7 +36,7 @@ from graphc.ir import (
 from graphc.ir.graph import symbols_in
 from graphc.ir.limits import check_nesting, check_node_count
 from graphc.ir.origins import current_site, user_origin
-from graphc.ir.sizes import Symbol, assuming, is_open
+from graphc.ir.sizes import Symbol, assuming, is_open, structurally
 from graphc.ir.sizes.polynomial import of_atom
 from graphc.locks import cached_property
 
@@ -49,6 +49,12 @@ from .capture.monitor import Monitor
 from .capture.places import Place, literal
 from .capture.pruning import used_places
 from .capture.walk import Captures
+from .control import statements
+from .control.branches import REFUSALS
+from .control.conditions import decided, truth
+from .control.flow import Caution, Flow, UnmergeableError, blaming
+from .control.raising import true_error
+from .control.syntax.source import rewritten_code
 from .recorder import Recorder, TensorState, current_recorder
 from .trace_lock import tracing
 
@@ -68,13 +74,21 @@ class Trace(Recorder):
     symbolic = True
 
     def __init__(
-        self, runtime_floats: Container[str] = (), pins_packages: bool = False, opening: Opening | None = None
+        self,
+        runtime_floats: Container[str] = (),
+        pins_packages: bool = False,
+        opening: Opening | None = None,
+        caution: Caution | None = None,
     ) -> None:
         super().__init__()
         self._opening = opening or Opening(OpeningPolicy(False), math.inf)
         self.assumptions = self._opening.assumptions
         self.captures = Captures(self._lift, runtime_floats)
         self.captures.code.pins_packages = pins_packages
+        self.captures.code.rewrite = functools.partial(rewritten_code, statements=statements)
+        self.flow = Flow(self, caution or Caution())
+        self.present_values: dict[Node, Any] = {}
+        """What some nodes are in the call that is being traced."""
         self.inputs: dict[Node, Place] = {}
         self.arrays: dict[Place, Storage] = {}
         self.assigned: dict[int, TensorState] = {}
@@ -90,10 +104,12 @@ class Trace(Recorder):
         self.changes = Changes()
         self.steps_by_line: Counter[Origin | None] = Counter()
         self._outer_context = copy_context()
-        self._error: Exception | None = None
+        self.error: Exception | None = None
+        """The first refusal, which stands even if the function goes on."""
         self._steps = 0
         self._region: _Region | None = None
         self._lifted: dict[Place, Storage] = {}
+        self._array_places: dict[Storage, Place] = {}
         self._values: dict[Node, Array] = {}
         self._pinned: set[object] = set()
         self._strays: list[tuple[weakref.ref[Array], Array]] = []
@@ -111,9 +127,9 @@ class Trace(Recorder):
                     self.result = function(*values[:positional], **dict(zip(keywords, values[positional:])))
             except Exception as error:
                 if isinstance(error, TypeError) and TracedArray.__name__ in str(error):
-                    self._error = self._error or _refused_by_library(error, captures.code.files)
-                if self._error is None or self._error is error:
-                    raise
+                    self.error = self.error or _refused_by_library(error, captures.code.files)
+                if self.error is None or self.error is error:
+                    self._raise_truly(error)
             finally:
                 current_recorder.reset(token)
                 try:
@@ -124,7 +140,7 @@ class Trace(Recorder):
             self._note_identity_test()
         if self.compares_objects:
             self._check_identities()
-        if error_found := self._error or self.changes.error:
+        if error_found := self.error or self.changes.error:
             raise error_found
         self._check_foreign_tensors()
         self._guard_strays()
@@ -133,13 +149,23 @@ class Trace(Recorder):
                 self._pin(place)
         self._prune()
 
+    def _raise_truly(self, error: Exception) -> NoReturn:
+        """An earlier check may fail in this call, and a message may show traced values."""
+        try:
+            if isinstance(error, REFUSALS) and not (self.flow.raised and self.flow.raised.error is error):
+                raise error
+            with assuming(self.assumptions), structurally():
+                raise true_error(self, error) from error.__cause__
+        finally:
+            del error
+
     def _follow(self, code: CodeType, scope: dict[str, object]) -> None:
         """An error cannot pass through Python's hook without ending it, so it waits for the function to end."""
         try:
             with building_at(None):
                 self.captures.follow(code, scope)
         except GraphcError as error:
-            self._error = self._error or error
+            self.error = self.error or error
 
     def _original(self, value: object) -> object:
         with suppress(AttributeError):  # the trace has just been released
@@ -199,6 +225,10 @@ class Trace(Recorder):
         finally:
             self._region = outer
 
+    @property
+    def is_in_body(self) -> bool:
+        return self._region is not None
+
     def _outer_write(self) -> TraceError:
         assert self._region
         return TraceError(
@@ -207,22 +237,33 @@ class Trace(Recorder):
         )
 
     @contextmanager
-    def step(self) -> Iterator[None]:
-        """An error that the user's code, or NumPy, swallows is raised again when the function ends."""
+    def step(self, is_tentative: bool = False) -> Iterator[None]:
+        """An error that the user's code, or NumPy, swallows is raised again when the function ends.
+
+        That does not hold for a tentative step, which is the tracer's own, and whose errors the tracer handles.
+        """
+        if is_tentative:
+            before = self.error
+            try:
+                with super().step():
+                    yield
+            finally:
+                self.error = before
+            return
         try:
             with super().step():
-                self._steps += 1
-                check_node_count(self._steps)
+                self._steps, self.flow.steps = self._steps + 1, self.flow.steps + 1
+                check_node_count(self.flow.steps)
                 self.steps_by_line[current_site.get()[0]] += 1
                 yield
         except (TraceError, DTypeError, UnsupportedError) as error:
-            self._error = self._error or error
+            self.error = self.error or error
             if error.origin and error.origin.file not in self.captures.code.files:
                 error.origin = self._users_line() or error.origin
             raise
         except Exception as error:
             if self.assumptions.examples:  # no guard says for which sizes it comes, so they must be fixed
-                self._error = self._error or error
+                self.error = self.error or error
             raise
 
     def _users_line(self) -> Origin | None:
@@ -263,7 +304,7 @@ class Trace(Recorder):
                 raise TraceError(f"{place.name} is not in this machine's byte order; convert it with .astype()")
             place.guard(Action.ARRAY, node.type)
             storage.ordered = value.flags.c_contiguous
-            self.arrays[place] = storage
+            self.arrays[place], self._array_places[storage] = storage, place
             vars(self).pop("_overlaps", None)
         return TracedArray(self, View(storage), form, value if place.parent else None)
 
@@ -294,8 +335,9 @@ class Trace(Recorder):
             if tensor._array is not None or id(tensor) in self._nodes:
                 raise self._outer_write()
             self._region.tensors.add(id(tensor))
+        is_new = tensor._array is None and id(tensor) not in self._nodes
+        self.flow.note_assignment(tensor, None if is_new else self.node_of(tensor), id(tensor) in self.assigned)
         if tensor._array is not None:
-            self.node_of(tensor)
             self.assigned[id(tensor)] = tensor
         self.rename(tensor, node)
 
@@ -313,6 +355,7 @@ class Trace(Recorder):
     def set_gradient(self, tensor: TensorState, gradient: Any) -> None:
         if self._region and id(tensor) not in self._region.tensors:
             raise self._outer_write()
+        self.note_lasting("a change to a Tensor's .grad")
         if tensor._array is None:
             tensor._grad = gradient
         else:
@@ -321,6 +364,22 @@ class Trace(Recorder):
 
     def gradient_was_read(self, tensor: TensorState) -> bool:
         return ("grad", id(tensor)) in self._pinned
+
+    def decide(self, value: Any) -> bool:
+        return decided(self, truth(value))
+
+    def note_lasting(self, what: str) -> None:
+        with self.step():
+            self.flow.note_lasting(what)
+
+    def note_text(self, node: Node) -> None:
+        """Unrolled, the number might be known; and its text may go anywhere, such as into a key."""
+        flow = self.flow
+        if (flow.has_merged or flow.depth) and not (flow.is_showing or flow.caution.follows or node.shape):
+            with self.step():
+                raise blaming(
+                    UnmergeableError("a number that a loop or a branch computes cannot be put into text"), node
+                )
 
     def note_absent(self, holder: ModuleType | type, name: str) -> None:
         if owner_of(holder, self.captures.code.own_package) is Owner.USER and (holder, name) not in self._pinned:
@@ -343,9 +402,11 @@ class Trace(Recorder):
         if storage.may_alias and any(b is not storage and b in storage.may_alias for b in self.arrays.values()):
             raise uncertain_sharing()
         self.needs_c_order |= storage.relies_on_order
-        place = None if storage.written else self.inputs.get(storage.node)
-        if place is None or self.arrays.get(place) is not storage:
-            return
+        if not storage.written and (place := self._array_places.get(storage)):
+            self._note_first_write(place)
+        self.flow.note_write(storage)
+
+    def _note_first_write(self, place: Place) -> None:
         if not place.value.flags.writeable:
             raise ValueError("assignment destination is read-only")
         sharing = [place, *self._overlaps[place]]
@@ -379,7 +440,7 @@ class Trace(Recorder):
             sizes = list(map(of_atom, frozenset[Symbol]().union(*(symbols_in(source.attrs) for source in sources))))
             is_free = bool(purpose) and self.assumptions.can_guess(*sizes)
             if any(place is None or place.argument for place in places) or (sizes and not is_free):
-                raise TraceError(f"a traced value cannot {purpose}")
+                raise blaming(TraceError(f"a traced value cannot {purpose}"), node if purpose else None)
             for place in filter(None, places):
                 self._pin(place)
             if sizes:

@@ -319,6 +319,7 @@ def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]
             carries=len(carry_seeds) + len(totals),
             sequences=len(history) + len(stacked) + len(stacked_seeds),
             reverse=not node.attrs.reverse,
+            counter=node.attrs.get("counter"),
         )
     )
     of_carry, of_constants, of_stacked = sections(found, len(carry_seeds), len(totals))

@@ -10,6 +10,7 @@ A comparison that can be proved, or disproved, has that answer. Otherwise:
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -26,7 +27,9 @@ from .polynomial import (
     constant_of,
     is_open,
     lone_atom,
+    of_atom,
     substitute,
+    symbol,
     symbols_of,
     terms_of,
 )
@@ -56,6 +59,8 @@ class Assumptions:
         self.guards = guards
         self.bindings: dict[Symbol, Any] = {}
         """The symbols that get their values while the graph runs. Nothing can be guessed about those."""
+        self.counters: dict[Symbol, Dim] = {}
+        """Likewise those that count the steps of a loop, outermost first, each with the loop's length."""
         self.sizes_from: dict[Any, Any] = {}
         """For a front end to note which of those it has made from what."""
         for condition in conditions:
@@ -70,11 +75,38 @@ class Assumptions:
             self.conditions.append(condition)
             self.facts.add(condition)
 
+    def new_counter(self, length: Dim) -> Size:
+        taken = {*self.counters, *self.hints, *self.examples}
+        counter = symbol(
+            next(name for number in itertools.count(len(self.counters)) if (name := f"i{number}") not in taken)
+        )
+        self._count(counter, length)
+        return counter
+
+    def _count(self, counter: Size, length: Dim) -> None:
+        (name,) = symbols_of(counter)
+        self.hints[name], self.counters[name] = max(self.hint(length) // 2, 1), length
+        self.facts.count(name, length)
+
+    def in_loop(self, counter: Size, length: Dim) -> Assumptions:
+        """For the body of a loop. What was known under the counter's name before no longer holds."""
+        names = symbols_of(counter)
+        inner = Assumptions((), self.hints, examples=self.examples, records=self.records)
+        for name, outer_length in self.counters.items():
+            if name not in names:
+                inner._count(of_atom(name), outer_length)
+        inner._count(counter, length)
+        for condition in self.conditions:
+            if condition.symbols.isdisjoint(names):
+                inner.add(condition)
+        return inner
+
     def hint(self, size: Dim) -> int:
         return substitute(size, {name: self.hints.get(name, DEFAULT_HINT) for name in symbols_of(size)})
 
     def can_guess(self, *sizes: Dim) -> bool:
-        return self.guards and symbols_of(*sizes).isdisjoint(self.bindings)
+        names = symbols_of(*sizes)
+        return self.guards and names.isdisjoint(self.bindings) and names.isdisjoint(self.counters)
 
     def guess(self, condition: Condition) -> bool:
         """Without examples, the sizes are typical ones that have no two alike."""
@@ -164,6 +196,11 @@ def smaller(a: Dim, b: Dim) -> Dim:
 
 def larger(a: Dim, b: Dim) -> Dim:
     return a + b - smaller(a, b)
+
+
+def is_unbounded(*sizes: Dim) -> bool:
+    """Whether a call may bring far more than the hint. What only a loop's counter leaves open has its limit."""
+    return is_open(*map(_current.get().facts.over_loops, sizes))
 
 
 def hint(size: Dim) -> int:

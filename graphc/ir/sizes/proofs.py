@@ -24,6 +24,7 @@ from .polynomial import (
     map_atoms,
     of_atom,
     positive_part,
+    substitute,
     symbols_of,
     terms_of,
 )
@@ -41,6 +42,20 @@ class Facts:
         """Sizes that are not negative, and say more than a range can."""
         self._unequal: set[str] = set()
         self._known: dict[tuple[Dim, int], bool] = {}
+        self._counters: dict[Symbol, Dim] = {}
+        """The last value of each loop counter, outermost first."""
+
+    def count(self, name: Symbol, length: Dim) -> None:
+        """The symbol is below `length`. That says nothing of a size without it, since the loop may not run."""
+        self._counters[name] = length - 1
+        self._ranges[name] = 0, max(self.range_of(self.over_loops(length))[1] - 1, 0)
+        self._known = {}
+
+    def over_loops(self, size: Dim) -> Dim:
+        """A size with no counter in it, which is no smaller at any step."""
+        for name, last in reversed(self._counters.items()):
+            size = upper_bound(size, {name: greatest(last, 0)})
+        return size
 
     def add(self, condition: Condition) -> None:
         slack = condition.slack
@@ -116,6 +131,12 @@ class Facts:
         counted_from_least = map_atoms(size, lambda atom: of_atom(atom) + self._atom_range(atom)[0])
         if min(terms_of(counted_from_least).values()) > 0:
             return True
+        name = next((name for name in reversed(self._counters) if name in symbols_of(size)), None)
+        if name is not None and _is_linear_in(size, name):  # it is least at one end of the loop
+            factor = size.terms.get((name,), 0) if sum(name in monomial for monomial in size.terms) == 1 else 0
+            ends = [0] * (factor >= 0) + [self._counters[name]] * (factor <= 0)
+            if all(self.is_not_negative(substitute(size, {name: end}), steps) for end in ends):
+                return True
         return steps > 0 and any(
             all(self.is_not_negative(part, steps - 1) for part in parts) for parts in self._reductions(size)
         )
@@ -138,6 +159,11 @@ class Facts:
             yield from ([case] for case in cases) if rises and is_linear else [cases]
         elif not is_open(atom.parts[1]) and all(monomial.count(atom) < 2 for monomial in size.terms):
             yield [_without_quotient(size, atom)]
+
+
+def _is_linear_in(size: Size, name: Symbol) -> bool:
+    is_buried = any(name in symbols_of(*atom.parts) for atom in atoms_of(size))
+    return not is_buried and all(monomial.count(name) < 2 for monomial in size.terms)
 
 
 def _product(bounds: tuple[float, ...]) -> float:

@@ -88,12 +88,10 @@ class TracedArray:
         return np.array(self._value(purpose), dtype, copy=copy)
 
     def __bool__(self) -> bool:
-        if is_open(size := as_size(self)) and not self._foreign and current_assumptions().can_guess(size):
-            return bool(size)
-        return bool(self._value("decide a branch; use np.where(condition, a, b), graphc.cond or graphc.while_loop"))
+        return bool(untraced(self)) if self._foreign else self._trace.decide(self)
 
     def __index__(self) -> int:
-        purpose = "be a size that Python loops over, or a list index; pass a Python int, or use graphc.scan"
+        purpose = "be a list index, or the length of a loop that cannot be rolled; index an array, or pass a Python int"
         return operator.index(self._value(purpose))
 
     def __int__(self) -> int:
@@ -137,6 +135,7 @@ class TracedArray:
         with suppress(TraceError):
             if is_called_by_package() or is_open(as_size(self)):
                 return in_form(self._trace.concrete(self._view.read(), "be text"), self._form)
+        self._trace.note_text(self._view.storage.node)
         return None
 
     if TYPE_CHECKING:

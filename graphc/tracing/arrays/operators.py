@@ -42,7 +42,7 @@ def _operator(python: Callable[..., object], ufunc: np.ufunc, reflected: bool = 
                 if (exact := sizes.computed(python, known)) is not None:
                     return exact
         result = call_numpy(ufunc, scalars.as_python_computes(ufunc, scalars.with_checked_divisor(ufunc, operands)), {})
-        return map_leaves(lambda value: as_form(value, Form.PYTHON_SCALAR), result)
+        return map_leaves(lambda x: scalars.kept_exact(ufunc, operands, as_form(x, Form.PYTHON_SCALAR)), result)
 
     return apply
 

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphc.ir.sizes import Condition, Dim, Size, current_assumptions, greatest, is_open, least, require
+from graphc.ir.sizes import Condition, Dim, Size, current_assumptions, greatest, is_open, least, proved, require
 from graphc.ir.sizes.polynomial import terms_of
 
 from ..recorder import is_tensor, recorder
@@ -32,6 +32,8 @@ def computed(python: Callable[..., Any], sizes: Sequence[Dim]) -> object:
     can_guess = current_assumptions().can_guess(*sizes)
     if python is operator.truediv or (python is operator.pow and not can_guess):
         return None
+    if python is operator.abs and not can_guess:
+        return _exact(greatest(sizes[0], -sizes[0]))
     if python not in _POLYNOMIAL:  # in an int64 it might overflow
         return python(*map(int, sizes)) if can_guess else None
     if python in _DIVISIONS and is_open(sizes[1]) and not can_guess:
@@ -40,7 +42,7 @@ def computed(python: Callable[..., Any], sizes: Sequence[Dim]) -> object:
         raise ZeroDivisionError("integer division or modulo by zero")
     result = python(*sizes)
     if isinstance(result, Condition):
-        return bool(result) if can_guess else None
+        return bool(result) if can_guess or proved(result) or proved(result.negated()) else None
     return tuple(map(_exact, result)) if isinstance(result, tuple) else _exact(result)
 
 

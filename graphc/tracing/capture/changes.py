@@ -131,11 +131,11 @@ def _take_resized(holder: Place, before: Any, captures: Captures, changes: Chang
         )
         items = before
     changes.python.append(holder)
-    changes.reversals[holder] = partial(_refill, now, before)
-    _refill(now, items)
+    changes.reversals[holder] = partial(refill, now, before)
+    refill(now, items)
 
 
-def _refill(container: Any, items: Any) -> None:
+def refill(container: Any, items: Any) -> None:
     container.clear()
     container.update(items) if isinstance(container, set) else container.extend(items)
 

@@ -10,6 +10,7 @@ import functools
 import importlib
 import sys
 import types
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from graphc.execution import Action
@@ -43,6 +44,9 @@ class CodeWalk:
         self.files: set[str] = set()
         """Those that hold the user's functions."""
         self.read: set[tuple[int, int]] = set()
+        self.rewrite: Callable[[types.FunctionType], types.CodeType | None] | None = None
+        """Gives the code that a function is to have while it is traced."""
+        self._rewritten: list[tuple[types.FunctionType, types.CodeType]] = []
         self._walk = walk
         self._stored: set[str] = set()
         self._builtins: dict[tuple[int, str], dict[str, object]] = {}
@@ -50,7 +54,7 @@ class CodeWalk:
 
     def swap_builtins(self, installed: bool) -> None:
         for (_, name), scope in self._builtins.items():
-            if installed and (name not in ("bool", "int", "float") or name not in self.near_is):
+            if installed and (name not in ("bool", "int", "float", "complex") or name not in self.near_is):
                 scope.setdefault(name, BUILTINS[name])
             elif scope.get(name) is BUILTINS[name]:
                 del scope[name]
@@ -111,6 +115,13 @@ class CodeWalk:
             self._walk.enter_attributes(place)
         if owner is Owner.USER:
             self._followed_code(function.__code__, function.__globals__, is_users=True)
+        if self.rewrite and (code := self.rewrite(function)):
+            self._rewritten.append((function, function.__code__))
+            function.__code__ = code
+
+    def restore_code(self) -> None:
+        while self._rewritten:
+            function, function.__code__ = self._rewritten.pop()
 
     def follow(self, code: types.CodeType, scope: dict[str, object]) -> None:
         """Takes in code that is about to run."""

@@ -2,27 +2,70 @@
 
 import functools
 import gc
+from collections.abc import Container
 from types import CellType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from graphc.errors import TraceError
 from graphc.execution import Action
 
 from ..arrays.array import concretized, is_traced
+from .bytecode import mentions
+from .places import MISSING, Place, Reach
 from .stand_ins import original_of
 from .walk import Captures
 
+_WRAPPERS = {
+    functools.partial: "func",
+    property: "fget",
+    **dict.fromkeys([MethodType, staticmethod, classmethod], "__func__"),
+}
+
 
 class Keeper:
-    def __init__(self, captures: Captures) -> None:
-        self._captures = captures
+    def __init__(self, captures: Captures, assigned: Container[int]) -> None:
+        """`assigned` has the ids of the Tensors that the trace has given new values."""
+        self._captures, self._assigned = captures, assigned
         self._kept: dict[int, object] = {}
+        self._names: set[object] = set()
+        """Those that the kept code mentions."""
+
+    def check_state(self) -> None:
+        """A call stores its changes when it ends, so kept code must not name what the trace has changed so far."""
+        places, count = self._captures.mutable, -1
+        while count != len(self._names):
+            count = len(self._names)
+            for place in filter(self._is_named, places):
+                self._note_names(place.value)
+        for place in filter(self._is_named, places):
+            before = place.value if place.stand_in is MISSING else place.stand_in
+            is_written = is_traced(before) and before._view.storage.written
+            if is_written or place.current() is not before or id(before) in self._assigned:
+                raise TraceError(
+                    f"the function of a pure_callback may read {place.name}, and would not see the change that this "
+                    "call has made to it; pass it as an argument instead"
+                )
+
+    def _is_named(self, place: Place) -> bool:
+        """An item of a container counts if the container does."""
+        is_item = place.parent is not None and place.reach is Reach.ALWAYS
+        is_named = type(place.spelling) is str and place.spelling in self._names
+        return is_named or (is_item and self._is_named(cast(Place, place.parent)))
+
+    def _note_names(self, value: Any) -> None:
+        if type(value) is FunctionType:
+            self._names |= {*mentions(value.__code__).names, *value.__code__.co_freevars}
+        elif type(value) in _WRAPPERS:
+            self._note_names(getattr(value, _WRAPPERS[type(value)]))
+        elif callable(value) and type(call := type(value).__call__) is FunctionType:
+            self._note_names(call)
 
     def kept(self, value: Any) -> Any:
         """Without stand-ins, and with the variables of a closure as they are now.
 
         A trace otherwise serves any object of the same class, so each captured one is guarded by its identity.
         """
+        self._note_names(self._captures.original(value))
         if (place := self._captures.by_identity.get(id(value))) and not isinstance(value, MethodType | tuple):
             if is_traced(value) and (place.argument or value._view.storage.written):
                 raise _holds_traced()

@@ -118,6 +118,7 @@ class Captures:
 
     def restore(self) -> None:
         self.code.swap_builtins(False)
+        self.code.restore_code()
         for place in self.mutable:
             if place.stand_in is not place.value and place.current() is place.stand_in:
                 place.put(place.value)
@@ -155,8 +156,7 @@ class Captures:
         if numeric and isinstance(value, np.ndarray):
             return self._lift(place, Form.ARRAY)
         live = place.argument or place.name in self._runtime_floats or place.key in _runtime_keys(place.parent)
-        is_input = (type(value) is float and live) or (type(value) is complex and not place.in_library)
-        if not place.pinned and (numeric or is_input):
+        if not place.pinned and (numeric or (type(value) in (float, complex) and live)):
             place.guard(Action.TYPE, type(value))
             return self._lift(place, Form.NUMPY_SCALAR if numeric else Form.PYTHON_SCALAR)
         if isinstance(value, np.ndarray):

@@ -1,18 +1,21 @@
 """Records the body of a loop or a branch as a graph of its own."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphc import ops
 from graphc.errors import TraceError
-from graphc.ir import DType, Graph, Node, Shape, TensorType, ancestors
+from graphc.ir import DType, Graph, Kind, Node, Shape, TensorType, ancestors, nested_graphs
 from graphc.ir.graph import symbols_in
 from graphc.ir.signature import bound_by
-from graphc.ir.sizes import require_same
+from graphc.ir.sizes import Size, require_same, symbols_of
+from graphc.ops.callbacks import pure_callback
 from graphc.ops.open_sizes import with_bound_sizes
 
 from ..arrays.array import Form, is_traced, new_array, untraced
@@ -23,8 +26,10 @@ from ..capture.walk import Captures
 from ..numpy.nodes import as_node
 from ..recorder import is_tensor
 from ..tensor import wrap
-from ..trace import Trace
 from ..trees import children_of, leaves, map_leaves, with_leaves
+
+if TYPE_CHECKING:
+    from ..trace import Trace
 
 _MAX_COPIED_CONSTANT = 64
 
@@ -37,14 +42,14 @@ class Leaf:
     form: Form | None
     """None for a Tensor."""
 
-    def row(self) -> "Leaf":
+    def row(self) -> Leaf:
         node = ops.input(type=TensorType(self.node.dtype, self.node.shape[1:]))
         return Leaf(node, Form.NUMPY_SCALAR if self.form and not node.shape else self.form)
 
-    def stacked(self) -> "Leaf":
+    def stacked(self) -> Leaf:
         return Leaf(self.node, self.form and Form.ARRAY)
 
-    def joined(self, other: "Leaf") -> "Leaf":
+    def joined(self, other: Leaf) -> Leaf:
         """This value in the type that it shares with `other`. Only a Python scalar adapts."""
         if self.form is not Form.PYTHON_SCALAR:
             return self
@@ -94,11 +99,14 @@ class OpenGraph:
     outputs: list[Node]
     first_serial: int
     """Nodes from this number on were made by the body."""
+    first_binding: int | None = None
+    """Likewise the sizes that depend on values, if all that it made are to be bound inside it."""
+    counter: Size | None = None
 
     def set_result(self, result: object) -> None:
         self.result, self.outputs = result, nodes_of(result)
 
-    def unify(self, other: "OpenGraph", what: str) -> object:
+    def unify(self, other: OpenGraph, what: str) -> object:
         """Gives both bodies the same type of result, and returns it."""
         ours = _joined(self.result, other.result, what)
         theirs = _joined(self.result, other.result, what, lambda first, second: second.joined(first))
@@ -114,7 +122,7 @@ def record(trace: Trace, name: str, function: Callable[..., object], *arguments:
     inputs = [ops.input(type=node.type) for node in nodes_of(arguments)]
     state = Captures(None)
     state.capture(function, [literal(leaf, "an operand") for leaf in leaves(arguments) if type(leaf) is not Leaf])
-    with trace.inside(name), trace.monitor.telling(state.follow):
+    with trace.inside(name), trace.monitor.telling(state.follow), trace.flow.own_checks() as checked:
         result = function(*wrapped(trace, arguments, inputs))
     used = used_places(state.places, trace.monitor) if state.iterators else []
     if changed := first_change(state, trace.captures) or next((p.name for p in used if p in state.iterators), None):
@@ -122,7 +130,8 @@ def record(trace: Trace, name: str, function: Callable[..., object], *arguments:
             f"the body of a {name} changes {changed}, but is traced only once; return the new value instead"
         )
     body = OpenGraph(name, inputs, None, [], first_serial)
-    body.set_result(map_leaves(functools.partial(as_leaf, trace), result))
+    result = map_leaves(functools.partial(as_leaf, trace), result)
+    body.set_result(map_traced(lambda leaf: Leaf(checked(leaf.node), leaf.form), result))
     return body
 
 
@@ -178,10 +187,12 @@ def _described(tree: object) -> str:
     return str(map_traced(lambda leaf: f"{'' if leaf.form else 'Tensor '}{leaf.node.type}", tree)).replace("'", "")
 
 
-def closure_convert(bodies: Sequence[OpenGraph], hoist: bool) -> tuple[list[Graph], list[Node]]:
+def closure_convert(
+    bodies: Sequence[OpenGraph], hoist: bool | Callable[[Node], bool]
+) -> tuple[list[Graph], list[Node]]:
     """Graphs that each take their own inputs and then all that any of them closes over, and those outer nodes.
 
-    With `hoist`, work that is the same at every step is done once, outside.
+    With `hoist`, work that is the same at every step is done once, outside. A function says which may be.
     """
     for body in bodies:
         body.outputs = _with_own_sizes(body)
@@ -204,7 +215,8 @@ def closure_convert(bodies: Sequence[OpenGraph], hoist: bool) -> tuple[list[Grap
 
 
 def _with_own_sizes(body: OpenGraph) -> list[Node]:
-    outputs = with_bound_sizes(body.outputs, varying=set(body.inputs))
+    varying = set(body.inputs) if body.first_binding is None else None
+    outputs = with_bound_sizes(body.outputs, body.first_binding or 0, varying)
     own = {name for node in ancestors(outputs, stop=_Outside(body.first_serial)) for name in bound_by(node)}
     if not own.isdisjoint(symbols_in(tuple(node.type for node in outputs))):
         raise TraceError(f"the body of a {body.name} cannot give an array whose size depends on the values in it")
@@ -237,13 +249,14 @@ def _without_repeats(body: OpenGraph) -> list[Node]:
     return [merged.get(node, node) for node in body.outputs]
 
 
-def _inside(body: OpenGraph, hoist: bool) -> list[Node]:
+def _inside(body: OpenGraph, hoist: bool | Callable[[Node], bool]) -> list[Node]:
     nodes = ancestors(body.outputs, stop=_Outside(body.first_serial))
     if not hoist:
         return nodes
-    varying = set(body.inputs)
+    varying, counted = set(body.inputs), symbols_of(body.counter)  # type: ignore[arg-type]
     for node in nodes:
-        if node.op.effect or not varying.isdisjoint(node.operands):
+        stays = node.op.effect or not (hoist is True or hoist(node)) or (counted and counted & symbols_in(node.attrs))
+        if stays or not varying.isdisjoint(node.operands) or any(map(_has_effect, nested_graphs(node).values())):
             varying.add(node)
     needed = set(body.outputs)
     inside = []
@@ -252,3 +265,27 @@ def _inside(body: OpenGraph, hoist: bool) -> list[Node]:
             inside.append(node)
             needed.update(node.operands)
     return inside[::-1]
+
+
+def _has_effect(graph: Graph) -> bool:
+    return any(node.op.effect for node in graph.walk())
+
+
+def is_unrepeatable(node: Node) -> bool:
+    """Such as a collective, which every rank must reach exactly once."""
+    return node.op.effect and node.op is not pure_callback
+
+
+def can_fail(node: Node) -> bool:
+    return node.op.index_operands is not None or (node.op.kind is Kind.OPAQUE and node.op is not ops.item)
+
+
+def is_constant(nodes: Sequence[Node]) -> bool:
+    """It stops at the first input, which is seldom far."""
+    pending, seen = list(nodes), set(nodes)
+    while pending:
+        if (node := pending.pop()).op is ops.input or node.op.effect or symbols_in(node.attrs):
+            return False
+        pending += (new := [operand for operand in node.operands if operand not in seen])
+        seen.update(new)
+    return True

@@ -15,11 +15,10 @@ from graphc.ir import BOOL, Node, Shape
 from graphc.ir.sizes import as_dim, current_assumptions, hint, is_open, require
 
 from ..arrays.array import as_size, untraced
-from ..recorder import current_recorder
 from ..tensor import Tensor, on_tensors
-from ..trace import Trace
 from ..trees import leaves, map_leaves, with_leaves
 from .bodies import Leaf, as_leaf, closure_convert, map_traced, nodes_of, record, record_to_fixed_point, wrapped
+from .conditions import active_trace
 
 Tree = TypeVar("Tree")
 
@@ -36,8 +35,7 @@ def scan(
 
     `init`, `xs` and y may be nested, or None. `unroll` is accepted as in JAX, and changes nothing.
     """
-    trace = current_recorder.get()
-    if not isinstance(trace, Trace):
+    if (trace := active_trace()) is None:
         return _scan_in_python(f, init, xs, _length(xs, length), reverse)
     with trace.step():
         count, stacked = _length(xs, length), map_leaves(functools.partial(as_leaf, trace), xs)
@@ -57,8 +55,7 @@ def scan(
 
 def while_loop(cond_fun: Callable[[Tree], object], body_fun: Callable[[Tree], Tree], init_val: Tree) -> Tree:
     """Runs `value = body_fun(value)` for as long as `cond_fun(value)` holds. It has no gradient when it is traced."""
-    trace = current_recorder.get()
-    if not isinstance(trace, Trace):
+    if (trace := active_trace()) is None:
         value = init_val
         while cond_fun(_copied(value)):
             value = body_fun(_copied(value))
@@ -74,8 +71,7 @@ def while_loop(cond_fun: Callable[[Tree], object], body_fun: Callable[[Tree], Tr
 
 def cond(pred: object, true_fun: Callable[..., Tree], false_fun: Callable[..., Tree], *operands: object) -> Tree:
     """`true_fun(*operands)` if `pred` holds, and otherwise `false_fun(*operands)`. Only that one runs."""
-    trace = current_recorder.get()
-    if not isinstance(trace, Trace):
+    if (trace := active_trace()) is None:
         return _copied((true_fun if pred else false_fun)(*_copied(operands)))
     with trace.step():
         predicate = _predicate(as_leaf(trace, pred))

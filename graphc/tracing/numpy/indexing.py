@@ -16,6 +16,7 @@ from graphc.ir.sizes import (
     Size,
     as_dim,
     current_assumptions,
+    is_open,
     proved,
     require,
     require_same,
@@ -59,7 +60,7 @@ def _entries(key: object) -> list[Entry]:
     for entry in key if isinstance(key, tuple) else (key,):
         if isinstance(entry, ops.Weak):
             size = size_in(entry)
-            entry = size if size is not None and current_assumptions().can_guess(size) else entry.node
+            entry = entry.node if size is None else size
         if isinstance(entry, Node) and (value := ops.value_of(entry)) is not None:
             entry = value
         if isinstance(entry, list | tuple | range) and not holds_nodes(entry):
@@ -68,6 +69,15 @@ def _entries(key: object) -> list[Entry]:
             entry = as_node(entry)
         entries.append(np.asarray(entry) if isinstance(entry, bool | np.bool_) else entry)
     return entries
+
+
+def _within(index: Size, size: Dim) -> bool:
+    """Whether an index that a loop computes is sure to lie in its axis. That may take a guard on the caller's sizes."""
+    assumptions = current_assumptions()
+    if not (proved(index >= 0) or (proved(index < 0) and proved(index >= -size))):
+        return False
+    most = assumptions.facts.over_loops(index)
+    return proved(index < size) or (is_open(most, size) and assumptions.can_guess(most, size) and bool(most < size))
 
 
 def _is_mask(entry: Entry) -> TypeGuard[Node | Array]:
@@ -97,6 +107,11 @@ def _misfit(mask: Node | Array, shape: Shape) -> BoundsError:
 def _planned(shape: Shape, key: object) -> _Plan:
     entries = _entries(key)
     spare = _spare_axes(entries, shape)
+    axis = 0
+    for position, entry in enumerate(entries):
+        if type(entry) is Size and not (current_assumptions().can_guess(entry) or _within(entry, shape[axis])):
+            entries[position] = as_node(entry)
+        axis += spare if entry is ... else _axes_taken(entry)
     advanced = any(isinstance(entry, Node | np.ndarray) for entry in entries)
 
     spans: list[tuple[Dim, Dim, int]] = []
@@ -171,7 +186,7 @@ def _bound(value: Any) -> Node | Dim | None:
         return value
     if (size := size_in(operand := recorder().operand(value))) is not None and current_assumptions().can_guess(size):
         return size
-    if size is not None and proved(size >= 0):
+    if size is not None and (proved(size >= 0) or proved(size < 0)):
         return size
     node = as_node(operand)
     if node.ndim or node.dtype.kind not in "iu":
