@@ -141,8 +141,8 @@ def test_errors_give_the_place_and_the_cause(line, column, message):
 
 
 def test_a_later_version_is_refused():
-    with pytest.raises(ParseError, match="reads versions 1 to 2 of the text form, not 3"):
-        graphc.parse(VERSION_1.replace("gir 1", "gir 3"))
+    with pytest.raises(ParseError, match="reads versions 1 to 3 of the text form, not 4"):
+        graphc.parse(VERSION_1.replace("gir 1", "gir 4"))
 
 
 def test_graphs_nested_too_deep_are_refused():
