@@ -11,6 +11,10 @@ def well_conditioned(a):
     return a @ ops.matrix_transpose(a) + ops.const(np.eye(3), a.dtype)
 
 
+def finite(a):
+    return ops.where(ops.abs(a) < 1e3, a, 1)
+
+
 def classes(label):
     return ops.const(label, "int32")
 
@@ -50,22 +54,29 @@ SAMPLES = {
     "fft": lambda op, x: op(x(29, 2), axis=0, scale=0.5),
     "from_pairs": lambda op, x: ops.imag(ops.sign(op(x(3, 2)))),
     "imag": lambda op, x: op(ops.make_complex(x(2, 3), x(3)) * 2j),
+    "eigh": lambda op, x: op(finite(x(2, 3, 3))),
+    "lapack": lambda op, x: op(x(2, 3, 2, 1), routine="geqrf"),
+    "lstsq": lambda op, x: op(a := finite(x(4, 2)), finite(x(4, 2)), ops.const(1e-6, a.dtype)),
     "negative_log_likelihood": lambda op, x: op(x(2, 3), classes([2, 0])),
     "norm": lambda op, x: op(x(2, 3), axes=1),
     "real": lambda op, x: op(ops.astype(a := x(2, 3), np.result_type(a.dtype, 1j)) * (1 + 2j)),
+    "pinv": lambda op, x: op(a := finite(x(2, 3, 2)), ops.const(0, a.dtype), ops.const(1e-6, a.dtype)),
+    "qr": lambda op, x: op(x(2, 3, 2)),
     "remat": lambda op, x: op(a := x(2, 3), b := x(3, 3), body=graph_of(lambda a, b: [ops.tanh(a @ b), a > 0], a, b)),
     "rms_norm": lambda op, x: op(x(2, 3), axes=1),
     "seeded_state": lambda op, x: op(ops.astype(ops.abs(x()) * 99, "uint64"), bits="PCG64"),
     "slogdet": lambda op, x: op(well_conditioned(x(2, 3, 3))),
     "softmax_cross_entropy": lambda op, x: op(x(2, 3, 2), classes([[2, 0], [1, 1]]), smoothing=0.1),
     "solve": lambda op, x: op(well_conditioned(x(2, 3, 3)), x(2, 3, 2)),
+    "solve_triangular": lambda op, x: op(well_conditioned(x(2, 3, 3)), x(2, 3, 2), lower=True),
     "squared_error": lambda op, x: op(x(2, 3), x(2, 3)),
     "stockham": lambda op, x: op(x(12, 3, 2), axis=0, inverse=True),
+    "svd": lambda op, x: op(finite(x(2, 3, 2))),
     "threefry": lambda op, x: op(ops.astype(ops.abs(x()) * 99, "uint64"), ops.const(5, "uint64"), shape=(3, 5)),
 }
 # Their gradients are not the derivatives of their values, on purpose.
 NOT_DERIVATIVES = {"stop_gradient", "bitcast"}
-WITHOUT_GRADIENT = {"while_loop", "cummax", "cummin"}
+WITHOUT_GRADIENT = {"lapack", "while_loop", "cummax", "cummin"}
 STEP = 1e-6
 
 # The collectives need several processes, and are tested in a job of their own.

@@ -23,7 +23,11 @@ from ..loops.ir import Value
 from ..memory.regions import Region
 from .emitters.kernel import KernelBuilder
 
-_CYCLES = 20_000
+_CYCLES = 50_000
+_WRITABLE = 0x200
+_memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
 _DTYPES = [as_dtype(name) for name in DTYPE_NAMES]
 
 
@@ -31,11 +35,11 @@ def _arrays_at(words: Iterator[int]) -> Iterator[Array]:
     while True:
         address, dtype, rank = itertools.islice(words, 3)
         type = TensorType(_DTYPES[dtype], tuple(itertools.islice(words, rank)))
-        yield np.ndarray(type.shape, type.dtype, (ctypes.c_char * type.nbytes).from_address(address))
+        yield np.ndarray(type.shape, type.dtype, _memory_at(address, type.nbytes, _WRITABLE))
 
 
 def _answer(address: int) -> None:
-    """No view of the call's memory stays in this frame, which an exception's traceback may outlive it with."""
+    """No view of the call's memory is left in a variable, where an exception's traceback would keep it."""
     start = ctypes.cast(address, ctypes.POINTER(ctypes.c_int64))
 
     def arrays(wanted: int) -> Iterator[Array]:

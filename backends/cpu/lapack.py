@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from graphc import ops
-from graphc.ir import BOOL, FLOAT64, INT32, INT64, Node, real_dtype
+from graphc.ir import BOOL, FLOAT64, INT32, INT64, Node, TensorType, real_dtype
 from graphc.ir.sizes import hint, least
 from graphc.ops.lapack import NO_MEMORY, address_of, call_of, lapack
 from graphc.ops.lapack.routines import ROUNDED_UP, Argument, Call, LengthOf, Matrix, Workspace
@@ -32,13 +32,15 @@ def _lower(lowering: Lowering, node: Node, operands: Sequence[Operand], results:
     call, given = call_of([x.tensor_type for x in node.operands], **node.attrs)
     *homes, info = results
     stacks = {m: home if _is_by_columns(home) else Region.of(home.type) for m, home in zip(call.results, homes)}
-    for matrix, operand in zip(given, operands):
+    for matrix, operand, x in zip(given, operands, node.operands):
         if matrix is call.pivots:
             operand = lowering.compute(_clamped, operand)
         if matrix not in (*call.results, *call.destroyed) and _is_by_columns(lowering.region(operand)):
             stacks[matrix] = lowering.region(operand)
         else:
-            lowering.copy(operand, stacks.setdefault(matrix, Region.of(operand.type)))
+            lowering.copy(operand, stacks.setdefault(matrix, Region.of(TensorType(x.dtype, x.shape))))
+    for matrix in (each for each in call.results if each not in given):  # a routine that fails may not write them
+        lowering.copy(ops.full(stacks[matrix].shape, 0, stacks[matrix].dtype), stacks[matrix])
     if info.type.size:
         kernel = KernelBuilder([info.buffer, *(stacks[m].buffer for m in (*call.results, *call.destroyed))])
         _CallWriter(kernel, call, stacks, info).write()

@@ -34,7 +34,7 @@ def object_file(graph: Graph, symbol: str, triple: str | None = None, cpu: str |
     functions = [*program.functions, _serial_loop(), *exported_functions(symbol, graph, program.sizes)]
     functions.append(Builder(INTERRUPTED, INT64, inline=True).finish(0))
     if foreign := foreign_symbols(text := emit_module(functions, target)):
-        name = foreign[0].partition(".")[2]
+        name = foreign[-1].partition(".")[2]
         raise UnsupportedError(f"an object file needs nothing but the C library, so it cannot call {name}")
     code = _with_weights(text, program.constants, target)
     checks = [check.node for check in program.checks]

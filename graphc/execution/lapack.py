@@ -12,7 +12,7 @@ from graphc.ir.sizes import is_open
 from graphc.ops import linalg
 from graphc.ops.checks import require
 from graphc.ops.lapack import call_lapack, is_available
-from graphc.rewrite import rebuild
+from graphc.rewrite.rebuild import rebuild
 
 LEAST_ORDER = 12
 """Below it, elimination in generated code is about as quick, and spares the loading of SciPy."""

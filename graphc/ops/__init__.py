@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from graphc._moved import reexport
 from graphc.ir.node import BUILT_IN_OPS, OPS
 
-from . import factorizations, linalg, losses, random
+from . import factorizations, lapack, linalg, losses, random
 from .activations import elu, gelu, leaky_relu, log_softmax, relu, sigmoid, softmax, softplus
 from .arithmetic import (
     abs,
@@ -228,6 +228,7 @@ __all__ = [
     "is_weak",
     "isnan",
     "item",
+    "lapack",
     "layer_norm",
     "leaky_relu",
     "less",

@@ -1,10 +1,10 @@
 """The factorizations that only LAPACK computes, on stacks of matrices, with their gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from graphc.errors import ShapeError, UnsupportedError
-from graphc.ir import INT64, Node, Precision, Shape, sizes
+from graphc.ir import INT64, OPS, Node, Precision, Shape, sizes
 from graphc.ir.sizes import greatest, least, proved, same
 
 from . import reductions
@@ -28,6 +28,11 @@ def _sides(name: str, a: Node) -> Shape:
     if a.ndim < 2:
         raise ShapeError(f"{name} needs matrices, not {a.type}")
     return a.shape[-2:]
+
+
+def _on_whole_stack(name: str) -> Callable[..., Node]:
+    """To an op on stacks, a batch is one more axis."""
+    return lambda a, **attrs: OPS[name](a, **attrs)
 
 
 def _as_row(vector: Node) -> Node:
@@ -55,7 +60,7 @@ def _eigh_vjp(gradients: _Gradients, node: Node) -> list[Node]:
     return [folded(scaled @ adjoint(v), node.attrs.lower)]
 
 
-@composite(precision=Precision.FLOAT32, vjp=_eigh_vjp, vmap=lambda a, **attrs: eigh(a, **attrs))
+@composite(precision=Precision.FLOAT32, vjp=_eigh_vjp, vmap=_on_whole_stack("eigh"))
 def eigh(a: Node, *, lower: bool = True, vectors: bool = True, routine: str = "syevd", span: Shape = ()) -> list[Node]:
     """The eigenvalues of a Hermitian matrix, of which one triangle is read, and its eigenvectors if they are wanted.
 
@@ -89,7 +94,7 @@ def _svd_vjp(gradients: _Gradients, node: Node) -> list[Node]:
     return [total if dvh is None else total + u @ adjoint(through(adjoint(vh), adjoint(dvh)))]
 
 
-@composite(precision=Precision.FLOAT32, vjp=_svd_vjp, vmap=lambda a, **attrs: svd(a, **attrs))
+@composite(precision=Precision.FLOAT32, vjp=_svd_vjp, vmap=_on_whole_stack("svd"))
 def svd(a: Node, *, vectors: bool = True, full: bool = False) -> list[Node]:
     """The singular values, and then `u` and `vh` if they are wanted. `full` ones are square."""
     k = least(*_sides("svd", a))
@@ -111,7 +116,7 @@ def _qr_vjp(gradients: _Gradients, node: Node) -> list[Node]:
     return [adjoint(solve_triangular(r, adjoint(dq + q @ symmetric)))]
 
 
-@composite(precision=Precision.FLOAT32, vjp=_qr_vjp, vmap=lambda a, **attrs: qr(a, **attrs))
+@composite(precision=Precision.FLOAT32, vjp=_qr_vjp, vmap=_on_whole_stack("qr"))
 def qr(a: Node, *, vectors: bool = True, full: bool = False) -> list[Node]:
     """`r`, and then `q` if it is wanted. A `full` one is square."""
     m, n = _sides("qr", a)

@@ -20,6 +20,7 @@ from graphc.ir import (
     is_float,
     verify,
 )
+from graphc.ops import callbacks
 from graphc.ops.open_sizes import body_for_counts
 from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics, expand_composites
 from graphc.transforms.complex import as_reals, with_real_signature
@@ -136,7 +137,7 @@ class _Estimator:
                 return self._while_loop(operands, **node.attrs)
             case ops.scan:
                 return self._scan(operands, **node.attrs)
-            case ops.draw:
+            case ops.draw | ops.lapack.lapack | callbacks.pure_callback:
                 results = list(map(Estimate.exact, evaluate_node(node, [x.value for x in operands])))
                 return _undecided(results) if any(x.tolerance.any() for x in operands) else results
             case ops.with_sizes:

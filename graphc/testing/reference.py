@@ -191,6 +191,9 @@ class _Noise:
         if self._stays_whole(node, operands):
             self._whole.add(result := node.with_operands(operands))
             return result
+        if node.op is ops.lapack.lapack:  # its results are those of operands that are a little off
+            error = _epsilon(operands[0].dtype) * _NOISE_ULPS * math.sqrt(max(hint(operands[0].shape[-2]), 1))
+            return node.with_operands([self._shaken(x, error) for x in operands])
         exact = node.op in _NEVER_ROUND or node.op.kind in (Kind.SOURCE, Kind.VIEW, Kind.ASSEMBLY)
         if exact or bodies or not isinstance(node.type, TensorType) or not is_float(node.dtype):
             return node.with_operands(operands, bodies)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +54,8 @@ def pure_callback(
     active, arguments = recorder(), map_leaves(untraced, (args, kwargs))
     given = [leaf for leaf in leaves(arguments) if _is_numeric(leaf)]
     with active.step():
-        keep = Keeper(active.captures).kept if isinstance(active, Trace) else lambda value: value
+        keeper = Keeper(active.captures, active.assigned) if isinstance(active, Trace) else None
+        keep = keeper.kept if keeper else lambda value: value
         operands = [as_node(active.operand(leaf)) for leaf in given]
         types = [_type_of(leaf) for leaf in leaves(result_shape_dtypes) if leaf is not None]
         slots = (_Slot(x.dtype) for x in operands), (_Slot(type.dtype) for type in types)
@@ -64,6 +65,8 @@ def pure_callback(
             map_leaves(lambda leaf: leaf if leaf is None else next(slots[1]), result_shape_dtypes),
             user_origin(),
         )
+        if keeper:
+            keeper.check_state()
         node = callbacks.pure_callback(
             *(ops.as_pairs(x) if is_complex(x.dtype) else x for x in operands),
             function=callbacks.Callback(answer.name, answer),
@@ -115,7 +118,8 @@ def _filled(tree: object, values: Iterator[object]) -> Any:
     return map_leaves(lambda leaf: next(values) if type(leaf) is _Slot else leaf, tree)
 
 
-class _Answer(NamedTuple):
+@dataclass(frozen=True)
+class _Answer:
     """The user's function, between the op's flat arrays and its own trees."""
 
     function: Callable[..., object]

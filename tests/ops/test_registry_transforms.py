@@ -49,7 +49,7 @@ def check_tangents(graph, arrays, rng, against_reverse_mode):
 @pytest.mark.parametrize("op", [op for op in ALONE if op.name not in NOT_DERIVATIVES], ids=repr)
 def test_forward_mode_matches_finite_differences_and_reverse_mode(op):
     for graph, arrays in smooth_samples(op, rng := np.random.default_rng(0)):
-        if op in (ops.cummax, ops.cummin):
+        if op in (ops.cummax, ops.cummin, ops.lapack.lapack):
             with pytest.raises(UnsupportedError, match="no gradient"):
                 forward_graph(graph)
             return

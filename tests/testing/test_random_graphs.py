@@ -37,6 +37,7 @@ def test_the_generator_reaches_every_primitive_and_every_dtype():
     primitives = {op for op in graphc.ir.OPS.values() if not (op.expand or op.effect)} - {
         graphc.ops.input,
         graphc.ops.fused,
+        graphc.ops.lapack.lapack,  # its results have no tolerance to be held to
         *(graphc.ops.draw, graphc.ops.seeded_state),  # checked against NumPy, bit for bit
         graphc.ops.after,  # only a gradient makes one
         *(graphc.ops.make_complex, graphc.ops.real, graphc.ops.imag, graphc.ops.as_pairs, graphc.ops.from_pairs),

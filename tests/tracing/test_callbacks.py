@@ -1,7 +1,5 @@
 import functools
-import os
-import subprocess
-import sys
+import itertools
 
 import numpy as np
 import pytest
@@ -9,8 +7,10 @@ import scipy.linalg
 from tracing_checks import assert_same, check, normal
 
 import graphc
+import graphc.backends.cpu.emulator
 from graphc import ShapeDtypeStruct, pure_callback
 from graphc.errors import DTypeError, ShapeError, TraceError, UnsupportedError
+from graphc.ops import callbacks
 
 
 def sine(x, **options):
@@ -28,8 +28,6 @@ def test_trees_go_in_and_come_out(backend):
         result = {"rest": (a, ShapeDtypeStruct([3], bool)), "values": ShapeDtypeStruct((3,), complex)}
         found = pure_callback(host, result, (a - a.T).T, (a[:, 1] * 1j + 1, None), mode="fast", scale=scale)
         return found, found["rest"][0] + 1
-
-    import graphc.backends.cpu.emulator  # noqa: F401
 
     check(run, a := normal(3, 3), 2.0, backend=backend)
     assert_same(run(a, 2.0)[1], scipy.linalg.expm(a.T - a) * 2 + 1)
@@ -114,6 +112,29 @@ def test_each_call_reaches_its_own_objects():
         graphc.trace(lambda x: pure_callback(lambda: x, x))(np.ones(2))
 
 
+def test_it_cannot_miss_a_change_to_state():
+    class Model:
+        def __init__(self):
+            self.weights, self.calls = [np.ones(2)], np.zeros(())
+
+        def scaled(self, x):
+            return x * self.first()
+
+        def first(self):
+            return self.weights[0]
+
+        def step(self, x, rate):
+            self.calls += 1
+            if rate:
+                self.weights[0] += rate
+            return pure_callback(self.scaled, x, x)
+
+    traced = graphc.trace(Model().step, backend="interpreter")
+    assert traced(np.ones(2), 0).tolist() == [1, 1]
+    with pytest.raises(TraceError, match=r"may read .*weights\[0\]"):
+        traced(np.ones(2), True)
+
+
 @pytest.mark.parametrize(("method", "shapes"), [("sequential", 0), ("expand_dims", 1), ("broadcast_all", 3)])
 def test_vmap(method, shapes):
     def host(x, y):
@@ -153,11 +174,12 @@ def test_a_refusal_points_to_it(unsupported):
         graphc.trace(lambda a: unsupported(a))(np.eye(2))
 
 
-def test_cached_code_calls_the_function_of_its_own_process(tmp_path):
-    program = (
-        "import sys, graphc, numpy as np; host = getattr(np, sys.argv[1]); host = lambda x, f=host: f(x)\n"
-        "print(graphc.trace(lambda x: graphc.pure_callback(host, x, x))(np.array(0.0)))"
-    )
-    environment = os.environ | {"GRAPHC_CACHE_DIR": str(tmp_path)}
-    outputs = [subprocess.check_output([sys.executable, "-c", program, f], env=environment) for f in ("sin", "cos")]
-    assert list(map(float, outputs)) == [0, 1]
+def test_cached_code_calls_the_function_of_its_own_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHC_CACHE_DIR", str(tmp_path))
+    entries = []
+    for inner, expected in [(np.sin, 0), (np.cos, 1)]:
+        monkeypatch.setattr(callbacks, "_numbers", itertools.count(10**9))  # as in a new process
+        host = functools.partial(inner)
+        assert graphc.trace(lambda x, host=host: pure_callback(host, x, x))(np.array(0.0)) == expected
+        entries.append(set(tmp_path.rglob("*.graphc")))
+    assert entries[0] == entries[1] != set()

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+from collections.abc import Mapping
 
 from graphc.errors import UnsupportedError
 
@@ -11,21 +12,25 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
-def address_of(routine: str) -> int:
-    """It loads SciPy, which is slow the first time."""
+def load_lapack() -> Mapping[str, object]:
+    """It imports SciPy, which is slow the first time."""
     try:
-        capsule = importlib.import_module("scipy.linalg.cython_lapack").__pyx_capi__[routine]
+        capsules = importlib.import_module("scipy.linalg.cython_lapack").__pyx_capi__
     except ImportError as error:
         raise UnsupportedError(
-            f"this needs LAPACK's {routine}, which graphc takes from SciPy: pip install 'graphc[linalg]' ({error})"
+            f"this needs LAPACK, which graphc takes from SciPy: pip install 'graphc[linalg]' ({error})"
         ) from None
-    if b"int *" not in (signature := _name_of(capsule)):
-        raise UnsupportedError(f"this build of SciPy does not give {routine} with 32-bit integers")
-    return _pointer_in(capsule, signature)
+    if not _name_of(capsules["dgetrf"]).startswith(b"void (int *"):
+        raise UnsupportedError("this build of SciPy does not give LAPACK with 32-bit integers")
+    return capsules
+
+
+def address_of(routine: str) -> int:
+    return _pointer_in(capsule := load_lapack()[routine], _name_of(capsule))
 
 
 def is_available() -> bool:
     try:
-        return bool(address_of("dgetrf"))
+        return bool(load_lapack())
     except UnsupportedError:
         return False

@@ -8,7 +8,7 @@ import ctypes
 import inspect
 import re
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -94,7 +94,7 @@ def _run(*operands: Array, routine: str, job: str, span: Shape) -> list[Array]:
     info = np.zeros(batch, INT32)
     work = {each: np.zeros(each.length or 1, each.dtype) for each in call.workspaces}
 
-    def invoke(place: Shape, asking: bool) -> None:
+    def invoke(place: tuple[Any, ...], asking: bool) -> None:
         def memory(argument: object) -> Array:
             if isinstance(argument, Matrix | Workspace):
                 return stacks[argument][place] if isinstance(argument, Matrix) else work[argument]
@@ -102,7 +102,7 @@ def _run(*operands: Array, routine: str, job: str, span: Shape) -> list[Array]:
                 argument = -1 if asking else len(work[argument.workspace])
             return np.array(argument, "S1" if isinstance(argument, str) else getattr(argument, "dtype", INT32))
 
-        arrays = [*map(memory, call.arguments), info[(*place, ...)]]
+        arrays = [*map(memory, call.arguments), info[..., None][place]]
         function(*(array.ctypes.data for array in arrays))
 
     if info.size and (asked := [each for each in work if each.length is None]):

@@ -138,7 +138,7 @@ def _gesdd(job: str, a: Matrix) -> Call:
     left, right = {"A": (m, n), "S": (k, k), "N": (0, 0)}[job]
     u, s, vh = Matrix(a.dtype, m, left), Matrix(real_dtype(a.dtype), k), Matrix(a.dtype, right, n)
     real_work = _real_work(a, k * (7 if job == "N" else 2 * (m + n) + 3 * k + 7))
-    work = *Workspace(a.dtype).with_length, *real_work, Workspace(INT32, 8 * k)
+    work: list[Argument] = [*Workspace(a.dtype).with_length, *real_work, Workspace(INT32, 8 * k)]
     return Call("gesdd", [job, m, n, *a.with_stride, s, *u.with_stride, *vh.with_stride, *work], [u, s, vh], [a])
 
 
@@ -151,15 +151,15 @@ def _orgqr(job: str, a: Matrix, scales: Matrix) -> Call:
     _expect(scales, a.dtype, scales.rows, 1)
     if not (require(a.rows >= a.columns) and require(a.columns >= scales.rows)):
         raise ShapeError(f"{scales.rows} reflections do not give a {a.rows} by {a.columns} matrix")
-    arguments = [a.rows, a.columns, scales.rows, *a.with_stride, scales, *Workspace(a.dtype).with_length]
-    return Call(_either(a, "orgqr", "ungqr"), arguments, [a])
+    work = Workspace(a.dtype).with_length
+    return Call(_either(a, "orgqr", "ungqr"), [a.rows, a.columns, scales.rows, *a.with_stride, scales, *work], [a])
 
 
 def _gelsd(job: str, a: Matrix, b: Matrix, cutoff: Matrix) -> Call:
     _expect(b, a.dtype, greatest(m := a.rows, n := a.columns), b.columns)
     _expect(cutoff, real_dtype(a.dtype), 1, 1)
     s, rank = Matrix(cutoff.dtype, least(m, n)), Matrix(INT32, 1)
-    work = *Workspace(a.dtype).with_length, *_real_work(a), Workspace(INT32)
+    work: list[Argument] = [*Workspace(a.dtype).with_length, *_real_work(a), Workspace(INT32)]
     return Call("gelsd", [m, n, b.columns, *a.with_stride, *b.with_stride, s, cutoff, rank, *work], [b, s, rank], [a])
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.errors import DTypeError, ShapeError, TraceError
+from graphc.errors import DTypeError, ShapeError, TraceError, UnsupportedError
 from graphc.ir import ALL_DTYPE_NAMES, Array, Node
 from graphc.ir.sizes import Size
 
@@ -166,8 +166,10 @@ def _result(trace: Recorder, function: NumPyFunction, args: Args, kwargs: Keywor
 
     try:
         nodes = _recorded(function, implementation, *map_leaves(partial(_operand, trace), (args, kwargs)))
-    except DTypeError:  # NumPy also orders complex numbers, and can do that for captured ones
-        if shares or all(x.dtype.kind != "c" for x in traced) or not all(_can_be_known(trace, x) for x in given):
+    except (DTypeError, TraceError, UnsupportedError) as error:
+        # NumPy also orders complex numbers, and SciPy takes more arguments. They can do so for captured state.
+        is_complex = isinstance(error, DTypeError) and not shares and any(x.dtype.kind == "c" for x in traced)
+        if not (is_complex or implementation.settles) or not all(_can_be_known(trace, x) for x in given):
             raise
         return _computed_now(trace, function, args, kwargs)
     if aliasing in WRITING:

@@ -1,7 +1,6 @@
 """Linear algebra that needs LAPACK."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from graphc.ir import FLOAT64, INT64, DType, Node, real_dtype
 from graphc.ir.sizes import greatest, least, require, same
 from graphc.ops import factorizations
 from graphc.ops.failures import LinAlgError
-from graphc.ops.lapack import call_lapack
+from graphc.ops.lapack import call_lapack, load_lapack
 from graphc.ops.linalg import adjoint, hermitian_from
 from graphc.ops.slicing import span_of
 
@@ -19,12 +18,14 @@ from .linalg import in_double, matrix_norm
 from .nodes import Operand, as_node
 from .registry import NO_VALUE, implements, unsupported
 
-_EighResult: Callable[..., tuple[Node, ...]] = np.linalg._linalg.EighResult  # type: ignore[attr-defined]
-_SVDResult: Callable[..., tuple[Node, ...]] = np.linalg._linalg.SVDResult  # type: ignore[attr-defined]
-_QRResult: Callable[..., tuple[Node, ...]] = np.linalg._linalg.QRResult  # type: ignore[attr-defined]
+_EighResult: Any = np.linalg._linalg.EighResult
+_SVDResult: Any = np.linalg._linalg.SVDResult
+_QRResult: Any = np.linalg._linalg.QRResult
 
 
 def check_matrices(a: Node, square: bool = False, stack: bool = True) -> None:
+    """And that there is a LAPACK, so that its absence is reported on the user's line."""
+    load_lapack()
     if a.ndim < 2 or (a.ndim > 2 and not stack):
         raise LinAlgError(f"{a.ndim}-dimensional array given. Array must be {'at least ' * stack}two-dimensional")
     if square and not require(a.shape[-1] == a.shape[-2]):

@@ -10,6 +10,7 @@ from graphc.errors import ShapeError
 from graphc.ir import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, DType, Node, is_complex, real_dtype
 from graphc.ir.sizes import proved
 from graphc.ops.complex import squared_magnitude
+from graphc.ops.lapack import load_lapack
 
 from . import reductions
 from .nodes import Axes, inexact, merged_in_front
@@ -96,6 +97,7 @@ def norm(x: Node, ord: float | str | None = None, axis: Axes = None, keepdims: b
 
 
 def _of_singular_values(x: Node, ord: float | str | None) -> Node:
+    load_lapack()
     (x,), dtype = in_double(x)
     s = ops.astype(ops.unpack(ops.factorizations.svd(x, vectors=False))[0], real_dtype(dtype))
     if ord == 2:
