@@ -17,6 +17,7 @@ from .elements import format_elements, real_elements
 from .graph import Graph
 from .node import Node
 from .scanner import WORD
+from .signature import has_counters
 from .sizes import Size
 from .types import TensorType
 
@@ -50,8 +51,7 @@ def node_names(graph: Graph) -> dict[Node, str]:
 
 def _version(graph: Graph) -> int:
     types = (node.type for node in (*graph.inputs, *graph.walk()))
-    has_counter = any("counter" in node.attrs for node in graph.walk())
-    if has_counter or any(is_complex(type.dtype) for type in types if isinstance(type, TensorType)):
+    if has_counters(graph) or any(is_complex(type.dtype) for type in types if isinstance(type, TensorType)):
         return 3
     return 2 if graph.symbols else 1
 

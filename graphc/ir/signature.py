@@ -34,6 +34,10 @@ def counter_of(node: Node) -> Size | None:
     return counter if type(counter := node.attrs.get("counter")) is Size else None
 
 
+def has_counters(graph: Graph) -> bool:
+    return any(counter_of(node) is not None for node in graph.walk())
+
+
 def in_body_of(node: Node) -> AbstractContextManager[object]:
     """What is assumed in the node's graphs."""
     if (counter := counter_of(node)) is None:

@@ -1,14 +1,26 @@
 """Gives a graph's open sizes values, or other expressions."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from graphc.errors import ShapeError
 
-from .graph import Graph, symbols_in
-from .node import Node
-from .signature import binding_axes, bound_by, bound_within, check_conditions, requirements, sizes_of_call
-from .sizes import Assumptions, Condition, Dim, Size, Symbol, assuming, substitute, symbol, symbols_of
+from .graph import Graph, nested_graphs, symbols_in
+from .node import OPS, Node
+from .signature import (
+    binding_axes,
+    bound_by,
+    bound_within,
+    check_conditions,
+    counter_of,
+    has_counters,
+    requirements,
+    sizes_of_call,
+)
+from .sizes import Assumptions, Condition, Dim, Size, Symbol, assuming, same, substitute, symbol, symbols_of
 from .sizes.polynomial import of_atom, terms_of
 from .types import Shape, TensorType
 
@@ -47,13 +59,14 @@ def _substituted(graph: Graph, values: Mapping[Symbol, Dim]) -> Graph:
         return graph
     built: dict[Node, Node] = {}
     for node in (*graph.inputs, *graph.nodes):
-        hidden = symbols_of(node.attrs.get("counter"))
-        inner = {name: value for name, value in values.items() if name not in hidden} if hidden else values
-        attrs = {
-            name: _replaced(value, values if name == "length" else inner, _substituted)
-            for name, value in node.attrs.items()
-            if symbols_in(value)
-        }
+        inner = dict(values)
+        if (counter := counter_of(node)) is not None:
+            inner = {name: values[name] for name in symbols_in(node.attrs) if name in values}
+            if not same(renamed := _counter_apart(node, symbols_of(*inner.values())), counter):
+                inner |= dict.fromkeys(symbols_of(counter), renamed)
+        never_runs = counter is not None and same(substitute(node.attrs.length, values), 0)
+        in_graph = partial(_idle_body, carries=node.attrs.carries) if never_runs else _substituted
+        attrs = {name: _replaced(value, inner, in_graph) for name, value in node.attrs.items() if symbols_in(value)}
         built[node] = node.with_operands([built[operand] for operand in node.operands], attrs)
     left = [condition.substituted(values) for condition in graph.conditions]
     for before, after in zip(graph.conditions, left):
@@ -65,11 +78,60 @@ def _substituted(graph: Graph, values: Mapping[Symbol, Dim]) -> Graph:
     return result.with_conditions([condition for condition in left if condition is not True], hints)
 
 
+def _idle_body(body: Graph, values: Mapping[Symbol, Dim], carries: int) -> Graph:
+    """For a loop of no steps, whose own body may index an axis that is now empty."""
+    inputs = [x.with_operands([], {"type": _replaced(x.type, values, _substituted)}) for x in body.inputs]
+    rows = (
+        OPS["broadcast"](OPS["constant"](value=np.zeros((), y.dtype)), shape=_replaced(y.shape, values, _substituted))
+        for y in body.outputs[carries:]
+    )
+    return Graph(inputs, [*inputs[:carries], *rows], name=body.name)
+
+
+def _counter_apart(loop: Node, taken: Set[Symbol]) -> Size:
+    """Its own counter, unless that name is taken."""
+    (name,) = symbols_of(loop.attrs.counter)
+    if name in taken:
+        taken = taken | symbols_in((*loop.attrs.values(), *(operand.type for operand in loop.operands)))
+        while name in taken:
+            (name,) = symbols_of(symbol(f"{name.name}_"))
+    return of_atom(name)
+
+
+def with_counter_apart(node: Node, taken: Set[Symbol]) -> Node:
+    """The node, with another name for its counter if that would hide one of the `taken` symbols."""
+    if (counter := counter_of(node)) is None or taken.isdisjoint(symbols_of(counter)):
+        return node
+    renamed = _counter_apart(node, taken)
+    body = specialize(node.attrs.body, dict.fromkeys(symbols_of(counter), renamed))
+    with assuming(None):
+        return node.with_operands(node.operands, {"body": body, "counter": renamed})
+
+
+def _with_distinct_counters(graph: Graph, outer: Set[Symbol]) -> Graph:
+    built = {node: node for node in graph.inputs}
+    for original in graph.nodes:
+        node = with_counter_apart(original, outer)
+        inner = {*outer, *symbols_of(counter_of(node))}
+        bodies = {key: _with_distinct_counters(body, inner) for key, body in nested_graphs(node).items()}
+        changes = {} if bodies == nested_graphs(node) else bodies
+        built[original] = node.with_operands([built[operand] for operand in node.operands], changes)
+    outputs = tuple(built[node] for node in graph.outputs)
+    return graph if outputs == graph.outputs else graph.with_outputs(outputs)
+
+
 def with_distinct_bindings(graph: Graph) -> Graph:
-    """Gives each node that binds a size a name of its own, as it may not have where one graph is inlined twice."""
+    """Gives each node that binds a size a name of its own, as it may not have where one graph is inlined twice.
+
+    Loops that follow one another may share a counter's name, but none hides a name from around it.
+    """
+    if has_counters(graph):
+        with assuming(None):
+            graph = _with_distinct_counters(graph, graph.symbols)
     if len(bound := bound_within(graph)) == len(set(bound)):
         return graph
-    taken, seen = set(graph.symbols), set[Symbol]()
+    counters = symbols_of(*(node.attrs.get("counter") for node in graph.walk()))
+    taken, seen = {*graph.symbols, *counters}, set[Symbol]()
 
     def distinct(name: Symbol) -> Dim:
         own = name

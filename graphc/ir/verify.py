@@ -44,14 +44,17 @@ def _verify_symbols(graph: Graph, known: frozenset[Symbol], callers: frozenset[S
     if not (graph.symbols or graph.conditions):
         return
     for node in (*graph.inputs, *graph.nodes):
-        inner = known | set(bound_by(node)) | symbols_of(node.attrs.get("counter"))
+        counter = symbols_of(node.attrs.get("counter"))
+        inner = known | set(bound_by(node)) | counter
         for value in node.attrs.values():
             if isinstance(value, Graph):
-                _verify_symbols(value, inner, callers)
+                _verify_symbols(value, inner, callers | counter)
             else:
                 _verify_known(graph, symbols_in(value) - inner)
         if given := callers.intersection(bound_by(node)):
-            raise VerifyError(f"{node.op.name} binds the size {min(given)}, which an input has already")
+            raise VerifyError(
+                f"{node.op.name} binds the size {min(given)}, which an input has already, or a loop counts with"
+            )
         escaping = symbols_in(node.type.items if isinstance(node.type, TupleType) else ()) - known
         if escaping and not node.op.binds_sizes and node.op.expand is None:
             raise VerifyError(f"a result of {node.op.name} cannot have the size {min(escaping)}, which its body binds")

@@ -52,6 +52,10 @@ while_loop = Op("while_loop", _while_type, _run_while)
 """Operands are the carry, then constants. Both graphs take them all, and the body returns the next carry."""
 
 
+def _is_name(counter: object) -> bool:
+    return type(counter) is Size and type(lone_atom(counter)) is Symbol
+
+
 def _scan_type(
     *operands: TensorType,
     body: Graph,
@@ -62,9 +66,12 @@ def _scan_type(
     counter: Size | None = None,
 ) -> TupleType:
     if counter is not None:
-        outside = symbols_in((length, *operands, *(node.type for node in body.outputs)))
-        if type(lone_atom(counter)) is not Symbol or not outside.isdisjoint(symbols_of(counter)):
-            raise ShapeError(f"the counter of a scan is a name that only the inside of its body has, not {counter}")
+        if not _is_name(counter):
+            raise ShapeError(f"the counter of a scan is the name of a size, as in counter=(i), not {counter!r}")
+        if lone_atom(counter) in symbols_in((length, *operands, *(x.type for x in (*body.inputs, *body.outputs)))):
+            raise ShapeError(
+                f"the length, the operands and the results of a scan cannot depend on its counter {counter}"
+            )
     if not require(length >= 0) or min(carries, sequences) < 0 or carries + sequences > len(operands):
         raise ShapeError(f"a scan of {len(operands)} operands cannot have {length=}, {carries=} and {sequences=}")
     carry, stacked, constants = sections(operands, carries, sequences)
@@ -80,7 +87,8 @@ def sections(items: Sequence[T], first: int, second: int) -> tuple[list[T], list
 
 
 def _without_idle_counter(operands: Sequence[Node], attrs: dict[str, Any]) -> Sequence[Node]:
-    if not isinstance(attrs["body"], Graph) or symbols_of(attrs["counter"]).isdisjoint(attrs["body"].symbols):
+    counter, body = attrs["counter"], attrs["body"]
+    if counter is None or (_is_name(counter) and isinstance(body, Graph) and lone_atom(counter) not in body.symbols):
         del attrs["counter"]
     return operands
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 from graphc import ops
 from graphc.errors import UnsupportedError
 from graphc.ir import Dim, Format, Graph, Kind, Node, Op, TensorType, TupleType, ancestors, building_at, is_inexact
-from graphc.ir.sizes import structurally
+from graphc.ir.sizes import structurally, symbols_of
+from graphc.ir.specialize import with_counter_apart
 from graphc.ops.control import sections
 from graphc.ops.sources import canonical_axes, canonical_axis
 from graphc.ops.views import or_zeros
@@ -222,6 +223,7 @@ def _settled(batch: Batch, graph: Graph, batched: list[bool], carries: int) -> _
 
 
 def _scan(batch: Batch, node: Node, operands: list[Operand]) -> Sequence[Operand]:
+    node = with_counter_apart(node, symbols_of(batch.size))
     carries, sequences = node.attrs.carries, node.attrs.sequences
     body = _settled(batch, node.attrs.body, _flags(operands), carries)
     batched = [*_flags(body.inputs[:carries]), *_flags(body.outputs[carries:])]

@@ -335,7 +335,7 @@ def atoms_of(size: Dim) -> list[Atom]:
     return sorted({atom for monomial in terms_of(size) for atom in monomial})
 
 
-def symbols_of(*sizes: Dim) -> frozenset[Symbol]:
+def symbols_of(*sizes: Dim | None) -> frozenset[Symbol]:
     found = frozenset[Symbol]()
     for size in sizes:
         if type(size) is Size:
