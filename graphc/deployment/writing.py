@@ -8,7 +8,7 @@ from graphc.api import PathLike, load
 from graphc.errors import GraphcError, OpenSizeError, ShapeError, UnsupportedError
 from graphc.execution.compiled import check_open_axes
 from graphc.execution.opening import Dynamic
-from graphc.execution.per_shape import ops_take_open_sizes
+from graphc.execution.per_shape import as_plugins_take, ops_take_open_sizes
 from graphc.execution.standalone import WritesObjects
 from graphc.files import flush_to_disk, replacing
 from graphc.ir import Format, Graph
@@ -52,10 +52,12 @@ def build(
         graph = with_requirements(graph)
     for node in graph.walk():
         if node.op.effect:
-            raise UnsupportedError(f"an object file runs alone, without Python, so it cannot hold {node.op.name}")
+            error = UnsupportedError(f"an object file runs alone, without Python, so it cannot hold {node.op.name}")
+            error.origin = node.origin
+            raise error
     name = c_name(stem.name)
     with targeting(select_target(target, cpu)):
-        graph = optimize(graph, opt_level, passes=passes)
+        graph = optimize(as_plugins_take(graph, backend), opt_level, passes=passes)
         _refuse_unbounded(graph)
         built = compiler.object_file(graph, f"{name}_run", target, cpu)
     paths = stem.with_name(f"{stem.name}.o"), stem.with_name(f"{stem.name}.h")

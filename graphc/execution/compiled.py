@@ -23,7 +23,7 @@ from .executable import Executable
 from .lapack import with_lapack
 from .opening import Dynamic, axes_of, named_axes
 from .optimizing import optimized
-from .per_shape import PerShape, ops_take_open_sizes, takes_open_sizes
+from .per_shape import PerShape, as_plugins_take, ops_take_open_sizes, takes_open_sizes
 from .phases import showing_progress
 from .plan import Action, CallPlan
 
@@ -57,7 +57,7 @@ def build(
     with compiling(graph.name):
         if getattr(compile_graph, "calls_lapack", False):
             graph = with_lapack(graph)
-        return compile_graph(then(optimized(graph, opt_level, passes)))
+        return compile_graph(then(optimized(as_plugins_take(graph, backend), opt_level, passes)))
 
 
 class Compiled(Forwarder):

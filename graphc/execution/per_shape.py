@@ -8,6 +8,7 @@ from graphc.ir.graph import symbols_in
 from graphc.ir.specialize import for_shapes
 from graphc.rewrite import Pipeline, resolve_pipeline
 from graphc.rewrite.registry import backend_takes_open_sizes
+from graphc.transforms.counters import without_counters
 
 from .executable import Executable
 from .profile import Profile
@@ -23,6 +24,11 @@ def takes_open_sizes(opt_level: int, backend: str, passes: Pipeline | None) -> b
 def ops_take_open_sizes(graph: Graph) -> bool:
     strangers = (node for node in graph.walk() if not node.op.takes_open_sizes)
     return not any(symbols_in((node.attrs, *(x.type for x in node.operands))) for node in strangers)
+
+
+def as_plugins_take(graph: Graph, backend: str) -> Graph:
+    """A loop's counter is an open size, even in a graph whose inputs are all fixed."""
+    return graph if backend_takes_open_sizes(backend) and ops_take_open_sizes(graph) else without_counters(graph)
 
 
 class PerShape(Executable):

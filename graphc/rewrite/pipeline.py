@@ -13,6 +13,7 @@ from graphc.ir.sizes import assuming
 from graphc.ir.specialize import with_distinct_bindings
 from graphc.ir.verify import verify_structure
 from graphc.transforms.complex import split_complex
+from graphc.transforms.counters import without_counters
 
 from .log import EXACT, Log, PassRun, current_log
 from .plugins import raised_at
@@ -42,6 +43,7 @@ def optimize(
     token = current_log.set(log)
     try:
         for step in steps:
+            graph = graph if step.takes_open_sizes else without_counters(graph)
             with assuming(assumptions_of(graph) if graph.symbols else None):
                 graph = _run(step, graph, log)
     finally:

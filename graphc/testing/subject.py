@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import TypeAlias
 
 from graphc.errors import GraphcError, PassError
+from graphc.execution.per_shape import as_plugins_take
 from graphc.ir import Array, Graph, evaluate_graph
 from graphc.rewrite import Log, Pass, RuleError, find_backend, optimize
 from graphc.rewrite.plugins import raised_at
@@ -45,7 +46,7 @@ class Subject:
         """A back end that cannot compile the graph fails at each call, and so is judged like one that is wrong."""
         if self.backend is None:
             return partial(evaluate_graph, optimized)
-        executable = cache(partial(find_backend(self.backend), optimized))
+        executable = cache(partial(find_backend(self.backend), as_plugins_take(optimized, self.backend)))
         return lambda inputs: executable()(*inputs)
 
     def mismatch(self, graph: Graph, inputs: Sequence[Array]) -> str | None:

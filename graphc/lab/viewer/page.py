@@ -13,6 +13,7 @@ from pathlib import Path
 from string import Template
 
 from graphc.errors import GraphcError
+from graphc.execution.per_shape import as_plugins_take
 from graphc.files import replacing
 from graphc.ir import Graph, Node
 from graphc.ir.signature import with_requirements
@@ -85,7 +86,7 @@ class View:
         for node, part, _ in kernels(self._optimized):
             key = tuple(node_texts(part).values())
             if key not in listings and time.monotonic() < deadline:
-                executable = compile_graph(standing_alone(part, whole))
+                executable = compile_graph(as_plugins_take(standing_alone(part, whole), self._backend))
                 listings[key] = executable.listing("loops") or f"The back end {self._backend} has no loops."
             text = listings.get(key, "There was no time to compile this one; graphc dump --stage loops shows them all.")
             kernel_of[node] = numbers.setdefault(text, len(numbers))
