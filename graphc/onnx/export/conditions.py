@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from graphc import ops
 from graphc.ir import INT64, Graph, Node, Origin, building_at
-from graphc.ir.sizes import Assumptions, Condition, Dim, Symbol, assuming, greatest
+from graphc.ir.sizes import Assumptions, Condition, Dim, Symbol, assuming, greatest, proved
 
 _LENIENT = ops.slice, ops.update_slice, ops.pad, ops.iota, ops.scan, ops.argselect
 """What these are written as clamps a size that does not fit."""
@@ -18,6 +18,7 @@ def checked(graph: Graph, own: Collection[Symbol], known: Collection[Symbol]) ->
             if node.op in _LENIENT:
                 node.op.infer(*[operand.type for operand in node.operands], **vars(node.attrs))
     kept = [c for c in needed.conditions if not c.symbols.isdisjoint(own) and c.symbols <= {*own, *known}]
+    kept = [c for c in kept if not proved(c)]  # a loop's length may prove it of the loop's counter
     if not kept:
         return graph
     one = functools.reduce(ops.mul, map(_one_if, kept))

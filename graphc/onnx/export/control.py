@@ -7,9 +7,9 @@ import onnx
 
 from graphc import ops
 from graphc.ir import BOOL, INT64, Graph, Node, TensorType
-from graphc.ir.signature import bound_by
+from graphc.ir.signature import bound_by, counter_of, in_body_of
 from graphc.ir.sizes import is_open
-from graphc.ops.control import sections
+from graphc.ops.control import sections, stops_early
 
 from ..closures import parameters_like
 from .conditions import checked
@@ -62,14 +62,25 @@ def _with_sizes(writer: Writer, node: Node) -> None:
 
 
 def _counted_loop(writer: Writer, node: Node) -> None:
-    """A scan of an open length, which may be 0. ONNX Runtime's Scan refuses that, and its Loop loses the shapes."""
+    """A scan that has a counter, that may stop early, or whose length is open and so may be 0.
+
+    ONNX Runtime's Scan refuses a length of 0, and its Loop loses the shapes.
+    """
     length, carries, sequences = node.attrs.length, node.attrs.carries, node.attrs.sequences
     step, going = parameters_like([TensorType(INT64, ()), TensorType(BOOL, ())])
     parameters = parameters_like(operand.tensor_type for operand in node.operands)
     carry, stacked, captured = sections(parameters, carries, sequences)
     row = length - 1 - step if node.attrs.reverse else step
-    results = node.attrs.body.inline([*carry, *(ops.gather(x, row, axis=0) for x in stacked), *captured])
-    trip = _subgraph(writer, Graph([step, going, *parameters], [going, *results], name="trip"), node.operands[carries:])
+    body, arguments = node.attrs.body, [*carry, *(ops.gather(x, row, axis=0) for x in stacked), *captured]
+    if (counter := counter_of(node)) is None:
+        results = body.inline(arguments)
+    else:
+        results = ops.unpack(ops.with_sizes(row, *arguments, binds=[counter], bounds=[None], body=body))
+    again = results[0] if stops_early(body, carries) else going
+    with in_body_of(node):
+        trip = _subgraph(
+            writer, Graph([step, going, *parameters], [again, *results], name="trip"), node.operands[carries:]
+        )
     names = writer.result_names(node)
     outputs = [*names[:carries], *(writer.temporary() for _ in names[carries:])]
     writer.emit("Loop", writer.scalar(length), np.array(True), *node.operands[:carries], body=trip, to=outputs)
@@ -81,7 +92,7 @@ def _counted_loop(writer: Writer, node: Node) -> None:
 
 @writes(ops.scan)
 def _scan(writer: Writer, node: Node) -> None:
-    if is_open(node.attrs.length):
+    if is_open(node.attrs.length) or "counter" in node.attrs or stops_early(node.attrs.body, node.attrs.carries):
         _counted_loop(writer, node)
         return
     body, carries, sequences = node.attrs.body, node.attrs.carries, node.attrs.sequences

@@ -166,10 +166,10 @@ def _running(combine: Op, x: Node, *, axis: int) -> Node:
 
 
 def _check_index(indices: Node, *, size: int, negative: bool, failure: str) -> Node:
-    """A gather of zeros fails where the check would."""
+    """A gather from one zero fails where the check would. `size` may be far too large for an array."""
     wide = ops.astype(indices, INT64)
-    probe = wide if negative else ops.where(wide < 0, size, wide)
-    return indices + ops.gather(ops.full((size,), 0, indices.dtype), probe, axis=0)
+    is_outside = (wide >= size) | (wide < (-size if negative else 0))
+    return indices + ops.gather(ops.const([0], indices.dtype), ops.astype(is_outside, INT64), axis=0)
 
 
 def _indexed_first(x: Node, axis: int, count: int) -> Node:

@@ -18,6 +18,7 @@ from graphc.files import flush_to_disk, hidden_beside, replacing
 from graphc.ir import Array, Graph, is_complex, verify
 from graphc.ir.signature import binding_axes
 from graphc.transforms.complex import split_complex
+from graphc.transforms.counters import without_counters
 
 from ..tensors import code_of
 from . import control, elementwise, layers, movement, originals, reductions, selection  # noqa: F401  (writers)
@@ -107,7 +108,7 @@ def _without_tensors(graph: Graph) -> tuple[onnx.ModelProto, Mapping[str, Array]
     verify(graph)
     if any(is_complex(node.dtype) for node in (*graph.inputs, *graph.outputs)):
         raise UnsupportedError("ONNX's ops take no complex numbers; take and return .real and .imag")
-    graph = split_complex(graph)
+    graph = without_counters(split_complex(graph), unroll=False)
     named_inputs = dict(zip(graph.input_names, graph.inputs))
     for name, node in zip(graph.output_names, graph.outputs):
         if named_inputs.get(name, node) is not node:
