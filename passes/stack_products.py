@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from graphc import ops
 from graphc.ir import Graph, Node
-from graphc.ir.sizes import hint
+from graphc.ir.sizes import hint, symbols_of
 from graphc.ops.control import sections
 from graphc.rewrite import ROUNDING, explain, fire, graph_pass, rebuild
 
@@ -47,7 +47,8 @@ def _terms(scan: Node) -> list[_Term]:
         product = new.operands[new.operands[0] is old]
         if product.op is ops.matmul and product.ndim == 2 and product.type == old.type and body.uses[product] == 1:
             left, right = product.operands
-            if hint(product.size) >= _LEAST_RESULTS:
+            has_one_depth = symbols_of(*left.shape).isdisjoint(symbols_of(scan.attrs.get("counter")))
+            if has_one_depth and hint(product.size) >= _LEAST_RESULTS:
                 is_transposed = left.op is ops.transpose and left.attrs.axes == (1, 0)
                 terms.append(_Term(carry, left.operands[0] if is_transposed else ops.matrix_transpose(left), right))
     more = {factor for term in terms for factor in term[1:]} - rows

@@ -15,7 +15,7 @@ from graphc.errors import UnsupportedError
 from graphc.execution import Executable
 from graphc.ir import INT64, Array, Graph, Node, TensorType, evaluate
 from graphc.ir.signature import check_conditions, requirements, sizes_of_call
-from graphc.ir.sizes import Dim, Symbol, substitute, upper_bound
+from graphc.ir.sizes import Dim, Symbol, greatest, is_open, substitute, upper_bound
 from graphc.ir.sizes.polynomial import of_atom
 from graphc.rewrite import register_backend
 from graphc.target import Target
@@ -85,6 +85,11 @@ class _Layout:
     def value(self, size: Dim) -> int:
         return size
 
+    def room(self, buffer: Buffer) -> int:
+        """A part whose size changes from step to step is held to the bounds of its whole."""
+        room = self.value(buffer.room)
+        return self.room(buffer.parent) if is_open(room) and buffer.parent else room
+
     def output_types(self, graph: Graph) -> list[TensorType]:
         return [node.tensor_type for node in graph.outputs]
 
@@ -116,7 +121,7 @@ class _OpenLayout(_Layout):
     def value(self, size: Dim) -> int:
         """The most that it can be within the capacities."""
         most = upper_bound(size, {name: of_atom(name) for name in self._table.capacities})
-        return max(substitute(most, self._values), 0)
+        return greatest(substitute(most, self._values), 0)
 
     def output_types(self, graph: Graph) -> list[TensorType]:
         """What there has to be room for; and after `run`, what has been written."""
@@ -131,7 +136,7 @@ class _Arena:
 
     def __init__(self, layout: _Layout) -> None:
         self.workspace = allocate("the arena", layout.arena_bytes)
-        self.nbytes = cache(lambda buffer: layout.value(buffer.nbytes))
+        self.nbytes = cache(layout.room)
         self._offsets = layout.offsets
         self._tenants: dict[Buffer, Allocation] = {}
 
@@ -207,6 +212,7 @@ def _accesses(steps: Sequence[Step]) -> Iterator[list[Launch] | Buffer]:
             case Launch():
                 yield from [step.together] if step.parallel else ([each] for each in step.together)
             case Repeat():
+                yield from [step.going.buffer.root] if step.going else []
                 yield from _accesses(step.body)
             case Bind():
                 yield step.flag.buffer.root

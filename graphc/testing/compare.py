@@ -20,7 +20,9 @@ from graphc.ir import (
     is_float,
     verify,
 )
+from graphc.ir.sizes import Size
 from graphc.ops import callbacks
+from graphc.ops.control import body_at, stops_early
 from graphc.ops.open_sizes import body_for_counts
 from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics, expand_composites
 from graphc.transforms.complex import as_reals, with_real_signature
@@ -162,13 +164,23 @@ class _Estimator:
             carry = self.run(body, carry + constants)
 
     def _scan(
-        self, operands: list[Estimate], body: Graph, length: int, carries: int, sequences: int, reverse: bool
+        self,
+        operands: list[Estimate],
+        body: Graph,
+        length: int,
+        carries: int,
+        sequences: int,
+        reverse: bool,
+        counter: Size | None = None,
     ) -> list[Estimate]:
         carry, stacked = operands[:carries], operands[carries : carries + sequences]
         collected = [Estimate.exact(np.empty((length, *y.shape), y.dtype)) for y in body.outputs[carries:]]
+        stops = stops_early(body, carries)
         for step in range(length)[:: -1 if reverse else 1]:
+            if stops and not carry[0].value:
+                return _undecided(carry) if carry[0].tolerance else carry
             rows = [Estimate(value[step, ...], tolerance[step, ...]) for value, tolerance in stacked]
-            results = self.run(body, [*carry, *rows, *operands[carries + sequences :]])
+            results = self.run(body_at(body, counter, step), [*carry, *rows, *operands[carries + sequences :]])
             carry = results[:carries]
             for ys, y in zip(collected, results[carries:]):
                 ys.value[step], ys.tolerance[step] = y

@@ -16,7 +16,7 @@ from graphc.ir.sizes import Dim, is_open, substitute
 from .shrink import Case
 from .surgery import mapped, work_of
 
-_SHAPE_ATTRIBUTES = "shape", "sizes", "size"
+_SHAPE_ATTRIBUTES = "shape", "sizes", "size", "length"
 
 
 class _Crop(NamedTuple):

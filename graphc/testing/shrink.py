@@ -7,8 +7,8 @@ import numpy as np
 
 from graphc import ops
 from graphc.ir import Array, Graph, Node, TensorType, ancestors, evaluate_graph, nested_graphs
-from graphc.ir.signature import bound_by, bound_within, sizes_of_call
-from graphc.ir.sizes import symbols_of
+from graphc.ir.signature import bound_by, bound_within, counter_of, sizes_of_call
+from graphc.ir.sizes import is_open, substitute, symbols_of
 from graphc.rewrite import rebuild
 
 from .sizing import Sizes, type_at, with_carriers
@@ -44,13 +44,22 @@ def _candidates(graph: Graph, inputs: list[Array]) -> Iterator[Case]:
         for body in nested_graphs(node).values():
             operands = values_of(node.operands)
             known = sizes | dict(zip(bound_by(node), map(int, operands)))
-            if body.symbols <= {*known, *bound_within(body)}:
-                yield _with_sizes_given(body, _first_arguments(body, operands, known), known)
+            for step in _steps_to_try(node, sizes):
+                if body.symbols <= {*known, *step, *bound_within(body)}:
+                    yield _with_sizes_given(body, _first_arguments(body, operands, known), known | step)
     for position in range(len(graph.outputs) if len(graph.outputs) > 1 else 0):
         yield returning(graph.outputs[:position] + graph.outputs[position + 1 :], values)
     for cut in (node for node in reversed(computed) if symbols_of(*node.shape) <= sizes.keys()):
         outputs, stand_in = _fed(graph, cut)
         yield returning(outputs, {**values, stand_in: values_of([cut])[0].copy()})
+
+
+def _steps_to_try(node: Node, sizes: Sizes) -> list[Sizes]:
+    """Values for a loop's counter: the middle step first, since slices tend to be empty at the ends."""
+    if (counter := counter_of(node)) is None or is_open(length := substitute(node.attrs.length, sizes)):
+        return [{}]
+    steps = dict.fromkeys([length // 2, length - 1, 0] if length else [])
+    return [dict.fromkeys(symbols_of(counter), step) for step in steps]
 
 
 def _first_arguments(body: Graph, operands: Sequence[Array], sizes: Sizes) -> list[Array]:

@@ -85,7 +85,8 @@ def work_at(graph: Graph, sizes: Mapping[Symbol, int]) -> int:
     for node in (*graph.inputs, *graph.nodes):
         for name, bound in zip(bound_by(node), node.attrs.get("bounds", ())):
             values[name] = _UNBOUNDED_COUNT if bound is None else value(bound)
-        inner = sum(work_at(body, values) for body in nested_graphs(node).values())
+        midway = {name: value(node.attrs.length) // 2 for name in symbols_of(node.attrs.get("counter"))}
+        inner = sum(work_at(body, values | midway) for body in nested_graphs(node).values())
         if node.op is ops.scan:
             inner = value(node.attrs.length) * (inner + _WORK_OF_A_STEP * len(node.attrs.body.nodes))
         total += inner + (value(node.size) if isinstance(node.type, TensorType) else 0)

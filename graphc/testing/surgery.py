@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from graphc import ops
 from graphc.ir import Graph, Node, TensorType, ancestors, nested_graphs
-from graphc.ir.signature import assumptions_of
+from graphc.ir.signature import assumptions_of, counter_of, in_body_of
+from graphc.ir.sizes import assuming, current_assumptions
 
 _DEPTHS = 1, 2, 3, 4, 6, 8, 12, 16
 
@@ -63,8 +64,19 @@ def kernels(optimized: Graph) -> Iterator[tuple[Node, Graph, list[Node]]]:
 
 def work_of(graph: Graph) -> int:
     """The number of elements that a run reads and computes; with open sizes, for their hints."""
-    sizes = (node.size for node in (*graph.inputs, *graph.walk()) if isinstance(node.type, TensorType))
-    return assumptions_of(graph).hint(sum(sizes))
+    with assuming(assumptions_of(graph)) as assumptions:
+        return assumptions.hint(sum(node.size for node in graph.inputs)) + _work_within(graph)
+
+
+def _work_within(graph: Graph) -> int:
+    """A loop with a counter counts as it would unrolled."""
+    hint = current_assumptions().hint
+    total = hint(sum(node.size for node in graph.nodes if isinstance(node.type, TensorType)))
+    for node in filter(nested_graphs, graph.nodes):
+        steps = 1 if counter_of(node) is None else hint(node.attrs.length)
+        with in_body_of(node):
+            total += steps * sum(map(_work_within, nested_graphs(node).values()))
+    return total
 
 
 def depends_only_on_inputs(graph: Graph, nodes: list[Node]) -> bool:
