@@ -76,6 +76,15 @@ def divide_by_power_of_two(node: Node) -> Outcome:
     return _as_result(node.operands[0] * (1 / divisor), node)
 
 
+@rule(ops.floor_div, ops.mod, numerics=EXACT)
+def shift_for_division(node: Node) -> Outcome:
+    """For ints, x // 4 is x >> 2, and x % 4 is x & 3."""
+    x, divisor = node.operands[0], scalar_of(node.operands[1])
+    if node.dtype.kind not in "iu" or type(divisor) is not int or divisor < 1 or divisor.bit_count() > 1:
+        return None
+    return _as_result(x & (divisor - 1) if node.op is ops.mod else ops.shift_right(x, divisor.bit_length() - 1), node)
+
+
 @rule(ops.pow, numerics=EXACT)
 def square(node: Node) -> Outcome:
     """x ** 2 is x * x."""
@@ -143,6 +152,7 @@ algebra = rule_pass(
     [
         *(drop_identity, drop_one, drop_zero, multiply_by_zero, cancel_negations, absorb_negation),
         *(divide_by_power_of_two, square, decided_where, drop_cast, broadcast_late, reduce_one_element, decided_cond),
+        shift_for_division,
         *VIEW_RULES,
     ],
 )

@@ -11,15 +11,20 @@ from .finite_algebra import finite_algebra
 from .fold import fold
 from .fold_batch_norm import fold_batch_norm
 from .fuse import fuse
+from .if_convert import if_convert
 from .layout import layout
 from .merge_matmuls import merge_matmuls
 from .merge_scans import merge_scans
 from .multiply_add import multiply_add
 from .recognize import recognize
+from .scalar_replacement import scalar_replacement
 from .stack_products import stack_products
 from .strength import strength
+from .summed_products import summed_products
 from .symmetric_products import symmetric_products
+from .unroll import unroll
 from .vector_products import vector_products
+from .vectorize import vectorize
 from .winograd import winograd
 
 SIMPLIFY = [fold, algebra, fold, cse, dce]
@@ -42,6 +47,12 @@ TOWARDS_KERNELS = [
     merge_matmuls,  # after autocast, which is told by name which layers to keep
     fold,
     decompose,
+    if_convert,
+    vectorize,  # on primitives, each of which has a rule for a batch
+    scalar_replacement,
+    unroll,
+    algebra,
+    summed_products,
     *SIMPLIFY,  # the pieces of different composites have much in common
     symmetric_products,  # after CSE, which finds that the operands are one
     vector_products,

@@ -1,14 +1,13 @@
 """The rules of the `algebra` pass that simplify how elements are moved."""
 
-from typing import NamedTuple
-
 from graphc import ops
-from graphc.ir import Format, Node, Shape
-from graphc.ir.sizes import Dim, hint, is_open, proved
+from graphc.ir import Format, Node
+from graphc.ir.sizes import hint, is_open, proved
 from graphc.ops.slicing import span_of
 from graphc.rewrite import EXACT, Outcome, Refusal, rule, scalar_of, uses
 
-_MAX_UPDATES_SKIPPED = 64
+from .sections import Span, last_write, read_within, section_of
+
 _FEW_ELEMENTS = 64
 _FEW_UPDATES = 8
 _SELECTED_SHARE = 3
@@ -67,7 +66,7 @@ def select_for_sort(node: Node) -> Outcome:
     if order.op is not ops.argsort or not node.size:
         return None
     axis, starts = order.attrs.axis, list(node.attrs.starts)
-    span, length = _spans(node, node.shape)[axis], order.shape[axis]
+    span, length = section_of(node)[axis], order.shape[axis]
     count, last = min(
         (span.highest + 1, False), (length - span.lowest, True), key=lambda pair: (is_open(pair[0]), hint(pair[0]))
     )
@@ -79,61 +78,17 @@ def select_for_sort(node: Node) -> Outcome:
     return node.with_operands([ops.argselect(*order.operands, axis=axis, count=count, last=last)], {"starts": starts})
 
 
-class _Span(NamedTuple):
-    """The positions that a slice has along one axis."""
-
-    start: Dim
-    size: Dim
-    step: int = 1
-
-    @property
-    def stop(self) -> Dim:
-        return self.start + self.size * self.step
-
-    @property
-    def lowest(self) -> Dim:
-        return self.start if self.step > 0 else self.stop - self.step
-
-    @property
-    def highest(self) -> Dim:
-        return self.stop - self.step if self.step > 0 else self.start
-
-    def within(self, other: "_Span") -> "_Span | None":
-        """As positions of `other`, if it is certain to have them all."""
-        step = other.step if self.size == 1 else self.step
-        is_aligned = step % other.step == 0 and (self.start - other.start) % other.step == 0
-        if not (is_aligned and proved(other.lowest <= self.lowest) and proved(self.highest <= other.highest)):
-            return None
-        return _Span((self.start - other.start) // other.step, self.size, step // other.step)
-
-    def avoids(self, other: "_Span") -> bool:
-        return proved(self.highest < other.lowest) or proved(other.highest < self.lowest)
-
-
-def _spans(node: Node, sizes: Shape) -> list[_Span]:
-    return list(map(_Span, node.attrs.starts, sizes, node.attrs.steps))
-
-
-def _read_within(x: Node, spans: list[_Span], place: list[_Span]) -> Node | None:
-    """`spans` of an array in which `x` lies at `place`, as a slice of `x`, if they are all inside it."""
-    inner = [found for found in map(_Span.within, spans, place) if found is not None]
-    if len(inner) < len(spans):
-        return None
-    starts, sizes, steps = ([span[field] for span in inner] for field in range(3))
-    return ops.slice(x, starts=starts, sizes=sizes, steps=steps)
-
-
 @rule(ops.slice, numerics=EXACT)
 def slice_of_concat(node: Node) -> Outcome:
     """A slice that lies in one piece of a concatenation reads that piece."""
     (whole,) = node.operands
     if whole.op is not ops.concat or not node.size:
         return None
-    spans, axis, start = _spans(node, node.shape), whole.attrs.axis, 0
+    spans, axis, start = section_of(node), whole.attrs.axis, 0
     for piece in whole.operands:
         if not proved(spans[axis].start >= start + piece.shape[axis]):
-            place = [_Span(start * (a == axis), n) for a, n in enumerate(piece.shape)]
-            return _read_within(piece, spans, place)
+            place = tuple(Span(start * (a == axis), n) for a, n in enumerate(piece.shape))
+            return read_within(piece, spans, place)
         start += piece.shape[axis]
     return None
 
@@ -141,19 +96,12 @@ def slice_of_concat(node: Node) -> Outcome:
 @rule(ops.slice, numerics=EXACT)
 def slice_of_update(node: Node) -> Outcome:
     """A slice reads what was written to its place, and looks past writes to other places."""
-    (x,), spans = node.operands, _spans(node, node.shape)
-    for _ in range(_MAX_UPDATES_SKIPPED):
-        if x.op is not ops.update_slice or not node.size or not x.operands[1].size:
-            break
-        place = _spans(x, x.operands[1].shape)
-        if (written := _read_within(x.operands[1], spans, place)) is not None:
-            if hint(node.size) > _FEW_ELEMENTS and uses(x) > 1:
-                return Refusal("the array is stored for its other readers, so what was written would be stored twice")
-            return written
-        if not any(map(_Span.avoids, spans, place)):
-            break
-        x = x.operands[0]
-    return node.with_operands([x])
+    x, written = last_write(node.operands[0], section_of(node)) if node.size else (node.operands[0], None)
+    if written is None:
+        return node.with_operands([x])
+    if hint(node.size) > _FEW_ELEMENTS and uses(x) > 1:
+        return Refusal("the array is stored for its other readers, so what was written would be stored twice")
+    return written
 
 
 @rule(ops.update_slice, numerics=EXACT)
@@ -190,10 +138,10 @@ def updates_to_concat(node: Node) -> Outcome:
     return ops.concat(*(pieces[::-1] if forwards else pieces), axis=0)
 
 
-def _rows_written(node: Node) -> _Span | None:
+def _rows_written(node: Node) -> Span | None:
     if node.op is not ops.update_slice or node.format is not Format.DEFAULT or not node.ndim:
         return None
-    rows, *others = _spans(node, node.operands[1].shape)
+    rows, *others = section_of(node)
     return (
         rows
         if rows.step == 1

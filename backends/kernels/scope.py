@@ -172,4 +172,10 @@ class Scope:
         results = [home or Region.of(type) for home, type in zip(homes, types)]
         if isinstance(node.type, TupleType) or node.size:
             row.lower(lowering, node, operands, results)
-        return operands if node.op is ops.check_index else results
+        return [_checked(node, operands[0])] if node.op is ops.check_index else results
+
+
+def _checked(check: Node, indices: Operand) -> Operand:
+    """What has passed a check. If only 0 can, the kernels that wait for it need not read it."""
+    is_zero = check.attrs.size == 1 and not check.attrs.negative and not check.ndim
+    return ops.const(0, check.dtype) if is_zero else indices

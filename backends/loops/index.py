@@ -106,6 +106,10 @@ class Index:
         whole, rest = whole + shift, rest - shift * divisor
         if proved(rest.high < divisor):
             return whole, rest
+        # A factor a little over the divisor, as in overlapping windows, takes a whole step of the quotient.
+        over = Index(0, {atom: 1 for atom, factor in rest.terms.items() if proved(factor > divisor)})
+        if over.terms and proved((less := rest - over * divisor).low >= 0) and proved(less.high < divisor):
+            return whole + over, less
         units = {common_factor(factor, divisor): None for factor in rest.terms.values()}
         for unit in sorted((unit for unit in units if unit != 1), key=hint, reverse=True):
             # Where rest is unit * coarse + fine, and fine stays below the unit, only coarse has to be divided.

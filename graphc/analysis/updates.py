@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 from graphc import ops
 from graphc.ir import Graph, Kind, Node, TensorType, nested_graphs
-from graphc.ir.sizes import hint, symbols_of
+from graphc.ir.sizes import hint, is_open, symbols_of
 
 _SMALL_BYTES = 128
 _SMALL_SHARE = 4
-_SMALL_SLICE_SHARE = 16
+_SMALL_SLICE_SHARE, _MOVING_SLICE_SHARE = 16, 2
 _FUSED_ELEMENTS = 1024
 _FUSED_CHAIN = 8
 _HOLDERS = ops.scan, ops.while_loop, ops.cond, ops.with_sizes
@@ -30,8 +30,15 @@ def _is_share(part: int, times: int, whole: int) -> bool:
 
 def is_update(node: Node) -> bool:
     """Its first operand is the array."""
-    is_sliver = node.op is ops.update_slice and _is_share(node.operands[1].size, _SMALL_SLICE_SHARE, node.size)
-    return (is_sliver or node.op is ops.scatter) and is_large(node.tensor_type)
+    if node.op is ops.update_slice:
+        times = _MOVING_SLICE_SHARE if _moves(node) else _SMALL_SLICE_SHARE
+        return _is_share(node.operands[1].size, times, node.size) and is_large(node.tensor_type)
+    return node.op is ops.scatter and is_large(node.tensor_type)
+
+
+def _moves(update: Node) -> bool:
+    """Whether its place depends on a size that its array does not have, such as a loop's counter."""
+    return not symbols_of(*update.attrs.starts) <= symbols_of(*update.shape)
 
 
 def small_reads(graph: Graph, arrays: Iterable[Node]) -> list[Node]:
@@ -44,6 +51,22 @@ def small_reads(graph: Graph, arrays: Iterable[Node]) -> list[Node]:
             elif node.op is not ops.gather:
                 sizes[node] = sizes[node.operands[0]]
     return reads
+
+
+def is_read_in_parts(holder: Node, position: int) -> bool:
+    """Whether a loop or a branch reads a part of a large operand, at a place that only a call can tell."""
+    from_end = position - len(holder.operands)
+    graphs = (graph for graph in nested_graphs(holder).values() if -from_end <= len(graph.inputs))
+    return any(has_reads_in_parts(graph, graph.inputs[from_end]) for graph in graphs)
+
+
+def has_reads_in_parts(graph: Graph, array: Node) -> bool:
+    def reads(node: Node) -> bool:
+        if node.op in _HOLDERS:
+            return is_read_in_parts(node, node.operands.index(array))
+        return node.op is ops.gather or (node.op is ops.slice and is_open(*node.attrs.starts))
+
+    return is_large(array.tensor_type) and any(reads(node) for node in graph.nodes if array in node.operands)
 
 
 def kept_from_fusion(graph: Graph) -> set[Node]:
@@ -65,7 +88,7 @@ def kept_from_fusion(graph: Graph) -> set[Node]:
         worthwhile = hint(last.size) >= _FUSED_ELEMENTS and (
             len(chain) > _FUSED_CHAIN or (in_memory and last in stored)
         )
-        updates += chain if worthwhile or any(node.op is ops.scatter for node in chain) else []
+        updates += chain if worthwhile or any(node.op is ops.scatter or _moves(node) for node in chain) else []
     carried = [x for node in graph.nodes if node.op in _HOLDERS for x in _written_by(node)]
     return {*updates, *small_reads(graph, [*(node.operands[0] for node in updates), *carried])}
 

@@ -7,7 +7,9 @@ A front end builds nodes on the symbol as on any other, and `with_bound_sizes` t
       %2 = with_sizes(%1, %x, %0, binds=[(count0)], bounds=[(n)], body=graph sized(...) { ... : float32[count0] })
 """
 
+import functools
 import itertools
+import operator
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
@@ -47,9 +49,10 @@ from graphc.ir.sizes import (
     symbol,
     symbols_of,
 )
-from graphc.ir.sizes.polynomial import lone_atom, of_atom
+from graphc.ir.sizes.polynomial import Atom, lone_atom, of_atom, terms_of
 
 from . import reductions
+from .arithmetic import maximum
 from .casts import astype
 from .failures import BrokenConditionError
 from .nested import check_types, result_type, unpack
@@ -172,6 +175,21 @@ def _nested(outputs: Sequence[Node], bindings: dict[Symbol, _Binding]) -> Sequen
 def size_vector(sizes: Shape | list[Dim], dtype: DType = INT64) -> Node:
     """Sizes as the elements of a vector."""
     return stack([weak_as(size, dtype) for size in sizes]) if is_open(*sizes) else const(sizes, dtype)
+
+
+def size_as_value(size: Dim, name: Symbol, value: Node) -> Node:
+    """The size computed by ops, with a node in the place of one of its symbols."""
+    if name not in symbols_of(size):
+        return weak_as(size, INT64)
+
+    def of(atom: Atom) -> Node:
+        if type(atom) is Symbol:
+            return value if atom == name else weak_as(of_atom(atom), INT64)
+        part, *divisor = (size_as_value(part, name, value) for part in atom.parts)
+        return maximum(part, 0) // maximum(divisor[0], 1) if divisor else maximum(part, 0)
+
+    factors = ([*map(of, monomial), const(factor, INT64)] for monomial, factor in terms_of(size).items())
+    return functools.reduce(operator.add, (functools.reduce(operator.mul, each) for each in factors))
 
 
 def _true_positions_type(mask: TensorType, *, size: Dim) -> TensorType:

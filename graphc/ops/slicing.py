@@ -11,11 +11,11 @@ import numpy as np
 
 from graphc.errors import ShapeError
 from graphc.ir import Array, AxisMap, Format, Kind, Node, Op, Precision, Shape, TensorType
-from graphc.ir.sizes import Dim, as_dim, is_open, larger, require, require_same, same, simplest, smaller
+from graphc.ir.sizes import Dim, as_dim, hint, is_open, larger, require, require_same, same, simplest, smaller
 
 from .elementwise import shared_dtype
 from .sources import axes_in, axis_in, canonical_axis
-from .views import expand_dims, zeros_like
+from .views import broadcast_to, expand_dims, reshape_to, swap_axes, zeros_like
 
 Padding: TypeAlias = tuple[tuple[Dim, Dim], ...]
 _TO_THE_END = 2**31 - 1
@@ -177,6 +177,23 @@ def span_of(x: Node, axis: int, start: Dim, count: Dim) -> Node:
     axis = axis_in(axis, x.ndim)
     starts = [start if a == axis and not same(count, 0) else 0 for a in range(x.ndim)]
     return slice(x, starts=starts, sizes=(*x.shape[:axis], count, *x.shape[axis + 1 :]), steps=(1,) * x.ndim)
+
+
+def windows(x: Node, axis: int, width: Dim) -> Node:
+    """Every run of `width` elements along an axis: that axis numbers them, and the next runs along each.
+
+    It is made of views alone. Copies of the axis, laid end to end and cut into rows that are one longer, each start
+    one element further on.
+    """
+    before, (length, *after) = x.shape[:axis], x.shape[axis:]
+    count = length - width + 1
+    rows, columns = sorted((count, width), key=hint)  # either can be the rows, and NumPy would store them
+    copies = reshape_to(
+        broadcast_to(expand_dims(x, axis), (*before, rows + 1, length, *after)), (*before, (rows + 1) * length, *after)
+    )
+    sheared = reshape_to(span_of(copies, axis, 0, rows * (length + 1)), (*before, rows, length + 1, *after))
+    result = span_of(sheared, axis + 1, 0, columns)
+    return result if same(rows, count) else swap_axes(result, axis, axis + 1)
 
 
 def slice_axis(x: Node, axis: int, start: int | None, stop: int | None, step: int = 1) -> Node:

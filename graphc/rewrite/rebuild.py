@@ -21,6 +21,20 @@ def rebuild(graph: Graph, visit: Callable[[Node, Node], Node]) -> Graph:
     return graph if tuple(outputs) == graph.outputs else graph.with_outputs(outputs)
 
 
+def replace_tuples(graph: Graph, replacement: Callable[[Node], Sequence[Node] | None]) -> Graph:
+    """For nodes with several results, such as loops. `replacement` gives a node for each, or None to keep them."""
+    replaced: dict[Node, Sequence[Node]] = {}
+
+    def visit(node: Node, original: Node) -> Node:
+        if node.op is ops.item and node.operands[0] in replaced:
+            return replaced[node.operands[0]][node.attrs.index]
+        if isinstance(node.type, TupleType) and (results := replacement(node)) is not None:
+            replaced[node] = results
+        return node
+
+    return rebuild(graph, visit) if any(node.op is ops.item for node in graph.nodes) else graph
+
+
 def within_control_flow(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
     """Applies `transform` to the bodies of the graph's loops and branches, and then to the graph."""
 

@@ -26,6 +26,7 @@ from graphc.ir.origins import user_origin
 from graphc.ir.signature import binding_axes
 from graphc.ir.sizes import assuming, structurally
 from graphc.locks import cached_property
+from graphc.ops.failures import OTHER_PATH
 from graphc.rewrite import Pipeline, find_backend, resolve_pipeline
 
 from . import trace_lock
@@ -257,7 +258,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
             if len(graph.nodes) >= _LONG_GRAPH and count >= _BUSY_LINE:
                 self._warn(
                     f"unrolls a Python loop into {len(graph.nodes)} ops, which take long to compile; "
-                    "a loop is rolled only if it appends to no list, and its variables keep their types",
+                    "a loop is rolled only if it is over a range or an array, grows no list, and keeps its types",
                     origin,
                 )
 

@@ -76,6 +76,14 @@ def _scatter(batch: Batch, node: Node, x: Operand, updates: Operand, *indices: O
     return ops.move_axis(_with(node, *moved, *_paired(batch, indices)), axis, 0)
 
 
+def _check_index(batch: Batch, node: Node, x: Operand) -> Node:
+    """A named check that only 0 passes needs no row by itself, so none is stored."""
+    if node.attrs.size != 1 or node.attrs.negative or not node.attrs.failure:
+        return _with(node, x.node)
+    failures = ops.sum(ops.astype(ops.not_equal(x.node, 0), INT64))
+    return ops.broadcast_to(ops.astype(_with(node, failures), node.dtype), x.node.shape)
+
+
 def _matmul(batch: Batch, node: Node, a: Operand, b: Operand) -> Node:
     left, right = batch.aligned(a, node.ndim), batch.aligned(b, node.ndim)
     if left.shape[-1] == 1:  # an outer product, as in a gradient for each sample
@@ -145,7 +153,7 @@ def _callback(batch: Batch, node: Node, *operands: Operand) -> Node:
 
 BATCHED_OPS: dict[Op, Callable[..., Node]] = {
     ops.reformat: lambda batch, node, x: x.node,
-    ops.check_index: elementwise,
+    ops.check_index: _check_index,
     ops.reshape: _in_front(shape=None),
     ops.slice: _in_front(starts=0, sizes=None, steps=1),
     ops.update_slice: _in_front(starts=0, steps=1),

@@ -6,11 +6,12 @@ from functools import lru_cache
 from typing import Any
 
 from graphc import ops
-from graphc.analysis.updates import is_update, small_reads
+from graphc.analysis.updates import has_reads_in_parts, is_read_in_parts, is_update, small_reads
 from graphc.errors import UnsupportedError
-from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_inexact, working_dtype
+from graphc.ir import Graph, Kind, Node, Op, TupleType, ancestors, building_at, is_inexact, nested_graphs, working_dtype
 from graphc.ir.graph import symbols_in
-from graphc.ir.sizes import assuming, proved, structurally, symbols_of
+from graphc.ir.signature import bound_by
+from graphc.ir.sizes import assuming, is_open, proved, structurally
 from graphc.ops import checks
 from graphc.ops.casts import on_wide_operands
 from graphc.ops.control import sections
@@ -57,9 +58,24 @@ def _gradient_totals(
     for node in reversed(nodes):
         if node in gradients and not active.isdisjoint(node.operands):
             with building_at(node.origin):
-                for operand, gradient in zip(node.operands, pull_back(gradients[node], node), strict=True):
+                if node.op in _ADDING_RULES:
+                    so_far = [
+                        gradients.pop(x, None) if _takes_total(node, at) else None for at, x in enumerate(node.operands)
+                    ]
+                    found = _ADDING_RULES[node.op](gradients[node], node, so_far)
+                else:
+                    found = pull_back(gradients[node], node)
+                for operand, gradient in zip(node.operands, found, strict=True):
                     accumulate(operand, gradient)
     return [gradients.get(node) for node in wrt]
+
+
+def _takes_total(node: Node, position: int) -> bool:
+    """Whether a loop or a branch is to add to an operand's gradient so far, which then costs only what it reads."""
+    if node.op is ops.scan and position < node.attrs.carries + node.attrs.sequences:
+        return False
+    operand = node.operands[position]
+    return operand.dtype == working_dtype(operand.dtype) and is_read_in_parts(node, position)
 
 
 def backward_graph(graph: Graph, wanted: Sequence[int] | None = None) -> Graph:
@@ -93,6 +109,8 @@ def pull_back(gradient: Any, node: Node) -> Sequence[_Gradient]:
     if (node.op in _PASS_TOTALS_ON or node.op.kind is Kind.VIEW) and gradient.dtype != node.dtype:
         node = on_wide_operands(node)
     gradient = _rounded(gradient, node)
+    if node.op in _ADDING_RULES:
+        return _ADDING_RULES[node.op](gradient, node, [None] * len(node.operands))
     if rule := node.op.vjp or _RULES.get(node.op):
         return rule(gradient, node)
     if not node.op.expand:
@@ -140,6 +158,10 @@ def _total(old: Any, new: Any) -> Any:
             for node in scatters:
                 total = node.copy_onto([total, widened(node.operands[1]), *node.operands[2:]])
             return total
+    for dense, sparse in ((old, new), (new, old)):
+        if sparse.op is ops.update_slice and is_open(*sparse.attrs.starts) and _is_zero(sparse.operands[0]):
+            total, piece = widened(dense), widened(sparse.operands[1])
+            return sparse.copy_onto([total, ops.slice(total, sizes=piece.shape, **sparse.attrs) + piece])
     return widened(old) + widened(new)
 
 
@@ -149,8 +171,12 @@ def _scatters_into_zeros(node: Node) -> list[Node]:
     while node.op is ops.scatter and node.attrs.mode == "add":
         scatters.append(node)
         node = node.operands[0]
+    return scatters[::-1] if _is_zero(node) else []
+
+
+def _is_zero(node: Node) -> bool:
     value = ops.value_of(ops.beneath_views(node))
-    return scatters[::-1] if value is not None and value.size == 1 and not value.any() else []
+    return value is not None and value.size == 1 and not value.any()
 
 
 def floats_of(nodes: Sequence[Node]) -> list[Node]:
@@ -189,17 +215,20 @@ def _fused_vjp(gradient: Node | Sequence[Node | None], node: Node) -> list[Node 
     return _pull_back_expansion(gradients, ops.call(*node.operands, body=node.attrs.body))
 
 
-def _cond_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
-    branches = {name: backward_graph(graph) for name, graph in node.attrs.items()}
-    results = ops.cond(*node.operands, *_float_seeds(gradients, ops.unpack(node)), **branches)
-    return _among_floats(ops.unpack(results), node.operands)
-
-
-def _with_sizes_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
-    if not symbols_of(*node.attrs.binds).isdisjoint(symbols_in(tuple(x.type for x in node.attrs.body.outputs))):
+def _once_vjp(gradients: Sequence[Node | None], node: Node, so_far: Sequence[Node | None]) -> list[Node | None]:
+    """For an op that runs one of its graphs once. A total so far is the seed of an input that is also a result."""
+    graphs = nested_graphs(node)
+    if not set(bound_by(node)).isdisjoint(symbols_in(tuple(x.type for g in graphs.values() for x in g.outputs))):
         raise UnsupportedError("a result whose size depends on values has no gradient here; reduce it first")
+    totals = {position - len(so_far): total for position, total in enumerate(so_far) if total is not None}
+    backward = {
+        name: backward_graph(
+            Graph(g.inputs, [*g.outputs, *(g.inputs[at] for at in totals)], name=g.name, conditions=g.conditions)
+        )
+        for name, g in graphs.items()
+    }
     seeds = _float_seeds(gradients, ops.unpack(node))
-    results = ops.with_sizes(*node.operands, *seeds, **{**node.attrs, "body": backward_graph(node.attrs.body)})
+    results = node.op(*node.operands, *seeds, *totals.values(), **{**node.attrs, **backward})
     return _among_floats(ops.unpack(results), node.operands)
 
 
@@ -293,7 +322,7 @@ def _while_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None
     raise UnsupportedError("while_loop has no gradient, since its length is not known; use scan")
 
 
-def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
+def _scan_vjp(gradients: Sequence[Node | None], node: Node, so_far: Sequence[Node | None]) -> list[Node | None]:
     """Keeps the carry and the products of every step, then scans the other way, computing the rest of each again.
 
     Of a carry that a step only updates and reads in small parts, it keeps what was read. What is summed over the
@@ -308,7 +337,11 @@ def _scan_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]
     results = ops.unpack(node)
     carry_seeds = list(map(widened, _float_seeds(gradients[:carries], results[:carries])))
     stacked_seeds = _float_seeds(gradients[carries:], results[carries:])
-    totals = [ops.full(constant.shape, 0, working_dtype(constant.dtype)) for constant in floats_of(constants)]
+    totals = [
+        ops.full(constant.shape, 0, working_dtype(constant.dtype)) if total is None else total
+        for constant, total in zip(constants, so_far[carries + sequences :])
+        if is_inexact(constant.dtype)
+    ]
     found = ops.unpack(
         ops.scan(
             *(*carry_seeds, *totals),
@@ -344,11 +377,14 @@ def _backward_step(body: Graph, carries: int, sequences: int) -> tuple[Graph, li
     totals, wrt = totals_like(constants), floats_of(inputs)
     reads = [*small_reads(body, _updated_versions(body, carries)), *_costly_values(body, carries + sequences)]
     built = Graph(body.inputs, [*body.outputs, *reads]).inline(inputs)
-    found = _gradient_totals(floats_of(built[: len(body.outputs)]), [*carry_seeds, *y_seeds], wrt)
+    in_parts = {x for x, own in zip(inputs, body.inputs) if x in constants and has_reads_in_parts(body, own)}
+    seeded = {x: total for x, total in zip(floats_of(constants), totals) if x in in_parts}
+    results = [*floats_of(built[: len(body.outputs)]), *seeded]
+    found = _gradient_totals(results, [*carry_seeds, *y_seeds, *seeded.values()], wrt)
     of_carry, of_xs, of_constants = sections(list(map(or_zeros, found, wrt)), len(carry_seeds), len(floats_of(xs)))
     outputs = [
         *map(widened, of_carry),
-        *map(_total, totals, of_constants),
+        *(new if x in seeded else _total(old, new) for x, old, new in zip(floats_of(constants), totals, of_constants)),
         *(ops.astype(gradient, x.dtype) for gradient, x in zip(of_xs, floats_of(xs))),
     ]
     known = dict(zip([*carry, *built[len(body.outputs) :]], [*body.inputs[:carries], *reads]))
@@ -384,11 +420,11 @@ def _updated_versions(body: Graph, carries: int) -> set[Node]:
 _RULES: dict[Op, Callable[[Any, Node], Sequence[Node | None]]] = {
     ops.call: _call_vjp,
     ops.fused: _fused_vjp,
-    ops.cond: _cond_vjp,
-    ops.with_sizes: _with_sizes_vjp,
     ops.remat: _remat_vjp,
     ops.custom_jvp: _custom_jvp_vjp,
     ops.while_loop: _while_vjp,
-    ops.scan: _scan_vjp,
 }
 """The ops that hold graphs, whose gradients need this whole module. Any other op declares its own `vjp`."""
+
+_ADDING_RULES = {ops.cond: _once_vjp, ops.with_sizes: _once_vjp, ops.scan: _scan_vjp}
+"""These take the operands' gradients so far, or None, and give them back with their own added."""

@@ -59,9 +59,11 @@ def gradients_on_some_ranks():
     assert heads[2].grad is None
 
 
-def no_branch_on_a_collective():
-    with pytest.raises(graphc.GraphcError, match="cannot use a collective"):
-        graphc.trace(lambda x: x if dist.all_reduce(np.array(len(x))) > 1 else -x)(np.ones(RANK + 1))
+def branch_on_a_collective():
+    signed = graphc.trace(lambda x: x if dist.all_reduce(np.array(len(x))) > 1 else -x)
+    assert signed(np.ones(RANK + 1)).tolist() == [1] * (RANK + 1)
+    with pytest.raises(graphc.GraphcError, match="collective"):
+        graphc.trace(lambda x: x if dist.all_reduce(np.array(len(x))) > 1 else None)(np.ones(RANK + 1))
 
 
 def children():
@@ -159,7 +161,7 @@ def cores():
 
 
 def everything():
-    of_values = values, extremes, order, no_branch_on_a_collective
+    of_values = values, extremes, order, branch_on_a_collective
     of_training = gradients, gradients_on_some_ranks, training, far_from_zero, under_autocast
     for scenario in (cores, *of_values, *of_training, *[children] * (WORLD == 2)):
         scenario()

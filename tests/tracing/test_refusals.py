@@ -18,7 +18,7 @@ HISTORY = []
 
 def swallows(x):
     with contextlib.suppress(Exception):
-        return x if x[0] > 0 else -x
+        return {1: 2}[x.argmax()]
 
 
 def imports_inside(x):
@@ -41,8 +41,7 @@ def writes_under_an_unsupported_view(x):
 
 
 REFUSED = [
-    (lambda x: x if x[0] > 0 else -x, "np.where.*graphc.cond"),
-    (lambda x: list(x[x > 0]), "cannot be a size"),
+    (lambda x: list(x[x > 0]), "length of a loop that cannot be rolled"),
     (lambda x: x[x > 0] + x, "size that depends on values does not fit"),
     (lambda x: graphc.scan(lambda c, y: (c, x[x > y]), 0.0, x), "size depends on the values in it"),
     (lambda x: np.histogram(x, "auto"), "whose shape depends.*give their number"),
@@ -76,7 +75,7 @@ REFUSED = [
     (lambda x: int(x[0] * np.nan), "does not fit"),
     (lambda x: x.astype(np.int8) + int(x[0] * 0 + 300), "does not fit"),
     (lambda x: x[x > 99].max(), "no element"),
-    (swallows, "decide a branch"),
+    (swallows, "key of a dict"),
     (writes_through_a_doubtful_reshape, "depends on strides"),
     (writes_under_an_unsupported_view, "depends on strides"),
 ]

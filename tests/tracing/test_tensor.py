@@ -58,9 +58,9 @@ def test_nothing_outside_can_change_a_tensor():
 
 
 @pytest.mark.parametrize("symbolic", [True, False])
-def test_branching_on_a_traced_tensor_is_an_error(backend, symbolic):
-    with pytest.raises(graphc.GraphcError, match="decide a branch"):
-        graphc.trace(lambda x: x if x > 0 else -x, backend=backend, symbolic=symbolic)(tensor(1.0))
+def test_branching_on_a_traced_tensor(backend, symbolic):
+    magnitude = graphc.trace(lambda x: x if x > 0 else -x, backend=backend, symbolic=symbolic)
+    assert [magnitude(tensor(x)).item() for x in (1.0, -2.0, 3.0)] == [1, 2, 3]
 
 
 @pytest.mark.parametrize("function", [np.sum, np.std, np.transpose, np.squeeze, lambda x: np.reshape(x, (3, 2))])

@@ -35,6 +35,11 @@ def check_kernel(check: BoundsCheck, report: Region) -> Launch:
             bad &= builder.lane_numbers(bad.lanes) < span.count
         elif bad.lanes > span.count:
             bad &= builder.const([lane < span.count for lane in range(bad.lanes)], BOOL)
+        if index.lanes == 1:
+            with builder.when(bad, unlikely=True):
+                builder.store(kernel.pointer(report.buffer), index)
+                builder.finish(True)
+            continue
         with builder.when(builder.any(bad), unlikely=True), builder.loop(0, index.lanes) as lane:
             found = builder.extract(index, lane)
             with builder.when((found < least) | (found >= size)):

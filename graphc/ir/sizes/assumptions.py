@@ -88,18 +88,26 @@ class Assumptions:
         self.hints[name], self.counters[name] = max(self.hint(length) // 2, 1), length
         self.facts.count(name, length)
 
-    def in_loop(self, counter: Size, length: Dim) -> Assumptions:
+    def in_loop(self, counter: Size | None, length: Dim) -> Assumptions:
         """For the body of a loop. What was known under the counter's name before no longer holds."""
         names = symbols_of(counter)
         inner = Assumptions((), self.hints, examples=self.examples, records=self.records)
         for name, outer_length in self.counters.items():
             if name not in names:
-                inner._count(of_atom(name), outer_length)
-        inner._count(counter, length)
+                is_hidden = not names.isdisjoint(symbols_of(outer_length))
+                inner._count(of_atom(name), self.facts.over_loops(outer_length) if is_hidden else outer_length)
+        if counter is not None:
+            inner._count(counter, length)
         for condition in self.conditions:
             if condition.symbols.isdisjoint(names):
                 inner.add(condition)
         return inner
+
+    def recording(self) -> Assumptions:
+        """A copy that notes what is required, so that a pass can see whether a rewrite would need more."""
+        copy = self.in_loop(None, 0)
+        copy.records = True
+        return copy
 
     def hint(self, size: Dim) -> int:
         return substitute(size, {name: self.hints.get(name, DEFAULT_HINT) for name in symbols_of(size)})

@@ -2,7 +2,7 @@
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import Node
+from graphc.ir import FLOAT64, Node
 from graphc.ir.sizes import larger
 from graphc.ops import fourier
 from graphc.ops.statistics import widened
@@ -31,7 +31,9 @@ def _transformed(x: Node, axis: int, length: int, inverse: bool, onesided: bool)
 def _dft(x: Node, dft_length: Node | None = None, axis: Node | int = -2, *, inverse: int, onesided: int) -> Node:
     along = ops.axis_in(number(axis), x.ndim)
     default = 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]
-    return _transformed(x, along, default if dft_length is None else number(dft_length), bool(inverse), bool(onesided))
+    length = default if dft_length is None else number(dft_length)
+    # The standard's own cases allow an error of 1e-7 beside values of 100, which float32 arithmetic cannot keep to.
+    return ops.astype(_transformed(ops.astype(x, FLOAT64), along, length, bool(inverse), bool(onesided)), x.dtype)
 
 
 @converter("STFT")

@@ -13,7 +13,7 @@ from ..numpy import indexing
 from ..numpy.creation import asarray
 from ..numpy.nodes import DTypeLike, as_node
 from ..numpy.registry import try_concrete
-from ..recorder import current_recorder
+from ..recorder import current_recorder, is_tensor
 from ..trees import leaves, map_leaves
 from . import masks
 from .array import Form, TracedArray, as_form, is_constant, is_traced, new_array, untraced
@@ -45,7 +45,8 @@ def get_item(x: TracedArray, key: object) -> object:
             return masks.select(trace, masked.read(x._view.read()), masked.mask, masked.axis)
         result = indexing.read(x._view.read(), _with_concrete_masks(x, key))
         if result.ndim == 0 and not any(entry is ... for entry in entries):
-            return new_array(trace, result, Form.NUMPY_SCALAR)
+            moving = _moving_part(x, entries, result)
+            return new_array(trace, moving.read() if moving else result, Form.NUMPY_SCALAR)
         return TracedArray(trace, x._view.through(result, gathers=_gives_a_view(entries, result)))
 
 
@@ -59,8 +60,24 @@ def set_item(x: TracedArray, key: object, value: object) -> None:
         if part and (node := _along(x, value, part.mask, part.from_end)) is not None:
             x._trace.note_write(part.storage)
             part.whole.write(indexing.fitted(node, part.whole.read()))
+        elif moving := _moving_part(x, entries):
+            TracedArray(x._trace, moving)._write(indexing.fitted(_value_for(x, value), moving.read()))
         else:
             x._write(_assigned(x, entries, value))
+
+
+def _moving_part(x: TracedArray, entries: Entries, result: Node | None = None) -> View | None:
+    """The view for a basic index, if it is to be addressed straight in the storage."""
+    is_traced_index = any(map(is_traced, leaves([[e.start, e.stop] if type(e) is slice else e for e in entries])))
+    if x._view.pending or not (x._view.chain or (is_traced_index and x.ndim > 1)) or not _is_basic(entries):
+        return None
+    if any(is_traced(entry) and (entry.ndim or entry.dtype == BOOL) for entry in entries) or any(
+        map(is_tensor, entries)
+    ):
+        return None
+    result = indexing.read(x._view.read(), _on_nodes(x, entries)) if result is None else result
+    view = x._view.through(result, gathers=_gives_a_view(entries, result))
+    return view if view.storage is x._view.storage and view.moves else None
 
 
 def _assigned(x: TracedArray, entries: Entries, value: object) -> Node:

@@ -15,6 +15,8 @@ from graphc.ir.sizes import exact_quotient, hint, is_open, proved, same, structu
 from graphc.ir.types import dense_strides
 from graphc.ops.views import inverse_permutation
 
+from .addressing import Address
+
 ages = itertools.count()
 
 _PARTS = ops.real, ops.imag
@@ -81,13 +83,20 @@ class View:
         if self.storage.clobbered:
             raise uncertain_sharing()
         if self._cached is None or self._cached[0] is not self.storage.node:
-            self._cached = self.storage.node, self._replayed()[-1]
+            steps, address = Address.of_last_steps(self.chain)
+            if address and address.reads_directly:
+                self._cached = self.storage.node, address.read(self._replayed(steps)[-1])
+            else:
+                self._cached = self.storage.node, self._replayed(len(self.chain))[-1]
         return self._cached[1]
 
     def write(self, value: Node) -> None:
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
-        for step, outer in zip(self.chain[::-1], self._replayed()[-2::-1]):
+        steps, address = Address.of_last_steps(self.chain)
+        outers = self._replayed(steps)
+        value = address.written(outers[-1], value) if address else value
+        for step, outer in zip(self.chain[:steps][::-1], outers[-2::-1]):
             if step.op is ops.reshape:
                 value = ops.reshape(value, shape=outer.shape)
             elif step.op is ops.transpose:
@@ -121,7 +130,7 @@ class View:
             strides = _unknown_strides(step.shape) if after is None else after
         view.chain = functools.reduce(_extended, steps, self.chain)
         view.writeable = self.writeable and writeable and all(step.op is not ops.broadcast for step in steps)
-        view._strides, view._cached = strides, (self.storage.node, result)
+        view._strides, view._cached = strides, None if view.moves else (self.storage.node, result)
         return view
 
     def reshaped(self, result: Node, *, needs_contiguity: bool) -> "View":
@@ -170,9 +179,14 @@ class View:
         """Whether `strides` are the ones that NumPy's array would have."""
         return self.storage.ordered and self._follows_storage
 
-    def _replayed(self) -> list[Node]:
+    @property
+    def moves(self) -> bool:
+        """Whether it is a view of a view, and only a call can tell where."""
+        return Address.of_last_steps(self.chain)[1] is not None
+
+    def _replayed(self, steps: int) -> list[Node]:
         nodes = [self.storage.node]
-        for step in self.chain:
+        for step in self.chain[:steps]:
             nodes.append(step.copy_onto([nodes[-1], *step.operands[1:]]))
         return nodes
 

@@ -39,6 +39,7 @@ class Monitor:
         """Not if it stopped early, another thread may have done some of the work, or a debugger took the hook over."""
         self._own_package, self._on_identity_test = own_package, on_identity_test
         self._collecting_thread: int | None = None
+        self._sees_lines = True
         self._listeners: list[Listener] = []
         self._seen: dict[int, CodeType] = {}
         self._unrun: dict[int, dict[int | None, Line]] = {}
@@ -67,6 +68,17 @@ class Monitor:
             self.saw_everything &= current() is on_call
             install(outer if current() in (on_call, None) else current())
             del self._outermost, self._stop
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For work of graphc's own that runs other packages, as compiling does."""
+        current, install = _TRACE_HOOK if self._sees_lines else _PROFILE_HOOK
+        hook = current()
+        install(None)
+        try:
+            yield
+        finally:
+            install(hook)
 
     @contextmanager
     def telling(self, listener: Listener) -> Iterator[None]:

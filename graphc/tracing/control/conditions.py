@@ -36,9 +36,9 @@ def truth(value: Any) -> Any:
     if type(value) is TracedArray and value._foreign:
         return bool(value)
     with trace.step():
-        if is_open(size := as_size(value)):
-            if trace.assumptions.can_guess(size) or proved(size == 0) or proved(size != 0):
-                return bool(size)
+        size = as_size(value)
+        if is_open(size) and (trace.assumptions.can_guess(size) or proved(size == 0) or proved(size != 0)):
+            return bool(size)
         node = as_node(trace.operand(value))
         if not require(node.size == 1):
             raise ShapeError(

@@ -76,7 +76,7 @@ class Flow:
         self.rivals: dict[Buffer, frozenset[Buffer]] = {}
         """Those that a merge may have made the same as each. Which it is, only a call can tell."""
         self.token = Storage(ops.const(0, INT64), age=-1)
-        """The result of the latest check. Each takes in the one before, so none is dropped and they keep their order."""
+        """The result of the latest check. Each takes in the one before, so none is dropped or out of order."""
         self.raisers: dict[str, Callable[[], object]] = {}
         """What raises the user's own exception, by the name of the failure."""
         self.raised: Raised | None = None
@@ -126,7 +126,7 @@ class Flow:
         if rivals and not set(rivals).isdisjoint(self._trace.arrays.values()):
             raise uncertain_alias()
         for journal in self.journals:
-            for each in (*same, *rivals, *(other for each in same for other in each.may_alias)):
+            for each in (*same, *rivals, *(other for one in same for other in one.may_alias)):
                 journal.note(each)
         for other in rivals:
             other.clobbered = other not in same

@@ -67,9 +67,9 @@ def called(trace: Trace, function: Callable[..., Any], args: tuple[Any, ...], kw
     if function is reversed and len(args) == 1 and counts[0] is not None:
         last = (counts[0] if is_traced(counts[0]) else user_size(trace, counts[0])) - 1
         return Items(first.count, lambda at: first.at(last - at), plain, sources)
-    if function is zip and all(type(count) in (int, Size) for count in counts):
-        if not kwargs.get("strict") or all(count == counts[0] for count in counts):
-            return Items(functools.reduce(smaller, counts), lambda at: tuple(x.at(at) for x in parts), plain, sources)
+    is_zip = function is zip and all(type(count) in (int, Size) for count in counts)
+    if is_zip and (not kwargs.get("strict") or all(count == counts[0] for count in counts)):
+        return Items(functools.reduce(smaller, counts), lambda at: tuple(x.at(at) for x in parts), plain, sources)
     return plain()
 
 

@@ -47,10 +47,10 @@ def present_values(trace: Trace, nodes: Sequence[Node]) -> list[Array]:
         graph = specialize(Graph(inputs, roots), trace.assumptions.examples)
         values = {own: _given(trace, node) for own, node in zip(graph.inputs, inputs)}
         roots, pending = list(graph.outputs), list(graph.nodes)
-    for node in pending:
-        values[node] = (
-            _given(trace, node) if node.op is ops.input else _computed(node, [values[x] for x in node.operands])
-        )
+    with trace.monitor.paused():
+        for node in pending:
+            operands = [values[operand] for operand in node.operands]
+            values[node] = _given(trace, node) if node.op is ops.input else _computed(node, operands)
     return [values[root] for root in roots[1:]]
 
 

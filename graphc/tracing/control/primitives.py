@@ -43,7 +43,7 @@ def scan(
         carry, body = record_to_fixed_point(trace, "scan", f, init, lambda result: _pair(result)[0], x)
         # A loop that never runs must not fail, so nothing is moved out of it.
         (graph,), constants = closure_convert(
-            [body], hoist=count > 0 if not is_open(count) or current_assumptions().can_guess(count) else False
+            [body], hoist=(not is_open(count) or current_assumptions().can_guess(count)) and bool(count > 0)
         )
         sections = {"carries": len(nodes_of(carry)), "sequences": len(nodes_of(stacked))}
         node = ops.scan(

@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from ..trace import Trace
 
 _MAX_RUNS = 12
-_FOLDED_STEPS = 5000
+_FOLDED_STEPS, _FOLDED_ELEMENTS = 5000, 2**22
 _FIRST, _NEXT, _GIVEN = range(3)
 """The ways of a carry: its value before the loop, after a step, and as that step got it."""
 
@@ -299,9 +299,9 @@ class Rolling:
             return user_size(self._trace, template.first + template.stride * self._count)
         if self._surely_runs and issubclass(type(last), ATOMS):
             return last
-        if self._surely_runs and self._count is not None and run.going is True and is_open(size := as_size(last)):
-            if symbols_of(size).isdisjoint(self._trace.assumptions.bindings):
-                return user_size(self._trace, substitute(size, dict.fromkeys(symbols_of(run.counter), self._count - 1)))
+        is_plain = is_open(size := as_size(last)) and symbols_of(size).isdisjoint(self._trace.assumptions.bindings)
+        if self._surely_runs and self._count is not None and run.going is True and is_plain:
+            return user_size(self._trace, substitute(size, dict.fromkeys(symbols_of(run.counter), self._count - 1)))
         return built(template, merged.__getitem__)
 
     def _hoists(self, run: _Run) -> Callable[[Node], bool]:
@@ -319,7 +319,9 @@ class Rolling:
         if not firsts:
             return []
         (body,), constants = closed([run.body], hoist=self._hoists(run))
-        is_short = not is_open(self._count) and run.steps * self._count < _FOLDED_STEPS
+        copied = sum(node.size for node in firsts)
+        is_short = proved(run.steps * self._count < _FOLDED_STEPS) and proved(copied * self._count < _FOLDED_ELEMENTS)
+        is_short &= not is_open(self._count)
         if is_short and not body.symbols - symbols_of(run.counter) and is_constant([*firsts, *constants]):
             raise UnmergeableError("unrolled, this loop is computed once and for all")
         sections = {"length": self._count, "carries": len(firsts), "sequences": 0, "counter": run.counter}
@@ -328,6 +330,8 @@ class Rolling:
 
     def _while_loop(self, run: _Run, firsts: list[Node]) -> list[Node]:
         assert run.position is not None
+        if run.going is True and self._flow.token not in run.nodes:
+            raise UnmergeableError("this loop has no way out")
         run.body.inputs[:0] = ops.input(type=TensorType(BOOL, ())), run.position
         run.body.outputs[:0] = _flag(run.going), run.position + 1
         (body,), constants = closed([run.body], hoist=self._hoists(run))

@@ -360,13 +360,13 @@ def test_the_work_of_tracing_grows_in_step_with_the_loop():
     assert python_calls(200) < 5 * python_calls(50)
 
 
-def test_a_long_unrolled_loop_suggests_scan():
+def test_a_long_unrolled_loop_gets_a_warning():
     def run(x):
-        for _ in range(10_000):
+        for _ in iter(range(10_000)):
             x = x * 0.5 + x
         return x
 
-    with pytest.warns(TraceWarning, match=r"[23]\d{4} ops.*graphc.scan") as caught:
+    with pytest.warns(TraceWarning, match=r"[23]\d{4} ops.*rolled only if") as caught:
         assert graphc.trace(run, opt_level=0, backend="interpreter")(np.zeros(2)).tolist() == [0, 0]
     assert caught[0].lineno == run.__code__.co_firstlineno + 2
 
