@@ -28,11 +28,21 @@ def product_as_sum(node: Node) -> Outcome:
     return ops.sum(ops.matrix_transpose(a) * b, axes=-2, keepdims=True)
 
 
+@rule(ops.matmul, numerics=ROUNDING)
+def gathered_dot(node: Node) -> Outcome:
+    """`values @ x[columns]` is a sum of products too, and stores nothing."""
+    a, b = node.operands
+    is_gathered = any(ops.beneath_views(x).op is ops.gather and uses(ops.beneath_views(x)) == 1 for x in (a, b))
+    if node.size != 1 or not is_gathered or node.dtype != working_dtype(node.dtype):
+        return None
+    return ops.reshape_to(ops.sum(ops.reshape_to(a, (a.size,)) * ops.reshape_to(b, (a.size,))), node.shape)
+
+
 def _varies(node: Node) -> bool:
     """Work on weights alone is done once, and its result is packed."""
     return any(x.op is ops.input and not x.attrs.stable for x in ancestors([node]))
 
 
 vector_products = rule_pass(
-    "vector_products", "Turns the product of a computed matrix and a vector into a sum.", [product_as_sum]
+    "vector_products", "Turns the product of a computed matrix and a vector into a sum.", [product_as_sum, gathered_dot]
 )

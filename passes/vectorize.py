@@ -15,6 +15,7 @@ from graphc.ir.graph import symbols_in
 from graphc.ir.signature import counter_of, in_body_of, step_requirements
 from graphc.ir.sizes import (
     Dim,
+    Size,
     assuming,
     current_assumptions,
     hint,
@@ -142,7 +143,7 @@ def _as_arrays(loop: Node) -> list[Node]:
     return ops.unpack(ops.scan(*loop.operands, body=body, **attrs))
 
 
-def _block_counter(loop: Node) -> Dim:
+def _block_counter(loop: Node) -> Size:
     counter = counter_of(loop)
     return current_assumptions().recording().new_counter(1) if counter is None else counter
 

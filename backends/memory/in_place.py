@@ -61,7 +61,8 @@ class InPlacePlan:
         self.wanted = {node: sharing for node in graph.nodes if (sharing := planner.wanted(node))}
         self.shared: dict[Node, Sharing] = defaultdict(dict)
         """What of `wanted` is granted."""
-        self.copied = set(small_reads(graph, (n.operands[k] for n, s in self.wanted.items() for k in s.values())))
+        reads = small_reads(graph, (n.operands[k] for n, s in self.wanted.items() for k in s.values()))
+        self.copied = {read for read in reads if not (is_large(read.tensor_type) and self._is_spent(graph, read))}
         """Small reads of what is overwritten. A slice among them is stored, and so outlives its array."""
         self.order: dict[Node, None] = dict.fromkeys(graph.nodes if not self.wanted else ())
         if self.wanted:
@@ -74,6 +75,20 @@ class InPlacePlan:
             if x in inputs and is_large(x.tensor_type) and x.type == graph.outputs[out].type
         }
         """Those that end up in a donated input, and have its shape."""
+
+    def _is_spent(self, graph: Graph, read: Node) -> bool:
+        """Whether the next update of its array waits for all that reads it, so that it needs no copy."""
+        array, views = ops.beneath_views(read), {read}
+        updates = [x for x, own in self.wanted.items() if any(x.operands[k] is array for k in own.values())]
+        if read.op is not ops.slice or len(updates) != 1 or len(self.wanted) > _MAX_WAITING:
+            return False
+        needed = set(ancestors(updates[0].operands))
+        for node in (node for node in graph.nodes if not views.isdisjoint(node.operands)):
+            if node.op.kind is Kind.VIEW or node.op is ops.check_index:
+                views.add(node)
+            elif node not in needed:
+                return False
+        return views.isdisjoint(graph.outputs)
 
     def predecessor(self, node: Node) -> Node | None:
         """The value whose memory `node` has, element for element."""

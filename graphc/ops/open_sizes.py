@@ -9,6 +9,7 @@ A front end builds nodes on the symbol as on any other, and `with_bound_sizes` t
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Sequence, Set
 from typing import NamedTuple
@@ -122,7 +123,9 @@ def size_from(count: Node, bound: Dim | None = None) -> Dim:
     (name,) = symbols_of(size)
     assumptions.bindings[name] = _Binding(count, bound)
     if bound is not None:
-        assumptions.hints[name] = max(assumptions.hint(bound) // 8, 1)
+        # The steps of a loop tend to share an array out among themselves.
+        steps = math.prod(map(assumptions.hint, assumptions.counters.values()))
+        assumptions.hints[name] = max(assumptions.hint(bound) // max(steps, 8), 1)
         require(size <= bound)
     return size
 

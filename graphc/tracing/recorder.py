@@ -17,6 +17,8 @@ from graphc.ir import Array, DType, Graph, Node, TensorType, ancestors, building
 from graphc.ir.origins import user_origin
 
 if TYPE_CHECKING:
+    from graphc.ir.sizes import Condition
+
     from .arrays.views import Storage
 
 
@@ -123,6 +125,9 @@ class Recorder(ABC):
     def decide(self, value: Any) -> bool:
         """`bool(value)`."""
         return bool(value._value("decide a branch"))
+
+    def note_undecided(self, condition: "Condition") -> None:  # noqa: B027
+        """Called when a comparison of sizes is left to the call."""
 
     def note_text(self, node: Node) -> None:  # noqa: B027
         """Called when a value that is not known becomes text."""

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from graphc.errors import GraphcError
+from graphc.errors import GraphcError, Origin
 from graphc.ops.failures import INEXACT_INT, OTHER_PATH, UNEXPECTED, BrokenConditionError
 
 from .control.branches import REFUSALS
@@ -81,6 +81,6 @@ def caution_after(trace: Trace, error: Exception) -> Caution | None:
         return None
     if flow.raised and not isinstance(error, REFUSALS):  # the program's own
         return None
-    if sites := getattr(error, "sites", set()) - flow.caution.sites:
+    if sites := getattr(error, "sites", set[Origin]()) - flow.caution.sites:
         return dataclasses.replace(flow.caution, sites=flow.caution.sites | sites)
     return _next_caution(trace)

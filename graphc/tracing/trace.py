@@ -36,7 +36,7 @@ from graphc.ir import (
 from graphc.ir.graph import symbols_in
 from graphc.ir.limits import check_nesting, check_node_count
 from graphc.ir.origins import current_site, user_origin
-from graphc.ir.sizes import Symbol, assuming, is_open, structurally
+from graphc.ir.sizes import Condition, Symbol, assuming, is_open, structurally
 from graphc.ir.sizes.polynomial import of_atom
 from graphc.locks import cached_property
 
@@ -395,6 +395,9 @@ class Trace(Recorder):
             place.value = self._outer_context.run(variable.get)
             place.guard(Action.EQUALS, place.value)
         return variable.get()
+
+    def note_undecided(self, condition: Condition) -> None:
+        self.flow.undecided.add(condition)
 
     def note_write(self, storage: Storage) -> None:
         if self._region and storage.age < self._region.first_age:

@@ -62,7 +62,7 @@ def _gradient_totals(
                     so_far = [
                         gradients.pop(x, None) if _takes_total(node, at) else None for at, x in enumerate(node.operands)
                     ]
-                    found = _ADDING_RULES[node.op](gradients[node], node, so_far)
+                    found: Sequence[_Gradient] = _ADDING_RULES[node.op](gradients[node], node, so_far)
                 else:
                     found = pull_back(gradients[node], node)
                 for operand, gradient in zip(node.operands, found, strict=True):

@@ -17,7 +17,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from graphc.ir.sizes import hint, is_open, proved
+from graphc.ir.sizes import Dim, current_assumptions, hint, is_open, proved
 from graphc.target import Target
 
 from ...kernels.formulas import Apply, Load, Position, cost_of
@@ -43,11 +43,16 @@ def propose_for_nest(nest: CanonicalNest, target: Target) -> SweepSchedule | Spl
     if nest.can_split and _blocks(_parallel_axis(schedule.rows)) < _ENOUGH_TASKS:
         most = _blocks(_parallel_axis(schedule.bodies[0][1]))
         chunks = min(int(schedule.cycles // target.costs.reduction_chunk), _MAX_CHUNKS, most)
-        if is_open(extent_of(nest.bodies[0].reduced)) and not is_open(extent_of(nest.rows)):
+        if _may_grow(extent_of(nest.bodies[0].reduced)) and not is_open(extent_of(nest.rows)):
             chunks = max(chunks, _OPEN_CHUNKS)  # a call may bring far more than the hints
         if chunks := chunks - chunks % (8 if chunks >= 8 else 2):
             return SplitReduction(chunks)
     return with_rows_together(nest, schedule, target)
+
+
+def _may_grow(extent: Dim) -> bool:
+    """In a loop, being ready for far more than the hint would cost every step."""
+    return is_open(extent) and not current_assumptions().counters
 
 
 def _parallel_axis(axes: Sequence[Axis]) -> Axis | None:
@@ -81,7 +86,7 @@ class _CostModel:
             bodies.append((tuple(inner[: len(kept)]), tuple(inner[len(kept) :])))
         self._break(rows, nest.bodies, [])
         parallel = _parallel_axis(bodies[0][1] if nest.source.chunks else rows)
-        may_be_long = cycles >= self._target.costs.divisible_kernel or is_open(extent_of(nest.loops))
+        may_be_long = cycles >= self._target.costs.divisible_kernel or _may_grow(extent_of(nest.loops))
         worthwhile = parallel is not None and varies(parallel.blocks) and may_be_long
         is_cut = parallel and (nest.source.chunks or (worthwhile and not nest.source.in_order))
         return SweepSchedule(tuple(rows), tuple(bodies), parallel.number if parallel and is_cut else None, cycles)

@@ -17,12 +17,12 @@ class _Axis(NamedTuple):
     start: Dim
     size: Dim
     step: int = 1
-    index: Node | None = None
+    picked: Node | None = None
     """The one position that is taken, if that is a value."""
 
     def positions(self) -> Node:
-        if self.index is not None:
-            return self.index
+        if self.picked is not None:
+            return self.picked
         return ops.weak_as(self.start, INT64) if self.size == 1 else ops.iota(size=self.size) * self.step + self.start
 
 
@@ -72,7 +72,7 @@ class Address:
         return True
 
     def _is_whole(self, axis: int) -> bool:
-        return self._axes[axis].index is None and same(self._axes[axis][:3], (0, self._whole[axis], 1))
+        return self._axes[axis].picked is None and same(self._axes[axis][:3], (0, self._whole[axis], 1))
 
     @property
     def _order(self) -> list[int]:
@@ -82,7 +82,7 @@ class Address:
 
     @property
     def _is_computed(self) -> bool:
-        return any(axis.index is not None for axis in self._axes)
+        return any(axis.picked is not None for axis in self._axes)
 
     @property
     def reads_directly(self) -> bool:

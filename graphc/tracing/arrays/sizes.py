@@ -5,12 +5,25 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphc.ir.sizes import Condition, Dim, Size, current_assumptions, greatest, is_open, least, proved, require
+from graphc.errors import TraceError
+from graphc.ir.sizes import (
+    Condition,
+    Dim,
+    Size,
+    current_assumptions,
+    greatest,
+    is_open,
+    least,
+    proved,
+    require,
+    symbols_of,
+)
 from graphc.ir.sizes.polynomial import terms_of
 
 from ..recorder import is_tensor, recorder
 from .array import as_size, is_traced, user_size
 
+_FEW_DOUBLINGS = 32
 _LARGEST = 2**40
 _LARGEST_FACTOR = 2**8
 _DIVISIONS = operator.floordiv, operator.mod, divmod
@@ -30,6 +43,8 @@ def as_sizes(values: Sequence[object]) -> list[Dim] | None:
 def computed(python: Callable[..., Any], sizes: Sequence[Dim]) -> object:
     """`python(*sizes)`. None for what is left to be computed at run time, as on any other traced number."""
     can_guess = current_assumptions().can_guess(*sizes)
+    if python in (operator.pow, operator.lshift) and _counts_few_steps(sizes[1]):
+        raise TraceError("a power of a loop's index is likely to be a size, so the loop is better unrolled")
     if python is operator.truediv or (python is operator.pow and not can_guess):
         return None
     if python is operator.abs and not can_guess:
@@ -42,8 +57,17 @@ def computed(python: Callable[..., Any], sizes: Sequence[Dim]) -> object:
         raise ZeroDivisionError("integer division or modulo by zero")
     result = python(*sizes)
     if isinstance(result, Condition):
-        return bool(result) if can_guess or proved(result) or proved(result.negated()) else None
+        if can_guess or proved(result) or proved(result.negated()):
+            return bool(result)
+        recorder().note_undecided(result)
+        return None
     return tuple(map(_exact, result)) if isinstance(result, tuple) else _exact(result)
+
+
+def _counts_few_steps(size: Dim) -> bool:
+    counters = current_assumptions().counters
+    lengths = [counters.get(name) for name in symbols_of(size)]
+    return bool(lengths) and all(type(length) is int and length <= _FEW_DOUBLINGS for length in lengths)
 
 
 def _exact(size: Dim) -> object:

@@ -121,7 +121,8 @@ class CodeWalk:
 
     def restore_code(self) -> None:
         while self._rewritten:
-            function, function.__code__ = self._rewritten.pop()
+            function, code = self._rewritten.pop()
+            function.__code__ = code
 
     def follow(self, code: types.CodeType, scope: dict[str, object]) -> None:
         """Takes in code that is about to run."""

@@ -253,7 +253,7 @@ def _inside(body: OpenGraph, hoist: bool | Callable[[Node], bool]) -> list[Node]
     nodes = ancestors(body.outputs, stop=_Outside(body.first_serial))
     if not hoist:
         return nodes
-    varying, counted = set(body.inputs), symbols_of(body.counter)  # type: ignore[arg-type]
+    varying, counted = set(body.inputs), symbols_of(0 if body.counter is None else body.counter)
     for node in nodes:
         stays = node.op.effect or not (hoist is True or hoist(node)) or (counted and counted & symbols_in(node.attrs))
         if stays or not varying.isdisjoint(node.operands) or any(map(_has_effect, nested_graphs(node).values())):

@@ -39,6 +39,8 @@ def truth(value: Any) -> Any:
         size = as_size(value)
         if is_open(size) and (trace.assumptions.can_guess(size) or proved(size == 0) or proved(size != 0)):
             return bool(size)
+        if is_open(size):
+            trace.note_undecided(size != 0)
         node = as_node(trace.operand(value))
         if not require(node.size == 1):
             raise ShapeError(

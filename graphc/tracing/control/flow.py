@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from graphc import ops
 from graphc.errors import Origin, TraceError
 from graphc.ir import INT64, Node, ancestors, nested_graphs
+from graphc.ir.sizes import Condition
 
 from ..arrays.views import Storage, ages
 from ..recorder import TensorState
@@ -84,6 +85,8 @@ class Flow:
         """`has_merged` counts loops too. New ints are those that Python would compute exactly, but a call now does."""
         self.is_showing = False
         """Whether text that is made now is only for people to read."""
+        self.undecided: set[Condition] = set()
+        """The comparisons of loops' counters that have been left to the call."""
         self.unrolled_steps = 0
         """Roughly, how many steps unrolling the rolled loops would add."""
         self.step_costs: dict[object, float] = {}

@@ -54,7 +54,7 @@ def called(trace: Trace, function: Callable[..., Any], args: tuple[Any, ...], kw
         return _range(trace, *((0, *args) if len(args) == 1 else args))
     plain = functools.partial(function, *args, **kwargs)
     if function is itertools.count and not kwargs and len(args) < 3 and all(type(arg) is int for arg in args):
-        start, step = (*args, *(0, 1)[len(args) :])
+        start, step = [*args, *[0, 1][len(args) :]]
         return Items(None, lambda position: start + position * step, plain)
     inner = [items_of(trace, arg) for arg in args[: 1 if function is enumerate else None]]
     parts = [part for part in inner if part]
@@ -65,7 +65,7 @@ def called(trace: Trace, function: Callable[..., Any], args: tuple[Any, ...], kw
         return Items(first.count, lambda at: (user_size(trace, start) + at, first.at(at)), plain, sources)
     counts: list[Any] = [part.count for part in parts]
     if function is reversed and len(args) == 1 and counts[0] is not None:
-        last = (counts[0] if is_traced(counts[0]) else user_size(trace, counts[0])) - 1
+        last = user_size(trace, counts[0]) - 1
         return Items(first.count, lambda at: first.at(last - at), plain, sources)
     is_zip = function is zip and all(type(count) in (int, Size) for count in counts)
     if is_zip and (not kwargs.get("strict") or all(count == counts[0] for count in counts)):
@@ -74,7 +74,7 @@ def called(trace: Trace, function: Callable[..., Any], args: tuple[Any, ...], kw
 
 
 def _is_integer(value: Any) -> bool:
-    if is_traced(value) or is_tensor(value):
+    if bool(is_traced(value) or is_tensor(value)):
         return not value.ndim and value.dtype.kind in "iu"
     return hasattr(type(value), "__index__")
 
@@ -85,7 +85,7 @@ def _range(trace: Trace, start: Any, stop: Any, step: Any = 1) -> Items:
 
     first, last, stride = bounds = [_bound(trace, bound) for bound in (start, stop, step)]
     if type(stride) is not int or Node in map(type, bounds):
-        return _range_of_values(trace, *(x if type(x) is Node else ops.weak_as(x, INT64) for x in bounds), plain)
+        return _range_of_values(trace, plain, *(x if type(x) is Node else ops.weak_as(x, INT64) for x in bounds))
     sign = range(0, 0, stride).step // abs(stride or 1)
     count = (larger((last - first) * sign, 0) + abs(stride) - 1) // abs(stride)
     if is_open(first):
@@ -104,7 +104,7 @@ def _bound(trace: Trace, value: Any) -> Any:
         return node if (known := try_concrete(node)) is None else int(known)
 
 
-def _range_of_values(trace: Trace, start: Node, stop: Node, step: Node, plain: Callable[[], range]) -> Items:
+def _range_of_values(trace: Trace, plain: Callable[[], range], start: Node, stop: Node, step: Node) -> Items:
     def at(position: Any) -> object:
         with trace.step():
             node = start + step * (position._view.read() if is_traced(position) else position)

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 from graphc.ir.origins import user_origin
 from graphc.ir.sizes import Dim, is_open
 
-from ..arrays.array import is_traced
+from ..arrays.array import is_traced, user_size
 from .branches import REFUSALS, put
 from .checkpoint import Checkpoint, Variables
 from .conditions import choice, decided, negation, truth
 from .flow import UnmergeableError
 from .iterables import Items
 from .merging import Maybe, Promotion, UnsettledError
+from .peeling import EdgesError
 from .rolling import Rolling, SwapError
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _UNROLLED_LAYER_STEPS = 2000
 _PEELED = 2
 """How many first steps may run apart from the rest, for types to settle."""
 _SKIPPED_STEPS = 4
-_REPEATABLE = list, tuple, str, dict, set, frozenset, type({}.keys()), type({}.values()), type({}.items())
+_REPEATABLE = {list, tuple, str, dict, set, frozenset, type({}.keys()), type({}.values()), type({}.items())}
 
 
 class Loop:
@@ -44,6 +45,8 @@ class Loop:
         self._items: Items | None = None
         self._count: Dim | None = None
         self._reason: Exception | None = None
+        self._minds_edges, self._last_steps = stopped is None, 0
+        """Whether steps at either end may yet be taken apart from the rest, and how many at the end are."""
 
     def over(self, items: Items | None) -> None:
         """Runs a `for` loop over the items, or else the `while` loop."""
@@ -113,10 +116,16 @@ class Loop:
                     if start and position and not start.obstacle:
                         start.restore()
                         position, going = 0, first_going
-                    start, _ = None, watch.close()
+                    start = None
+                    watch.close()
                     if self._rolled(position, going, may_peel=peels > 1 and self._can_peel(going)):
                         flow.step_costs.setdefault(self._key, 0)
                         return
+                    if isinstance(edges := self._reason, EdgesError):
+                        self._minds_edges, self._last_steps = False, edges.last
+                        for _ in range(edges.first):
+                            going, position = self._step(position), position + 1
+                        continue
                     peels = peels - 1 if isinstance(self._reason, UnsettledError) else 0
                     if not peels:
                         flow.unrollable.add(self._key)
@@ -172,7 +181,9 @@ class Loop:
         return count - position > _SKIPPED_STEPS if is_traced(going) else count > 1 and cost * count > 1
 
     def _rolled(self, first: int, going: Any, may_peel: bool) -> bool:
-        count = None if self._count is None else self._count - first
+        count = None if self._count is None else self._count - first - self._last_steps
+        if count is not None and self._last_steps and not count > 0:  # the first steps have used up the middle
+            count, self._last_steps = count + self._last_steps, 0
         for steps in (1, 2):
 
             def step(position: Any, steps: int = steps) -> Any:
@@ -185,10 +196,14 @@ class Loop:
             try:
                 checkpoint = Checkpoint(self._trace, [*self._roots], self._variables)
                 trips = count if count is None or steps == 1 else count // 2
-                Rolling(self._trace, checkpoint, (self._key, steps), step, trips, going, promotion).roll(can_pair)
-                return True
+                rolling = Rolling(self._trace, checkpoint, (self._key, steps), step, trips, going, promotion)
+                rolling.roll(can_pair, self._minds_edges and steps == 1)
             except Exception as error:
                 self._reason = error if isinstance(error, REFUSALS) else UnmergeableError(f"this loop fails: {error}")
                 if not isinstance(error, SwapError) or count is None or count % 2:
                     break
+            else:
+                for left in range(self._last_steps, 0, -1):
+                    self._step(user_size(self._trace, self._count - left))  # type: ignore[operator]
+                return True
         return False

@@ -45,12 +45,14 @@ from .merging import (
     possible_aliases,
     reading,
 )
+from .peeling import check_no_edges
 from .syntax.exits import RESULT
 
 if TYPE_CHECKING:
     from ..trace import Trace
 
 _MAX_RUNS = 12
+_COPIED_STEPS = 150
 _FOLDED_STEPS, _FOLDED_ELEMENTS = 5000, 2**22
 _FIRST, _NEXT, _GIVEN = range(3)
 """The ways of a carry: its value before the loop, after a step, and as that step got it."""
@@ -118,13 +120,15 @@ class Rolling:
         self._last_only: dict[Place, Any] = {}
         """Templates of the variables that a step sets without having read them."""
 
-    def roll(self, minds_swaps: bool) -> None:
+    def roll(self, minds_swaps: bool, minds_edges: bool) -> None:
         check_nesting(self._flow.depth + 1)
         guess = self._first_guess()
         is_seeded = bool(guess.templates or guess.buffers)
         for _ in range(_MAX_RUNS):
             run = self._recorded(guess)
             with self._trace.step(is_tentative=True):
+                if minds_edges and self._count is not None and run.steps <= _COPIED_STEPS:
+                    check_no_edges(self._flow.undecided, run.counter, self._count)
                 if is_seeded and self._is_idle(guess, run):
                     guess, is_seeded = _Guess(), False
                     continue
@@ -153,7 +157,7 @@ class Rolling:
     def _buffer_names(self) -> dict[Buffer, object]:
         values = ((place.value, place.name) for place in self._checkpoint.places)
         names: dict[Buffer, object] = {
-            value if is_tensor(value) else value._view.storage: name
+            value._view.storage if is_traced(value) else value: name
             for value, name in values
             if is_tensor(value) or (is_traced(value) and value._form is Form.ARRAY)
         }

@@ -50,8 +50,8 @@ def is_flag(value: Any, flag: bool) -> Any:
 def is_among(value: Any, choices: Iterable[Any]) -> Any:
     """`value in choices`."""
     is_number = type(value) is TracedArray and value._form is not Form.ARRAY
-    if not (is_number and all(type(each) in (bool, int, float) for each in choices)):
-        return value in choices  # type: ignore[operator]
+    if not (is_number and all(type(each) in (bool, int, float, complex) for each in choices)):
+        return value in choices
     return truth(functools.reduce(operator.or_, (value == each for each in choices), False))
 
 

@@ -1,5 +1,6 @@
 """Counting."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -77,7 +78,7 @@ def histogram(
     a: Node, bins: Nested = 10, range: Nested = None, density: bool | None = None, weights: Node | None = None
 ) -> tuple[Node, Node]:
     a = ops.astype(a, np.uint8) if a.dtype == BOOL else a
-    search = partial(searchsorted, side="right")
+    search: Callable[[Node, Node], Node] = partial(searchsorted, side="right")
     if isinstance(bins, str):
         if (known := try_concrete(a)) is None:
             raise unsupported(f"np.histogram with bins={bins!r}, whose shape depends on values,", "give their number")

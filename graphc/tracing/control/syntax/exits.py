@@ -128,7 +128,7 @@ def _holds(lines: Sequence[ast.stmt], kind: type[ast.stmt]) -> bool:
     return any(isinstance(node, kind) for node in own_nodes(lines))
 
 
-def _jumps(lines: Sequence[ast.stmt]) -> set[ast.AST]:
+def _jumps(lines: Sequence[ast.stmt]) -> set[ast.Break | ast.Continue]:
     """The `break` and `continue` statements that belong to a loop around the lines."""
     nodes = list(own_nodes(lines))
     inner = own_nodes(line for node in nodes if isinstance(node, ast.For | ast.While) for line in node.body)

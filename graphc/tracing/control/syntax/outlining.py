@@ -162,9 +162,8 @@ class _Statements(_Expressions):
     def _variables(self, node: ast.stmt) -> ast.expr:
         """The fields of `Variables`."""
         is_outermost = not self._depth and not isinstance(node, ast.If)
-        return ast.Constant(
-            (self._liveness.dead.get(node, frozenset()), self._liveness.unread.get(node, frozenset()), is_outermost)
-        )  # type: ignore[arg-type]
+        fields = self._liveness.dead.get(node, frozenset()), self._liveness.unread.get(node, frozenset()), is_outermost
+        return ast.Constant(fields)  # type: ignore[arg-type]
 
     def visit_Global(self, node: ast.AST) -> ast.AST:
         return _at(node, ast.Pass())
