@@ -1,4 +1,4 @@
-"""Fits the four rates of a predator-prey model to a trajectory, with `scan` and `grad`."""
+"""Fits the four rates of a predator-prey model to a trajectory, by the gradient of a plain Runge-Kutta loop."""
 
 import numpy as np
 
@@ -16,15 +16,15 @@ def slope(y, rates):
 
 
 def simulate(rates):
-    def runge_kutta(y, _):
+    y, path = np.array([4.0, 2.0]), np.empty((STEPS, 2))
+    for step in range(STEPS):
         k1 = slope(y, rates)
         k2 = slope(y + DT / 2 * k1, rates)
         k3 = slope(y + DT / 2 * k2, rates)
         k4 = slope(y + DT * k3, rates)
         y = y + DT / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-        return y, y
-
-    return graphc.scan(runge_kutta, np.array([4.0, 2.0]), length=STEPS)[1]
+        path[step] = y
+    return path
 
 
 def loss(rates, observed):

@@ -34,6 +34,13 @@ def tiles(section: Section, counted: frozenset[Symbol]) -> bool:
     return same(span.size, 1) or same(span.size * span.step, move[1])
 
 
+def _moved(x: Node, source: int, destination: int) -> Node:
+    """Past axes of one element that is only a reshape, which later analyses see through."""
+    moved = ops.move_axis(x, source, destination)
+    passed = x.shape[min(source, destination) : max(source, destination) + 1]
+    return ops.reshape_to(x, moved.shape) if sum(not same(size, 1) for size in passed) < 2 else moved
+
+
 def _without_unit_axes(node: Node, operands: list[Node]) -> Node:
     """An element that was sliced out has such axes. Reshapes between the ops on a batch would hinder fusion."""
     if node.op.kind is not Kind.ELEMENTWISE or not all(same(x.size, 1) or same(x.shape, node.shape) for x in operands):
@@ -78,7 +85,7 @@ class Steps:
         (axis, stride), sizes = move, [span.size for span in section]
         if tiles(section, self._counted):
             whole = sliced(x, self._covered(section))
-            return ops.move_axis(ops.reshape_to(whole, (*sizes[:axis], self._count, *sizes[axis:])), axis, 0)
+            return _moved(ops.reshape_to(whole, (*sizes[:axis], self._count, *sizes[axis:])), axis, 0)
         section = substituted(section, dict.fromkeys(self._counted, self._first))
         span, travel = section[axis], (self._count - 1) * abs(stride)
         width = span.highest - span.lowest + 1
@@ -89,13 +96,13 @@ class Steps:
             Span(travel * (stride < 0), self._count, stride),
             Span(span.start - span.lowest, span.size, span.step),
         )
-        return ops.move_axis(sliced(each, tuple(picks)), axis, 0)
+        return _moved(sliced(each, tuple(picks)), axis, 0)
 
     def written(self, x: Node, section: Section, pieces: Node) -> Node:
         """`x` once each step has put its piece at its section. Those must tile."""
         axis, _ = moving_axis(section, self._counted) or (0, 0)
         covered = self._covered(section)
-        return updated(x, covered, ops.reshape_to(ops.move_axis(pieces, 0, axis), [span.size for span in covered]))
+        return updated(x, covered, ops.reshape_to(_moved(pieces, 0, axis), [span.size for span in covered]))
 
     def _covered(self, section: Section) -> Section:
         axis, stride = moving_axis(section, self._counted) or (0, 0)

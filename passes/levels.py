@@ -19,6 +19,7 @@ from .multiply_add import multiply_add
 from .recognize import recognize
 from .scalar_replacement import scalar_replacement
 from .stack_products import stack_products
+from .stack_rows import stack_rows
 from .strength import strength
 from .summed_products import summed_products
 from .symmetric_products import symmetric_products
@@ -50,6 +51,7 @@ TOWARDS_KERNELS = [
     if_convert,
     vectorize,  # on primitives, each of which has a rule for a batch
     scalar_replacement,
+    stack_rows,
     unroll,
     algebra,
     summed_products,

@@ -16,12 +16,16 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / f"{page}.md").read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["getting-started", "ir", "layers", "levels", "scientific", "testing", "transforms"])
+PAGES = "control-flow", "getting-started", "ir", "layers", "levels", "numpy", "scientific", "testing", "transforms"
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_the_python_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(blocks(page, "python"))
     assert code
-    exec(compile(code, page, "exec"), {"__name__": "__main__"})
+    (tmp_path / "page.py").write_text(code, "utf-8")  # a function needs its source for its loops to be rolled
+    exec(compile(code, tmp_path / "page.py", "exec"), {"__name__": "__main__"})
 
 
 def test_the_page_on_the_back_end_runs():

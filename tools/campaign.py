@@ -10,6 +10,9 @@ stray access or a read of unwritten memory. `--schedules` gives each kernel a ra
 With `--open` the graphs have open sizes. Each is compiled once for a level and called at several sizes, and its threads
 must give the bits that one thread gives. `--guard` runs each call against guard pages too. `--one-level` takes the
 levels in turn, one for each graph, and `--shrink` prints a small graph for each wrong result.
+
+`--programs` takes random Python programs with loops, branches, early exits and aliased writes in place of graphs, and
+compares each with its untraced self.
 """
 
 import argparse
@@ -31,6 +34,7 @@ from graphc.testing.reduce import reduced
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from deployment.c_programs import run_built
+from random_control import fault_of
 from random_schedules import MACHINES, RandomScheduler
 from random_sizes import PROMISES, OpenTrial
 
@@ -67,6 +71,10 @@ def open_faults_of(seed: int, options: argparse.Namespace) -> Iterator[str]:
         print(f"seed {seed}, with the shapes {[array.shape for array in inputs]}:\n{graph}", file=sys.stderr)
 
 
+def program_faults_of(seed: int, options: argparse.Namespace) -> Iterator[str]:
+    yield from filter(None, [fault_of(seed)])
+
+
 def run_each(graphs: Sequence[Graph], inputs: list[Array], seed: int, options: argparse.Namespace) -> list[list[Array]]:
     if options.c or options.arm:
         with tempfile.TemporaryDirectory() as folder:
@@ -80,9 +88,10 @@ def run_each(graphs: Sequence[Graph], inputs: list[Array], seed: int, options: a
 
 def work(seeds: range, options: argparse.Namespace) -> None:
     """Prints a line for each seed: the seed, and then its faults."""
+    find = program_faults_of if options.programs else open_faults_of if options.open else faults_of
     for seed in seeds:
         try:
-            faults = list((open_faults_of if options.open else faults_of)(seed, options))
+            faults = list(find(seed, options))
         except Exception as error:
             faults = [repr(error)]
         print(seed, "; ".join(faults), flush=True)
@@ -101,7 +110,7 @@ def supervise(seeds: range) -> int:
                 faults += 1
                 print(f"seed {line}")
         start += len(lines)
-        print(f"{start - seeds.start} graphs, {faults} with faults", flush=True)
+        print(f"{start - seeds.start} seeds, {faults} with faults", flush=True)
     return faults
 
 
@@ -109,8 +118,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=20_000)
-    for flag in ("--c", "--arm", "--emulate", "--schedules", "--open", "--guard", "--one-level", "--shrink"):
-        parser.add_argument(flag, action="store_true")
+    for flag in ("c", "arm", "emulate", "schedules", "open", "guard", "one-level", "shrink", "programs"):
+        parser.add_argument(f"--{flag}", action="store_true")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if (options.c or options.arm) if options.open else (options.guard or options.one_level or options.shrink):

@@ -195,7 +195,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
             *(args, kwargs, policy, caution),
             lambda trace, planner: (
                 *(planner, self._note_changes(trace), Speculation(trace)),
-                *(trace.changes, trace.flow.has_rolled, trace.steps_by_line),
+                *(trace.changes, bool(trace.flow.loops_rolled), trace.steps_by_line),
             ),
         )
         recording = planner.recording

@@ -65,7 +65,7 @@ class Speculation:
 
 def _next_caution(trace: Trace) -> Caution | None:
     flow = trace.flow
-    if flow.has_rolled and not flow.caution.unrolls:
+    if flow.loops_rolled and not flow.caution.unrolls:
         return dataclasses.replace(flow.caution, unrolls=True)
     return (
         dataclasses.replace(flow.caution, unrolls=True, follows=True)

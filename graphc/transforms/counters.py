@@ -4,7 +4,6 @@ A counter that only moves slices about becomes a sequence of positions, and thos
 A scan in which it decides a shape is unrolled.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,9 +12,9 @@ from graphc.ir import INT64, Graph, Node, TensorType, TupleType, nested_graphs
 from graphc.ir.graph import symbols_in
 from graphc.ir.signature import assumptions_of, counter_of, has_counters, in_body_of, step_requirements
 from graphc.ir.sizes import Dim, Symbol, assuming, is_open, same, symbols_of
-from graphc.ir.sizes.polynomial import Atom, PositivePart, of_atom, terms_of
 from graphc.ir.specialize import with_distinct_bindings
 from graphc.ops.control import body_at, sections
+from graphc.ops.open_sizes import size_as_value
 
 _POSITION = TensorType(INT64, ())
 _PASS_OPERANDS_ON = ops.cond, ops.scan, ops.while_loop, ops.with_sizes
@@ -126,7 +125,7 @@ class _Positioned:
             return node.with_operands(operands)
         match node.op:
             case ops.size:
-                return self._value(node.attrs.value)
+                return size_as_value(node.attrs.value, self._name, self._position)
             case ops.slice:
                 return self._slice(*operands, **node.attrs)
             case ops.update_slice:
@@ -154,22 +153,5 @@ class _Positioned:
         return ops.scatter(x, update, *places, axis=cut[0])
 
     def _places(self, start: Dim, size: Dim, step: int) -> Node:
-        first = ops.reshape_to(self._value(start), (1,))
+        first = ops.reshape_to(size_as_value(start, self._name, self._position), (1,))
         return first if same(size, 1) else first + ops.iota(size=size) * step
-
-    def _value(self, size: Dim) -> Node:
-        if self._name not in symbols_of(size):
-            return ops.weak_as(size, INT64)
-        terms = (
-            functools.reduce(ops.mul, [*map(self._atom, monomial), *[self._value(factor)] * (factor != 1)])
-            if monomial
-            else self._value(factor)
-            for monomial, factor in terms_of(size).items()
-        )
-        return functools.reduce(ops.add, terms)
-
-    def _atom(self, atom: Atom) -> Node:
-        if type(atom) is Symbol:
-            return self._position if atom == self._name else self._value(of_atom(atom))
-        part = ops.maximum(self._value(atom.parts[0]), 0)
-        return part if type(atom) is PositivePart else part // ops.maximum(self._value(atom.parts[1]), 1)

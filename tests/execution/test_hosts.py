@@ -136,6 +136,34 @@ def test_ctrl_c_stops_an_endless_loop_which_has_released_the_gil(script):
     """)
 
 
+def test_ctrl_c_stops_pythons_own_loops(tmp_path):
+    (tmp_path / "spin.py").write_text(
+        textwrap.dedent("""
+        import os, signal, threading
+        import numpy as np
+        import graphc
+
+        def waits(x):
+            while x[0] >= 0:
+                x[1] += 1
+
+        def counts(x):
+            for _ in range(10**15):
+                x[0] = x[0] * 0.5 + x[1]
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for function in map(graphc.trace, (waits, counts)):
+            threading.Timer(0.7, os.kill, [os.getpid(), signal.SIGINT]).start()
+            try:
+                function(x := np.ones(40))
+            except KeyboardInterrupt:
+                print(x.tolist() == [1] * 40)
+        """)
+    )
+    result = subprocess.run([sys.executable, tmp_path / "spin.py"], capture_output=True, text=True, timeout=60)
+    assert result.stdout.split() == ["True", "True"], result.stderr
+
+
 def test_ctrl_c_at_any_point_of_a_compile_leaves_the_function_usable(script):
     script("""
         def layers(x):

@@ -44,6 +44,8 @@ ALGEBRA = [
     ("cancel_negations", "%a = neg(%n) %r = neg(%a)", "%n"),
     ("absorb_negation", "%a = neg(%x) %r = add(%a, %y)", "%r = sub(%y, %x)"),
     ("divide_by_power_of_two", "%r = div(%x, float32(-4))", "%r = mul(%x, float32(-0.25))"),
+    ("shift_for_division", "%r = floor_div(%n, int8(4))", "%r = shift_right(%n, int8(2))"),
+    ("shift_for_division", "%r = mod(%n, int8(4))", "%r = bit_and(%n, int8(3))"),
     ("square", "%r = pow(%x, float32(2))", "%r = mul(%x, %x)"),
     ("decided_where", "%r = where(bool(false), %x, %v)", "%r = broadcast(%v, shape=[2, 3])"),
     ("drop_cast", "%a = cast(%x, dtype=float64) %r = cast(%a, dtype=float32)", "%x"),

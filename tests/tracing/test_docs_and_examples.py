@@ -19,12 +19,6 @@ def test_the_table_of_calls_is_current():
         assert re.sub(r",\s`(matvec|vecmat)`", "", written).split() == current.split()
 
 
-def test_the_code_in_the_manual_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/numpy.md").read_text(), re.DOTALL)
-    assert len(blocks) == 2
-    exec(compile("\n".join(blocks), "manual.py", "exec"), {"__name__": "manual"})
-
-
 @pytest.mark.parametrize("name", ["kalman", "heat", "fit-ode"])
 def test_an_example_agrees_with_numpy(name):
     (case,) = (case for case in runpy.run_path(str(ROOT / "benchmarks/programs.py"))["CASES"] if case.name == name)

@@ -69,8 +69,8 @@ class Carried(NamedTuple):
 class Flow:
     def __init__(self, trace: Trace, caution: Caution) -> None:
         self._trace, self.caution = trace, caution
-        self.steps = self.tensors_made = 0
-        """Of the recordings that have been kept."""
+        self.steps = self.tensors_made = self.loops_rolled = 0
+        """The steps are those of the recordings that have been kept."""
         self.depth = self.rolled_depth = self.loop_depth = 0
         """How many merged branches and rolled loops are being recorded, how many are loops, and all loops under way."""
         self.journals: list[Journal] = []
@@ -81,7 +81,7 @@ class Flow:
         self.raisers: dict[str, Callable[[], object]] = {}
         """What raises the user's own exception, by the name of the failure."""
         self.raised: Raised | None = None
-        self.has_merged = self.has_rolled = self.has_followed = self.has_new_ints = self.speculates = False
+        self.has_merged = self.has_followed = self.has_new_ints = self.speculates = False
         """`has_merged` counts loops too. New ints are those that Python would compute exactly, but a call now does."""
         self.is_showing = False
         """Whether text that is made now is only for people to read."""

@@ -25,8 +25,12 @@ if TYPE_CHECKING:
     from ..trace import Trace
 
 _UNROLLED_STEPS, _UNROLLED_INNER_STEPS = 300, 100
+_UNROLLED_INNER_TRIPS = 8
+"""With more, a loop within a rolled one is better vectorized."""
 _UNROLLED_LAYER_STEPS = 2000
 """For a loop over Tensors, whose layers gain most from passes that do not look into loops."""
+_COPIED_LOOPS = 6
+"""How many rolled loops an unrolled one may leave."""
 _PEELED = 2
 """How many first steps may run apart from the rest, for types to settle."""
 _SKIPPED_STEPS = 4
@@ -98,7 +102,7 @@ class Loop:
 
     def _run(self, going: Any) -> None:
         flow, position, peels = self._flow, 0, _PEELED + 1
-        first_going, first_step, first_tensor = going, flow.steps, flow.tensors_made
+        first_going, first_step, first_tensor, first_roll = going, flow.steps, flow.tensors_made, flow.loops_rolled
         # The first time, a step shows what the loop costs. If it is then rolled, that step is taken back.
         is_new = self._key not in flow.step_costs and self._may_roll(going) and not self._must_roll(going)
         start = Checkpoint(self._trace, self._roots, self._variables) if is_new and going is not False else None
@@ -108,7 +112,7 @@ class Loop:
                 if position:
                     budget = _UNROLLED_INNER_STEPS if flow.rolled_depth else _UNROLLED_STEPS
                     budget = _UNROLLED_LAYER_STEPS if flow.tensors_made > first_tensor else budget
-                    spent = (flow.steps - first_step) / budget
+                    spent = (flow.steps - first_step) / budget + (flow.loops_rolled - first_roll) / _COPIED_LOOPS
                     flow.step_costs[self._key] = (
                         spent / position if self._count is not None else math.inf if spent > 1 else 0
                     )
@@ -178,6 +182,8 @@ class Loop:
         cost, count = self._flow.step_costs.get(self._key, 0), self._count
         if count is None:
             return cost > 1
+        if self._flow.rolled_depth and count > _UNROLLED_INNER_TRIPS:
+            return True
         return count - position > _SKIPPED_STEPS if is_traced(going) else count > 1 and cost * count > 1
 
     def _rolled(self, first: int, going: Any, may_peel: bool) -> bool:

@@ -292,7 +292,8 @@ class Rolling:
         names = self._buffer_names()
         variables = frozenset(place.name for place, template in widened.templates.items() if type(template) is Column)
         self._flow.carried[self._key] = Carried(variables, frozenset(names.get(buffer, buffer) for buffer in buffers))
-        self._flow.has_merged = self._flow.has_rolled = True
+        self._flow.has_merged = True
+        self._flow.loops_rolled += 1
         self._flow.steps += run.steps
         self._flow.unrolled_steps += run.steps * trace.assumptions.hint(0 if self._count is None else self._count)
 
