@@ -9,7 +9,7 @@ import pytest
 from tracing_checks import assert_same, normal, trace_count
 
 import graphc
-from graphc.errors import TraceError
+from graphc.errors import TraceError, TraceWarning
 
 pytestmark = pytest.mark.filterwarnings("error::graphc.errors.TraceWarning")
 
@@ -79,13 +79,12 @@ def test_sides_that_cannot_be_merged_get_a_trace_each(backend):
     assert trace_count(traced) <= 3
 
 
-@pytest.mark.filterwarnings("ignore:.*traced 9 times")
 def test_too_many_paths_are_an_error_on_the_line():
     def spelled(x):
         return "".join("+" if value > 0 else "-" for value in x)
 
     traced = graphc.trace(spelled, backend="interpreter")
-    with pytest.raises(TraceError, match=r'(?s)"\+" if value > 0'):
+    with pytest.warns(TraceWarning, match="9 times"), pytest.raises(TraceError, match=r'(?s)"\+" if value > 0'):
         for seed in range(200):
             assert traced(x := normal(8, seed=seed)) == spelled(x)
 
