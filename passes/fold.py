@@ -32,6 +32,8 @@ def fold_constants(node: Node) -> Outcome:
         node.op.kind is Kind.VIEW and node.operands[0].op is not ops.constant
     ):
         return None  # as they are, these take no room and cost nothing
+    if _widens_a_weight(node):
+        return Refusal("a weight that is stored narrow stays so")
     stored = sum(source.size for source in sources if source.op is ops.constant)
     if node.size > max(stored, _ALWAYS_SMALL):
         return Refusal(f"it would turn {stored} stored elements into {node.size}")
@@ -39,6 +41,12 @@ def fold_constants(node: Node) -> Outcome:
         return ops.constant(value=evaluate([node])[0])
     except GraphcError:
         return Refusal("it fails, which is for a call to report")
+
+
+def _widens_a_weight(node: Node) -> bool:
+    if node.op is ops.cast and node.attrs.inserted:
+        return node.size > _ALWAYS_SMALL and node.dtype.itemsize > node.operands[0].dtype.itemsize
+    return node.op is ops.dequantize and node.ndim > 1
 
 
 fold = rule_pass("fold", "Computes what depends on constants alone.", [fold_constants])

@@ -19,6 +19,10 @@ def classes(label):
     return ops.const(label, "int32")
 
 
+def as_bytes(a, dtype):
+    return ops.astype(ops.astype(finite(a) > 0, "int32") * 100 + ops.astype(finite(a) > 1, "int32") * 27, dtype)
+
+
 def graph_of(function, *like):
     inputs = [ops.input(type=node.type) for node in like]
     return Graph(inputs, function(*inputs))
@@ -39,6 +43,19 @@ SAMPLES = {
     "binary_cross_entropy_with_logits": lambda op, x: op(x(2, 3), x(2, 3)),
     "cholesky": lambda op, x: op(well_conditioned(x(2, 3, 3))),
     "complex": lambda op, x: ops.abs(op(x(2, 3), x(3))),
+    "conv_integer": lambda op, x: op(as_bytes(x(1, 4, 5, 6), "uint8"), as_bytes(x(3, 4, 3, 3), "int8"), padding=1),
+    "dequantize": lambda op, x: op(as_bytes(x(2, 3), "int8"), x(3), ops.const([1, -2, 3], "int8"), axis=1),
+    "dynamic_quantize": lambda op, x: op(ops.astype(as_bytes(x(2, 3), "int8"), "float32") - 27),
+    "matmul_blocks": lambda op, x: op(
+        ops.astype(x(3, 16), "float32"),
+        ops.const(np.arange(80).reshape(16, 5) % 16 - 8, "int8"),
+        ops.const(np.linspace(0.5, 2, 10).reshape(2, 5), "float32"),
+        ops.const(np.ones((2, 5)), "int8"),
+    ),
+    "matmul_integer": lambda op, x: op(as_bytes(x(2, 3, 8), "uint8"), as_bytes(x(8, 5), "int8")),
+    "quantize": lambda op, x: op(
+        ops.astype(as_bytes(x(2, 3), "int8"), "float32"), ops.const(0.7, "float32"), ops.const(9, "uint8")
+    ),
     "conv_winograd": lambda op, x: op(x(1, 2, 5, 6), x(3, 2, 3, 3), padding=1, tile=4),
     "cross_entropy": lambda op, x: op(ops.softmax(x(2, 3)), classes([2, 0]), smoothing=0.1),
     "custom_jvp": lambda op, x: with_a_rule(op, x(2, 3), x(3)),

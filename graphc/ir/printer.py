@@ -49,9 +49,13 @@ def node_names(graph: Graph) -> dict[Node, str]:
     return inputs | {node: str(number) for number, node in enumerate(graph.nodes)}
 
 
+_SINCE_3 = "quantize", "dequantize", "dynamic_quantize", "matmul_integer", "conv_integer", "matmul_blocks"
+
+
 def _version(graph: Graph) -> int:
     types = (node.type for node in (*graph.inputs, *graph.walk()))
-    if has_counters(graph) or any(is_complex(type.dtype) for type in types if isinstance(type, TensorType)):
+    is_new = has_counters(graph) or any("optional" in node.attrs or node.op.name in _SINCE_3 for node in graph.walk())
+    if is_new or any(is_complex(type.dtype) for type in types if isinstance(type, TensorType)):
         return 3
     return 2 if graph.symbols else 1
 

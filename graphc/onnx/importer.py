@@ -175,6 +175,8 @@ def _folded(inputs: Sequence[Value], results: Sequence[Node | None]) -> list[Nod
     nodes = [node for node in results if node is not None]
     if any(part.op.effect or part.op is ops.input or symbols_in(part.attrs) for part in ancestors(nodes)):
         return None
+    if any(node.op is ops.dequantize and node.ndim > 1 for node in nodes):  # a weight, which is to stay quantized
+        return None
     stored = sum(node.tensor_type.nbytes for node in inputs if isinstance(node, Node))
     small = all(node.size <= _SMALL_ELEMENTS for node in nodes)
     if all(node.op is ops.constant for node in nodes):

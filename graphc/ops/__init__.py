@@ -64,6 +64,7 @@ from .open_sizes import flat_nonzero, size_from, true_positions, with_sizes
 from .ordering import argmax, argmin, argselect, argsort, cummax, cummin, cumprod, cumsum, sort, sort_order, top_k
 from .pooling import avg_pool, max_pool, sum_pool
 from .products import matmul, matmul_any_rank, matrix_transpose
+from .quantization import conv_integer, dequantize, dynamic_quantize, matmul_blocks, matmul_integer, quantize
 from .reductions import max, min, prod, sum, sum_to
 from .slicing import concat, flip, pad, region_of, slice, slice_axis, split, split_into, stack, update_slice
 from .sources import Weak, axes_in, axis_in, const, constant, input, iota, is_weak, size, value_of, weak_as
@@ -182,6 +183,7 @@ __all__ = [
     "const",
     "constant",
     "conv",
+    "conv_integer",
     "conv_transpose",
     "conv_weight_grad",
     "conv_winograd",
@@ -193,9 +195,11 @@ __all__ = [
     "cumprod",
     "cumsum",
     "custom_jvp",
+    "dequantize",
     "diagonal_offsets",
     "div",
     "draw",
+    "dynamic_quantize",
     "elu",
     "equal",
     "erf",
@@ -244,6 +248,8 @@ __all__ = [
     "make_complex",
     "matmul",
     "matmul_any_rank",
+    "matmul_blocks",
+    "matmul_integer",
     "matrix_transpose",
     "max",
     "max_pool",
@@ -267,6 +273,7 @@ __all__ = [
     "pow",
     "prod",
     "promote",
+    "quantize",
     "random",
     "real",
     "real_part",

@@ -31,14 +31,16 @@ from .elementwise import ANY, COMPLEX, follows_broadcast, unary
 from .sources import const, is_weak, weak_as, weak_dtype
 
 
-def _cast_type(x: TensorType, *, dtype: DType, inserted: bool = False) -> TensorType:
+def _cast_type(x: TensorType, *, dtype: DType, inserted: bool = False, optional: bool = False) -> TensorType:
     if is_complex(x.dtype) and not is_complex(dtype) and dtype != BOOL:
         raise DTypeError(f"{x.dtype.name} cannot be used as {dtype.name} here; take its .real, or its abs()")
     return x.with_dtype(dtype)
 
 
-def _canonical_dtype(operands: Sequence[Node], attrs: dict[str, DTypeLike]) -> Sequence[Node]:
+def _canonical_dtype(operands: Sequence[Node], attrs: dict[str, Any]) -> Sequence[Node]:
     attrs["dtype"] = as_dtype(attrs["dtype"])
+    if attrs.get("optional") is False:
+        del attrs["optional"]
     return operands
 
 
@@ -47,7 +49,7 @@ def truncation_dtype(dtype: DType) -> DType:
     return INT32 if dtype.itemsize < 4 or dtype == INT32 else INT64
 
 
-def _convert(x: Array, *, dtype: DType, inserted: bool) -> Array:
+def _convert(x: Array, *, dtype: DType, inserted: bool, optional: bool = False) -> Array:
     if not is_float(x.dtype) or is_inexact(dtype) or dtype == BOOL:
         return x.astype(dtype)
     # C leaves floats that do not fit undefined. Every CPU gets what NumPy gives on x86.
@@ -73,7 +75,15 @@ cast: Op = Op(
     follows=follows_broadcast,
     ulps=0,
 )
-"""A cast that a pass `inserted` may be merged away. The user's own never is."""
+"""A cast that a pass `inserted` may be merged away. The user's own never is.
+
+An `optional` one leaves the precision to the back end. After one that narrows, that may go on in the wider dtype, and a
+weight that one widens may be stored in either.
+"""
+
+
+def is_optional_cast(node: Node) -> bool:
+    return node.op is cast and bool(node.attrs.get("optional"))
 
 
 def _bitcast_type(x: TensorType, *, dtype: DType) -> TensorType:

@@ -21,7 +21,7 @@ from graphc.transforms.complex import split_complex
 from graphc.transforms.counters import without_counters
 
 from ..tensors import code_of
-from . import control, elementwise, layers, movement, originals, reductions, selection  # noqa: F401  (writers)
+from . import control, elementwise, layers, movement, originals, quantization, reductions, selection  # noqa: F401  (writers)
 from .conditions import checked
 from .writer import Document
 
@@ -130,6 +130,8 @@ def _opset_for(graph: Graph) -> int:
             needed.append(_BFLOAT16_OPSET)
         if node.op is ops.avg_pool and node.attrs.ceil_mode:
             needed.append(originals.CEIL_MODE_OPSET)
+        if node.op is ops.matmul_blocks or (node.op in (ops.quantize, ops.dequantize) and node.attrs.block):
+            needed.append(quantization.BLOCKS_OPSET)
         if node.op is ops.bitcast:
             needed.append(elementwise.opset_needed_by_bitcast(node))
     return max(needed)

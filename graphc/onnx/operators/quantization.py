@@ -2,10 +2,9 @@
 
 from typing import NotRequired, Unpack
 
-import numpy as np
-
 from graphc import ops
-from graphc.ir import FLOAT32, INT32, DType, Node, value_range
+from graphc.ir import FLOAT32, INT32, DType, Node
+from graphc.ops.quantization import UINT8, saturated, spread
 from graphc.ops.statistics import widened
 
 from ..registry import converter
@@ -20,28 +19,15 @@ class _ConvAttributes(Window):
     kernel_shape: NotRequired[list[int]]
 
 
-def _spread(parameter: Node, x: Node, axis: int, block_size: int = 0) -> Node:
-    """A scale or a zero point, whether per tensor, per axis or per block, in a shape that broadcasts against x."""
-    if parameter.size == 1:
-        return scalar(parameter)
-    axis = ops.axis_in(axis, x.ndim)
-    if block_size:
-        return ops.gather(parameter, ops.iota(size=x.shape[axis]) // block_size, axis=axis)
-    return ops.along_axis(parameter, axis, x.ndim)
-
-
-def _saturated(steps: Node, zero: Node | None, dtype: DType) -> Node:
-    """A real number of steps from the zero point, as the nearest value of `dtype`."""
-    rounded = ops.rint(widened(steps))
-    shifted = rounded if zero is None else rounded + ops.astype(zero, rounded.dtype)
-    return ops.astype(ops.clip(shifted, *value_range(dtype)), dtype)
-
-
 def _centred(x: Node, zero: Node | None) -> Node:
     return ops.astype(x, INT32) if zero is None else ops.astype(x, INT32) - ops.astype(zero, INT32)
 
 
-@converter("QuantizeLinear")
+def _or_zero(zero: Node | None, dtype: DType) -> Node:
+    return ops.const(0, dtype) if zero is None else zero
+
+
+@converter("QuantizeLinear", whole=False)
 def _quantize_linear(
     x: Node,
     scale: Node,
@@ -53,27 +39,23 @@ def _quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Node:
-    dtype = dtype_of(output_dtype) if output_dtype else np.dtype(np.uint8) if zero is None else zero.dtype
+    zero = _or_zero(zero, dtype_of(output_dtype) if output_dtype else UINT8)
     working = dtype_of(precision) if precision else FLOAT32 if scale.dtype == INT32 else scale.dtype
-    steps = ops.astype(x, working) / ops.astype(_spread(scale, x, axis, block_size), working)
-    return _saturated(steps, None if zero is None else _spread(zero, x, axis, block_size), dtype)
+    return ops.quantize(ops.astype(x, working), ops.astype(scale, working), zero, axis=axis, block=block_size)
 
 
-@converter("DequantizeLinear")
+@converter("DequantizeLinear", whole=False)
 def _dequantize_linear(
     x: Node, scale: Node, zero: Node | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Node:
-    steps = _centred(x, None if zero is None else _spread(zero, x, axis, block_size))
-    real = ops.astype(steps, FLOAT32) * ops.astype(_spread(scale, x, axis, block_size), FLOAT32)
-    return ops.astype(real, dtype_of(output_dtype) if output_dtype else scale.dtype)
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    scale = scale if scale.dtype == dtype else widened(scale)
+    return ops.astype(ops.dequantize(x, scale, _or_zero(zero, x.dtype), axis=axis, block=block_size), dtype)
 
 
-@converter("DynamicQuantizeLinear")
+@converter("DynamicQuantizeLinear", whole=False)
 def _dynamic_quantize_linear(x: Node) -> list[Node]:
-    low, high, dtype = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0), np.dtype(np.uint8)
-    scale = ops.where(ops.equal(low, high), 1, (high - low) / 255)
-    zero = _saturated(-low / scale, None, dtype)
-    return [_saturated(x / scale, zero, dtype), scale, zero]
+    return ops.unpack(ops.dynamic_quantize(x))
 
 
 def _per_row(parameter: Node) -> Node:
@@ -93,13 +75,13 @@ def _qlinear_matmul(
     a: Node, a_scale: Node, a_zero: Node, b: Node, b_scale: Node, b_zero: Node, scale: Node, zero: Node
 ) -> Node:
     factor = widened(_per_row(a_scale)) * widened(b_scale) / widened(scale)
-    return _saturated(ops.astype(_matmul_integer(a, b, a_zero, b_zero), FLOAT32) * factor, zero, zero.dtype)
+    return saturated(ops.astype(_matmul_integer(a, b, a_zero, b_zero), FLOAT32) * factor, zero)
 
 
 def _integer_conv(
     x: Node, w: Node, x_zero: Node | None, w_zero: Node | None, bias: Node | None, **attrs: Unpack[_ConvAttributes]
 ) -> Node:
-    return conv(_centred(x, x_zero), _centred(w, None if w_zero is None else _spread(w_zero, w, 0)), bias, **attrs)
+    return conv(_centred(x, x_zero), _centred(w, None if w_zero is None else spread(w_zero, w, 0)), bias, **attrs)
 
 
 @converter("ConvInteger")
@@ -123,4 +105,4 @@ def _qlinear_conv(
     **attrs: Unpack[_ConvAttributes],
 ) -> Node:
     totals = ops.astype(_integer_conv(x, w, x_zero, w_zero, bias, **attrs), FLOAT32)
-    return _saturated(totals * (x_scale * _spread(w_scale, totals, 1) / scale), zero, zero.dtype)
+    return saturated(totals * (x_scale * spread(w_scale, totals, 1) / scale), zero)
