@@ -1,6 +1,5 @@
 """Runs a graph in mixed precision, by the policy that `amp.autocast` follows."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from graphc import ops
@@ -10,6 +9,7 @@ from graphc.ir import FLOAT32, DType, Graph, Node, Precision, is_half
 from graphc.rewrite import PRECISION, expand_composites, explain, fire, graph_pass
 
 from .half_safety import reasons_to_stay_wide
+from .keeping import kept_by, kept_names
 
 
 @graph_pass(numerics=PRECISION)
@@ -21,7 +21,7 @@ def autocast(graph: Graph, *, dtype: str = "float16", keep: str | Iterable[str] 
         raise PassError(f"autocast takes dtype=float16 or dtype=bfloat16, not {dtype!r}") from None
     if not isinstance(safe, bool):
         raise PassError(f"autocast takes safe=true or safe=false, not {safe!r}")
-    names = _names(keep)
+    names = kept_names(keep)
     graph = expand_composites(graph, lambda node, result: _opens(node, result, names))
     reasons = reasons_to_stay_wide(graph, policy.low) if safe else {}
 
@@ -33,7 +33,7 @@ def autocast(graph: Graph, *, dtype: str = "float16", keep: str | Iterable[str] 
         if safe and any(x.dtype != FLOAT32 for x in node.operands if holds_floats(x)):
             dtypes = own_dtypes(node)  # its author has chosen a precision already
         narrows = _narrows(node, operands, dtypes)
-        reason = _kept_by(node, names) or reasons.get(node)
+        reason = kept_by(node, names) or reasons.get(node)
         if reason and (
             narrows or (not spared.isdisjoint(node.operands) and precision_of(node) is not Precision.FLOAT32)
         ):
@@ -50,28 +50,11 @@ def autocast(graph: Graph, *, dtype: str = "float16", keep: str | Iterable[str] 
     return graph if tuple(outputs) == graph.outputs else graph.with_outputs(outputs)
 
 
-def _names(keep: object) -> list[str]:
-    """In a pipeline's text, commas end an option, so there the names are joined by + or by spaces."""
-    if isinstance(keep, str | int):
-        return re.findall(r"[^\s,+]+", str(keep))
-    if isinstance(keep, Iterable) and all(isinstance(name, str) for name in keep):
-        return list(keep)
-    raise PassError(f"keep takes the names of ops and the paths of modules, not {keep!r}")
-
-
-def _kept_by(node: Node, names: Sequence[str]) -> str | None:
-    path = node.origin.name if node.origin else ""
-    for name in names:
-        if name in (node.op.name, path) or path.startswith((f"{name}.", f"{name}/")):
-            return f"keep={name} exempts it"
-    return None
-
-
 def _opens(node: Node, result: Node, names: Sequence[str]) -> bool:
     """These hold ops of several precisions, which have to be seen one by one."""
     return (
         node.op in (ops.call, ops.remat, ops.custom_jvp, ops.attention)
-        and not _kept_by(node, names)
+        and not kept_by(node, names)
         and fire("inline", node, result)
     )
 
