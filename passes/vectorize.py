@@ -39,7 +39,8 @@ from .scalar_replacement import with_fixed_sections_carried
 from .sections import Section, section_of
 
 _FEWEST_STEPS = 4
-_BRANCH_BUDGET = 400
+_BRANCH_BUDGET = 110
+"""Every step pays for both sides, however rarely one is taken."""
 _BUSY_STEP = 2**16
 """A step with an array of so many elements has work enough for vectors and threads."""
 _BLOCK = 2**22

@@ -39,18 +39,28 @@ class InPlacePlanner:
         if node.op in (ops.cond, ops.with_sizes):
             branches = list(nested_graphs(node).values())
             first = len(node.operands) - len(branches[0].inputs)
-            found = self.plan(branches[0], range(len(branches[0].inputs))).outputs
+            # The last branch has the last word: without an `else`, it passes everything on as it is.
+            found = {
+                out: x for graph in branches for out, x in self.plan(graph, range(len(graph.inputs))).outputs.items()
+            }
             results = {input: result for result, input in found.items()}
-            agreed = self._agreed(branches, {result: input for input, result in results.items()})
+            agreed = self._agreed(branches, {result: input for input, result in results.items()}, may_ignore=True)
             return {result: input + first for result, input in agreed.items()}
         is_long_state = node.op is ops.draw and is_large(node.operands[0].tensor_type)
         return {0: 0} if is_long_state or is_update(node) else {}
 
-    def _agreed(self, graphs: list[Graph], sharing: Sharing) -> Sharing:
-        """The part of `sharing` that every graph keeps to when it is given just those inputs."""
+    def _agreed(self, graphs: list[Graph], sharing: Sharing, may_ignore: bool = False) -> Sharing:
+        """The part of `sharing` that every graph keeps to when it is given just those inputs, or has no use for."""
         while True:
             plans = [self.plan(graph, sharing.values()) for graph in graphs]
-            kept = {out: input for out, input in sharing.items() if all(p.outputs.get(out) == input for p in plans)}
+            kept = {
+                out: input
+                for out, input in sharing.items()
+                if all(
+                    plan.outputs.get(out) == input or (may_ignore and not graph.uses[graph.inputs[input]])
+                    for plan, graph in zip(plans, graphs)
+                )
+            }
             if kept == sharing:
                 return kept
             sharing = kept

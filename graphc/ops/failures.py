@@ -31,7 +31,7 @@ OTHER_PATH, UNEXPECTED, INEXACT_INT = "other_path", "unexpected", "inexact_int"
 _FAILURES = {
     OTHER_PATH: (DomainError, "the call takes another side of a branch than the one that was traced"),
     UNEXPECTED: (DomainError, "the call takes the side of a branch that failed when it was traced"),
-    INEXACT_INT: (DomainError, "a Python int that a loop or a branch computes has outgrown 62 bits"),
+    INEXACT_INT: (DomainError, "a Python int that is computed from traced values has outgrown 64 bits"),
     "zero_division": (DivisionError, "division by zero"),
     "math": (DomainError, "math domain or range error"),
     "singular": (LinAlgError, "Singular matrix"),

@@ -191,18 +191,18 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         opt_level, backend, passes, symbolic, _ = self._options
         # A trace that serves one call gains nothing from open sizes.
         policy = OpeningPolicy(False) if self._single_uses else self._policy
-        planner, reusable, speculation, changes, has_rolled, steps_by_line = self._traced(
+        planner, reusable, speculation, changes, has_rolled, unrolling = self._traced(
             *(args, kwargs, policy, caution),
             lambda trace, planner: (
                 *(planner, self._note_changes(trace), Speculation(trace)),
-                *(trace.changes, bool(trace.flow.loops_rolled), trace.steps_by_line),
+                *(trace.changes, bool(trace.flow.loops_rolled), (trace.steps_by_line, trace.flow.unrolled_because)),
             ),
         )
         recording = planner.recording
         compile = functools.partial(build, opt_level=opt_level, backend=backend, passes=passes)
         variant = _CompiledTrace(recording, compile, speculation)
         if reusable:
-            self._warn_if_unrolled(recording.graph, steps_by_line)
+            self._warn_if_unrolled(recording.graph, *unrolling)
             self._note_retrace(miss)
         is_native = (symbolic and reusable) or has_rolled
         first_call = functools.partial(recording.plan.follow, (), fetched=planner.guards.fetched)
@@ -252,14 +252,13 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         self._runtime_floats |= floats | stored
         return not (changes.python or frozen)
 
-    def _warn_if_unrolled(self, graph: Graph, steps_by_line: Counter[Origin | None]) -> None:
+    def _warn_if_unrolled(self, graph: Graph, steps_by_line: Counter[Origin | None], reason: str) -> None:
         """One call that makes many ops, such as an optimizer's step, is no loop of the user's."""
         for origin, count in steps_by_line.most_common(1):
-            if len(graph.nodes) >= _LONG_GRAPH and count >= _BUSY_LINE:
+            if len(graph.nodes) >= _LONG_GRAPH // (2 if reason else 1) and count >= _BUSY_LINE:
+                reason = reason or "a loop is rolled only if it is over a range or an array"
                 self._warn(
-                    f"unrolls a Python loop into {len(graph.nodes)} ops, which take long to compile; "
-                    "a loop is rolled only if it is over a range or an array, grows no list, and keeps its types",
-                    origin,
+                    f"unrolls a Python loop into {len(graph.nodes)} ops, which take long to compile; {reason}", origin
                 )
 
     def _traced(

@@ -15,6 +15,7 @@ from graphc.errors import TraceError
 from graphc.execution import Executable, build
 from graphc.ir import Array, DType, Graph, Node, TensorType, ancestors, building_at, evaluate_node
 from graphc.ir.origins import user_origin
+from graphc.ops.failures import UNEXPECTED
 
 if TYPE_CHECKING:
     from graphc.ir.sizes import Condition
@@ -125,6 +126,10 @@ class Recorder(ABC):
     def decide(self, value: Any) -> bool:
         """`bool(value)`."""
         return bool(value._value("decide a branch"))
+
+    def speculated(self, value: Node, condition: Node) -> Node:
+        """The value, for code that is right only if the condition holds."""
+        return ops.checks.require(value, condition, UNEXPECTED)
 
     def note_undecided(self, condition: "Condition") -> None:  # noqa: B027
         """Called when a comparison of sizes is left to the call."""

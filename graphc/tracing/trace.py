@@ -396,6 +396,10 @@ class Trace(Recorder):
             place.guard(Action.EQUALS, place.value)
         return variable.get()
 
+    def speculated(self, value: Node, condition: Node) -> Node:
+        self.flow.speculates = self.flow.has_merged = True
+        return super().speculated(value, condition)
+
     def note_undecided(self, condition: Condition) -> None:
         self.flow.undecided.add(condition)
 

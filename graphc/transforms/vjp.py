@@ -319,7 +319,9 @@ def failing(like: Node, seeds: Sequence[Node], message: str) -> Node:
 
 
 def _while_vjp(gradients: Sequence[Node | None], node: Node) -> list[Node | None]:
-    raise UnsupportedError("while_loop has no gradient, since its length is not known; use scan")
+    raise UnsupportedError(
+        "a `while` or a while_loop has no gradient, since its length is not known; use `for` with `break`, or scan"
+    )
 
 
 def _scan_vjp(gradients: Sequence[Node | None], node: Node, so_far: Sequence[Node | None]) -> list[Node | None]:

@@ -75,6 +75,8 @@ def _moving_part(x: TracedArray, entries: Entries, result: Node | None = None) -
         map(is_tensor, entries)
     ):
         return None
+    if any(type(entry) is slice and is_traced(entry.step) for entry in entries):
+        return None
     result = indexing.read(x._view.read(), _on_nodes(x, entries)) if result is None else result
     view = x._view.through(result, gathers=_gives_a_view(entries, result))
     return view if view.storage is x._view.storage and view.moves else None

@@ -9,7 +9,7 @@ from graphc.ir import BOOL
 
 from ..recorder import is_tensor
 from ..trees import map_leaves
-from . import scalars, sizes
+from . import integers, scalars, sizes, twins
 from .array import Form, TracedArray, as_form, concretized, is_python_scalar, is_traced, untraced
 from .dispatch import call_numpy
 
@@ -34,7 +34,8 @@ def _operator(python: Callable[..., object], ufunc: np.ufunc, reflected: bool = 
         if not any(map(is_traced, operands)):
             return python(*operands)
         if not all(map(is_python_scalar, operands)):
-            return call_numpy(ufunc, operands, {})
+            result = integers.kept_from_wrapping(ufunc, operands, call_numpy(ufunc, operands, {}))
+            return twins.with_twin(ufunc, operands, result)
         if not any(map(is_traced, map(concretized, operands))):
             return python(*map(concretized, operands))
         if (known := sizes.as_sizes(list(map(concretized, operands)))) is not None:
@@ -42,7 +43,7 @@ def _operator(python: Callable[..., object], ufunc: np.ufunc, reflected: bool = 
                 if (exact := sizes.computed(python, known)) is not None:
                     return exact
         result = call_numpy(ufunc, scalars.as_python_computes(ufunc, scalars.with_checked_divisor(ufunc, operands)), {})
-        return map_leaves(lambda x: scalars.kept_exact(ufunc, operands, as_form(x, Form.PYTHON_SCALAR)), result)
+        return map_leaves(lambda x: integers.kept_exact(ufunc, operands, as_form(x, Form.PYTHON_SCALAR)), result)
 
     return apply
 

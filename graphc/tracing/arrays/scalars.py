@@ -10,13 +10,11 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import FLOAT64, INT64, Node
+from graphc.ir import Node
 from graphc.ir.sizes import current_assumptions, is_open, same
 from graphc.ops import special
 from graphc.ops.checks import require
-from graphc.ops.failures import INEXACT_INT
 
-from ..numpy.nodes import as_node
 from ..numpy.registry import Args
 from ..numpy.ufuncs import converted
 from ..recorder import recorder
@@ -38,10 +36,6 @@ from .dispatch import call_numpy, name_of
 
 _KEEPING_BOOLS = np.bitwise_and, np.bitwise_or, np.bitwise_xor
 _MAX_EXACT_DIGITS = 10
-EXACT_INT_LIMIT = 2**62
-"""Below it, a sum of two ints cannot wrap."""
-_HARMLESS_STEP = 2**10
-_GROWING = np.add, np.subtract, np.multiply, np.left_shift, np.power
 
 
 def to_python(value: object, kind: type) -> Any:
@@ -64,26 +58,6 @@ def as_python_computes(ufunc: np.ufunc, operands: Args) -> Args:
     if ufunc is np.power and type(operands[1]) is int and operands[1] < 0:
         return operands[0], float(operands[1])
     return operands
-
-
-def kept_exact(ufunc: np.ufunc, operands: Args, result: TracedArray) -> TracedArray:
-    """An int that graphc has made a run-time value unasked is checked, since Python's would not wrap."""
-    flow = getattr(result._trace, "flow", None)
-    if ufunc not in _GROWING or result.dtype != INT64 or not (flow and flow.has_new_ints):
-        return result
-    is_sum, known = ufunc in (np.add, np.subtract), [x for x in map(concretized, operands) if not is_traced(x)]
-    if is_sum and any(abs(x) <= _HARMLESS_STEP for x in known):
-        return result  # it would take years of such steps
-    with result._trace.step():
-        node = result._view.read()
-        if not is_sum or any(abs(x) >= EXACT_INT_LIMIT for x in known):
-            a, b = (ops.astype(as_node(result._trace.operand(x)), FLOAT64) for x in operands)
-            estimate = (
-                a + b if is_sum else a * b if ufunc is np.multiply else a**b if ufunc is np.power else a * ops.exp2(b)
-            )
-            node = ops.where(ops.abs(estimate) < EXACT_INT_LIMIT, node, EXACT_INT_LIMIT)
-        flow.speculates = True
-        return new_array(result._trace, ops.check_index(node, size=EXACT_INT_LIMIT, failure=INEXACT_INT), result._form)
 
 
 def rounded(x: Any, digits: int | None = None) -> object:
@@ -127,10 +101,17 @@ def extreme(builtin: Callable[..., object], *args: Any, **options: object) -> ob
         return builtin(values, **options)
 
     def better(best: Any, other: Any) -> object:
+        for start, number in ((best, other), (other, best)):  # so that ints stay ints after `least = math.inf`
+            if type(start) is float and start == (-math.inf if builtin is max else math.inf) and _is_int(number):
+                return number
         form = Form.PYTHON_SCALAR if is_python_scalar(best) and is_python_scalar(other) else Form.NUMPY_SCALAR
         return as_form(call_numpy(np.where, (beats(other, best), other, best), {}), form)
 
     return functools.reduce(better, values)
+
+
+def _is_int(value: Any) -> bool:
+    return type(value) is int or (is_traced(value) and value.dtype.kind in "iu")
 
 
 def _on_node(function: Callable[[Node], Node], x: TracedArray) -> TracedArray:

@@ -16,9 +16,10 @@ from graphc.ir.sizes import (
     least,
     proved,
     require,
+    substitute,
     symbols_of,
 )
-from graphc.ir.sizes.polynomial import terms_of
+from graphc.ir.sizes.polynomial import of_atom, terms_of
 
 from ..recorder import is_tensor, recorder
 from .array import as_size, is_traced, user_size
@@ -61,7 +62,10 @@ def computed(python: Callable[..., Any], sizes: Sequence[Dim]) -> object:
             return bool(result)
         recorder().note_undecided(result)
         return None
-    return tuple(map(_exact, result)) if isinstance(result, tuple) else _exact(result)
+    if not isinstance(result, tuple):
+        return _exact(result)
+    parts = tuple(map(_exact, result))
+    return None if any(part is None for part in parts) else parts
 
 
 def _counts_few_steps(size: Dim) -> bool:
@@ -71,14 +75,23 @@ def _counts_few_steps(size: Dim) -> bool:
 
 
 def _exact(size: Dim) -> object:
-    """One that may not fit an int64 is guarded, or else fixed."""
-    if is_open(size) and any(
-        len(m) > 1 or abs(f) > (_LARGEST_FACTOR if m else _LARGEST) for m, f in terms_of(size).items()
+    """One that may not fit an int64 is guarded, or else fixed. If a loop counts in it, that is left to the call."""
+    terms, assumptions = terms_of(size), current_assumptions()
+    if not is_open(size) or all(
+        len(m) < 2 and abs(f) <= (_LARGEST_FACTOR if m else _LARGEST) for m, f in terms.items()
     ):
-        is_small = all(abs(factor) < _LARGEST for factor in terms_of(size).values())
-        if not (is_small and require(size < _LARGEST) and require(size > -_LARGEST)):
-            return int(size)
-    return user_size(recorder(), size)
+        return user_size(recorder(), size)
+    ends = [assumptions.facts.over_loops(side) for side in (size, -size)]
+    is_known = all(not is_open(end) or assumptions.can_guess(end) for end in ends)
+    if (
+        is_known
+        and all(abs(factor) < _LARGEST for factor in terms.values())
+        and all(require(x < _LARGEST) for x in ends)
+    ):
+        return user_size(recorder(), size)
+    if not assumptions.can_guess(size):
+        return None
+    return substitute(size, {name: int(of_atom(name)) for name in symbols_of(size)})
 
 
 def length(value: Any, /) -> int:

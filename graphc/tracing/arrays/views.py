@@ -7,6 +7,7 @@ Strides are followed only to answer one question as NumPy does: whether a reshap
 import functools
 import itertools
 from dataclasses import dataclass, field
+from typing import Any
 
 from graphc import ops
 from graphc.errors import TraceError
@@ -38,6 +39,10 @@ class Storage:
     """Whether one that it may alias has been written, so that its contents are unknown."""
     seen_elsewhere: bool = False
     """Whether another thread used the real array behind it."""
+    was_python: bool = False
+    """Whether it holds a narrow int, in the place of one that in some calls is Python's."""
+    twin: tuple[Any, Any] | None = None
+    """Likewise for a narrow float: whether it is Python's in this call, and what it then is."""
     must_alias: list["Storage"] = field(default_factory=list)
     """Those of the same array, passed under other names."""
     may_alias: list["Storage"] = field(default_factory=list)

@@ -51,7 +51,7 @@ class Effects:
 
 class Checkpoint:
     def __init__(self, trace: Trace, functions: Sequence[Any], variables: Variables) -> None:
-        self._trace, self._flow = trace, trace.flow
+        self.trace, self._flow = trace, trace.flow
         self._walk = walk = Captures(None)
         walk.capture(functions[0], [literal(function, "") for function in functions[1:]])
         cells = {id(cell) for function in functions for cell in function.__closure__ or ()}
@@ -89,7 +89,7 @@ class Checkpoint:
         walk = self._walk
         self._flow.journals.append(self.journal)
         try:
-            with self._trace.monitor.telling(walk.follow) if walk.code.meets_packages else nullcontext():
+            with self.trace.monitor.telling(walk.follow) if walk.code.meets_packages else nullcontext():
                 yield
         finally:
             self._flow.journals.remove(self.journal)
@@ -101,13 +101,13 @@ class Checkpoint:
             raise UnmergeableError(f"a branch or a loop that uses {obstacle} cannot stay one")
         for selection in filter(None, (masks.selection_of(place.value) for place in self._walk.places)):
             selection.read()  # its length is to be known outside
-            self._saved[2].update(self._trace.assumptions.sizes_from)
+            self._saved[2].update(self.trace.assumptions.sizes_from)
         self._flow.depth += 1
         try:
             with self.watching():
                 yield
-            if self._trace.error is not self._saved[-1] and self._trace.error:  # the user's code has swallowed it
-                raise self._trace.error
+            if self.trace.error is not self._saved[-1] and self.trace.error:  # the user's code has swallowed it
+                raise self.trace.error
         finally:
             self._flow.depth -= 1
             self.restore()
@@ -119,7 +119,7 @@ class Checkpoint:
         nodes: dict[Buffer, Node] = {
             storage: storage.node for storage, (old, _, _) in storages if storage.node is not old
         }
-        tensors = ((tensor, old, self._trace.node_of(tensor)) for tensor, (old, _) in self.journal.tensors.items())
+        tensors = ((tensor, old, self.trace.node_of(tensor)) for tensor, (old, _) in self.journal.tensors.items())
         nodes |= {tensor: now for tensor, old, now in tensors if now is not old}
         clobbered = {storage for storage, (_, _, before) in storages if storage.clobbered and not before}
         return Effects(self._changed_places(), nodes, clobbered, dict(self._flow.rivals))
@@ -144,8 +144,8 @@ class Checkpoint:
                 journal.note(buffer)
             buffer.node = node
         else:
-            self._flow.note_value(buffer, self._trace.node_of(buffer), id(buffer) in self._trace.assigned)
-            self._trace.rename(buffer, node)
+            self._flow.note_value(buffer, self.trace.node_of(buffer), id(buffer) in self.trace.assigned)
+            self.trace.rename(buffer, node)
 
     def clobber(self, storages: set[Storage]) -> None:
         for storage in storages:
@@ -154,14 +154,14 @@ class Checkpoint:
             storage.clobbered = True
 
     def node_of(self, buffer: Buffer) -> Node:
-        return buffer.node if isinstance(buffer, Storage) else self._trace.node_of(buffer)
+        return buffer.node if isinstance(buffer, Storage) else self.trace.node_of(buffer)
 
     def write(self, buffer: Buffer, node: Node) -> None:
         if isinstance(buffer, Storage):
-            self._trace.note_write(buffer)
+            self.trace.note_write(buffer)
             buffer.node, buffer.written = node, True
         else:
-            self._trace.assign(buffer, node)
+            self.trace.assign(buffer, node)
 
     def forget_dead(self) -> None:
         """Should one be read after all, that is an error and not an old value."""
@@ -170,7 +170,7 @@ class Checkpoint:
                 place.put(MISSING)
 
     def restore(self) -> None:
-        trace, journal = self._trace, self.journal
+        trace, journal = self.trace, self.journal
         for holder, before in self._resized():
             refill(holder.value, before)
         for place in self._changed_places():
@@ -191,7 +191,7 @@ class Checkpoint:
 
     def _is_unchanged(self, before: object, now: object) -> bool:
         """The trace may have come to swap what is there."""
-        return same_atom(before, now) or self._trace.captures.original(now) is before
+        return same_atom(before, now) or self.trace.captures.original(now) is before
 
     def _changed_places(self) -> dict[Place, object]:
         walk = self._walk

@@ -85,6 +85,9 @@ class Flow:
         """`has_merged` counts loops too. New ints are those that Python would compute exactly, but a call now does."""
         self.is_showing = False
         """Whether text that is made now is only for people to read."""
+        self.wrapped: dict[Node, Node] = {}
+        """For an int that has been checked not to wrap, the same without the checks."""
+        self.unrolled_because = ""
         self.undecided: set[Condition] = set()
         """The comparisons of loops' counters that have been left to the call."""
         self.unrolled_steps = 0

@@ -133,6 +133,7 @@ class Loop:
                     peels = peels - 1 if isinstance(self._reason, UnsettledError) else 0
                     if not peels:
                         flow.unrollable.add(self._key)
+                        flow.unrolled_because = str(self._reason).partition("\n")[0]
                 going = self._plain_step(position, going, is_last_resort=not peels)
                 position += 1
         flow.step_costs.setdefault(self._key, 0)

@@ -11,8 +11,8 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,11 +20,13 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import OpenSizeError
-from graphc.ir import INT64, DType, Node, TensorType
+from graphc.ir import FLOAT16, FLOAT32, FLOAT64, INT64, DType, Node, TensorType
 from graphc.ir.sizes import same
+from graphc.ops.checks import require
+from graphc.ops.failures import INEXACT_INT
 
 from ..arrays.array import Form, is_traced, new_array, untraced
-from ..arrays.scalars import EXACT_INT_LIMIT
+from ..arrays.integers import EXACT_INT_LIMIT, may_be_python
 from ..capture.comparing import ATOMS, same_atom
 from ..capture.places import MISSING
 from ..numpy.nodes import as_node
@@ -61,6 +63,16 @@ class Maybe(NamedTuple):
     value: object
 
 
+class _Twins(tuple[Any, ...]):
+    """Stands for a narrow float, whether it is Python's in this call, and what it then is."""
+
+    @staticmethod
+    def _make(parts: Iterable[Any]) -> Any:
+        narrow, *twin = parts
+        narrow._view.storage.twin = tuple(twin)
+        return narrow
+
+
 @dataclass(eq=False)
 class Read:
     """A number, an array or a Tensor, with what it held when one way ended."""
@@ -95,8 +107,18 @@ class Column:
         return self.nodes[0].tensor_type
 
     def value(self, trace: Trace, node: Node) -> Any:
+        trace.flow.speculates |= node.dtype == FLOAT64 and any(x and x.node.dtype == INT64 for x in self.reads)
         trace.flow.has_new_ints |= self.form is Form.PYTHON_SCALAR and node.dtype == INT64
-        return wrap(trace, node) if self.form is None else new_array(trace, node, self.form, self.ordered)
+        if self.form is None:
+            return wrap(trace, node)
+        value = new_array(trace, node, self.form, self.ordered)
+        value._view.storage.was_python = self.was_python
+        return value
+
+    @property
+    def was_python(self) -> bool:
+        is_narrow = self.type.dtype.kind in "iu" and self.type.dtype != INT64
+        return is_narrow and any(x.form is Form.PYTHON_SCALAR or may_be_python(x.value) for x in self.reads if x)
 
 
 def reading(trace: Trace, value: Any) -> Any:
@@ -154,8 +176,27 @@ class Merger:
         if all(type(way) is Parts for way in present):
             return self._parts(name, ways, present)
         if all(type(way) is Read or isinstance(way, int | float | complex | np.number | np.bool_) for way in present):
-            return self.column(name, ways)
+            return self._with_twin(name, ways, self.column(name, ways))
         raise _unlike(name, present)
+
+    def _with_twin(self, name: str, ways: Sequence[Any], column: Column) -> Any:
+        """A narrow float that on some ways is a Python number keeps that number beside it."""
+        twins = [None if read is None else self._twin_of(read) for read in column.reads]
+        known = [twin[1] for twin in twins if twin]
+        if not known or column.form is not Form.NUMPY_SCALAR or column.type.dtype not in (FLOAT16, FLOAT32):
+            return column
+        # Where it is not Python's any number will do, and one that is the same on all ways needs no merge.
+        spare = next((x for x in known if not is_traced(x) or self._checkpoint.journal.is_older(x._view.storage)), 1.0)
+        parts = zip(*((ABSENT, ABSENT) if way is ABSENT else twin or (False, spare) for way, twin in zip(ways, twins)))
+        trace, merger = self._checkpoint.trace, Merger(self._checkpoint, Promotion.WIDE)
+        flag, exact = (merger.template(name, [x if x is ABSENT else reading(trace, x) for x in part]) for part in parts)
+        return Parts(_Twins(), {0: column, 1: flag, 2: exact})
+
+    @staticmethod
+    def _twin_of(read: Read) -> tuple[Any, Any] | None:
+        if read.form is Form.PYTHON_SCALAR:
+            return True, read.value
+        return read.value._view.storage.twin if is_traced(read.value) else None
 
     def _is_lasting(self, value: object) -> bool:
         """Whether it means the same outside the way that gave it."""
@@ -181,6 +222,13 @@ class Merger:
         reads = [None if way is ABSENT else way if type(way) is Read else _number(name, way) for way in ways]
         present = [read for read in reads if read]
         model = max(present, key=lambda read: (read.form is not Form.PYTHON_SCALAR, "bifc".find(read.node.dtype.kind)))
+        if (model.form, model.node.dtype) == (Form.NUMPY_SCALAR, INT64) and self._promotion is Promotion.ANY:
+            floats = (
+                replace(x, form=Form.NUMPY_SCALAR)
+                for x in present
+                if x.node.dtype == FLOAT64 and x.form is Form.PYTHON_SCALAR
+            )
+            model = next(floats, model)
         nodes = [ops.zeros_like(model.node) if read is None else self._converted(read, model) for read in reads]
         if not all(node is not None and has_shape_of(node, model.node) for node in nodes):
             raise _unlike(name, present)
@@ -191,6 +239,9 @@ class Merger:
         source, target = read.node.dtype, model.node.dtype
         if (read.form, source) == (model.form, target):
             return read.node
+        is_scalar = read.form is Form.NUMPY_SCALAR and model.form is Form.NUMPY_SCALAR
+        if is_scalar and (source, target) == (INT64, FLOAT64) and self._promotion is Promotion.ANY:
+            return ops.astype(require(read.node, (read.node > -(2**53)) & (read.node < 2**53), INEXACT_INT), target)
         if read.form is not Form.PYTHON_SCALAR or model.form is Form.ARRAY or self._promotion is Promotion.NONE:
             return None
         if (source.kind == "b") != (target.kind == "b") or ops.sources.weak_dtype(

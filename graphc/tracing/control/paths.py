@@ -54,6 +54,15 @@ def present_values(trace: Trace, nodes: Sequence[Node]) -> list[Array]:
     return [values[root] for root in roots[1:]]
 
 
+def constant_results(trace: Trace, loop: Node) -> list[Node]:
+    """Of a loop that reads only constants, and so is run once and for all."""
+    values: dict[Node, Any] = {}
+    with trace.monitor.paused():
+        for node in ancestors([loop]):
+            values[node] = _computed(node, [values[operand] for operand in node.operands])
+    return [ops.const(value) for value in values[loop]]
+
+
 def _given(trace: Trace, node: Node) -> Any:
     if node not in trace.inputs:
         raise TraceError("a traced value cannot decide a branch here; use np.where(condition, a, b) or graphc.cond")

@@ -45,6 +45,7 @@ from .merging import (
     possible_aliases,
     reading,
 )
+from .paths import constant_results
 from .peeling import check_no_edges
 from .syntax.exits import RESULT
 
@@ -327,10 +328,10 @@ class Rolling:
         copied = sum(node.size for node in firsts)
         is_short = proved(run.steps * self._count < _FOLDED_STEPS) and proved(copied * self._count < _FOLDED_ELEMENTS)
         is_short &= not is_open(self._count)
-        if is_short and not body.symbols - symbols_of(run.counter) and is_constant([*firsts, *constants]):
-            raise UnmergeableError("unrolled, this loop is computed once and for all")
         sections = {"length": self._count, "carries": len(firsts), "sequences": 0, "counter": run.counter}
         scan = ops.scan(*firsts, *constants, body=_while_first_holds(body) if stops else body, **sections)
+        if is_short and is_constant([scan]) and not any(node.op.effect for node in body.walk()):
+            return constant_results(self._trace, scan)[stops:]
         return ops.unpack(scan)[stops:]
 
     def _while_loop(self, run: _Run, firsts: list[Node]) -> list[Node]:
@@ -386,7 +387,7 @@ def _outline(template: Any) -> object:
     if type(template) is Parts:
         return [_outline(child) for child in template.children.values()]
     if type(template) is Column:
-        return str(template.type), template.form, template.ordered
+        return str(template.type), template.form, template.ordered, template.was_python
     return str(template) if type(template) is _Count else None
 
 

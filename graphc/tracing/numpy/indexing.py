@@ -248,7 +248,7 @@ def write(x: Node, key: object, value: Node, mode: str = "set") -> Node:
     """`x` after `x[key] = value`. Other modes, as in `ops.scatter`, combine as `np.add.at` does."""
     if mode == "set" and (masked := masked_index(x.shape, key)) and masked.is_uniform(value):
         return masked.write(x, value)
-    plan = _planned(x.shape, key)
+    plan = _planned(x.shape, _with_fixed_steps(x.shape, key))
     part = _sliced(x, plan)
     if plan.arrays:
         part, indices = _permuted(part, plan.order), plan.arrays.values()
@@ -263,6 +263,21 @@ def write(x: Node, key: object, value: Node, mode: str = "set") -> Node:
     if same(sizes, x.shape) and min(steps, default=1) > 0:
         return ops.reshape_to(part, sizes)
     return ops.update_slice(x, ops.reshape_to(part, sizes), starts=starts, steps=steps)
+
+
+def _with_fixed_steps(shape: Shape, key: Any) -> object:
+    """A first slice whose step only a call can tell, as in a sieve, becomes the positions that it selects."""
+    first, *rest = key if isinstance(key, tuple) and key else (key,)
+    if type(first) is not slice or not shape or not all(type(entry) is slice or entry is ... for entry in rest):
+        return key
+    step = _bound(first.step)
+    if isinstance(step, Node):
+        step = recorder().speculated(ops.astype(step, INT64), step > 0)
+    elif type(step) is not Size or current_assumptions().can_guess(step) or not proved(step > 0):
+        return key
+    start, length, _ = _span(shape[0], slice(first.start, first.stop))
+    count = ops.size_from((as_node(length) + (step - 1)) // step, shape[0])
+    return ops.iota(size=count) * step + start, *rest
 
 
 def _is_basic(entry: Entry) -> bool:

@@ -248,3 +248,84 @@ def test_a_traced_while_has_no_gradient():
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs_do_as_python_does(seed):
     assert random_control.fault_of(seed) is None
+
+
+def clock(x):
+    now = 1.7e9
+    for value in x:
+        now += 1.0
+        if value > 50:
+            now = value
+    return now - 1.7e9, now > 1.7e9 + 100
+
+
+def halves_or_triples(x):
+    return sum_of(x, lambda value: value / 2 if value % 2 == 0 else 3 * value + 1)
+
+
+def sum_of(x, term):
+    total = 0
+    for value in x:
+        total += term(value)
+    return total
+
+
+def least(x):
+    found = np.inf
+    for value in x:
+        found = min(found, value)
+    return found
+
+
+def hashed(x):
+    state = 1
+    for value in x:
+        state = ((state ^ int(value)) * 6364136223846793005 + 1442695040888963407) & (2**61 - 1)
+    return state
+
+
+def primes_below(x):
+    is_prime = np.ones(len(x), bool)
+    for i in range(2, int(x[0])):
+        if is_prime[i]:
+            is_prime[i * i :: i] = False
+    return is_prime[2:].sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        *((clock, np.eye(400, dtype=np.float32)[200] * value) for value in (0, 60)),
+        *((function, np.arange(400) + 2**60 * (function is least)) for function in (halves_or_triples, least, hashed)),
+        (primes_below, np.full(4000, 64)),
+    ],
+)
+def test_pythons_numbers_keep_their_values(function, x):
+    traced = graphc.trace(function)
+    assert np.array(traced(x)).tolist() == np.array(function(x)).tolist()
+    assert len(list(traced.graph(x).walk())) < 250
+
+
+def test_a_python_int_does_not_wrap_with_a_narrow_one(monkeypatch):
+    monkeypatch.setattr(random_control.loops, "_UNROLLED_STEPS", 1)
+
+    def function(x):
+        total = 0
+        for value in x:
+            if value == 255:
+                total += value
+            else:
+                total += 50
+        return total
+
+    assert graphc.trace(function, backend="interpreter")(np.zeros(8, np.uint8)) == 400
+
+
+def test_an_int_from_an_array_that_outgrows_64_bits_is_an_error():
+    with pytest.raises(graphc.GraphcError, match="outgrown 64 bits"):
+        graphc.trace(lambda x: int(x[0]) ** 2 * 200)(np.array([10**9]))
+
+
+def test_the_square_of_a_large_int_that_changes():
+    square = graphc.trace(lambda x, n: x + n * n % 1000)
+    assert [square(0.0, n) for n in (850624225, 511821624, 3)] == [625, 376, 9]
