@@ -12,6 +12,7 @@ from .fold import fold
 from .fold_batch_norm import fold_batch_norm
 from .fuse import fuse
 from .if_convert import if_convert
+from .integer_products import integer_products
 from .layout import layout
 from .merge_matmuls import merge_matmuls
 from .merge_scans import merge_scans
@@ -32,6 +33,7 @@ SIMPLIFY = [fold, algebra, fold, cse, dce]
 
 ON_COMPOSITES = [
     merge_scans,  # first, while a scan and its recording for the gradient still have the same operands
+    integer_products,  # before fold, which would widen the weights of a product that is spelled out
     *SIMPLIFY,
     recognize,  # after CSE, since its patterns name a value twice
     fold_batch_norm,  # needs batch norm whole, and its weights already folded

@@ -3,7 +3,7 @@
 import math
 
 from graphc import ops
-from graphc.ir import FLOAT32, FLOAT64, Node
+from graphc.ir import Node, is_float, working_dtype
 from graphc.ir.sizes import hint, is_open
 from graphc.ops.winograd import TILES
 from graphc.rewrite import ROUNDING, Outcome, Refusal, is_weight, rule, rule_pass
@@ -19,7 +19,7 @@ def _winograd_time(node: Node, batch: int, tile: int, tuning: Tuning) -> float:
     _, outputs, *size = node.shape
     inputs, points, costs = node.operands[0].shape[1], (tile + 2) ** 2, tuning.costs
     values = hint(batch * math.prod(-(-n // tile) for n in size)) * points
-    products = _time(values * inputs * outputs, points * inputs * outputs * node.dtype.itemsize, tuning)
+    products = _time(values * inputs * outputs, points * inputs * outputs * working_dtype(node.dtype).itemsize, tuning)
     return 1.1 * products + values * (inputs + outputs) * costs.winograd_transform + costs.winograd_kernels
 
 
@@ -30,8 +30,8 @@ def use_winograd(node: Node) -> Outcome:
     plain = node.attrs.strides == node.attrs.dilations == (1, 1) and node.attrs.groups == 1
     if weight.shape[2:] != (3, 3) or not plain or not node.size or is_open(*x.shape[1:2], *sum(node.attrs.padding, ())):
         return None
-    if node.dtype not in (FLOAT32, FLOAT64):
-        return Refusal(f"the transforms need more precision than {node.dtype.name} has")
+    if not is_float(node.dtype):
+        return None
     if not is_weight(weight):
         return Refusal("the weight would have to be transformed at every call")
     tuning = current_tuning()
@@ -39,7 +39,7 @@ def use_winograd(node: Node) -> Outcome:
     batch = node.shape[0]
     tile = min(sorted(TILES), key=lambda tile: _winograd_time(node, 1 if is_open(batch) else batch, tile, tuning))
     time = _winograd_time(node, batch, tile, tuning)
-    if time > 0.9 * _time(hint(node.size) * 9 * x.shape[1], weight.tensor_type.nbytes, tuning):
+    if time > 0.9 * _time(hint(node.size) * 9 * x.shape[1], weight.size * working_dtype(node.dtype).itemsize, tuning):
         return Refusal("the transforms, or the larger weights, would cost more than is saved")
     return ops.conv_winograd(x, weight, padding=node.attrs.padding, tile=tile)
 

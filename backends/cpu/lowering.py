@@ -1,5 +1,6 @@
 """Lowers a graph for a CPU: each kernel gets a schedule, and is emitted by it."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
@@ -12,7 +13,8 @@ from graphc.target import Target, current_target
 from graphc.transforms.complex import with_real_signature
 
 from ..kernels.complex import pairs_argument, pairs_region
-from ..kernels.formulas import Load, load
+from ..kernels.excess_precision import with_excess_precision
+from ..kernels.formulas import Formula, Load, load
 from ..kernels.legalize import legalize
 from ..kernels.lowering import Kernel, Lowering, Operand
 from ..kernels.nest import LoopNest, split_reduction
@@ -49,6 +51,7 @@ from .schedules.choose_sweeps import propose_for_nest
 from .schedules.choose_tiles import propose_for_product
 from .schedules.legality import check_schedule
 from .sharing import SharedPasses
+from .storage import with_best_storage
 from .strides import DENSE, Strides
 
 Scheduler: TypeAlias = Callable[[CanonicalNest | Product, Schedule], Schedule]
@@ -61,7 +64,8 @@ def lower(
     hints = {**graph.hints, **strides.hints}
     assumptions = assumptions_of(graph.with_conditions(requirements(graph), hints)) if graph.symbols else None
     with assuming(assumptions):
-        return _lowered(legalize(graph), _CpuLowering(target or current_target(), scheduler), assumptions, strides)
+        legal = legalize(with_excess_precision(graph, target := target or current_target()))
+        return _lowered(legal, _CpuLowering(target, scheduler), assumptions, strides)
 
 
 def _lowered(graph: Graph, lowering: "_CpuLowering", assumptions: Assumptions | None, strides: Strides) -> Program:
@@ -94,7 +98,7 @@ class _CpuLowering(Lowering):
                 self._run_nest(work)
             case Product():
                 if work.loops.results:
-                    self._product(work)
+                    self._product(with_best_storage(self, work))
             case Argsort():
                 self.run(argsort_kernel(work, self.target))
             case TruePositions():
@@ -157,24 +161,34 @@ class _CpuLowering(Lowering):
                     arms.append(steps)
                 self.run(Regime(Condition(extent_of(product.loops.rows), "<=", most), *arms))
 
-    def _tiles(self, product: Product, right: Load, schedule: TileSchedule) -> None:
-        description = product.loops, product.left, right, product.total, product.finished, schedule, self.target
-        self.run(*self._memo.launches(tile_kernel, *description))
+    def _tiles(self, product: Product, right: Formula, schedule: TileSchedule) -> None:
+        terms = product.left, right, product.dot, product.total
+        self.run(*self._memo.launches(tile_kernel, product.loops, *terms, product.finished, schedule, self.target))
 
-    def _right(self, product: Product, schedule: TileSchedule) -> Load:
-        if schedule.packed:
-            return self._packed(product, schedule.width)
-        return load(self.region(product.right), product.right_axes)
+    def _right(self, product: Product, schedule: TileSchedule) -> Formula:
+        def read(value: Operand, axes: list[Index]) -> Load:
+            return (
+                self._packed(product, value, axes, schedule.width)
+                if schedule.packed
+                else load(self.region(value), axes)
+            )
 
-    def _packed(self, product: Product, width: int) -> Load:
-        """Right in panels of `width` columns, each stored in the order in which a tile reads it."""
-        depth, leading = set(product.loops.depth), product.right_axes[:-1]
+        stored = read(product.right, product.right_axes)
+        if product.decoding is None:
+            return stored
+        return product.decoding.formula(stored, *itertools.starmap(read, product.decoding.parameters))
+
+    def _packed(self, product: Product, value: Operand, axes: list[Index], width: int) -> Load:
+        """In panels of `width` columns, each stored in the order in which a tile reads it."""
+        depth, leading = set(product.loops.depth), axes[:-1]
         first = next((axis for axis, index in enumerate(leading) if not depth.isdisjoint(index.terms)), len(leading))
+        widens = product.is_plain and isinstance(value, Region)  # in the copy that is made anyway, and not in each tile
 
         def pack(x: Node) -> Node:
+            x = ops.astype(x, product.total.dtype) if widens else x
             if spare := -x.shape[-1] % width:
                 x = ops.pad(x, padding=[(0, 0)] * (x.ndim - 1) + [(0, spare)])
             return ops.move_axis(ops.reshape(x, shape=(*x.shape[:-1], x.shape[-1] // width, width)), -2, first)
 
         panel, within = divmod(Index.of(product.loops.column), width)
-        return load(self.region(self.compute(pack, product.right)), [*leading[:first], panel, *leading[first:], within])
+        return load(self.region(self.compute(pack, value)), [*leading[:first], panel, *leading[first:], within])

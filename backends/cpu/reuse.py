@@ -8,6 +8,7 @@ import numpy as np
 from graphc.ir import Op
 from graphc.ir.sizes import current_assumptions
 from graphc.target import Target
+from graphc.target.dots import Dot
 
 from ..kernels.formulas import Formula, walk
 from ..kernels.nest import LoopBody
@@ -44,10 +45,10 @@ class _Shape:
         self._numbers: dict[int, int] = {}
 
     def of(self, value: object) -> Hashable:
+        if isinstance(value, Op | Target | TileSchedule | Dot):
+            return value
         if isinstance(value, (list, tuple)):
             return tuple(map(self.of, value))
-        if isinstance(value, Op | Target | TileSchedule):
-            return value
         if isinstance(value, Index):
             return value.constant, self.of(list(value.terms.items()))
         if (names := getattr(value, "__dataclass_fields__", None)) is None:

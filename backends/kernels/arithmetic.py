@@ -123,6 +123,8 @@ def integer_abs(x: Value) -> Value:
 def shift(left: bool) -> Callable[[Value, Value], Value]:
     def emit(x: Value, places: Value) -> Value:
         builder, bits = x.builder, 8 * x.dtype.itemsize
+        if places.op == "const" and ((places.detail >= 0) & (places.detail < bits)).all():
+            return builder.op("shift_left" if left else "shift_right", x, places)
         fits = places.bits_as(f"u{x.dtype.itemsize}") < bits
         shifted = builder.op("shift_left" if left else "shift_right", x, builder.where(fits, places, bits - 1))
         return shifted if not left and x.dtype.kind == "i" else builder.where(fits, shifted, 0)

@@ -27,7 +27,7 @@ def legalize(graph: Graph) -> Graph:
 def _legalized(checked: Callable[[Node, int], Node], node: Node, original: Node) -> Node:
     if node.op is ops.nextafter and is_half(node.dtype):
         return _next_half(*node.operands)
-    if (is_accumulating_scatter(node) or node.op is ops.conv_winograd) and is_half(node.dtype):
+    if is_accumulating_scatter(node) and is_half(node.dtype):
         return ops.astype(_legalized(checked, on_wide_operands(node), original), node.dtype)
     with in_body_of(node):
         bodies = {name: legalize(body) for name, body in nested_graphs(node).items()}

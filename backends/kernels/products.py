@@ -7,16 +7,18 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from graphc import ops
-from graphc.ir import Node, Shape, working_dtype
+from graphc.ir import DType, Node, Shape, working_dtype
 from graphc.ir.sizes import greatest, is_open, proved
 from graphc.locks import cached_property
+from graphc.target.dots import Dot
 
 from ..loops.index import Index, Var, extent_of, indices, variables, varies
 from ..memory.regions import Padding, Region, Space
 from .formulas import Apply, Formula, Load, Place, Placeholder, cast, load
+from .narrow import factors_of
 from .nest import Assignment, LoopBody, LoopNest, new_place
 
 if TYPE_CHECKING:
@@ -53,6 +55,17 @@ class ProductLoops:
         return self.rows[: len(self.rows) - inner], self.rows[len(self.rows) - inner :]
 
 
+class Decoding(NamedTuple):
+    """How a term of right is worked out from what is stored."""
+
+    parameters: Sequence[tuple[Operand, list[Index]]]
+    """Each with where it is read. Its last axis is the column's."""
+    formula: Callable[..., Formula]
+    """Of the loads of right and of the parameters."""
+    terms: int
+    """How many an element of right holds."""
+
+
 @dataclass
 class Product:
     """The sum over the depth of left * right, where right is the same for all rows."""
@@ -67,10 +80,27 @@ class Product:
     """Whether its sums are an intermediate, as after a split of the depth."""
     is_repeated: bool = False
     """Whether it is in a loop that leaves right as it is, so that one packing serves every step."""
+    dot: Dot | None = None
+    """With one, both sides are words of several terms, and the depth counts words."""
+    decoding: Decoding | None = None
+
+    accumulator: DType | None = None
+    """The dtype of the sums, if it is not the one that arithmetic on left is done in."""
 
     @cached_property
     def total(self) -> Placeholder:
-        return Placeholder(working_dtype(self.left.dtype))
+        return Placeholder(
+            self.dot.total
+            if self.dot
+            else working_dtype(self.left.dtype)
+            if self.accumulator is None
+            else self.accumulator
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a term is just the product of two loads."""
+        return self.dot is None and self.decoding is None
 
     @cached_property
     def finished(self) -> LoopBody:
@@ -80,7 +110,8 @@ class Product:
     @property
     def right_bytes(self) -> int:
         """For one batch."""
-        return self.loops.terms * self.loops.column.extent * self.right.dtype.itemsize
+        words = self.loops.terms // (self.decoding.terms if self.decoding else 1)
+        return words * self.loops.column.extent * self.right.dtype.itemsize
 
     def as_nest(self, right: Region) -> LoopNest:
         factors = (cast(factor, self.total.dtype) for factor in (self.left, load(right, self.right_axes)))
@@ -101,6 +132,8 @@ class Product:
             [index.replacing(aliases) for index in self.right_axes],
             lambda total: LoopBody([Assignment(partial, total)]),
             is_partial=True,
+            dot=self.dot,
+            accumulator=self.accumulator,
         ), lambda: self._summed(partial, chunks)
 
     def _summed(self, term: Formula, over: list[Var]) -> LoopNest:
@@ -114,11 +147,11 @@ def _finish(node: Node, epilogue: Epilogue, place: Place) -> Callable[[Formula],
 
 
 def matmul(lowering: Lowering, node: Node, operands: Sequence[Operand], epilogue: Epilogue) -> None:
-    a, b = operands
+    factors = factors_of(lowering, node, operands, epilogue)
     *leading, row, column = result = variables(node.shape)
-    depth = Var(node.operands[0].shape[-1])
+    a, b, depth = factors.left, factors.right, Var(factors.left.shape[-1])
     few_columns = is_few(column.extent) and not is_few(row.extent) and (isinstance(a, Node) or a.strides[-2] == 1)
-    if few_columns:  # then compute the transpose, with its vectors along the rows
+    if few_columns and not factors.dot:  # then compute the transpose, with its vectors along the rows
         a, b, row, column = lowering.view(ops.matrix_transpose, b), lowering.view(ops.matrix_transpose, a), column, row
 
     def broadcast(shape: Shape) -> list[Index]:
@@ -129,8 +162,9 @@ def matmul(lowering: Lowering, node: Node, operands: Sequence[Operand], epilogue
     batch = [var for var in leading if Index.of(var) in right_axes and varies(var.extent)]
     loops = ProductLoops(batch, [*(var for var in leading if var not in batch), row], column, [depth])
     left = load(lowering.padded(a, ()), [*broadcast(a.shape), *indices([row, depth])])
-    finish = _finish(node, epilogue, indices(result))
-    lowering.run(Product(loops, left, b, right_axes, finish, is_repeated=lowering.is_invariant(b)))
+    finish = _finish(node, factors.epilogue, indices(result))
+    product = Product(loops, left, b, right_axes, finish, is_repeated=lowering.is_invariant(b))
+    lowering.run(replace(product, dot=factors.dot, accumulator=factors.accumulator))
 
 
 def _by_group(x: Node, axis: int, groups: int) -> Node:
@@ -146,13 +180,13 @@ def _grouped(
     left: Load,
     right: Operand,
     finish: Callable[[Formula], LoopBody],
-) -> None:
+) -> Product:
     """`right` has the axes (group, *depth, channel). With a channel or two in each, vectors run across groups."""
     axes = [group, *depth, channel]
     if is_few(channel.extent) and not is_few(group.extent):
         right = lowering.view(lambda x: ops.transpose(x, axes=[x.ndim - 1, *range(1, x.ndim - 1), 0]), right)
         axes = [channel, *depth, group]
-    lowering.run(Product(ProductLoops([axes[0]], rows, axes[-1], depth), left, right, indices(axes), finish))
+    return Product(ProductLoops([axes[0]], rows, axes[-1], depth), left, right, indices(axes), finish)
 
 
 def _channel(group: Var, within: Var) -> Index:
@@ -165,18 +199,18 @@ def _seen(node: Node, outputs: Sequence[Var], taps: Sequence[Var]) -> list[Index
 
 
 def conv(lowering: Lowering, node: Node, operands: Sequence[Operand], epilogue: Epilogue) -> None:
-    x, weight = operands
-    groups, (outputs, inputs, *window) = node.attrs.groups, weight.shape
+    factors = factors_of(lowering, node, operands, epilogue)
+    groups, (outputs, inputs, *window) = node.attrs.groups, factors.right.shape
     image, group, output, input = variables([node.shape[0], groups, outputs // groups, inputs])
     pixel, taps = variables(node.shape[2:]), variables(window)
-    left = load(
-        lowering.padded(x, node.attrs.padding), [Index.of(image), _channel(group, input), *_seen(node, pixel, taps)]
-    )
+    source = lowering.padded(factors.left, factors.padding)
+    left = load(source, [Index.of(image), _channel(group, input), *_seen(node, pixel, taps)])
     right = lowering.view(
-        lambda w: ops.transpose(_by_group(w, 0, groups), axes=[0, *range(3, w.ndim + 1), 2, 1]), weight
+        lambda w: ops.transpose(_by_group(w, 0, groups), axes=[0, *range(3, w.ndim + 1), 2, 1]), factors.right
     )
-    place = [Index.of(image), _channel(group, output), *indices(pixel)]
-    _grouped(lowering, group, output, [image, *pixel], [*taps, input], left, right, _finish(node, epilogue, place))
+    finish = _finish(node, factors.epilogue, [Index.of(image), _channel(group, output), *indices(pixel)])
+    product = _grouped(lowering, group, output, [image, *pixel], [*taps, input], left, right, finish)
+    lowering.run(replace(product, dot=factors.dot, accumulator=factors.accumulator))
 
 
 def conv_weight_grad(lowering: Lowering, node: Node, operands: Sequence[Operand], epilogue: Epilogue) -> None:
@@ -189,7 +223,8 @@ def conv_weight_grad(lowering: Lowering, node: Node, operands: Sequence[Operand]
     )
     right = lowering.view(lambda y: ops.transpose(_by_group(y, 1, groups), axes=[1, 0, *range(3, y.ndim + 1), 2]), dy)
     place = [_channel(group, output), Index.of(input), *indices(taps)]
-    _grouped(lowering, group, output, [*taps, input], [image, *pixel], left, right, _finish(node, epilogue, place))
+    finish = _finish(node, epilogue, place)
+    lowering.run(_grouped(lowering, group, output, [*taps, input], [image, *pixel], left, right, finish))
 
 
 @dataclass
@@ -257,13 +292,5 @@ def conv_transpose(lowering: Lowering, node: Node, operands: Sequence[Operand], 
         left = load(source, [Index.of(image), _channel(group, input), *seen])
         spread = [out * stride + phase.first for out, stride, phase in zip(indices(pixel), attrs.strides, phases)]
         place = [Index.of(image), _channel(group, output), *spread]
-        _grouped(
-            lowering,
-            group,
-            output,
-            [image, *pixel],
-            [*taps, input],
-            left,
-            lowering.view(arranged, weight),
-            _finish(node, epilogue, place),
-        )
+        right, finish = lowering.view(arranged, weight), _finish(node, epilogue, place)
+        lowering.run(_grouped(lowering, group, output, [image, *pixel], [*taps, input], left, right, finish))

@@ -10,6 +10,7 @@ from graphc import ops
 from graphc.analysis import Nest, find_nests, prologue_nodes
 from graphc.ir import Format, Graph, Kind, Node, TupleType, ancestors, dense_strides
 from graphc.ir.graph import symbols_in
+from graphc.ops.casts import is_optional_cast
 
 from ..loops.index import Var, indices, variables
 from ..memory.in_place import InPlacePlan
@@ -139,7 +140,7 @@ class Scope:
     def _joins_prologue(self, node: Node, operands: Sequence[object]) -> bool:
         """A view of the prologue does too, since the form in which it is stored is still open."""
         rearranges = node.op.kind is Kind.VIEW and node.op is not ops.broadcast
-        is_light = node in self._prologue or rearranges or node.op is ops.iota
+        is_light = node in self._prologue or rearranges or node.op is ops.iota or is_optional_cast(node)
         return is_light and all(isinstance(operand, Node) for operand in operands) and not symbols_in(node.attrs)
 
     def _strided(self, view: Node, source: Region) -> Region | None:

@@ -6,7 +6,7 @@ from graphc import ops
 from graphc.ir import Op
 
 from ..loops.builder import Builder
-from . import arithmetic, control, elements, fourier, products, serial, winograd
+from . import arithmetic, blocks, control, elements, fourier, integer_winograd, products, serial, winograd
 from .registry import LOWERINGS, Contraction, Elementwise, Inline, Reduction, Row, Standalone, instruction, libm
 
 _TABLE: dict[Op, Row] = {
@@ -86,6 +86,9 @@ _TABLE: dict[Op, Row] = {
     **dict.fromkeys([ops.sum_pool, ops.max_pool], Reduction(elements.in_window)),
     ops.matmul: Contraction(products.matmul),
     ops.conv: Contraction(products.conv, lambda node: node.attrs.padding),
+    ops.matmul_integer: Contraction(products.matmul),
+    ops.conv_integer: Contraction(integer_winograd.conv_integer, integer_winograd.integer_padding),
+    ops.matmul_blocks: Contraction(blocks.matmul_blocks),
     ops.conv_weight_grad: Contraction(products.conv_weight_grad, lambda node: node.attrs.padding),
     ops.conv_transpose: Contraction(products.conv_transpose, products.transposed_padding),
     ops.conv_winograd: Contraction(winograd.conv_winograd, winograd.winograd_padding),

@@ -11,6 +11,7 @@ from graphc.target import Target
 
 from ..loops.ir import POINTER, VOID, Value
 from ..loops.vector_math import FUNCTIONS
+from .dots import write_dot
 
 _FEWEST_LANES = 8  # in a register that has masks
 
@@ -144,6 +145,11 @@ class InstructionWriter:
         x, y = (self.line(f"zext {self.typed(factor)} to {wide}") for factor in (a, b))
         upper = self.line(f"lshr {wide} {self.line(f'mul {wide} {x}, {y}')}, {places}")
         return self.line(f"trunc {wide} {upper} to {type_of(value)}")
+
+    def _dot(self, value: Value, *args: Value) -> str:
+        if value.lanes != self._target.lanes(value.dtype):
+            return self._from_library(value, *args)
+        return write_dot(self.line, value.detail, value.lanes, *map(self.typed, args))
 
     def _where(self, value: Value, *args: Value) -> str:
         return self.line(f"select {self.typed(*args)}")

@@ -126,6 +126,15 @@ def _foreign_call(value: Value, symbol: str, *arguments: Array | Pointer | str) 
     return NULL.plus(result) if value.dtype == POINTER else value.dtype.type(result)
 
 
+def _dot(value: Value, total: Array, *words: Array) -> Array:
+    dot = value.detail
+    left, right = (np.ravel(x).view(dtype).reshape(-1, dot.terms) for x, dtype in zip(words, (dot.left, dot.right)))
+    left, right = left.astype(dot.total), right.astype(dot.total)
+    if dot.limit and np.abs(right).max() > dot.limit:
+        raise Fault(f"{dot.name} may saturate on a term of {np.abs(right).max()}")
+    return total + (left * right).sum(axis=1, dtype=dot.total).reshape(total.shape)
+
+
 def _cast(value: Value, x: Array) -> Datum:
     if x.dtype.kind != "f" or value.dtype.kind not in "iu":
         return x.astype(value.dtype)
@@ -223,6 +232,7 @@ ARITHMETIC: dict[str, Definition] = {
 INSTRUCTIONS: dict[str, Definition] = {
     "libm": _libm,
     "cast": _cast,
+    "dot": _dot,
     "bitcast": _bitcast,
     "splat": lambda value, x: x.repeat(value.lanes),
     "extract": lambda value, vector, lane: vector[_lane(vector, lane)],
@@ -280,7 +290,7 @@ def _with_poison(function: Function, statement: Statement, define: Definition, o
             mask = compute(*masks[:-1], lanes[-1])
         case Value(op="where") if statement.dtype != POINTER:
             mask = masks[0] | compute(lanes[0], *masks[1:])
-        case Value(op=op) if (op in ARITHMETIC or op in ("libm", "cast", "bitcast")) and statement.dtype != POINTER:
+        case Value(op=op) if op in (*ARITHMETIC, "libm", "cast", "bitcast", "dot") and statement.dtype != POINTER:
             mask = reduce(operator.or_, masks)
         case _:
             raise Fault(f"it uses poison from {locate(function, first.source)}: {first.reason}")

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 from graphc.errors import VerifyError
 from graphc.ir import BOOL, FLOAT32, FLOAT64, INT64, DType, is_half
 
+from .dots import word_of
 from .ir import POINTER, VOID, Block, Forever, Function, If, Loop, Statement, Switch, Value
 from .statements import blocks_of, locate, operands_of
 
@@ -64,6 +65,11 @@ def _picks_lanes(shuffle: Value) -> bool:
     return len(picks) == shuffle.lanes and all(0 <= pick < 2 * lanes for pick in picks)
 
 
+def _holds_terms(value: Value) -> bool:
+    dot = value.detail
+    return [arg.dtype for arg in value.args] == [dot.total, word_of(dot, dot.left), word_of(dot, dot.right)]
+
+
 def _each(names: str, types: str) -> dict[str, Signature]:
     return dict.fromkeys(names.split(), Signature(types))
 
@@ -82,6 +88,7 @@ SIGNATURES: dict[str, Signature] = {
     **_each("exp exp2 expm1 log log2 log10 log1p sin cos tan arctan tanh erf", "float[n] -> float[n]"),
     **_each("div copysign pow arctan2", "float[n] float[n] -> float[n]"),
     "fma": Signature("float[n] float[n] float[n] -> float[n]"),
+    "dot": Signature("number[n] int[n] int'[n] -> number[n]", "the words must be those of its `Dot`", _holds_terms),
     "where": Signature("bool[n] any[n] any[n] -> any[n]"),
     "cast": Signature(
         "data[n] -> data'[n]",

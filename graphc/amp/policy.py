@@ -127,7 +127,9 @@ def _before_widening(node: Node) -> Node:
 class Casts:
     """Inserts casts, at most one for each value and dtype."""
 
-    def __init__(self) -> None:
+    def __init__(self, optional: bool = False) -> None:
+        """With `optional`, a back end may leave out those that narrow."""
+        self._optional = optional
         self._made: dict[tuple[Node, DType], Node] = {}
 
     def to(self, node: Node, dtype: DType | None) -> Node:
@@ -136,7 +138,8 @@ class Casts:
         if (source := _before_widening(node)).dtype == dtype:
             return source
         if (source, dtype) not in self._made:
-            self._made[source, dtype] = ops.cast(source, dtype=dtype, inserted=True)
+            optional = self._optional and dtype.itemsize < source.dtype.itemsize
+            self._made[source, dtype] = ops.cast(source, dtype=dtype, inserted=True, optional=optional)
         return self._made[source, dtype]
 
     def retyped(self, node: Node, operands: Sequence[Node], dtypes: Sequence[DType | None]) -> Node:

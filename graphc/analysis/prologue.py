@@ -9,6 +9,7 @@ from collections.abc import Callable
 from graphc import ops
 from graphc.ir import Graph, Kind, Node
 from graphc.ir.graph import symbols_in
+from graphc.ops.casts import is_optional_cast
 
 
 def follows_from_weights(node: Node, is_weight: Callable[[Node], bool]) -> bool:
@@ -26,7 +27,9 @@ def prologue_nodes(graph: Graph) -> set[Node]:
             prologue.add(node)
         elif node.operands and node not in outputs and follows_from_weights(node, prologue.__contains__):
             depends = not varying.isdisjoint(node.operands)
-            light = node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW) and (depends or node.op.cost == 0)
+            light = node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW) and (
+                depends or node.op.cost == 0 or is_optional_cast(node)
+            )
             if light and node.size <= max(operand.size for operand in node.operands):
                 prologue.add(node)
                 if depends:

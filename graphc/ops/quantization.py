@@ -34,7 +34,7 @@ from .indexing import gather
 from .logic import equal, where
 from .products import matmul
 from .slicing import Padding
-from .sources import axis_in, constant, iota
+from .sources import axis_in, constant, iota, value_of
 from .statistics import widened
 from .views import along_axis, repeat, reshape_to
 from .windows import ONES, UNPADDED, canonical_window
@@ -59,8 +59,9 @@ def spread(parameter: Node, x: Node, axis: int, block: int = 0) -> Node:
 
 def saturated(steps: Node, zero: Node) -> Node:
     """A real number of steps from the zero point, as the nearest integer of its dtype."""
-    rounded = rint(widened(steps))
-    return astype(clip(rounded + astype(zero, rounded.dtype), *value_range(zero.dtype)), zero.dtype)
+    rounded, known = rint(widened(steps)), value_of(zero)
+    shifted = rounded if known is not None and not known.any() else rounded + astype(zero, rounded.dtype)
+    return astype(clip(shifted, *value_range(zero.dtype)), zero.dtype)
 
 
 def _check_parameters(name: str, scale: Node, zero: Node) -> None:

@@ -1,7 +1,7 @@
 """A convolution marked for Winograd's algorithm, which trades multiplications for additions."""
 
 from graphc.errors import ShapeError
-from graphc.ir import Array, Format, Kind, Node, Op, Precision, TensorType, evaluate
+from graphc.ir import Array, Format, Kind, Node, Op, Precision, TensorType, evaluate, is_float
 
 from .convolution import conv
 from .slicing import Padding
@@ -16,7 +16,7 @@ def _expand(x: Node, weight: Node, *, padding: Padding, tile: int) -> Node:
 
 
 def _infer(x: TensorType, weight: TensorType, *, padding: Padding, tile: int) -> TensorType:
-    if tile not in TILES or weight.shape[2:] != (3, 3) or x.dtype.kind != "f":
+    if tile not in TILES or weight.shape[2:] != (3, 3) or not is_float(x.dtype):
         raise ShapeError(f"conv_winograd needs a 3 x 3 float weight and a tile of 2 or 4, not {weight} and {tile}")
     result = conv.infer(x, weight, strides=(1, 1), padding=padding, dilations=(1, 1))
     assert isinstance(result, TensorType)

@@ -26,6 +26,18 @@ define void @probe(ptr %p, ptr %q) "min-legal-vector-width"="512" {
   %h = load <8 x half>, ptr %q
   %w = fpext <8 x half> %h to <8 x float>
   store <8 x float> %w, ptr %q
+  %b = fptrunc <16 x float> %y to <16 x bfloat>
+  store volatile <16 x bfloat> %b, ptr %q
+  %u = load volatile <64 x i8>, ptr %p
+  %v = add <64 x i8> %u, %u
+  store volatile <64 x i8> %v, ptr %p
+  %l = load volatile <16 x i8>, ptr %p
+  %r = load volatile <16 x i8>, ptr %q
+  %left = EXTEND <16 x i8> %l to <16 x i32>
+  %right = sext <16 x i8> %r to <16 x i32>
+  %terms = mul <16 x i32> %left, %right
+  %total = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %terms)
+  store volatile i32 %total, ptr %p
   ret void
 }
 """
@@ -93,7 +105,9 @@ def within_host(target: Target) -> Target:
     # LLVM does not list what an Arm CPU lacks, but they all get the same schedules.
     lacking = ",".join(feature for feature in host.features.split(",") if feature.startswith("-") and host.is_x86)
     converts = target.converts_float16 and host.converts_float16
-    return replace(target, cpu=target.cpu if host.is_x86 else "generic", features=lacking, converts_float16=converts)
+    dots = tuple(name for name in target.dots if name in host.dots and host.is_x86)
+    cpu = target.cpu if host.is_x86 else "generic"
+    return replace(target, cpu=cpu, features=lacking, converts_float16=converts, dots=dots)
 
 
 def llvm_machine(triple: str, cpu: str, features: str) -> Any:
@@ -114,12 +128,23 @@ def _llvm() -> Any:
 
 def _described(triple: str, cpu: str, features: str) -> Target:
     """LLVM does not list a named CPU's features, so they are read off the code that it generates."""
-    with _llvm().create_context() as context, _llvm().parse_assembly(_PROBE, context) as module:
+    is_x86 = triple.startswith("x86_64")
+    probe = _PROBE.replace("EXTEND", "zext" if is_x86 else "sext")
+    with _llvm().create_context() as context, _llvm().parse_assembly(probe, context) as module:
         code = llvm_machine(triple, cpu, features).emit_assembly(module)
-    if not triple.startswith("x86_64"):
-        return Target(triple, cpu, features, 16, 32, False, "fmla" in code, "fcvtl" in code)
+    if not is_x86:
+        dots = ("sdot",) * ("sdot" in code) + ("bfdot",) * ("bfcvt" in code)
+        return Target(triple, cpu, features, 16, 32, False, "fmla" in code, "fcvtl" in code, dots)
     width, registers = (64, 32) if "zmm" in code else (32 if "ymm" in code else 16, 16)
-    return Target(triple, cpu, features, width, registers, "zmm" in code, "vfmadd" in code, "vcvtph2ps" in code)
+    has_bytes = bool(re.search(rf"paddb.*%{'xyz'[width // 32]}mm", code))
+    present = {
+        **dict.fromkeys(["vpdpbusd", "vpdpwssd"], "vpdpbusd" in code),
+        "vpmaddubsw": has_bytes and width > 16,
+        "pmaddwd": has_bytes,
+        "vdpbf16ps": "vcvtneps2bf16" in code and width == 64,
+    }
+    dots = tuple(name for name, is_there in present.items() if is_there)
+    return Target(triple, cpu, features, width, registers, "zmm" in code, "vfmadd" in code, "vcvtph2ps" in code, dots)
 
 
 def _is_known(triple: str, cpu: str) -> bool:

@@ -1,8 +1,11 @@
 """All that fusion, Winograd and the schedules know of a machine. Change one with `dataclasses.replace`."""
 
+import math
 from dataclasses import dataclass
 
 from graphc.ir import DType
+
+from .dots import DOTS, Dot
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Target(Tuning):
     """Whether loads and stores of some lanes are as fast as those of all."""
     has_fma: bool
     converts_float16: bool
+    dots: tuple[str, ...] = ()
+    """The names of its dot instructions, on vectors of the full width."""
 
     @property
     def is_x86(self) -> bool:
@@ -81,6 +86,11 @@ class Target(Tuning):
     def masks(self, dtype: DType) -> bool:
         """Whether it has instructions at all to load and store some lanes of this dtype."""
         return self.has_masks or (self.is_x86 and self.vector_bytes >= 32 and dtype.itemsize >= 4)
+
+    def dot_for(self, right: DType, magnitude: float = math.inf) -> Dot | None:
+        """The fastest that is exact for a right side of this dtype, whose values are no larger."""
+        fitting = (dot for dot in DOTS if dot.right == right and magnitude <= (dot.limit or math.inf))
+        return next((dot for dot in fitting if dot.name in self.dots), None)
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

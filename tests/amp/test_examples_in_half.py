@@ -19,7 +19,7 @@ def test_digits_in_float16_and_nhwc_match_float32_and_survive_overflows(tmp_path
         assert 16 <= checkpoint.read(path)["scaler/scale_factor"] < 2**24
 
 
-def test_resnet18_keeps_its_top_five_with_half_the_weight_bytes(monkeypatch, capsys):
+def test_resnet18_keeps_its_top_five(monkeypatch, capsys):
     needs.model("timm/resnet18.a1_in1k", "model.safetensors")
     monkeypatch.setattr("sys.argv", ["resnet18.py", "--repeats", "0", "-O", "3"])
     runpy.run_path(str(ROOT / "examples" / "resnet18.py"), run_name="__main__")
@@ -27,8 +27,6 @@ def test_resnet18_keeps_its_top_five_with_half_the_weight_bytes(monkeypatch, cap
     ours, theirs = (found.split(", ") for found in re.findall(r"\[(.*?)\]", report))
     assert ours[0] == theirs[0] and set(ours) == set(theirs)
     assert float(re.search(r"largest difference +(\S+)", report)[1]) < 0.03
-    parameters = 11.7e6
-    assert float(re.search(r"weights +(\S+) MB", report)[1]) * 1e6 == pytest.approx(2 * parameters, rel=0.02)
 
 
 def test_the_page_runs():

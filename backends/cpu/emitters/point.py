@@ -6,6 +6,8 @@ from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from graphc.ir import INT32, DType
 from graphc.ir.sizes import is_open, larger, proved
 from graphc.ir.sizes.polynomial import constant_of
@@ -88,7 +90,9 @@ class Point:
             case Number(dtype, number):
                 return self.builder.const(number, dtype)
             case Position(dtype, index):
-                return arithmetic.convert(self._narrow_index(self.resolve(index), dtype), dtype)
+                if not (index := self.resolve(index)).terms and not is_open(index.constant) and dtype.kind in "iu":
+                    return self.builder.const(np.int64(index.constant).astype(dtype), dtype)
+                return arithmetic.convert(self._narrow_index(index, dtype), dtype)
             case Choice():
                 return self._choose(formula)
         raise AssertionError(f"{formula} was never given")

@@ -27,12 +27,14 @@ from graphc import ops
 from graphc.ir import BOOL
 from graphc.ir.sizes import hint, is_open, proved
 from graphc.target import Target
+from graphc.target.dots import Dot
 
 from ...kernels.arithmetic import apply, convert
-from ...kernels.formulas import Load, Placeholder
+from ...kernels.formulas import Formula, Load, Placeholder, own_indices, walk
 from ...kernels.nest import LoopBody
 from ...kernels.products import ProductLoops
 from ...loops.builder import Variable
+from ...loops.dots import add_dot
 from ...loops.index import Index, Var, bind, combine, extent_of, least_extent_of, unflatten, varies
 from ...loops.index_values import index_value
 from ...loops.ir import Value
@@ -51,14 +53,15 @@ _FEW_TILES = 8
 def tile_kernel(
     loops: ProductLoops,
     left: Load,
-    right: Load,
+    right: Formula,
+    dot: Dot | None,
     total: Placeholder,
     epilogue: LoopBody,
     tile: TileSchedule,
     target: Target,
 ) -> list[Launch]:
     """A packed `right` is padded with zeros, so whole vectors can be read from it."""
-    return [_TileWriter(loops, left, right, total, epilogue, tile, target).write()]
+    return [_TileWriter(loops, left, right, dot, total, epilogue, tile, target).write()]
 
 
 class _TileWriter:
@@ -66,13 +69,14 @@ class _TileWriter:
         self,
         loops: ProductLoops,
         left: Load,
-        right: Load,
+        right: Formula,
+        dot: Dot | None,
         total: Placeholder,
         epilogue: LoopBody,
         tile: TileSchedule,
         target: Target,
     ) -> None:
-        self._loops, self._tile, self._target = loops, tile, target
+        self._loops, self._dot, self._tile, self._target = loops, dot, tile, target
         self._left, self._right, self._total, self._epilogue = left, right, total, epilogue
         self._kernel = KernelBuilder(assignment.destination.buffer for assignment in epilogue.assignments)
         self._builder = self._kernel.builder
@@ -99,8 +103,8 @@ class _TileWriter:
                 for panel in self._panel_spans(self._part(number, 1, 1)):
                     with self._each_tile(1, self._part(block, self._tiles, blocks) if is_cut else None) as (_, tile):
                         self._write_tile(batch, tile, panel)
-        work = self._loops.results * self._loops.terms
-        return kernel.launch(self._tile.cycles, 2 * work, self._tile, work or self._loops.results)
+        work, packed = self._loops.results * self._loops.terms, self._dot.terms if self._dot else 1
+        return kernel.launch(self._tile.cycles, 2 * work * packed, self._tile, work or self._loops.results)
 
     @property
     def _tiles_in_block(self) -> int:
@@ -199,18 +203,25 @@ class _TileWriter:
         for depth, steps in self._depth_steps():
             if steps and self._tile.prefetch:
                 self._prefetch(points[0][0].given(depth | {self._loops.column: spans[0].start}), tile, steps)
-            rights = [convert(reader.given(depth).value(self._right), dtype) for reader in readers]
+            rights = [self._factor(reader.given(depth), self._right) for reader in readers]
             for row, totals in zip(points, sums):
                 left = None
                 for point, right, total in zip(row, rights, totals):
                     if left is None or self._left.offset.stride(self._loops.column) != 0:
-                        left = convert(point.given(depth).value(self._left), dtype)
-                    total.set(apply(ops.fma, dtype, left, right, total.get()))
+                        left = self._factor(point.given(depth), self._left)
+                    total.set(self._multiply_add(left, right, total.get()))
         return [[total.get() for total in row] for row in sums]
+
+    def _factor(self, point: Point, formula: Formula) -> Value:
+        return point.value(formula) if self._dot else convert(point.value(formula), self._total.dtype)
+
+    def _multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        return add_dot(self._dot, total, left, right) if self._dot else apply(ops.fma, total.dtype, left, right, total)
 
     def _prefetch(self, point: Point, tile: Index, unrolled: int) -> None:
         """While the tiles share one piece of a packed right, each of them asks for its own part of the next piece."""
         right, width, blocks = self._right, self._tile.width, self._tile.row_blocks
+        assert isinstance(right, Load)
         steps, sharing = self._loops.terms * (1 if blocks else self._panels.blocks), self._tiles_in_block
         if is_open(self._tiles):  # a call may have fewer, and they too should cover the piece
             sharing = min(sharing, _FEW_TILES)
@@ -225,9 +236,9 @@ class _TileWriter:
     def _depth_steps(self) -> Iterator[_DepthStep]:
         """Writes the loops over the depth. Variables that both operands step through evenly share one."""
         groups: list[list[Var]] = []
+        offsets = [index for formula in walk([self._left, self._right]) for index in own_indices(formula)]
         for var in (var for var in self._loops.depth if var.extent != 1):
             outer = groups[-1][-1] if groups else None
-            offsets = self._left.offset, self._right.offset
             if outer and all((s := o.stride(var)) is not None and o.stride(outer) == s * var.extent for o in offsets):
                 groups[-1].append(var)
             else:

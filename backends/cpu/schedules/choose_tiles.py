@@ -17,10 +17,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from graphc.ir import Node, working_dtype
+from graphc.ir import Node
 from graphc.ir.sizes import Symbol, hint, is_open, proved
 from graphc.ir.sizes.polynomial import atoms_of
 from graphc.target import Costs, Target
+from graphc.target.dots import Dot
 
 from ...kernels.formulas import Load, cost_of, walk
 from ...kernels.products import Product, is_few
@@ -37,6 +38,7 @@ _MAX_PREFETCHING_TILES = 64
 _INLINE_EPILOGUE = 14
 _LEAST_HOISTED_BYTES = 1024
 _HOT_CYCLES, _HOT_UNROLL = 100_000, 4
+_DECODED_VECTORS, _DECODING_SLOTS, _DECODING_REGISTERS = 3, 3, 3
 _STRAIGHT_TERMS, _DEPTHWISE_STRAIGHT_TERMS = 3, 9
 
 
@@ -50,13 +52,17 @@ class _Tile(NamedTuple):
 
 
 def propose_for_product(product: Product, target: Target) -> TileSchedule | ByRows | DotProducts | SplitDepth:
-    if not product.is_partial:
-        if _prefers_dots(product, target) or (not _is_packed_once(product) and streams(product, target)):
+    if not product.is_partial and not product.decoding:
+        if product.is_plain and (_prefers_dots(product, target) or _is_streamed(product, target)):
             return DotProducts()
         if varies(math.prod(parts := _depth_parts(product, target))):
             return SplitDepth(parts)
     tile = propose_tiles(product, target)
     return _by_rows(product, tile, target) or tile
+
+
+def _is_streamed(product: Product, target: Target) -> bool:
+    return not _is_packed_once(product) and streams(product, target)
 
 
 def _by_rows(product: Product, many: TileSchedule, target: Target) -> ByRows | None:
@@ -67,7 +73,7 @@ def _by_rows(product: Product, many: TileSchedule, target: Target) -> ByRows | N
     if not is_plain or least_extent_of(loops.rows) > most or hint(rows) > _RARELY_FEW or many.rows == 1:
         return None
     across = -(-hint(loops.column.extent) // many.lanes)
-    vectors = min(across, target.costs.fma_ports * target.costs.fma_latency)
+    vectors = min(across, _DECODED_VECTORS if product.decoding else target.costs.fma_ports * target.costs.fma_latency)
     cycles = many.cycles * many.rows / 2
     return ByRows(most, replace(many, rows=1, vectors=vectors, prefetch=False, row_blocks=1, cycles=cycles), many)
 
@@ -123,12 +129,19 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
     blocks = 1 if right_stays else min(round(left_bytes / resident), tiles) or 1
     packed_bytes = hint(math.prod(product.right.shape[:-1])) * panels * width * itemsize
     piece_bytes = hint(loops.terms) * (panels if right_stays else 1) * width * itemsize
-    streams = packed and not is_open(product.right_bytes) and packed_bytes > max(target.caches.second // 4, piece_bytes)
+    streams = (
+        packed
+        and not product.decoding
+        and not is_open(product.right_bytes)
+        and packed_bytes > max(target.caches.second // 4, piece_bytes)
+    )
 
     formulas = list(walk(product.finished.roots))
     scattered = sum(isinstance(f, Load) and f.offset.stride(loops.column) not in (0, 1) for f in formulas)
     epilogue_cost = sum(map(cost_of, formulas)) + scattered * 2 * tile.lanes
     cycles = tile.cycles + hint(loops.results) * epilogue_cost / tile.lanes / target.costs.issue_width
+    # The rows of a depthwise tile read the same vectors, which only straight code can share.
+    straight_terms = _DEPTHWISE_STRAIGHT_TERMS if left.offset.stride(loops.column) else _STRAIGHT_TERMS
     return TileSchedule(
         *tile[1:],
         tail=Tail.CLAMP if _clamps(product, inner) else Tail.SHIFT_INWARDS,
@@ -136,8 +149,7 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
         prefetch=streams and 1 < tiles // blocks <= _MAX_PREFETCHING_TILES,
         row_blocks=None if right_stays else blocks,
         unroll=_HOT_UNROLL if tile.cycles >= _HOT_CYCLES else 1,
-        # The rows of a depthwise tile read the same vectors, which only straight code can share.
-        straight_terms=_DEPTHWISE_STRAIGHT_TERMS if left.offset.stride(loops.column) else _STRAIGHT_TERMS,
+        straight_terms=max(straight_terms, product.decoding.terms if product.decoding else 0),
         inline_epilogue=epilogue_cost <= _INLINE_EPILOGUE,
         parallel=cycles >= target.costs.divisible_kernel or is_open(loops.results * loops.terms),
         cycles=cycles,
@@ -204,6 +216,8 @@ class _Line(NamedTuple):
     costs: Costs
     is_open: bool
     """Whether the length is only typical."""
+    dot: Dot | None
+    decodes: bool
 
     def tiles(self, rows: int) -> float:
         if not self.is_open:
@@ -214,7 +228,8 @@ class _Line(NamedTuple):
 
     def tile_cycles(self, rows: int, vectors: int) -> float:
         costs, loads = self.costs, vectors + (rows * vectors / 2 if self.left_is_vector else rows)
-        step = max(rows * vectors / costs.fma_ports, 1.2 * loads / costs.load_ports, 1.1 * costs.fma_latency)
+        slots = vectors * (rows * (self.dot.slots if self.dot else 1) + self.decodes * _DECODING_SLOTS / 2)
+        step = max(slots / costs.fma_ports, 1.2 * loads / costs.load_ports, 1.1 * costs.fma_latency)
         step = max(step, 1.2 * vectors * (rows > 1))  # with two rows, right cannot come from the cache fast enough
         step = step + loads / 32 + vectors * self.split_cycles
         return step * self.terms + rows * (vectors + costs.index_division * self.divisions) + costs.tile_setup
@@ -224,7 +239,8 @@ def _best_tile(product: Product, target: Target, split_cycles: float) -> _Tile:
     """`split_cycles` is what a vector of right costs more, for lying in two cache lines."""
     loops, left = product.loops, product.left
     columns = max(hint(loops.column.extent), target.lanes(left.dtype) * is_open(loops.column.extent))
-    lanes = min(target.lanes(working_dtype(left.dtype)), next_power_of_two(columns))
+    lanes = target.lanes(product.total.dtype)
+    lanes = lanes if product.dot else min(lanes, next_power_of_two(columns))
     across, is_vector = -(-columns // lanes), left.offset.stride(loops.column) != 0
     accesses = [left, *(formula for formula in walk(product.finished.roots) if isinstance(formula, Load))]
     options = []
@@ -234,8 +250,10 @@ def _best_tile(product: Product, target: Target, split_cycles: float) -> _Tile:
         strides = [access.offset.replacing(bind(inner, Index.of(flat))).stride(flat) for access in accesses]
         is_even = strides[0] is not None and not is_open(strides[0]) and not _clamps(product, inner)
         work = across, hint(loops.terms), is_vector, is_even, strides.count(None), split_cycles
-        line = _Line(hint(flat.extent), *work, target.costs, is_open(flat.extent))
-        cycles, rows, vectors = _best_shape(line, target.vector_registers)
+        line = _Line(hint(flat.extent), *work, target.costs, is_open(flat.extent), product.dot, bool(product.decoding))
+        cycles, rows, vectors = _best_shape(
+            line, target.vector_registers - (line.dot.spare_registers if line.dot else 0)
+        )
         options.append(_Tile(cycles * hint(extent_of([*loops.batch, *outer])), rows, vectors, lanes, flattened))
     return min(options)
 
@@ -245,7 +263,8 @@ def _best_shape(line: _Line, registers: int) -> tuple[float, int, int]:
     def options() -> Iterator[tuple[float, int, int]]:
         for vectors in range(1, min(line.across, registers // 2) + 1):
             # One register holds an element of left. With several rows, the vectors of right are kept too.
-            fitting = (registers - 1 - (vectors if line.length > 1 or line.is_open else 0)) // vectors
+            held = vectors * (_DECODING_REGISTERS if line.decodes else line.length > 1 or line.is_open)
+            fitting = (registers - 1 - held) // vectors
             panels, rest = divmod(line.across, vectors)
             most = min(fitting, _MAX_ROWS if line.left_is_even else _MAX_ROW_POINTERS)
             for rows in range(1, (most if line.is_open else min(most, line.length)) + 1):

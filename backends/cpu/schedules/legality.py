@@ -63,8 +63,9 @@ def _requirements(kernel: CanonicalNest | Product, schedule: Schedule, target: T
                 ),
                 "parts divide a loop",
             )
-        case Product(), DotProducts():
-            pass
+            yield not product.decoding, "a right that is decoded is not split"
+        case Product() as product, DotProducts():
+            yield product.is_plain, "a product of words, or of a right that is decoded, runs in tiles"
         case _:
             yield False, f"it is not one for a {type(kernel).__name__}"
 
@@ -143,7 +144,7 @@ def _of_tile(product: Product, tile: TileSchedule) -> Requirements:
     yield (tile.row_blocks or 0) <= max(hint(loops.results), _MOST), "row blocks do not far outnumber the rows"
     yield not tile.packed or loops.terms != 0, "an empty depth is not packed"
     yield not (tile.prefetch and is_open(product.right_bytes)), "only a right of fixed size is prefetched"
-    yield tile.packed or not tile.prefetch, "only a packed right is prefetched"
+    yield (tile.packed and not product.decoding) or not tile.prefetch, "only a packed, plain right is prefetched"
 
 
 def _is_power_of_two(number: int) -> bool:
