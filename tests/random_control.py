@@ -213,7 +213,7 @@ class Writer:
             (f"for {name} in range({self.integer(1)} % {count}):", count),
             (f"for {name}, {item} in enumerate({vector}):", VECTORS[vector]),
             (f"for {name}, {item} in zip(range({count}), reversed({vector})):", count),
-            (f"while {name} < {count - 1} and {self.pick(self.condition, 'True')}:", count),
+            (f"while {name} < {count - 1} and ({self.pick(self.condition, 'True')}):", count),
         )
         is_while = header.startswith("while")
 
