@@ -193,7 +193,7 @@ def _in_blocks(weight: Node) -> list[Node] | None:
     if max(x.size for x in parameters) > 1 and (axis != 0 or q.shape[0] % block if block else axis != 1):
         return None
     shape = q.shape[0] // block if block and max(x.size for x in parameters) > 1 else 1, q.shape[1]
-    return [q, *(ops.broadcast_to(x, shape) for x in parameters)]
+    return [q, *(ops.const(known_value(ops.broadcast_to(x, shape))) for x in parameters)]
 
 
 integer_products = rule_pass(
