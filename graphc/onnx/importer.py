@@ -22,7 +22,7 @@ from . import operators  # noqa: F401  (registers the converters)
 from .definitions import as_one_call, takes_several_nodes
 from .model import Block, Function, Model, Operation, Opsets, Reference
 from .randomness import within
-from .registry import Converter, find_converter, find_schema
+from .registry import Converter, find_converter, find_foreign_converter, find_schema
 from .schemas import body_of, completed_attributes, output_count
 from .values import TensorSequence, Value
 
@@ -73,6 +73,8 @@ class Importer:
         while inputs and inputs[-1] is None:
             inputs.pop()
         try:
+            if foreign := find_foreign_converter(operation.domain, operation.op_type):
+                return [foreign(*inputs, **given)]
             return self._standard_results(operation, inputs, given, scope)
         except GraphcError:
             raise

@@ -14,6 +14,7 @@ from graphc.files import Snapshot, read_snapshot
 from graphc.ir import Origin, building_at
 
 from .model import Block, Function, Input, Model, Operation, Opsets, Reference
+from .nibbles import only_dequantized
 from .tensors import dtype_of, read_sparse_tensor, read_tensor, refuse_lfs_pointer
 
 Source: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
@@ -108,7 +109,8 @@ def _read_input(value: onnx.ValueInfoProto) -> Input:
 
 
 def _read_graph(proto: onnx.GraphProto, file: Snapshot | None) -> Block:
-    arrays = {tensor.name: read_tensor(tensor, file) for tensor in proto.initializer}
+    widened = only_dequantized(proto)
+    arrays = {tensor.name: read_tensor(tensor, file, tensor.name in widened) for tensor in proto.initializer}
     arrays |= {tensor.values.name: read_sparse_tensor(tensor, file) for tensor in proto.sparse_initializer}
     initializers = {}
     for name, array in arrays.items():

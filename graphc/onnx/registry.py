@@ -23,6 +23,7 @@ class Converter:
 
 
 _converters: dict[str, list[Converter]] = defaultdict(list)
+_foreign: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
 def converter(*op_types: str, since: int = 1, whole: bool | None = None) -> Callable[[_Function], _Function]:
@@ -42,6 +43,20 @@ def converter(*op_types: str, since: int = 1, whole: bool | None = None) -> Call
         return function
 
     return register
+
+
+def foreign_converter(domain: str, op_type: str) -> Callable[[_Function], _Function]:
+    """Registers an op of another domain. It has no schema, so the function's own parameters give the defaults."""
+
+    def register(function: _Function) -> _Function:
+        _foreign[domain, op_type] = function
+        return function
+
+    return register
+
+
+def find_foreign_converter(domain: str, op_type: str) -> Callable[..., Any] | None:
+    return _foreign.get((domain, op_type))
 
 
 @cache

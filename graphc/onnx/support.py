@@ -8,7 +8,7 @@ from onnx import defs
 from graphc.errors import UnsupportedError
 
 from .model import Block, Model, Operation, Opsets
-from .registry import NEWEST_OPSET, OLDEST_OPSET, find_converter, find_schema
+from .registry import NEWEST_OPSET, OLDEST_OPSET, find_converter, find_foreign_converter, find_schema
 from .schemas import has_body
 
 _NODES_LISTED = 5
@@ -49,7 +49,7 @@ def _standard_operations(model: Model) -> Iterator[tuple[Operation, Opsets]]:
 def _problem_with(operation: Operation, opsets: Opsets) -> str | None:
     name, opset = operation.qualified_type, opsets.get("", 0)
     if operation.domain:
-        return name
+        return None if find_foreign_converter(operation.domain, operation.op_type) else name
     if (schema := find_schema(name, opset)) is None:
         return f"{name} (opset {opset} has no such op)"
     if find_converter(name, opset) or (has_body(schema) and name not in _WITH_UNSUPPORTED_BODIES):

@@ -13,6 +13,8 @@ from graphc.files import Snapshot
 from graphc.ir import DTYPE_NAMES, Array, DType, as_dtype
 from graphc.ir.limits import LimitError
 
+from . import nibbles
+
 _ONNX_SPELLING = {"float32": "FLOAT", "float64": "DOUBLE"}
 _CODES: dict[str, int] = {
     name: getattr(onnx.TensorProto, _ONNX_SPELLING.get(name, name.upper())) for name in DTYPE_NAMES
@@ -30,7 +32,7 @@ def dtype_of(code: int, subject: str = "a tensor") -> DType:
 
 
 def code_of(dtype: DType) -> int:
-    return _CODES[dtype.name]
+    return nibbles.CODES.get(dtype.name) or _CODES[dtype.name]
 
 
 def refuse_lfs_pointer(path: Path, content: bytes) -> None:
@@ -40,14 +42,19 @@ def refuse_lfs_pointer(path: Path, content: bytes) -> None:
         )
 
 
-def read_tensor(tensor: onnx.TensorProto, model: Snapshot | None) -> Array:
-    dtype = dtype_of(tensor.data_type, f"the tensor {tensor.name!r}")
+def read_tensor(tensor: onnx.TensorProto, model: Snapshot | None, widen: bool = False) -> Array:
+    """With `widen` it holds 4-bit integers, which become 8-bit ones."""
+    dtype = (
+        nibbles.WIDE_DTYPES[tensor.data_type] if widen else dtype_of(tensor.data_type, f"the tensor {tensor.name!r}")
+    )
     try:
         if min(tensor.dims, default=0) < 0:
             raise ValueError(f"its shape is {list(tensor.dims)}")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            return _read_side_file(tensor, dtype, model)
-        return numpy_helper.to_array(tensor)
+            count = math.prod(tensor.dims)
+            stored = _read_side_file(tensor, dtype, -(-count // 2) if widen else count, model)
+            return (nibbles.unpacked(stored, dtype)[:count] if widen else stored).reshape(tuple(tensor.dims))
+        return numpy_helper.to_array(tensor).astype(dtype) if widen else numpy_helper.to_array(tensor)
     except ParseError:
         raise
     except (ValueError, TypeError, OverflowError) as error:
@@ -66,9 +73,9 @@ def read_sparse_tensor(tensor: onnx.SparseTensorProto, model: Snapshot | None) -
     return dense
 
 
-def _read_side_file(tensor: onnx.TensorProto, dtype: DType, model: Snapshot | None) -> Array:
+def _read_side_file(tensor: onnx.TensorProto, dtype: DType, count: int, model: Snapshot | None) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, offset, count = entries.get("location", ""), int(entries.get("offset", 0)), math.prod(tensor.dims)
+    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     subject = f"the tensor {tensor.name!r} is kept in the side file {location!r}"
     if model is None:
         raise ParseError(f"{subject}, which a model in memory cannot find; give the model's path instead")
@@ -88,6 +95,6 @@ def _read_side_file(tensor: onnx.TensorProto, dtype: DType, model: Snapshot | No
         if (size := file.seek(0, os.SEEK_END)) < (end := offset + count * dtype.itemsize):
             raise ParseError(f"{subject}, which is truncated: it has {size} bytes, not {end}")
         file.seek(offset)
-        return np.fromfile(file, dtype, count).reshape(tuple(tensor.dims))
+        return np.fromfile(file, dtype, count)
     except OSError as error:
         raise ParseError(f"{subject}, which cannot be read: {error.strerror}") from None

@@ -9,6 +9,7 @@ from graphc.rewrite import scalar_of
 
 from ..operators.windows import unpaired
 from .lowering import pads_within_window, unreached
+from .quantization import is_dynamic_product, is_fused_as_matmul, write_dynamic_product
 from .writer import Operand, Writer, fits_attribute, writes
 
 
@@ -59,7 +60,7 @@ def _per_channel(bias: Node, layer: Node) -> Operand:
 
 
 def _is_gemm(node: Node) -> bool:
-    return node.op is ops.matmul and node.ndim == 2 and is_float(node.dtype)
+    return node.op is ops.matmul and node.ndim == 2 and is_float(node.dtype) and not is_fused_as_matmul(node)
 
 
 def _is_swapped(matrix: Node) -> bool:
@@ -69,12 +70,16 @@ def _is_swapped(matrix: Node) -> bool:
 def _gemm(writer: Writer, product: Node, alpha: float, bias: Node | None, result: Node) -> None:
     flags = {name: int(_is_swapped(matrix)) for name, matrix in zip(("transA", "transB"), product.operands)}
     matrices = (matrix.operands[0] if _is_swapped(matrix) else matrix for matrix in product.operands)
-    writer.emit("Gemm", *matrices, bias, alpha=alpha, to=result, **flags)
+    # ONNX Runtime's quantizer fails on a bias of one row.
+    row = None if bias is None or bias.shape[:-1] != (1,) else ops.value_of(bias)
+    writer.emit("Gemm", *matrices, bias if row is None else row[0], alpha=alpha, to=result, **flags)
 
 
 @writes(ops.matmul)
 def _matmul(writer: Writer, node: Node) -> None:
-    if _is_gemm(node) and any(map(_is_swapped, node.operands)):
+    if is_dynamic_product(node):
+        write_dynamic_product(writer, node)
+    elif _is_gemm(node) and any(map(_is_swapped, node.operands)):
         _gemm(writer, node, 1.0, None, node)
     else:
         writer.emit("MatMul", *node.operands, to=node)

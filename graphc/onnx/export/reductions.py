@@ -11,8 +11,17 @@ _REDUCTIONS = {ops.sum: "Sum", ops.prod: "Prod", ops.max: "Max", ops.min: "Min",
 _OVER_AN_AXIS = {ops.softmax: "Softmax", ops.log_softmax: "LogSoftmax", ops.argmax: "ArgMax", ops.argmin: "ArgMin"}
 
 
+def _is_quantized_pool(node: Node) -> bool:
+    """Runtimes have an 8-bit GlobalAveragePool, and no such ReduceMean."""
+    is_global = node.op is ops.mean and node.attrs.keepdims and node.attrs.axes == tuple(range(2, node.ndim))
+    return is_global and node.ndim > 2 and node.operands[0].op is ops.dequantize
+
+
 @writes(*_REDUCTIONS)
 def _reduction(writer: Writer, node: Node) -> None:
+    if _is_quantized_pool(node):
+        writer.emit("GlobalAveragePool", *node.operands, to=node)
+        return
     options = {"keepdims": int(node.attrs.keepdims), "noop_with_empty_axes": int(not node.attrs.axes)}
     writer.emit(f"Reduce{_REDUCTIONS[node.op]}", *node.operands, node.attrs.axes, to=node, **options)
 

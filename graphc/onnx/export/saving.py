@@ -20,6 +20,7 @@ from graphc.ir.signature import binding_axes
 from graphc.transforms.complex import split_complex
 from graphc.transforms.counters import without_counters
 
+from .. import nibbles
 from ..tensors import code_of
 from . import control, elementwise, layers, movement, originals, quantization, reductions, selection  # noqa: F401  (writers)
 from .conditions import checked
@@ -42,14 +43,15 @@ def to_model(graph: Graph) -> onnx.ModelProto:
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     """Writes `to_model(graph)`. Weights that do not fit in one file go to a side file, whose name ends in `.data`."""
     model, arrays = _without_tensors(graph)
-    large = {name: array for name, array in arrays.items() if array.nbytes > _ALWAYS_EMBEDDED_BYTES}
-    aside = large if sum(array.nbytes for array in arrays.values()) > _MAX_EMBEDDED_BYTES else {}
+    stored = {name: nibbles.packed(x) if x.dtype.name in nibbles.CODES else x for name, x in arrays.items()}
+    large = {name: array for name, array in stored.items() if array.nbytes > _ALWAYS_EMBEDDED_BYTES}
+    aside = large if sum(array.nbytes for array in stored.values()) > _MAX_EMBEDDED_BYTES else {}
     offsets = dict(zip(aside, itertools.accumulate((array.nbytes for array in aside.values()), initial=0)))
 
     def serialized(side_name: str) -> bytes:
         model.graph.ClearField("initializer")
         model.graph.initializer.extend(
-            _external_tensor(name, array, side_name, offsets[name])
+            _external_tensor(name, array, side_name, offsets[name], aside[name].nbytes)
             if name in aside
             else numpy_helper.from_array(array, name)
             for name, array in arrays.items()
@@ -96,10 +98,10 @@ def _link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-def _external_tensor(name: str, array: Array, location: str, offset: int) -> onnx.TensorProto:
+def _external_tensor(name: str, array: Array, location: str, offset: int, length: int) -> onnx.TensorProto:
     tensor = onnx.TensorProto(name=name, data_type=code_of(array.dtype), dims=array.shape)
     tensor.data_location = onnx.TensorProto.EXTERNAL
-    for key, value in {"location": location, "offset": offset, "length": array.nbytes}.items():
+    for key, value in {"location": location, "offset": offset, "length": length}.items():
         tensor.external_data.add(key=key, value=str(value))
     return tensor
 

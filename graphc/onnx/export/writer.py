@@ -20,6 +20,7 @@ from graphc.ir.sizes import Dim, Symbol, is_open, symbols_of
 from graphc.ir.sizes.polynomial import lone_atom, of_atom
 from graphc.rewrite import expand_composites
 
+from ..nibbles import narrowed
 from ..registry import find_schema
 from ..schemas import attribute_protos
 from ..tensors import code_of
@@ -70,13 +71,13 @@ class Document:
         self.opset = opset
         self._taken = set(reserved)
         self._repeats: Counter[str] = Counter()
-        self._constants: dict[Literal, str] = {}
+        self._constants: dict[tuple[Literal, bool], str] = {}
         self.writers: list[Writer] = []
         """Those at work, from the main graph's to the innermost."""
 
     @property
     def arrays(self) -> dict[str, Array]:
-        return {name: literal.array for literal, name in self._constants.items()}
+        return {name: narrowed(x.array) if narrow else x.array for (x, narrow), name in self._constants.items()}
 
     def fresh_name(self, hint: str) -> str:
         name = hint
@@ -86,10 +87,11 @@ class Document:
         self._taken.add(name)
         return name
 
-    def constant_name(self, value: Literal, hint: str = "constant") -> str:
-        if value not in self._constants:
-            self._constants[value] = self.fresh_name(hint)
-        return self._constants[value]
+    def constant_name(self, value: Literal, hint: str = "constant", narrow: bool = False) -> str:
+        """A `narrow` one is stored in 4 bits."""
+        if (value, narrow) not in self._constants:
+            self._constants[value, narrow] = self.fresh_name(hint)
+        return self._constants[value, narrow]
 
     def write(
         self, graph: Graph, inputs: Sequence[str], outputs: Sequence[str], own: int | None = None
@@ -186,6 +188,10 @@ class Writer:
             self._names[value] = self.document.fresh_name(f"{_hint_for(value)}_output")
         self._needed.add(value)
         return self._names[value]
+
+    def narrow_name(self, constant: Node) -> str:
+        """The name of a constant as 4-bit integers."""
+        return self.document.constant_name(constant.attrs.value, _hint_for(constant), narrow=True)
 
     def scalar(self, size: Dim) -> Operand:
         return self.emit("Squeeze", [size], [0]) if is_open(size) else np.array(size, INT64)

@@ -6,6 +6,7 @@ from . import (  # noqa: F401  (importing a family registers it)
     convolution,
     elementwise,
     indexing,
+    microsoft,
     normalization,
     padding,
     pooling,

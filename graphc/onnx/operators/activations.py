@@ -86,7 +86,7 @@ def _along_axis(op: Callable[..., Node], x: Node, *, axis: int) -> Node:
     return op(x, axis=axis)
 
 
-def _over_trailing_axes(op: Callable[..., Node], x: Node, *, axis: int) -> Node:
+def over_trailing_axes(op: Callable[..., Node], x: Node, *, axis: int) -> Node:
     """Before opset 13, all the axes from `axis` on count as one."""
     axis = ops.axis_in(axis, x.ndim)
     return ops.reshape_to(op(ops.reshape_to(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), axis=axis), x.shape)
@@ -98,5 +98,5 @@ _OVER_AN_AXIS: dict[str, Callable[..., Node]] = {
     "Hardmax": _hardmax,
 }
 for _name, _op in _OVER_AN_AXIS.items():
-    converter(_name)(functools.partial(_over_trailing_axes, _op))
+    converter(_name)(functools.partial(over_trailing_axes, _op))
     converter(_name, since=13)(functools.partial(_along_axis, _op))

@@ -46,7 +46,7 @@ def _first_maxima(y: Node, column_major: bool) -> Node:
 
 
 @converter("AveragePool")
-def _average_pool(
+def average_pool(
     x: Node, *, kernel_shape: Shape, count_include_pad: int, ceil_mode: int = 0, **window: Unpack[Window]
 ) -> Node:
     geometry = geometry_of(x.shape[2:], kernel_shape, **window)
