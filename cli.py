@@ -15,6 +15,8 @@ from graphc import api, deployment, lab, rewrite
 from graphc.errors import GraphcError
 from graphc.files import replacing
 from graphc.ir import abridged
+from graphc.quantization.settings import Mode
+from graphc.rewrite.keeping import kept_names
 
 __all__ = ["main"]
 
@@ -169,6 +171,49 @@ def opt(
         print(f"wrote {output}: {len(before.nodes)} nodes became {len(after.nodes)}", file=sys.stderr)
     elif log is None:
         yield str(after)
+
+
+@_command
+def quantize(
+    source: Source,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="small.onnx or small.gir")],
+    inputs: Inputs = None,
+    dynamic: Dynamic = None,
+    mode: Annotated[
+        Mode | None, typer.Option(help="int8 and int4 are weights alone. Default: static with --calibrate, else int8.")
+    ] = None,
+    calibrate: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Samples of the inputs, as .npz or .npy.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An op, a module's path or an ONNX node to leave as it is.")
+    ] = None,
+    block: Annotated[int, typer.Option(metavar="N", help="How many 4-bit weights share a scale.")] = 32,
+    full_range: Annotated[
+        bool, typer.Option("--full-range", help="Let integer products have weights beyond -64..64.")
+    ] = False,
+    seed: Seed = 0,
+    json: Json = False,
+    plugins: Plugins = None,
+) -> Iterator[str]:
+    """Store weights, and activations, as small integers.
+
+    It prints the error of each output, and the layers that cause most of it.
+    """
+    if output.suffix.lower() not in (".gir", ".onnx"):
+        raise GraphcError(f"cannot tell what to write to {output}: the name must end in .gir or .onnx")
+    names = [name for text in keep or [] for name in kept_names(text)]
+    graph, report = lab.quantize_source(
+        _source(source, inputs, dynamic, seed),
+        mode,
+        samples=calibrate,
+        keep=names,
+        block=block,
+        full_range=full_range,
+    )
+    api.save(graph, output)
+    yield report.as_json() if json else str(report)
+    print(f"wrote {output}", file=sys.stderr)
 
 
 @_command

@@ -45,6 +45,7 @@ if _typing.TYPE_CHECKING:
         vmap,
     )
     from graphc.deployment import build
+    from graphc.quantization import quantize
     from graphc.tracing.callbacks import ShapeDtypeStruct, pure_callback
     from graphc.tracing.control.primitives import cond, scan, while_loop
 
@@ -82,6 +83,7 @@ __all__ = [
     "optimizer",
     "parse",
     "pure_callback",
+    "quantize",
     "random",
     "remat",
     "rewrite",
@@ -99,6 +101,7 @@ __all__ = [
 
 _HOMES = {
     "build": "deployment",
+    "quantize": "quantization",
     **dict.fromkeys(["compile", "load", "parse", "save"], "api"),
     **dict.fromkeys(["grad", "subgraph_fn", "value_and_grad", "vmap", "remat"], "autodiff"),
     **dict.fromkeys(["jvp", "vjp", "jacfwd", "jacrev", "hessian", "custom_jvp", "custom_vjp"], "autodiff"),

@@ -49,6 +49,7 @@ def optimized(graph: Graph, opt_level: int, passes: Pipeline | None) -> Graph:
     functions = [function for step in steps for function in (step.function, *(rule.function for rule in step.rules))]
     built_in = all(map(is_built_in, functions))
     built_in &= BUILT_IN_OPS.issuperset(node.op for node in nodes)
+    built_in &= all(step.options.get("samples") is None for step in steps)  # nor when a file of samples is
     stored = sum(value.array.nbytes for node in nodes for value in node.attrs.values() if isinstance(value, Literal))
     key = None
     if steps and built_in and stored <= _MAX_CONSTANT_BYTES and disk_cache.folder():

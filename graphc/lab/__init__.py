@@ -4,6 +4,7 @@ from .checking import Verdict, check
 from .diffs import diff, diff_of_passes
 from .faults import Fault
 from .opening import parse_dynamic
+from .quantizing import QuantizationReport, quantize_source
 from .reports import catalogue, describe_catalogue, describe_statistics, statistics, why
 from .results import describe_results, results_as_json, save_results
 from .sizes import describe_sizes
@@ -16,6 +17,7 @@ __all__ = [
     "Benchmark",
     "Fault",
     "Peer",
+    "QuantizationReport",
     "Source",
     "Stage",
     "Verdict",
@@ -34,6 +36,7 @@ __all__ = [
     "open_source",
     "optimize_for",
     "parse_dynamic",
+    "quantize_source",
     "results_as_json",
     "save_results",
     "statistics",

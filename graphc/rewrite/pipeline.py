@@ -146,7 +146,7 @@ def _run(step: Pass, graph: Graph, log: Log | None) -> Graph:
         """In a loop, the counter is an open size."""
         return body if body.symbols and not step.takes_open_sizes else _checked(step, body, _applied(step, body))
 
-    result = within_control_flow(graph, applied)
+    result = applied(graph) if step.whole else within_control_flow(graph, applied)
     run.after, run.seconds = result, time.perf_counter() - start
     return result
 

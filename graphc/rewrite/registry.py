@@ -38,6 +38,8 @@ class Pass:
     options: Mapping[str, Any] = field(default_factory=dict)
     open_sizes: bool = False
     """Whether a plug-in's pass may meet a Size. If not, a graph is compiled for each set of shapes."""
+    whole: bool = False
+    """Whether it gets only the outermost graph, and sees to the bodies of loops and branches itself."""
 
     def __call__(self, graph: Graph) -> Graph:
         return self.function(graph, **self.options)
@@ -80,10 +82,12 @@ class Pass:
         return Pass(getattr(function, "__name__", "pass"), function, description, numerics)
 
 
-def graph_pass(*, numerics: Numerics, open_sizes: bool = False) -> Callable[[Callable[..., Graph]], Pass]:
+def graph_pass(
+    *, numerics: Numerics, open_sizes: bool = False, whole: bool = False
+) -> Callable[[Callable[..., Graph]], Pass]:
     """Registers a function from graph to graph as a pass, under its own name."""
     check_numerics(numerics)
-    return lambda function: _register(replace(Pass.of_function(function, numerics), open_sizes=open_sizes))
+    return lambda function: _register(replace(Pass.of_function(function, numerics), open_sizes=open_sizes, whole=whole))
 
 
 def rule_pass(name: str, description: str, rules: Iterable[Rule]) -> Pass:
