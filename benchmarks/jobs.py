@@ -38,6 +38,8 @@ class Job(NamedTuple):
     """Given `run(feed) -> outputs`, makes every request, and yields an array from each."""
     error: float = 1e-4
     """Allowed on average, beside ONNX Runtime's answers, as a share of their norm."""
+    precision: str = "f32"
+    """With bf16, each engine that can is asked to compute in bfloat16."""
 
 
 def normal(*shape):
@@ -92,6 +94,21 @@ def residual_network(path, open_axes=None):
     export(nn.Sequential(*stem, *map(Block, widths, widths[1:]), *head), {"x": normal(1, 3, 224, 224)}, path, open_axes)
 
 
+def quantized_network(path):
+    """The same in QDQ form, as ONNX Runtime advises for a CPU without VNNI: with 7-bit weights."""
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        rest = iter([{"x": normal(1, 3, 224, 224)}])
+
+        def get_next(self):
+            return next(self.rest, None)
+
+    residual_network(plain := path.with_suffix(".float.onnx"))
+    types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
+    quantization.quantize_static(plain, path, Samples(), per_channel=True, reduce_range=True, **types)
+
+
 def decoder(path):
     """distilgpt2, with the usual cache of keys and values that grows by a token at each step."""
     import torch
@@ -143,6 +160,12 @@ def tokens(run):
         yield logits
 
 
+def one_photograph(run):
+    x = normal(1, 3, 224, 224)
+    for _ in range(40):
+        yield run({"x": x})[0]
+
+
 def photographs(run):
     for height, width in np.random.default_rng(0).integers(128, 320, (40, 2)):
         yield run({"x": np.full((1, 3, height, width), np.linspace(-1, 1, width), np.float32)})[0]
@@ -163,10 +186,13 @@ JOBS = {
     "sizes/tokens": Job(decoder, tokens),
     "sizes/photographs": Job(lambda path: residual_network(path, {"x": {2: "height", 3: "width"}}), photographs),
     "sizes/detections": Job(detector_head, frames, error=0),
+    "precision/sentences-int8": Job(from_hub(MINILM, "onnx/model_quantized.onnx"), sentences, error=0.1),
+    "precision/resnet18-int8": Job(quantized_network, one_photograph, error=0.05),
+    "precision/resnet18-bf16": Job(residual_network, one_photograph, error=0.03, precision="bf16"),
 }
 
 
-def onnxruntime_engine():
+def onnxruntime_engine(precision):
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -180,11 +206,12 @@ def onnxruntime_engine():
     return load
 
 
-def openvino_engine():
+def openvino_engine(precision):
     import openvino
 
     core = openvino.Core()
-    config = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    hint = precision if "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "f32"
+    config = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": hint, "PERFORMANCE_HINT": "LATENCY"}
 
     def load(path):
         request = core.compile_model(path, "CPU", config).create_infer_request()
@@ -193,11 +220,14 @@ def openvino_engine():
     return load
 
 
-def graphc_engine():
+def graphc_engine(precision):
+    import graphc.amp
     import graphc.onnx
 
+    passes = graphc.amp.pipeline(dtype="bfloat16") if precision == "bf16" else None
+
     def load(path):
-        model = graphc.compile(path)
+        model = graphc.compile(path, passes=passes)
         return lambda feed: result if isinstance(result := model(**feed), tuple) else (result,)
 
     return load
@@ -218,7 +248,7 @@ def do_job(name, path, engine, cache=""):
     warnings.simplefilter("ignore")
     os.environ.update(GRAPHC_CACHE_DIR=cache, GRAPHC_NUM_THREADS=str(THREADS))
     job = JOBS[name]
-    load, start, answers = engine(), time.perf_counter(), []
+    load, start, answers = engine(job.precision), time.perf_counter(), []
     for answer in job.serve(run := load(str(path))):
         answers.append(answer)
         if time.perf_counter() - start > GIVE_UP_SECONDS:

@@ -22,7 +22,7 @@ from .sizes import Size
 from .types import TensorType
 
 VERSION = 3
-"""2 adds open sizes, and 3 complex dtypes and loop counters. A graph is written in the oldest that fits."""
+"""2 adds open sizes; 3 complex dtypes, counters, quantization and optional casts. The oldest that fits is written."""
 LARGE_CONSTANT = 256
 """A constant with more elements is left out of a saved or an abridged text."""
 

@@ -38,7 +38,7 @@ _MAX_PREFETCHING_TILES = 64
 _INLINE_EPILOGUE = 14
 _LEAST_HOISTED_BYTES = 1024
 _HOT_CYCLES, _HOT_UNROLL = 100_000, 4
-_DECODED_VECTORS, _DECODING_SLOTS, _DECODING_REGISTERS = 3, 3, 3
+_DECODED_VECTORS, _DECODING_SLOTS, _DECODING_REGISTERS = 3, 3, 2
 _STRAIGHT_TERMS, _DEPTHWISE_STRAIGHT_TERMS = 3, 9
 
 
@@ -142,13 +142,15 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
     cycles = tile.cycles + hint(loops.results) * epilogue_cost / tile.lanes / target.costs.issue_width
     # The rows of a depthwise tile read the same vectors, which only straight code can share.
     straight_terms = _DEPTHWISE_STRAIGHT_TERMS if left.offset.stride(loops.column) else _STRAIGHT_TERMS
+    # Unrolled, a dot that is several instructions has its integer sums reassociated by LLVM, and they spill.
+    unrolls = tile.cycles >= _HOT_CYCLES and not (product.dot and product.dot.spare_registers)
     return TileSchedule(
         *tile[1:],
         tail=Tail.CLAMP if _clamps(product, inner) else Tail.SHIFT_INWARDS,
         packed=packed,
         prefetch=streams and 1 < tiles // blocks <= _MAX_PREFETCHING_TILES,
         row_blocks=None if right_stays else blocks,
-        unroll=_HOT_UNROLL if tile.cycles >= _HOT_CYCLES else 1,
+        unroll=_HOT_UNROLL if unrolls else 1,
         straight_terms=max(straight_terms, product.decoding.terms if product.decoding else 0),
         inline_epilogue=epilogue_cost <= _INLINE_EPILOGUE,
         parallel=cycles >= target.costs.divisible_kernel or is_open(loops.results * loops.terms),
