@@ -75,7 +75,8 @@ def _global_average_pool(x: Node, *, channels_last: int = 0) -> Node:
 
 
 def _average_pool(x: Node, *, channels_last: int = 0, **attrs: Any) -> Node:
-    attrs = {"auto_pad": "NOTSET", "count_include_pad": 0} | attrs
+    attrs.setdefault("auto_pad", "NOTSET")
+    attrs.setdefault("count_include_pad", 0)
     if channels_last:
         return ops.move_axis(average_pool(ops.move_axis(x, -1, 1), **attrs), 1, -1)
     return average_pool(x, **attrs)
