@@ -4,6 +4,9 @@ from graphc import ops
 from graphc.ir import Graph, Node
 from graphc.rewrite import EXACT, expand_composites, fire, graph_pass, within_control_flow
 
+KERNELS = ops.matmul_integer, ops.conv_integer, ops.matmul_blocks, ops.sorted_values, ops.order_statistics
+"""These have a definition only for the back ends that lack them."""
+
 
 @graph_pass(numerics=EXACT)
 def decompose(graph: Graph) -> Graph:
@@ -17,6 +20,4 @@ def decompose(graph: Graph) -> Graph:
 
 
 def _splits(node: Node, result: Node) -> bool:
-    """A product of narrow integers has a definition only for the back ends that lack it."""
-    is_kernel = node.op in (ops.matmul_integer, ops.conv_integer, ops.matmul_blocks)
-    return not is_kernel and fire(f"decompose_{node.op.name}", node, result)
+    return node.op not in KERNELS and fire(f"decompose_{node.op.name}", node, result)

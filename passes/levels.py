@@ -18,12 +18,15 @@ from .merge_matmuls import merge_matmuls
 from .merge_scans import merge_scans
 from .multiply_add import multiply_add
 from .recognize import recognize
+from .reorder_products import reorder_products
 from .scalar_replacement import scalar_replacement
+from .split_pools import split_pools
 from .stack_products import stack_products
 from .stack_rows import stack_rows
 from .strength import strength
 from .summed_products import summed_products
 from .symmetric_products import symmetric_products
+from .tile import tile
 from .unroll import unroll
 from .vector_products import vector_products
 from .vectorize import vectorize
@@ -36,6 +39,7 @@ ON_COMPOSITES = [
     integer_products,  # before fold, which would widen the weights of a product that is spelled out
     *SIMPLIFY,
     recognize,  # after CSE, since its patterns name a value twice
+    reorder_products,  # after CSE and DCE, since it asks who else reads a product
     fold_batch_norm,  # needs batch norm whole, and its weights already folded
 ]
 
@@ -60,10 +64,12 @@ TOWARDS_KERNELS = [
     *SIMPLIFY,  # the pieces of different composites have much in common
     symmetric_products,  # after CSE, which finds that the operands are one
     vector_products,
+    split_pools,
     strength,
     fold,
     multiply_add,  # after CSE, since a product with two users is not contracted
     layout,
+    tile,  # before Winograd, whose transforms then work on a tile too
     winograd,
     cse,
     fuse,  # last: other passes do not look inside a fused group

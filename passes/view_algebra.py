@@ -10,7 +10,7 @@ from .sections import Span, last_write, read_within, section_of
 
 _FEW_ELEMENTS = 64
 _FEW_UPDATES = 8
-_SELECTED_SHARE = 3
+_SELECTED_SHARE = 2
 
 
 @rule(ops.reshape, ops.broadcast, ops.pad, ops.slice, numerics=EXACT)
@@ -76,6 +76,24 @@ def select_for_sort(node: Node) -> Outcome:
         return Refusal("something else reads the whole order")
     starts[axis] -= (length - count) * last
     return node.with_operands([ops.argselect(*order.operands, axis=axis, count=count, last=last)], {"starts": starts})
+
+
+@rule(ops.slice, numerics=EXACT)
+def select_values(node: Node) -> Outcome:
+    """A small part of sorted values is selected, and the rest is not sorted."""
+    (ordered,) = node.operands
+    if ordered.op is not ops.sorted_values or not node.size:
+        return None
+    axis, starts, steps = ordered.attrs.axis, list(node.attrs.starts), list(node.attrs.steps)
+    count, length = node.shape[axis], ordered.shape[axis]
+    if not proved(length > 0) or hint(count) * _SELECTED_SHARE > hint(length):
+        return None
+    if uses(ordered) > 1:
+        return Refusal("something else reads the sorted values")
+    ranks = ops.along_axis(ops.iota(size=count) * steps[axis] + starts[axis], axis, node.ndim)
+    starts[axis], steps[axis] = 0, 1
+    selected = ops.order_statistics(*ordered.operands, ranks, axis=axis)
+    return node.with_operands([selected], {"starts": starts, "steps": steps})
 
 
 @rule(ops.slice, numerics=EXACT)
@@ -183,5 +201,5 @@ def pad_into_conv(node: Node) -> Outcome:
 VIEW_RULES = [
     *(drop_idle_view, keep_last_view, merge_transposes, view_of_uniform, merge_slices, slice_of_concat),
     *(slice_of_update, update_all_or_nothing, overwritten_update, updates_to_concat),
-    *(drop_empty_pieces, gather_one_index, pad_into_conv, select_for_sort),
+    *(drop_empty_pieces, gather_one_index, pad_into_conv, select_for_sort, select_values),
 ]

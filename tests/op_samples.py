@@ -135,6 +135,7 @@ def sits_on_a_kink(graph):
     if any(node.op is ops.std and node.size == node.operands[0].size for node in graph.nodes):
         return True
     rough = {*NOT_DERIVATIVES, *WITHOUT_GRADIENT, "mod", "fmod", "floor_div", "std", "sqrt", "hypot", "pow", "argsort"}
+    rough |= {"sorted_values", "order_statistics"}
     inner = set(graph.walk()) - set(graph.nodes)
     return any(node.op.name in rough or node.op is ops.cast for node in inner)
 

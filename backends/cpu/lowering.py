@@ -19,7 +19,7 @@ from ..kernels.legalize import legalize
 from ..kernels.lowering import Kernel, Lowering, Operand
 from ..kernels.nest import LoopNest, split_reduction
 from ..kernels.products import Product
-from ..kernels.serial import Argsort, BoundsCheck, Suppression, TruePositions
+from ..kernels.serial import BoundsCheck, Sort, Suppression, TruePositions
 from ..loops.index import Index, extent_of
 from ..memory.arena import plan_arena
 from ..memory.regions import Buffer, Padding, Region
@@ -29,13 +29,13 @@ from . import collectives as collectives
 from . import draws as draws
 from . import lapack as lapack
 from .emitters.handwritten import check_kernel, halo_kernel, true_positions_kernel
-from .emitters.sorting import argsort_kernel
+from .emitters.ordering import sort_kernel
 from .emitters.streams import stream_kernel
 from .emitters.suppression import suppression_kernel
 from .emitters.sweeps import sweep_kernel
 from .emitters.tiles import tile_kernel
 from .program import Program
-from .reuse import KernelMemo
+from .reuse import KernelCompiler, KernelMemo
 from .schedules import (
     ByRows,
     CanonicalNest,
@@ -59,13 +59,21 @@ Scheduler: TypeAlias = Callable[[CanonicalNest | Product, Schedule], Schedule]
 
 
 def lower(
-    graph: Graph, target: Target | None = None, scheduler: Scheduler | None = None, strides: Strides = DENSE
+    graph: Graph,
+    target: Target | None = None,
+    scheduler: Scheduler | None = None,
+    strides: Strides = DENSE,
+    compiler: KernelCompiler | None = None,
+    threads: int = 1,
 ) -> Program:
+    """The program runs on any number of threads. It shares a loop's steps among no more than `threads`."""
     hints = {**graph.hints, **strides.hints}
     assumptions = assumptions_of(graph.with_conditions(requirements(graph), hints)) if graph.symbols else None
     with assuming(assumptions):
         legal = legalize(with_excess_precision(graph, target := target or current_target()))
-        return _lowered(legal, _CpuLowering(target, scheduler), assumptions, strides)
+        return _lowered(
+            legal, _CpuLowering(target, scheduler, compiler or KernelCompiler(), threads), assumptions, strides
+        )
 
 
 def _lowered(graph: Graph, lowering: "_CpuLowering", assumptions: Assumptions | None, strides: Strides) -> Program:
@@ -80,10 +88,11 @@ def _lowered(graph: Graph, lowering: "_CpuLowering", assumptions: Assumptions | 
 
 
 class _CpuLowering(Lowering):
-    def __init__(self, target: Target, scheduler: Scheduler | None) -> None:
-        super().__init__(target)
+    def __init__(self, target: Target, scheduler: Scheduler | None, compiler: KernelCompiler, threads: int) -> None:
+        super().__init__(target, threads)
         self.failed_index = Region.of(TensorType(INT64, (2,)))
-        self._scheduler, self._memo, self._passes = scheduler, KernelMemo(), SharedPasses(target)
+        self._scheduler, self._memo, self._passes = scheduler, KernelMemo(compiler), SharedPasses(target)
+        self._compiler = compiler
         self._unzeroed: dict[Buffer, Region] = {}
 
     def haloed(self, image: Node, halo: Padding) -> Region:
@@ -99,8 +108,8 @@ class _CpuLowering(Lowering):
             case Product():
                 if work.loops.results:
                     self._product(with_best_storage(self, work))
-            case Argsort():
-                self.run(argsort_kernel(work, self.target))
+            case Sort():
+                self.run(sort_kernel(work, self.target))
             case TruePositions():
                 self.run(true_positions_kernel(work))
             case Suppression():
@@ -109,7 +118,7 @@ class _CpuLowering(Lowering):
                 self.run(check_kernel(work, self.failed_index))
             case Launch():
                 halos = [halo_kernel(self._unzeroed.pop(b)) for b in work.buffers if b in self._unzeroed]
-                self.steps.append(replace(work, node=self.subject, alongside=halos))
+                self.steps.append(replace(self._compiler.compiled(work), node=self.subject, alongside=halos))
             case _:
                 self.steps.append(work)
 

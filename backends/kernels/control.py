@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
-from graphc.ir import Node, TensorType
+from graphc import ops
+from graphc.ir import Kind, Node, TensorType
 from graphc.ir.signature import bound_by, bound_within, counter_of, step_requirements
 from graphc.ir.sizes import assuming, current_assumptions, is_open, is_unbounded, symbols_of
 from graphc.ops.control import stops_early
 
-from ..loops.index import Index, Var, combine, indices, variables
+from ..loops.index import Index, Var
 from ..memory.regions import Buffer, Region, Space
+from ..memory.spreading import spread_over
 from ..memory.steps import Bind, Branch, Counted, Repeat, Step, While, cycles_of, launches
 
 if TYPE_CHECKING:
@@ -95,9 +97,16 @@ def scan(lowering: Lowering, node: Node, operands: Sequence[Operand], results: S
         loop.polls = cycles_of([loop], endless=0) > _PATIENCE_CYCLES or (
             is_unbounded(attrs.length) and not attrs.sequences
         )
+        if not carries and all(map(_stays_local, attrs.body.walk())):
+            spread_over(lowering.threads, loop, results, lowering.target)
         lowering.run(loop)
     for state, result in zip(states, results):
         lowering.copy(state.before(Index(attrs.length)), result)
+
+
+def _stays_local(node: Node) -> bool:
+    """Any other op may call a library, or another process."""
+    return node.op.kind is not Kind.OPAQUE or node.op in (ops.scan, ops.fused, ops.item)
 
 
 def _counted(scan: Node, position: Index) -> Counted | None:
@@ -144,10 +153,6 @@ class _Carry:
 
 
 def _row(stacked: Region, position: Index) -> Region:
-    """One index of the first axis, in a buffer that starts at its lowest element."""
-    shape, strides, itemsize = stacked.shape[1:], stacked.strides[1:], stacked.dtype.itemsize
-    every = combine(indices(variables(shape)), strides)
-    lowest = every.low
-    start = (position * stacked.strides[0] + (stacked.offset + lowest)) * itemsize
-    buffer = Buffer(Space.SLIDING, (every.high - lowest + 1) * itemsize, parent=stacked.buffer, start=start)
-    return Region(buffer, stacked.dtype, shape, strides, -lowest)
+    """One index of the first axis."""
+    first = Region(stacked.buffer, stacked.dtype, stacked.shape[1:], stacked.strides[1:], stacked.offset)
+    return first.sliding(position * stacked.strides[0])

@@ -13,13 +13,13 @@ from graphc.rewrite import expand_composites, rebuild, scalar_of
 from graphc.transforms.complex import split_complex
 
 from .elements import is_position
-from .registry import LOWERINGS, Contraction
+from .registry import LOWERINGS
 
 
 def legalize(graph: Graph) -> Graph:
     checked = cache(_checked)  # indices that are used twice are checked once
     return rebuild(
-        expand_composites(split_complex(graph), lambda node, _: not isinstance(LOWERINGS.get(node.op), Contraction)),
+        expand_composites(split_complex(graph), lambda node, _: node.op not in LOWERINGS),
         partial(_legalized, checked),
     )
 

@@ -19,12 +19,12 @@ from .formulas import Formula, Number, Place, load
 from .nest import LoopNest, copy_nest
 from .products import Product
 from .scope import Scope
-from .serial import Argsort, BoundsCheck, Suppression, TruePositions
+from .serial import BoundsCheck, Sort, Suppression, TruePositions
 
 Operand: TypeAlias = Region | Node
 """A value in memory, or a node of the prologue, which is stored in whatever form its readers want."""
 
-Kernel: TypeAlias = LoopNest | Product | Argsort | TruePositions | Suppression | BoundsCheck
+Kernel: TypeAlias = LoopNest | Product | Sort | TruePositions | Suppression | BoundsCheck
 """Work that is described, but not yet scheduled."""
 
 
@@ -42,8 +42,8 @@ class _Loop(NamedTuple):
 
 
 class Lowering(ABC):
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, threads: int = 1) -> None:
+        self.target, self.threads = target, threads
         self.steps: list[Step] = []
         self.constants: dict[Node, Region] = {}
         self.subject: Node | None = None

@@ -34,7 +34,7 @@ class Inline(NamedTuple):
 
     formula: Callable[[Formulas, Node, Place], Formula]
     in_place: Standalone | None = None
-    """For an update that runs by itself, whose result may have the memory of its first operand."""
+    """For an op that runs by itself. The result of an update may then have the memory of its first operand."""
 
 
 class Reduction(NamedTuple):

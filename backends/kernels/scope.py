@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphc import ops
 from graphc.analysis import Nest, find_nests, prologue_nodes
+from graphc.analysis.stages import has_many_pieces
 from graphc.ir import Format, Graph, Kind, Node, TupleType, ancestors, dense_strides
 from graphc.ir.graph import symbols_in
 from graphc.ops.casts import is_optional_cast
@@ -165,7 +166,7 @@ class Scope:
                 homes[result] = operand
         if node.op is ops.fused:
             return Scope(lowering, node.attrs.body, operands, homes).lower_fused()
-        if node.op.kind is not Kind.OPAQUE and not is_update:
+        if node.op.kind is not Kind.OPAQUE and not is_update and not has_many_pieces(node):
             inputs = [ops.input(type=operand.type) for operand in node.operands]
             return Scope(lowering, Graph(inputs, [node.copy_onto(inputs)]), operands, homes).lower_fused()
         row = lowering_of(node.op, Standalone) if node.op.kind is Kind.OPAQUE else lowering_of(node.op, Inline).in_place

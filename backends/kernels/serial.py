@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,12 +18,15 @@ if TYPE_CHECKING:
     from .lowering import Lowering, Operand
 
 
-class Argsort(NamedTuple):
+class Sort(NamedTuple):
     source: Region
     result: Region
     axis: int
+    gives_positions: bool
     last: bool | None = None
-    """For a result that is only a part of the order: whether that is its end."""
+    """For positions that are only a part of the order: whether that is its end."""
+    ranks: Region | None = None
+    """For values that are only a part of it: which."""
 
 
 class TruePositions(NamedTuple):
@@ -44,7 +48,13 @@ class BoundsCheck(NamedTuple):
 
 
 def argsort(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
-    lowering.run(Argsort(lowering.region(operands[0]), results[0], node.attrs.axis, node.attrs.get("last")))
+    source, last = lowering.region(operands[0]), node.attrs.get("last")
+    lowering.run(Sort(source, results[0], node.attrs.axis, gives_positions=True, last=last))
+
+
+def sort(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
+    source, *ranks = map(lowering.region, operands)
+    lowering.run(Sort(source, results[0], node.attrs.axis, gives_positions=False, ranks=next(iter(ranks), None)))
 
 
 def true_positions(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
@@ -63,6 +73,16 @@ def update_slice(lowering: Lowering, node: Node, operands: Sequence[Operand], re
     (x, update), (result,) = operands, results
     lowering.copy(x, result)
     lowering.copy(update, result.sliced(node.attrs.starts, update.shape, node.attrs.steps))
+
+
+def concat(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:
+    """Pieces of one shape share a kernel."""
+    (result,), axis, start = results, node.attrs.axis, 0
+    for piece in operands:
+        if math.prod(piece.shape):
+            starts = tuple(start if a == axis else 0 for a in range(node.ndim))
+            lowering.copy(piece, result.sliced(starts, piece.shape, (1,) * node.ndim).sliding(Index()))
+        start += piece.shape[axis]
 
 
 def scatter(lowering: Lowering, node: Node, operands: Sequence[Operand], results: Sequence[Region]) -> None:

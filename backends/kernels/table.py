@@ -1,4 +1,4 @@
-"""The table from op to lowering. Composites have no row: they are expanded first."""
+"""The table from op to lowering. A composite that has no row is expanded first."""
 
 import operator
 
@@ -59,16 +59,16 @@ _TABLE: dict[Op, Row] = {
     ops.tan: Elementwise(instruction("tan")),
     ops.arctan: Elementwise(instruction("arctan")),
     ops.arctan2: Elementwise(instruction("arctan2")),
-    ops.arcsin: Elementwise(libm("asin")),
-    ops.arccos: Elementwise(libm("acos")),
+    ops.arcsin: Elementwise(arithmetic.arcsin),
+    ops.arccos: Elementwise(arithmetic.arccos),
     ops.sinh: Elementwise(libm("sinh")),
     ops.cosh: Elementwise(libm("cosh")),
     ops.arcsinh: Elementwise(libm("asinh")),
     ops.arccosh: Elementwise(libm("acosh")),
     ops.arctanh: Elementwise(libm("atanh")),
     ops.cbrt: Elementwise(libm("cbrt")),
-    ops.hypot: Elementwise(libm("hypot")),
-    ops.nextafter: Elementwise(libm("nextafter")),
+    ops.hypot: Elementwise(arithmetic.hypot),
+    ops.nextafter: Elementwise(arithmetic.next_after),
     # Sources, views and assemblies, which become index arithmetic.
     ops.constant: Inline(elements.constant),
     ops.iota: Inline(elements.iota),
@@ -80,12 +80,12 @@ _TABLE: dict[Op, Row] = {
     ops.slice: Inline(elements.slice),
     ops.pad: Inline(elements.pad),
     ops.update_slice: Inline(elements.update_slice, in_place=Standalone(serial.update_slice)),
-    ops.concat: Inline(elements.concat),
+    ops.concat: Inline(elements.concat, in_place=Standalone(serial.concat)),
     ops.gather: Inline(elements.gather),
     **dict.fromkeys([ops.sum, ops.prod, ops.max, ops.min], Reduction(elements.along_axes)),
     **dict.fromkeys([ops.sum_pool, ops.max_pool], Reduction(elements.in_window)),
     ops.matmul: Contraction(products.matmul),
-    ops.conv: Contraction(products.conv, lambda node: node.attrs.padding),
+    ops.conv: Contraction(products.conv, products.conv_padding),
     ops.matmul_integer: Contraction(products.matmul),
     ops.conv_integer: Contraction(integer_winograd.conv_integer, integer_winograd.integer_padding),
     ops.matmul_blocks: Contraction(blocks.matmul_blocks),
@@ -95,6 +95,7 @@ _TABLE: dict[Op, Row] = {
     **dict.fromkeys([ops.cumsum, ops.cumprod, ops.cummax, ops.cummin], Standalone(serial.running_total)),
     ops.scatter: Standalone(serial.scatter),
     **dict.fromkeys([ops.argsort, ops.argselect], Standalone(serial.argsort)),
+    **dict.fromkeys([ops.sorted_values, ops.order_statistics], Standalone(serial.sort)),
     ops.stockham: Standalone(fourier.stockham),
     ops.true_positions: Standalone(serial.true_positions),
     ops.non_max_suppression: Standalone(serial.non_max_suppression),

@@ -12,6 +12,7 @@ from graphc.target import Target
 from ..loops.ir import POINTER, VOID, Value
 from ..loops.vector_math import FUNCTIONS
 from .dots import write_dot
+from .partition import write_partition
 
 _FEWEST_LANES = 8  # in a register that has masks
 
@@ -201,6 +202,15 @@ class InstructionWriter:
 
     def _any(self, value: Value, mask: Value) -> str:
         return self.line(f"call i1 @llvm.vector.reduce.or.v{mask.lanes}i1({self.typed(mask)})")
+
+    def _count(self, value: Value, mask: Value) -> str:
+        bits = self.line(f"bitcast {self.typed(mask)} to i{mask.lanes}")
+        return self.line(f"call i64 @llvm.ctpop.i64(i64 {self.line(f'zext i{mask.lanes} {bits} to i64')})")
+
+    def _partition(self, value: Value, x: Value, mask: Value) -> str:
+        bits, operands = 8 * x.dtype.itemsize, (self.typed(x), self.typed(mask))
+        parted = write_partition(self.line, self._symbols, x.lanes, bits, *operands, is_x86=self._target.is_x86)
+        return self.line(f"bitcast {parted} to {type_of(value)}")
 
     def _offset(self, value: Value, pointer: Value, elements: Value) -> str:
         return self.line(f"getelementptr i{8 * value.detail}, {self.typed(pointer, elements)}")

@@ -141,6 +141,7 @@ class Builder:
         assert home is not None, "a value is used outside the block that made it"
         value = home.known[key] = Value(self, home, op, args, dtype, lanes, detail)
         home.statements.append(value)
+        self.function.instructions += 1
         return value
 
     def effect(
@@ -148,6 +149,7 @@ class Builder:
     ) -> Value:
         value = Value(self, self._block, op, tuple(args), dtype, lanes, detail)
         self._block.statements.append(value)
+        self.function.instructions += 1
         return value
 
     def reserve(self, op: str, dtype: DType, lanes: int = 1, detail: Hashable = None) -> Value:
@@ -234,6 +236,13 @@ class Builder:
 
     def any(self, mask: Value) -> Value:
         return mask if mask.lanes == 1 else self.pure("any", (mask,), BOOL, 1)
+
+    def count(self, mask: Value) -> Value:
+        return mask.to(INT64) if mask.lanes == 1 else self.pure("count", (mask,), INT64, 1)
+
+    def partition(self, vector: Value, mask: Value) -> Value:
+        """The lanes where `mask` is false and then the others, each in their order."""
+        return vector if vector.lanes == 1 else self.pure("partition", (vector, mask), vector.dtype, vector.lanes)
 
     # Memory.
 

@@ -239,6 +239,8 @@ INSTRUCTIONS: dict[str, Definition] = {
     "insert": _insert,
     "shuffle": lambda value, a, b: np.concatenate((a, b)).take(value.detail),
     "any": lambda value, mask: mask.any(),
+    "count": lambda value, mask: mask.sum(dtype=np.int64),
+    "partition": lambda value, x, mask: np.concatenate((x[~mask], x[mask])),
     "variable": lambda value: _Cell(_unset(value)),
     "get": lambda value, cell: cell.content,
     "set": lambda value, cell, x: setattr(cell, "content", x),

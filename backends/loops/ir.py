@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 POINTER: DType = np.dtype(object)
 VOID: DType = np.dtype("V0")
 
+PARTITIONED_LANES = 8
+"""The most that `partition` takes, since it looks its mask up in a table."""
+
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Value, Value | float], Value]:
     return (lambda a, b: a.builder.op(name, b, a)) if reflected else (lambda a, b: a.builder.op(name, a, b))
@@ -125,3 +128,5 @@ class Function:
     body: Block = field(default_factory=Block)
     exported: bool = False
     inline: bool = False
+    instructions: int = 0
+    """How many have been built."""

@@ -8,7 +8,7 @@ from graphc.errors import VerifyError
 from graphc.ir import BOOL, FLOAT32, FLOAT64, INT64, DType, is_half
 
 from .dots import word_of
-from .ir import POINTER, VOID, Block, Forever, Function, If, Loop, Statement, Switch, Value
+from .ir import PARTITIONED_LANES, POINTER, VOID, Block, Forever, Function, If, Loop, Statement, Switch, Value
 from .statements import blocks_of, locate, operands_of
 
 _Type: TypeAlias = tuple[DType, int]
@@ -65,6 +65,10 @@ def _picks_lanes(shuffle: Value) -> bool:
     return len(picks) == shuffle.lanes and all(0 <= pick < 2 * lanes for pick in picks)
 
 
+def _has_a_table(partition: Value) -> bool:
+    return partition.lanes in (2, 4, PARTITIONED_LANES)
+
+
 def _holds_terms(value: Value) -> bool:
     dot = value.detail
     return [arg.dtype for arg in value.args] == [dot.total, word_of(dot, dot.left), word_of(dot, dot.right)]
@@ -102,6 +106,8 @@ SIGNATURES: dict[str, Signature] = {
     "insert": Signature("data[v] data int64 -> data[v]", _IN_VECTOR, _names_a_lane),
     "shuffle": Signature("data[v] data[v] -> data[w]", "each lane must pick one of the operands'", _picks_lanes),
     "any": Signature("bool[v] -> bool"),
+    "count": Signature("bool[v] -> int64"),
+    "partition": Signature("int[v] bool[v] -> int[v]", f"the lanes must be 2, 4 or {PARTITIONED_LANES}", _has_a_table),
     # Memory.
     "variable": Signature("-> any[n]"),
     "get": Signature("any[n] -> any[n]"),

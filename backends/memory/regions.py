@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from graphc.ir import DType, Shape, TensorType, dense_strides
 from graphc.ir.sizes import is_open, proved
 
-from ..loops.index import Index, combine
+from ..loops.index import Index, combine, indices, variables
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 
@@ -22,7 +22,7 @@ class Space(Enum):
     CONSTANT = auto()  # an entry of the table of constants, by `number`
     ARENA = auto()
     LOCAL = auto()  # on a kernel's stack, for the row that it is working on
-    SLIDING = auto()  # a part of another buffer that moves with a loop
+    SLIDING = auto()  # a part of another buffer, which may move with a loop
 
 
 @dataclass(eq=False)
@@ -87,6 +87,13 @@ class Region(NamedTuple):
     def sliced(self, starts: Shape, sizes: Shape, steps: Shape) -> "Region":
         offset = self.offset + sum(map(operator.mul, starts, self.strides))
         return Region(self.buffer, self.dtype, sizes, tuple(map(operator.mul, steps, self.strides)), offset)
+
+    def sliding(self, shift: Index) -> "Region":
+        """Moved by `shift` elements, in a buffer that starts at its lowest one, so that no kernel knows its place."""
+        every, itemsize = combine(indices(variables(self.shape)), self.strides), self.dtype.itemsize
+        start = (shift + (self.offset + every.low)) * itemsize
+        buffer = Buffer(Space.SLIDING, (every.high - every.low + 1) * itemsize, parent=self.buffer, start=start)
+        return Region(buffer, self.dtype, self.shape, self.strides, -every.low)
 
     def has_halo(self, padding: Padding) -> bool:
         return bool(self.halo) and all(

@@ -7,6 +7,7 @@ the stage of `s`, which reads `x[j, i]`. If `exp` had a second reader it would b
 The product would not: each of its readers would compute it again.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Set
@@ -22,6 +23,8 @@ from .prologue import prologue_nodes
 UNROLLED_WINDOW = 9
 """A reduction over this many elements or fewer is written out, and then fuses like an elementwise op."""
 
+_MAX_PIECES = 128
+_LARGE_CONCATENATION = 1024
 _MAX_DEPTH = 40
 _MAX_REPEATS = 4
 _CHEAP_WORK = 6
@@ -53,7 +56,14 @@ def window_of(node: Node) -> Shape:
     return node.op.window(node) if node.op.window else ()
 
 
+def has_many_pieces(node: Node) -> bool:
+    """Such a concatenation is copied piece by piece. One kernel would have a case for each."""
+    return node.op is ops.concat and len(node.operands) > _MAX_PIECES
+
+
 def is_inlineable(node: Node) -> bool:
+    if has_many_pieces(node):
+        return False
     if node.op.kind is Kind.REDUCTION:
         return not is_open(*window_of(node)) and math.prod(window_of(node)) <= UNROLLED_WINDOW
     if node.op.kind is Kind.SOURCE:
@@ -109,7 +119,25 @@ def _required(graph: Graph, outside: set[Node], apart: Set[Node]) -> set[Node]:
     for node in graph.nodes:
         if node in apart or not (is_inlineable(node) or node.op.kind is Kind.REDUCTION or node.op is ops.item):
             required.update(viewed(operand, outside) for operand in node.operands)
-    return {node for node in required | _ends_of_epilogues(graph) if node.op is not ops.constant}
+    required |= _ends_of_epilogues(graph) | _scrambled_concatenations(graph)
+    return {node for node in required if node.op is not ops.constant}
+
+
+def _scrambled_concatenations(graph: Graph) -> set[Node]:
+    """Behind a reshape that no split of loops can follow, each element would have to find its own piece."""
+    in_pieces, found = set[Node](), set()
+    for node in graph.nodes:
+        follows = node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW) and not in_pieces.isdisjoint(node.operands)
+        if follows and node.op is ops.reshape and _scrambles(node.operands[0].shape, node.shape):
+            found.add(node.operands[0])
+        elif follows or (node.op is ops.concat and hint(node.size) >= _LARGE_CONCATENATION):
+            in_pieces.add(node)
+    return found
+
+
+def _scrambles(old: Shape, new: Shape) -> bool:
+    counts = sorted(hint(math.prod(shape[:axis])) for shape in (old, new) for axis in range(1, len(shape)))
+    return any(larger % smaller for smaller, larger in itertools.pairwise(counts) if smaller)
 
 
 def _ends_of_epilogues(graph: Graph) -> set[Node]:

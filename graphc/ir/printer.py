@@ -49,7 +49,10 @@ def node_names(graph: Graph) -> dict[Node, str]:
     return inputs | {node: str(number) for number, node in enumerate(graph.nodes)}
 
 
-_SINCE_3 = "quantize", "dequantize", "dynamic_quantize", "matmul_integer", "conv_integer", "matmul_blocks"
+_SINCE_3 = (
+    *("quantize", "dequantize", "dynamic_quantize", "matmul_integer", "conv_integer", "matmul_blocks"),
+    *("sorted_values", "order_statistics"),
+)
 
 
 def _version(graph: Graph) -> int:

@@ -61,7 +61,21 @@ from .logic import (
 from .nested import after, call, custom_jvp, fused, item, remat, unpack
 from .normalization import batch_norm, batch_norm_grad, batch_norm_training, layer_norm, normalize_groups, rms_norm
 from .open_sizes import flat_nonzero, size_from, true_positions, with_sizes
-from .ordering import argmax, argmin, argselect, argsort, cummax, cummin, cumprod, cumsum, sort, sort_order, top_k
+from .ordering import (
+    argmax,
+    argmin,
+    argselect,
+    argsort,
+    cummax,
+    cummin,
+    cumprod,
+    cumsum,
+    order_statistics,
+    sort,
+    sort_order,
+    sorted_values,
+    top_k,
+)
 from .pooling import avg_pool, max_pool, sum_pool
 from .products import matmul, matmul_any_rank, matrix_transpose
 from .quantization import conv_integer, dequantize, dynamic_quantize, matmul_blocks, matmul_integer, quantize
@@ -267,6 +281,7 @@ __all__ = [
     "normalize_groups",
     "not_equal",
     "one_hot",
+    "order_statistics",
     "pad",
     "pad_by_copying",
     "positions",
@@ -307,6 +322,7 @@ __all__ = [
     "softplus",
     "sort",
     "sort_order",
+    "sorted_values",
     "split",
     "split_into",
     "sqrt",

@@ -106,8 +106,24 @@ def sort_order(x: Node, axis: int, descending: bool = False, count: int | None =
     return x.shape[axis] - 1 - order if descending else order
 
 
-def sort(x: Node, axis: int) -> Node:
+@composite(prepare=canonical_axis)
+def sorted_values(x: Node, *, axis: int) -> Node:
+    """The elements in the order of `argsort`. A back end may sort them without finding their positions."""
     return take_along_axis(x, argsort(x, axis=axis), axis)
+
+
+@composite(prepare=canonical_axis)
+def order_statistics(x: Node, ranks: Node, *, axis: int) -> Node:
+    """What sorting would put at the places `ranks`, which are clipped to the axis. Their other axes broadcast."""
+    fits = all(a == axis or n in (1, m) for a, (n, m) in enumerate(zip(ranks.shape, x.shape)))
+    if ranks.dtype != INT64 or ranks.ndim != x.ndim or not fits:
+        raise ShapeError(f"cannot select the ranks {ranks.type} along axis {axis} of {x.type}")
+    order = argselect(x, axis=axis, count=x.shape[axis], last=False)  # which, unlike argsort, refuses an empty axis
+    return take_along_axis(x, take_along_axis(order, minimum(maximum(ranks, 0), x.shape[axis] - 1), axis), axis)
+
+
+def sort(x: Node, axis: int) -> Node:
+    return sorted_values(x, axis=axis)
 
 
 def top_k(x: Node, k: int, axis: int, largest: bool = True) -> tuple[Node, Node]:

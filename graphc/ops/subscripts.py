@@ -11,6 +11,7 @@ from graphc.ir import Node
 from graphc.ir.sizes import hint, is_open, larger, require, smaller
 
 from . import reductions
+from .chains import contraction_order
 from .elementwise import broadcast_shapes
 from .indexing import gather
 from .slicing import slice_axis
@@ -46,20 +47,15 @@ class _Term(NamedTuple):
 
 
 def einsum(subscripts: str, *nodes: Node) -> Node:
-    """As NumPy's, on operands of one dtype. They are contracted in pairs, that with the smallest result first."""
+    """As NumPy's, on operands of one dtype. They are contracted in pairs, in an order that takes little work."""
     inputs, output = _parsed(subscripts, nodes)
     terms = [_without_repeats(_Term(*pair)) for pair in zip(nodes, inputs)]
     sizes = {letter: _common_size(letter, terms) for letter in dict.fromkeys("".join(inputs))}
     terms = [_Term(broadcast_to(t.node, [sizes[letter] for letter in t.letters]), t.letters) for t in terms]
 
-    def kept(i: int, j: int) -> set[str]:
+    for i, j in contraction_order([term.letters for term in terms], output, {c: hint(n) for c, n in sizes.items()}):
         needed = output + "".join(term.letters for k, term in enumerate(terms) if k not in (i, j))
-        return set(terms[i].letters + terms[j].letters) & set(needed)
-
-    while len(terms) > 1:
-        pairs = [(i, j) for j in range(len(terms)) for i in range(j)]
-        i, j = min(pairs, key=lambda pair: hint(math.prod(sizes[letter] for letter in kept(*pair))))
-        terms[i] = _contracted(terms[i], terms[j], kept(i, j), sizes)
+        terms[i] = _contracted(terms[i], terms[j], set(terms[i].letters + terms[j].letters) & set(needed), sizes)
         del terms[j]
     return terms[0].arranged(output)
 

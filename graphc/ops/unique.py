@@ -13,7 +13,7 @@ from .indexing import gather, scatter
 from .logic import equal, isnan, not_equal
 from .nested import unpack
 from .open_sizes import flat_nonzero
-from .ordering import argsort, cumsum
+from .ordering import argsort, cumsum, sort
 from .slicing import concat, pad, span_of
 from .sources import axis_in, input, iota, weak_as
 from .views import full, move_axis, reshape_to
@@ -36,18 +36,20 @@ def unique(x: Node, axis: int | None = None) -> Unique:
         axis = axis_in(axis, x.ndim)
     if axis is None or x.ndim == 1:
         source, axis, inverse_shape = reshape_to(x, (x.size,)), 0, x.shape
-        order, differs = _sorted_elements(source)
+        order, ordered = argsort(source, axis=0), sort(source, 0)  # values and counts do without the first
+        differs = _differs_from_previous(ordered)
     else:
-        source, inverse_shape = x, (x.shape[axis],)
+        inverse_shape = (x.shape[axis],)
         others = math.prod(x.shape[:axis] + x.shape[axis + 1 :])
         order, differs = _sorted_columns(reshape_to(move_axis(x, axis, -1), (others, x.shape[axis])))
+        ordered = gather(x, order, axis=axis)
     length = order.size
     is_first = differs | equal(iota(size=length), 0)
     starts = flat_nonzero(is_first)
     indices = gather(order, starts, axis=0)
     inverse = scatter(full((length,), 0, INT64), cumsum(astype(is_first, INT64), axis=0) - 1, order, axis=0)
     ends = span_of(concat(starts, reshape_to(weak_as(length, INT64), (1,)), axis=0), 0, 1, starts.size)
-    return Unique(gather(source, indices, axis=axis), indices, reshape_to(inverse, inverse_shape), ends - starts)
+    return Unique(gather(ordered, starts, axis=axis), indices, reshape_to(inverse, inverse_shape), ends - starts)
 
 
 def _previous(x: Node) -> Node:
@@ -55,15 +57,13 @@ def _previous(x: Node) -> Node:
     return span_of(pad(x, padding=[(0, 0)] * (x.ndim - 1) + [(1, 0)]), -1, 0, x.shape[-1])
 
 
-def _sorted_elements(x: Node) -> tuple[Node, Node]:
-    """The stable order, and whether each element in it differs from the one before."""
-    order = argsort(x, axis=0)
-    before = _previous(ordered := gather(x, order, axis=0))
-    return order, not_equal(ordered, before) & ~isnan(before) if is_float(x.dtype) else not_equal(ordered, before)
+def _differs_from_previous(ordered: Node) -> Node:
+    differs = not_equal(ordered, before := _previous(ordered))
+    return differs & ~isnan(before) if is_float(ordered.dtype) else differs
 
 
 def _sorted_columns(x: Node) -> tuple[Node, Node]:
-    """The same for a matrix's columns, which are sorted by each row in turn, from the last."""
+    """The stable order of a matrix's columns, and whether each in it differs from the one before."""
     height, width = x.shape
     order = iota(size=width)
     if not same(height, 0):

@@ -119,7 +119,11 @@ def _results(builder: Builder, choices: Sequence[Op]) -> list[Node]:
             results = ops.unpack(node := recipes[op](builder, op))
             values = [*results, *node.operands * (op is not ops.item)]
             if all(builder.example(value.size) <= _MAX_ELEMENTS for value in values):
-                return [ops.sort(node.operands[0], node.attrs.axis), node] if op is ops.argsort else results
+                return (
+                    [ops.take_along_axis(node.operands[0], node, node.attrs.axis), node]
+                    if op is ops.argsort
+                    else results
+                )
     raise UnsupportedError(f"no random {op.name} could be built")
 
 

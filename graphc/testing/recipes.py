@@ -226,7 +226,7 @@ def _reduction(b: Builder, op: Op) -> Node:
     return op(x, axes=b.axes(x), keepdims=b.chance(0.6))
 
 
-@recipe(ops.cumsum, ops.cumprod, ops.cummax, ops.cummin, ops.argsort)
+@recipe(ops.cumsum, ops.cumprod, ops.cummax, ops.cummin, ops.argsort, ops.sorted_values)
 @recipe(ops.argmax, ops.argmin, ops.softmax, ops.log_softmax)
 def _along_axis(b: Builder, op: Op) -> Node:
     x = b.some(_KINDS_TAKEN.get(op, ANY), 1)
@@ -237,6 +237,13 @@ def _along_axis(b: Builder, op: Op) -> Node:
 def _argselect(b: Builder, op: Op) -> Node:
     axis = b.axis(x := b.some(ANY, 1))
     return op(x, axis=axis, count=b.rng.randint(1, max(b.example(x.shape[axis]), 1)), last=b.rng.random() < 0.5)
+
+
+@recipe(ops.order_statistics)
+def _order_statistics(b: Builder, op: Op) -> Node:
+    axis = b.axis(x := b.some(ANY, 1)) % x.ndim
+    shape = [b.size() if a == axis else b.rng.choice([1, size]) for a, size in enumerate(x.shape)]
+    return op(x, b.exactly(INT64, tuple(shape)), axis=axis)
 
 
 @recipe(ops.non_max_suppression)

@@ -160,7 +160,7 @@ BATCHED_OPS: dict[Op, Callable[..., Node]] = {
     ops.pad: _in_front(padding=(0, 0)),
     ops.broadcast: lambda batch, node, x: ops.broadcast_to(batch.aligned(x, node.ndim), (batch.size, *node.shape)),
     ops.transpose: lambda batch, node, x: ops.transpose(x.node, axes=[0, *(axis + 1 for axis in node.attrs.axes)]),
-    ops.concat: shifted_axes,
+    **dict.fromkeys([ops.concat, ops.order_statistics], shifted_axes),
     ops.gather: _gather,
     ops.scatter: _scatter,
     ops.matmul: _matmul,

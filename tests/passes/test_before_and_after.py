@@ -8,6 +8,7 @@ import pytest
 import graphc
 from graphc import Graph, ops, testing
 from graphc.ir import DTYPE_NAMES, TensorType, as_dtype, format_graph
+from graphc.passes.decompose import KERNELS
 from graphc.rewrite import Log, find_pass
 
 INPUTS = "%x: float32[2,3], %y: float32[2,3], %v: float32[3], %n: int8[3], %p: bool[], %image: float32[1,2,5]"
@@ -107,6 +108,12 @@ ALGEBRA = [
         "%a = argsort(%v, axis=0) %r = slice(%a, starts=[2], sizes=[1], steps=[1])",
         "%r = argselect(%v, axis=0, count=1, last=true)",
     ),
+    (
+        "select_values",
+        "%a = sorted_values(%v, axis=0) %r = slice(%a, starts=[2], sizes=[1], steps=[1])",
+        "%a = iota(size=1, dtype=int64) %b = constant(value=int64[](2)) %c = add(%a, %b) "
+        "%r = order_statistics(%v, %c, axis=0)",
+    ),
     ("drop_empty_pieces", "%a = constant(value=float32[0]()) %r = concat(%a, %v, axis=0)", "%v"),
     (
         "gather_one_index",
@@ -203,6 +210,5 @@ def test_decompose():
 
 def test_decompose_reaches_into_loops_and_branches():
     for seed in range(40):
-        assert not any(
-            node.op.expand for node in graphc.optimize(testing.random_graph(seed), passes="decompose").walk()
-        )
+        nodes = graphc.optimize(testing.random_graph(seed), passes="decompose").walk()
+        assert not any(node.op.expand and node.op not in KERNELS for node in nodes)

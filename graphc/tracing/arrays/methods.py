@@ -114,7 +114,7 @@ _ATTRIBUTES: dict[str, Callable[[TracedArray], object]] = {
     "T": np.transpose,
     "mT": np.matrix_transpose,
 }
-_NEEDING_VALUES = "argpartition", "tobytes", "is_integer", "bit_length"
+_NEEDING_VALUES = "tobytes", "is_integer", "bit_length"
 
 METHODS: dict[str, Callable[..., object]] = {
     **{
@@ -122,7 +122,7 @@ METHODS: dict[str, Callable[..., object]] = {
         for name in (
             *("sum", "prod", "max", "min", "any", "all", "mean", "var", "std", "argmax", "argmin", "cumsum", "cumprod"),
             *("ravel", "squeeze", "swapaxes", "take", "repeat", "diagonal", "trace", "dot", "round"),
-            *("argsort", "searchsorted", "nonzero"),
+            *("argsort", "argpartition", "searchsorted", "nonzero"),
         )
     },
     "astype": _astype,
@@ -136,6 +136,7 @@ METHODS: dict[str, Callable[..., object]] = {
     "item": _item,
     "put": _in_place(lambda x, indices, values, mode="raise": np.put(x, indices, values, mode)),
     "reshape": lambda x, *shape, **options: np.reshape(x, _spread(shape), **options),
+    "partition": lambda x, *args, **kwargs: set_item(x, ..., np.partition(x, *args, **kwargs)),
     "sort": lambda x, *args, **kwargs: set_item(x, ..., np.sort(x, *args, **kwargs)),
     "tolist": _to_list,
     "transpose": lambda x, *axes: np.transpose(x, _spread(axes) if axes else None),

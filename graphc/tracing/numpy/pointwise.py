@@ -9,7 +9,7 @@ from graphc.ir import INT64, DType, Node, is_complex, is_float
 from graphc.ops.complex import on_each_part
 
 from . import reductions
-from .nodes import Casting, DTypeLike, Operand, as_node, flat, inexact, unstacked
+from .nodes import Casting, DTypeLike, Operand, as_node, inexact, unstacked
 from .registry import Aliasing, implements
 from .ufuncs import apply_ufunc, converted, in_one_dtype
 
@@ -104,12 +104,6 @@ def array_equal(a1: Node, a2: Node, equal_nan: bool = False) -> ops.Weak | bool:
         return False
     same = apply_ufunc(np.equal, a1, a2)
     return ops.Weak(reductions.all(same | (ops.isnan(a1) & ops.isnan(a2)) if equal_nan else same))
-
-
-@implements(np.isin, aliasing=Aliasing.NEW_ARRAY)
-def isin(element: Node, test_elements: Node, *, invert: bool = False) -> Node:
-    pairs = apply_ufunc(np.equal, ops.expand_dims(element, -1), flat(test_elements))
-    return reductions.any(pairs, -1) ^ bool(invert)
 
 
 @implements(np.sinc, keeps_order=True)

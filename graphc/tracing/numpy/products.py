@@ -1,6 +1,5 @@
 """Products."""
 
-import functools
 import math
 import string
 from collections.abc import Sequence
@@ -11,6 +10,8 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import BOOL, INT64, Node
+from graphc.ir.sizes import hint
+from graphc.ops.chains import multiplied
 
 from .nodes import Casting, DTypeLike, as_node, flat
 from .registry import Aliasing, Nested, implements, static
@@ -103,4 +104,12 @@ def einsum(*operands: Nested, optimize: object = False, dtype: DTypeLike = None,
 
 @implements(np.linalg.multi_dot)
 def multi_dot(arrays: Sequence[Node]) -> Node:
-    return functools.reduce(dot, arrays)
+    if len(arrays) < 2:
+        raise ShapeError("np.linalg.multi_dot expects at least two arrays")
+    first, *middle, last = arrays
+    if not middle:
+        return dot(first, last)
+    if first.ndim not in (1, 2) or last.ndim not in (1, 2) or any(x.ndim != 2 for x in middle):
+        raise ShapeError("np.linalg.multi_dot takes matrices, with a vector at either end at most")
+    sizes = [math.prod(first.shape[:-1]), *(x.shape[0] for x in arrays[1:]), math.prod(last.shape[1:])]
+    return multiplied(arrays, [hint(size) for size in sizes], dot)

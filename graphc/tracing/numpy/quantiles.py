@@ -34,37 +34,48 @@ _PLOTTING_POSITIONS = {
 """Hyndman and Fan's alpha and beta."""
 
 
-def _of_sorted(a: Node, axis: Axes, keepdims: bool, pick: Callable[[Node], Node]) -> Node:
-    """`pick` gets the reduced axes as one sorted axis at the front. NaN sorts last."""
+def _of_columns(a: Node, axis: Axes, keepdims: bool, pick: Callable[[Node], Node]) -> Node:
+    """`pick` gets the reduced axes as one axis at the front."""
     axes = ops.axes_in(axis, a.ndim)
     rows = merged_in_front(a, axes)
     if not sizes.require(rows.shape[0] > 0):
         raise ShapeError(f"an empty axis of {a.type} has no median or quantile")
-    result = pick(ops.sort(rows, 0))
+    result = pick(rows)
     return ops.expand_dims(result, [k - a.ndim for k in axes]) if keepdims else result
 
 
 def _nan_if_any(rows: Node, result: Node) -> Node:
-    last = ops.reshape_to(ops.slice_axis(rows, 0, -1, None), rows.shape[1:])
-    return ops.where(ops.isnan(last), math.nan, result) if is_float(rows.dtype) else result
+    return ops.where(reductions.any(ops.isnan(rows), 0), math.nan, result) if is_float(rows.dtype) else result
+
+
+def _elements(rows: Node, last: Node, *ranks: Node) -> list[Node]:
+    """Those of each rank, up to `last`, in one selection. The ranks end in axes that broadcast against a row."""
+    clipped = [ops.minimum(ops.astype(rank, INT64), last) for rank in ranks]
+    shape = (1,) * (rows.ndim - 1 - clipped[0].ndim) + clipped[0].shape
+    levels, each = shape[: len(shape) - rows.ndim + 1], shape[len(shape) - rows.ndim + 1 :]
+    count = math.prod(levels)
+    wanted = ops.concat(*(ops.reshape_to(rank, (count, *each)) for rank in clipped), axis=0)
+    parts = ops.split(ops.order_statistics(rows, wanted, axis=0), [count] * len(ranks), 0)
+    return [ops.reshape_to(part, levels + rows.shape[1:]) for part in parts]
 
 
 @implements(np.median)
 def median(a: Node, axis: Axes = None, *, keepdims: bool = False) -> Node:
     def middle(rows: Node) -> Node:
         count = rows.shape[0]
-        return _nan_if_any(rows, reductions.mean(ops.slice_axis(rows, 0, (count - 1) // 2, count // 2 + 1), 0))
+        middles = ops.slice_axis(ops.sort(rows, 0), 0, (count - 1) // 2, count // 2 + 1)
+        return _nan_if_any(rows, reductions.mean(middles, 0))
 
-    return _of_sorted(a, axis, keepdims, middle)
+    return _of_columns(a, axis, keepdims, middle)
 
 
 @implements(np.nanmedian)
 def nanmedian(a: Node, axis: Axes = None, *, keepdims: bool = False) -> Node:
     def middle(rows: Node) -> Node:
         count = reductions.sum(~ops.isnan(rows), 0, keepdims=True)
-        return reductions.mean(ops.take_along_axis(rows, ops.concat((count - 1) // 2, count // 2, axis=0), 0), 0)
+        return reductions.mean(ops.order_statistics(rows, ops.concat((count - 1) // 2, count // 2, axis=0), axis=0), 0)
 
-    return _of_sorted(a, axis, keepdims, middle)
+    return _of_columns(a, axis, keepdims, middle)
 
 
 def _level(q: Operand, rank: int) -> Node:
@@ -73,13 +84,8 @@ def _level(q: Operand, rank: int) -> Node:
     return ops.reshape_to(level, level.shape + (1,) * rank)
 
 
-def _element(rows: Node, at: Node, last: Node) -> Node:
-    columns = [ops.positions(rows.shape[1:], axis) for axis in range(rows.ndim - 1)]
-    return ops.gather(rows, ops.minimum(ops.maximum(ops.astype(at, INT64), 0), last), *columns, axis=0)
-
-
 def _quantile(rows: Node, last: Node, q: Operand, method: str) -> Node:
-    """Of the elements up to position `last` in each sorted column."""
+    """Of the elements up to position `last` in the order of each column, where NaN is last."""
     if method not in ("linear", "midpoint", *_ROUNDINGS, *_PLOTTING_POSITIONS):
         raise ShapeError(f"{method!r} is not a method of taking quantiles")
     level = _level(q, rows.ndim - 1)
@@ -87,7 +93,7 @@ def _quantile(rows: Node, last: Node, q: Operand, method: str) -> Node:
     if method == "linear" and not is_float(as_node(q).dtype):
         method = "lower"
     if method in _ROUNDINGS:
-        return _element(rows, _ROUNDINGS[method](count, level), last)
+        return _elements(rows, last, _ROUNDINGS[method](count, level))[0]
     position = level * ops.astype(last, level.dtype)
     if method in _PLOTTING_POSITIONS:
         alpha, beta = _PLOTTING_POSITIONS[method]
@@ -99,20 +105,24 @@ def _quantile(rows: Node, last: Node, q: Operand, method: str) -> Node:
         t, above = ops.sign(t) / 2, ops.ceil(position)
     elif method == "averaged_inverted_cdf":
         t = (ops.sign(t) + 1) / 2
-    low, high = _element(rows, below, last), _element(rows, above, last)
+    low, high = _elements(rows, last, below, above)
     t, low, high, gap = (ops.astype(x, dtype) for x in (t, low, high, high - low))
     return ops.where(t >= 0.5, high - gap * (1 - t), low + gap * t)
 
 
 def _weighted_quantile(rows: Node, last: Node, q: Operand, weights: Node) -> Node:
-    """The first element at which the share of the weights reaches `q`. They are in the order of `rows`."""
+    """The first element at which the share of the weights reaches `q`."""
+    order = ops.argsort(rows, axis=0)
+    rows, weights = (ops.take_along_axis(x, order, 0) for x in (rows, weights))
     weights = require(weights, ~(weights < 0), "Weights must be non-negative")
     shares = ops.cumsum(ops.where(ops.positions(rows.shape, 0) <= last, weights, 0), axis=0)
     total = ops.slice_axis(shares, 0, -1, None)
     valid = ((total > 0) & (total < math.inf)) | ops.isnan(ops.slice_axis(rows, 0, 0, 1))
     level = _level(q, rows.ndim)
     shares = ops.astype(shares / require(total, valid, "Weights included NaN, inf or were all zero"), level.dtype)
-    return _element(rows, reductions.sum((shares < level) | ops.equal(shares, 0), -rows.ndim), last)
+    rank = reductions.sum((shares < level) | ops.equal(shares, 0), -rows.ndim)
+    columns = [ops.positions(rows.shape[1:], axis) for axis in range(rows.ndim - 1)]
+    return ops.gather(rows, ops.minimum(rank, last), *columns, axis=0)
 
 
 def _quantiles(*, percent: bool, skips_nan: bool) -> reductions.Reduction:
@@ -138,11 +148,10 @@ def _quantiles(*, percent: bool, skips_nan: bool) -> reductions.Reduction:
                 raise ShapeError(f"only the method 'inverted_cdf' takes weights, not {method!r}")
             else:
                 each = ops.broadcast_to(ops.astype(weights_along(a, weights, axis), FLOAT64), a.shape)
-                each, values = (merged_in_front(x, ops.axes_in(axis, a.ndim)) for x in (each, a))
-                found = _weighted_quantile(rows, last, q, ops.take_along_axis(each, ops.argsort(values, axis=0), 0))
+                found = _weighted_quantile(rows, last, q, merged_in_front(each, ops.axes_in(axis, a.ndim)))
             return found if skips_nan else _nan_if_any(rows, found)
 
-        return _of_sorted(a, axis, keepdims, pick)
+        return _of_columns(a, axis, keepdims, pick)
 
     return quantiles
 

@@ -8,10 +8,11 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import FLOAT64, INT64, Node, is_float
-from graphc.ir.sizes import require_same
+from graphc.ir.sizes import require, require_same, same
 
-from .nodes import Operand, along, as_node
+from .nodes import Ints, Operand, along, as_node
 from .registry import implements
+from .shapes import as_shape
 
 
 def _in_reverse_order(x: Node) -> Node:
@@ -33,6 +34,26 @@ def argsort(
     """Always stable, where NumPy's default leaves the order of ties open."""
     x, axis = along(_in_reverse_order(a) if descending else a, axis)
     return ops.argsort(x, axis=axis)
+
+
+def _check_kth(a: Node, kth: Ints, axis: int | None) -> None:
+    x, axis = along(a, axis)
+    for k in as_shape(kth):
+        if not (require(k < x.shape[axis]) and require(k >= -x.shape[axis])) and not same(x.size, 0):
+            raise ShapeError(f"kth(={k}) is out of bounds for axis {axis} of {x.type}")
+
+
+@implements(np.partition)
+def partition(a: Node, kth: Ints, axis: int | None = -1, kind: str = "introselect") -> Node:
+    """NumPy leaves the order on each side open. Here it is sorted, and a part that is read alone is selected."""
+    _check_kth(a, kth, axis)
+    return sort(a, axis)
+
+
+@implements(np.argpartition)
+def argpartition(a: Node, kth: Ints, axis: int | None = -1, kind: str = "introselect") -> Node:
+    _check_kth(a, kth, axis)
+    return argsort(a, axis)
 
 
 @implements(np.lexsort)

@@ -82,6 +82,8 @@ np.unwrap(v * 5), np.unwrap(m * 9, axis=0, period=3)
 np.convolve(long, long[:40], "same"), np.correlate(np.tile(i, 12), np.tile(i, 9)), np.convolve(i, [1, -1])
 np.sort(m, 0), np.sort(n, None), np.argsort(k % 3, kind="stable"), v.argsort()
 np.searchsorted(up, v), np.searchsorted(up, up, "right"), up.searchsorted(n), np.searchsorted(v, s, sorter=v.argsort())
+np.partition(v, 1)[1], v[np.argpartition(v, -1)[-1]]
+np.union1d(i, k), np.intersect1d(i, k), np.setdiff1d(k, i), np.setxor1d(i, k)
 np.searchsorted(up[:0], v), np.digitize(v, up), np.digitize(up, up[::-1], right=True)
 np.interp(m, up, v), np.interp(up, up, v), np.interp(n, up, v, -7, s), np.interp(s, [0, 1], [2, 4])
 np.interp(v * 9, up[3:], w, period=2.5), np.interp(v, [0.0], [3.0])
