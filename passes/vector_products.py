@@ -38,11 +38,28 @@ def gathered_dot(node: Node) -> Outcome:
     return ops.reshape_to(ops.sum(ops.reshape_to(a, (a.size,)) * ops.reshape_to(b, (a.size,))), node.shape)
 
 
+@rule(ops.matmul, numerics=ROUNDING)
+def transposed_dots(node: Node) -> Outcome:
+    """A batch of dot products, such as `einsum("ij,ij->j")`, may lie across memory. A sum picks its own order."""
+    a, b = node.operands
+    if node.shape[-2:] != (1, 1) or node.size == 1 or node.dtype != working_dtype(node.dtype):
+        return None
+    if not (_is_transposed(a) or _is_transposed(b)):
+        return None
+    return ops.sum(a * ops.matrix_transpose(b), axes=-1, keepdims=True)
+
+
+def _is_transposed(node: Node) -> bool:
+    return node.op is ops.transpose or (node.op.kind is Kind.VIEW and _is_transposed(node.operands[0]))
+
+
 def _varies(node: Node) -> bool:
     """Work on weights alone is done once, and its result is packed."""
     return any(x.op is ops.input and not x.attrs.stable for x in ancestors([node]))
 
 
 vector_products = rule_pass(
-    "vector_products", "Turns the product of a computed matrix and a vector into a sum.", [product_as_sum, gathered_dot]
+    "vector_products",
+    "Turns the product of a computed matrix and a vector into a sum.",
+    [product_as_sum, gathered_dot, transposed_dots],
 )

@@ -59,6 +59,36 @@ def sign(x: Value) -> Value:
     return where(x > 0, 1, rest if x.dtype.kind == "u" else where(x < 0, -1, rest))
 
 
+def _other_leg(x: Value) -> Value:
+    """sqrt(1 - x * x), without the cancellation near 1."""
+    return x.builder.op("sqrt", (1 - x) * (x + 1))
+
+
+def arcsin(x: Value) -> Value:
+    return x.builder.op("arctan2", x, _other_leg(x))
+
+
+def arccos(x: Value) -> Value:
+    return x.builder.op("arctan2", _other_leg(x), x)
+
+
+def hypot(a: Value, b: Value) -> Value:
+    """The squares of float32 values fit float64. An infinite side wins over a NaN."""
+    if a.dtype != FLOAT32:
+        return a.builder.libm("hypot", a, b)
+    x, y = a.to(FLOAT64), b.to(FLOAT64)
+    length = a.builder.op("sqrt", x * x + y * y).to(FLOAT32)
+    return a.builder.where(abs(a).equals(np.inf) | abs(b).equals(np.inf), np.inf, length)
+
+
+def next_after(x: Value, towards: Value) -> Value:
+    """Neighbouring floats of one sign have neighbouring bits."""
+    where, is_zero = x.builder.where, x.equals(0)
+    bits = where(is_zero, x.builder.op("copysign", x, towards), x).bits_as(f"i{x.dtype.itemsize}")
+    moved = where(is_zero | ((x < towards) ^ (x < 0)), bits + 1, bits - 1).bits_as(x.dtype)
+    return where((x < towards) | (x > towards), moved, where(x.equals(towards), towards, x + towards))
+
+
 def _opposed(remainder: Value, divisor: Value) -> Value:
     """Where C's division, which rounds towards zero, differs from Python's, which rounds down."""
     return remainder.differs(0) & ((remainder < 0) ^ (divisor < 0))

@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
 
 from graphc import ops
 from graphc.ir import DType, Node, Shape, working_dtype
 from graphc.ir.sizes import greatest, is_open, proved
 from graphc.locks import cached_property
+from graphc.ops.slicing import span_of
 from graphc.target.dots import Dot
 
 from ..loops.index import Index, Var, extent_of, indices, variables, varies
@@ -20,6 +23,7 @@ from ..memory.regions import Padding, Region, Space
 from .formulas import Apply, Formula, Load, Place, Placeholder, cast, load
 from .narrow import factors_of
 from .nest import Assignment, LoopBody, LoopNest, new_place
+from .segments import Phase, Segment, phases_by_axis, segments_by_axis
 
 if TYPE_CHECKING:
     from .lowering import Lowering, Operand
@@ -28,6 +32,7 @@ Epilogue: TypeAlias = Callable[[Place, Formula], LoopBody]
 """What is done with the sum that belongs at a place of the result."""
 
 _MAX_HALO = 16
+_FEW_CHANNELS = 4
 FEW = 2
 """So few rows or columns are not worth a vector."""
 
@@ -198,19 +203,54 @@ def _seen(node: Node, outputs: Sequence[Var], taps: Sequence[Var]) -> list[Index
     return [out * stride + tap * dilation for out, tap, stride, dilation in geometry]
 
 
+def conv_padding(node: Node) -> Padding:
+    return () if segments_by_axis(node) else node.attrs.padding
+
+
+def _skipped(lowering: Lowering, weight: Operand, block: Sequence[Segment]) -> Region:
+    """For each channel, what the taps in the padding add: 0, or NaN for a weight that is not finite."""
+    inside = np.zeros(weight.shape[2:], bool)
+    inside[tuple(slice(segment.taps.start, segment.taps.stop) for segment in block)] = True
+
+    def of_taps(w: Node) -> Node:
+        return ops.sum(ops.astype(w, working_dtype(w.dtype)) * 0, axes=1)
+
+    def outside(zeros: Node) -> Node:
+        return ops.sum(ops.where(ops.const(inside), 0, zeros), axes=range(1, zeros.ndim))
+
+    return lowering.region(lowering.compute(outside, lowering.compute(of_taps, weight)))
+
+
+def _after_adding(terms: Region, at: Index, finish: Callable[[Formula], LoopBody]) -> Callable[[Formula], LoopBody]:
+    return lambda total: finish(Apply(total.dtype, ops.add, (total, cast(load(terms, [at]), total.dtype))))
+
+
 def conv(lowering: Lowering, node: Node, operands: Sequence[Operand], epilogue: Epilogue) -> None:
-    factors = factors_of(lowering, node, operands, epilogue)
+    factors, segments = factors_of(lowering, node, operands, epilogue), segments_by_axis(node)
     groups, (outputs, inputs, *window) = node.attrs.groups, factors.right.shape
-    image, group, output, input = variables([node.shape[0], groups, outputs // groups, inputs])
-    pixel, taps = variables(node.shape[2:]), variables(window)
-    source = lowering.padded(factors.left, factors.padding)
-    left = load(source, [Index.of(image), _channel(group, input), *_seen(node, pixel, taps)])
-    right = lowering.view(
-        lambda w: ops.transpose(_by_group(w, 0, groups), axes=[0, *range(3, w.ndim + 1), 2, 1]), factors.right
-    )
-    finish = _finish(node, factors.epilogue, [Index.of(image), _channel(group, output), *indices(pixel)])
-    product = _grouped(lowering, group, output, [image, *pixel], [*taps, input], left, right, finish)
-    lowering.run(replace(product, dot=factors.dot, accumulator=factors.accumulator))
+    source = lowering.padded(factors.left, ((0, 0),) * len(factors.padding) if segments else factors.padding)
+    for block in itertools.product(*segments) if segments else [()]:
+        image, group, output, input = variables([node.shape[0], groups, outputs // groups, inputs])
+        pixel = variables([len(segment.outputs) for segment in block] or node.shape[2:])
+        taps = variables([len(segment.taps) for segment in block] or window)
+        place, seen = indices(pixel), _seen(node, pixel, taps)
+        for axis, segment in enumerate(block):
+            first, before = segment.outputs.start, factors.padding[axis][0] if factors.padding else 0
+            place[axis] += first
+            seen[axis] += first * node.attrs.strides[axis] + segment.taps.start * node.attrs.dilations[axis] - before
+
+        def arranged(w: Node, block: Sequence[Segment] = block) -> Node:
+            for axis, segment in enumerate(block, 2):
+                w = ops.slice_axis(w, axis, segment.taps.start, segment.taps.stop)
+            return ops.transpose(_by_group(w, 0, groups), axes=[0, *range(3, w.ndim + 1), 2, 1])
+
+        left = load(source, [Index.of(image), _channel(group, input), *seen])
+        right = lowering.view(arranged, factors.right)
+        finish = _finish(node, factors.epilogue, [Index.of(image), _channel(group, output), *place])
+        if block and extent_of(taps) < math.prod(window):
+            finish = _after_adding(_skipped(lowering, operands[1], block), _channel(group, output), finish)
+        product = _grouped(lowering, group, output, [image, *pixel], [*taps, input], left, right, finish)
+        lowering.run(replace(product, dot=factors.dot, accumulator=factors.accumulator))
 
 
 def conv_weight_grad(lowering: Lowering, node: Node, operands: Sequence[Operand], epilogue: Epilogue) -> None:
@@ -227,36 +267,6 @@ def conv_weight_grad(lowering: Lowering, node: Node, operands: Sequence[Operand]
     lowering.run(_grouped(lowering, group, output, [*taps, input], [image, *pixel], left, right, finish))
 
 
-@dataclass
-class _Phase:
-    """The outputs `first, first + stride, ...` of a transposed convolution along one axis: an ordinary one."""
-
-    first: int
-    count: int
-    taps: range
-    """Those that reach these outputs, last first."""
-    start: int
-    """The input that the first of those taps carries to the first output."""
-    spacing: int
-
-
-def _phases(size: int, window: int, stride: int, before: int, dilation: int) -> Iterator[_Phase]:
-    step = stride // math.gcd(stride, dilation)
-    for first in range(stride if is_open(size) else min(stride, size)):
-        reaching = [tap for tap in range(window) if (first + before - tap * dilation) % stride == 0]
-        taps = range(reaching[-1], -1, -step) if reaching else range(0)
-        start = (first + before - taps.start * dilation) // stride if reaching else 0
-        yield _Phase(first, (size - first + stride - 1) // stride, taps, start, step * dilation // stride)
-
-
-def _phases_by_axis(node: Node) -> list[list[_Phase]]:
-    attrs = node.attrs
-    geometry = zip(node.shape[2:], node.operands[1].shape[2:], attrs.strides, attrs.padding, attrs.dilations)
-    return [
-        list(_phases(size, taps, stride, before, dilation)) for size, taps, stride, (before, _), dilation in geometry
-    ]
-
-
 def _enough(needs: Sequence[int]) -> int:
     """A fixed number if one will do, since only that can be a halo."""
     fixed = (count for count in range(_MAX_HALO) if all(proved(need <= count) for need in needs))
@@ -270,27 +280,47 @@ def transposed_padding(node: Node) -> Padding:
             max([0, *(-p.start for p in phases)]),
             _enough([p.start + p.count + (len(p.taps) - 1) * p.spacing - size for p in phases if p.taps]),
         )
-        for phases, size in zip(_phases_by_axis(node), node.operands[0].shape[2:])
+        for phases, size in zip(phases_by_axis(node), node.operands[0].shape[2:])
     )
+
+
+def _taps_of(w: Node, axis: int, phase: Phase) -> Node:
+    """That axis becomes two: the taps of a phase, and the phases that it stands for."""
+    before, after, count, step = w.shape[:axis], w.shape[axis + 1 :], len(phase.taps), -phase.taps.step
+    if phase.width == 1 or not count:
+        own = ops.slice_axis(w, axis, phase.taps.start, None if count else 0, phase.taps.step)
+        return ops.broadcast_to(ops.expand_dims(own, axis + 1), (*before, count, phase.width, *after))
+    w = ops.slice_axis(w, axis, phase.taps[-1], phase.taps[0] + step)
+    w = ops.pad(w, padding=[(0, (count * step - w.shape[axis]) * (a == axis)) for a in range(w.ndim)])
+    return ops.flip(span_of(ops.reshape(w, shape=(*before, count, step, *after)), axis + 1, 0, phase.width), axis)
 
 
 def conv_transpose(lowering: Lowering, node: Node, operands: Sequence[Operand], epilogue: Epilogue) -> None:
     y, weight = operands
     attrs, (inputs, outputs, *_), padding = node.attrs, weight.shape, transposed_padding(node)
     source = lowering.padded(y, padding)
-    for phases in itertools.product(*_phases_by_axis(node)):
+    for phases in itertools.product(*phases_by_axis(node)):
         image, group, output, input = variables([node.shape[0], attrs.groups, outputs, inputs // attrs.groups])
         pixel, taps = variables([p.count for p in phases]), variables([len(p.taps) for p in phases])
+        shifts = variables([p.width for p in phases])
+        column = group if is_few(outputs) and not is_few(attrs.groups) else output
+        if not is_open(column.extent) and column.extent <= _FEW_CHANNELS and column.extent < shifts[-1].extent:
+            column = shifts[-1]
+        batch = [var for var in (group, *shifts, output) if var is not column]
+        stored, axes = [group, input, output, *itertools.chain(*zip(taps, shifts))], [*batch, *taps, input, column]
+        order = [stored.index(var) for var in axes]
 
-        def arranged(w: Node, phases: Sequence[_Phase] = phases) -> Node:
-            for axis, phase in enumerate(phases, 2):
-                w = ops.slice_axis(w, axis, phase.taps.start, None if phase.taps else 0, phase.taps.step)
-            return ops.transpose(_by_group(w, 0, attrs.groups), axes=[0, *range(3, w.ndim + 1), 1, 2])
+        def arranged(w: Node, phases: Sequence[Phase] = phases, order: Sequence[int] = order) -> Node:
+            for axis, phase in reversed(list(enumerate(phases, 2))):
+                w = _taps_of(w, axis, phase)
+            return ops.transpose(_by_group(w, 0, attrs.groups), axes=order)
 
         steps = zip(indices(pixel), indices(taps), phases, padding)
         seen = [out + tap * phase.spacing + (phase.start + before) for out, tap, phase, (before, _) in steps]
         left = load(source, [Index.of(image), _channel(group, input), *seen])
-        spread = [out * stride + phase.first for out, stride, phase in zip(indices(pixel), attrs.strides, phases)]
-        place = [Index.of(image), _channel(group, output), *spread]
-        right, finish = lowering.view(arranged, weight), _finish(node, epilogue, place)
-        lowering.run(_grouped(lowering, group, output, [image, *pixel], [*taps, input], left, right, finish))
+        spread = zip(indices(pixel), attrs.strides, indices(shifts), phases)
+        place = [Index.of(image), _channel(group, output), *(out * s + shift + p.first for out, s, shift, p in spread)]
+        is_view = extent_of(shifts) == 1 or not extent_of(taps)
+        right = lowering.view(arranged, weight) if is_view else lowering.compute(arranged, weight)
+        loops = ProductLoops(batch, [image, *pixel], column, [*taps, input])
+        lowering.run(Product(loops, left, right, indices(axes), _finish(node, epilogue, place)))

@@ -3,7 +3,8 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,19 +26,23 @@ from graphc.ir import (
 from graphc.ir.sizes import is_open, least
 
 from . import reductions
-from .arithmetic import add, maximum
+from .arithmetic import add, maximum, minimum
 from .casts import astype
 from .composite import composite
 from .elementwise import ANY, NUMBERS, shared_dtype
+from .indexing import scatter, take_along_axis
 from .logic import equal, isnan, where
-from .slicing import Padding, pad, pad_array, slice, update_slice
+from .slicing import Padding, pad, pad_array, slice, update_slice, windows
 from .sources import constant, iota
 from .statistics import widened
-from .views import broadcast_to, full, reshape_to
-from .windows import ONES, UNPADDED, canonical_window, ceil_mode_padding, image_padding, output_size, taps
+from .views import broadcast_to, expand_dims, full, positions, reshape_to
+from .windows import ONES, UNPADDED, canonical_window, ceil_mode_padding, image_padding, output_size, reach, taps
 
 _MAX_COUNTED_AHEAD = 2**24
 """Pixels. Only building the node must not take the memory of a larger image."""
+
+_MAX_WRITTEN_TAPS = 32
+"""The gradient of a window with more is not written out tap by tap, which would take long to compile."""
 
 
 def _pool(
@@ -73,12 +78,44 @@ def _pool(
     )
 
 
+def along_one_axis(geometry: Mapping[str, Any], axis: int) -> dict[str, Any]:
+    """The attributes of a pool that leaves all other axes of the image alone."""
+    idle = {"window": 1, "strides": 1, "padding": (0, 0), "dilations": 1}
+    return {name: [own if a == axis else idle[name] for a, own in enumerate(geometry[name], 2)] for name in idle}
+
+
+def first_maxima(pool: Node, places: Node) -> Node:
+    """The element of `places` that lies at the first maximum of each window, or -1 for a window of padding alone.
+
+    That is the first maximum of the first row that has one, so the axes are searched one by one, from the last.
+    """
+    values = pool.operands[0]
+    for axis in reversed(range(2, pool.ndim)):
+        geometry, length = along_one_axis(pool.attrs, axis), values.shape[axis]
+        count, stride, (before, _), dilation = (each[axis - 2] for each in geometry.values())
+        pooled = max_pool(values, **geometry)
+        padded = pad(values, padding=image_padding(geometry["padding"]), value=value_range(values.dtype)[0])
+        runs = windows(padded, axis, reach(count, dilation))
+        steps = [{axis: stride, axis + 1: dilation}.get(a, 1) for a in range(runs.ndim)]
+        sizes = *pooled.shape[: axis + 1], count, *pooled.shape[axis + 1 :]
+        seen = slice(runs, starts=(0,) * runs.ndim, sizes=sizes, steps=steps)
+        at = positions(sizes, axis, INT32) * stride + (positions(sizes, axis + 1, INT32) * dilation - before)
+        hit = (equal(seen, expand_dims(pooled, axis + 1)) | isnan(seen)) & (at >= 0)
+        first = reductions.min(where(hit, at, length), axes=axis + 1)
+        values, places = pooled, where(first < length, take_along_axis(places, minimum(first, length - 1), axis), -1)
+    return places
+
+
 def _padded(node: Node, value: float) -> Node:
     return pad(node.operands[0], padding=image_padding(node.attrs.padding), value=value)
 
 
+def _steps(node: Node) -> Shape:
+    return 1, 1, *(1 if n == 1 else stride for n, stride in zip(node.shape[2:], node.attrs.strides))
+
+
 def _tap_regions(node: Node) -> list[dict[str, Shape]]:
-    steps = 1, 1, *(1 if n == 1 else stride for n, stride in zip(node.shape[2:], node.attrs.strides))
+    steps = _steps(node)
     return [
         {"starts": (0, 0, *map(operator.mul, tap, node.attrs.dilations)), "sizes": node.shape, "steps": steps}
         for tap in np.ndindex(*node.attrs.window)
@@ -111,12 +148,30 @@ def _tiled(node: Node, outer: Shape, inner: Shape) -> Shape:
     return (*node.shape[:2], *(size for pair in zip(outer, inner) for size in pair))
 
 
+def _pooled_back(dy: Node, node: Node) -> Node:
+    """Each place sums the windows that cover it: a pool of `dy`, spread out to where its windows end."""
+    window, dilations = node.attrs.window, node.attrs.dilations
+    ends = 0, 0, *(reach(count, dilation) - 1 for count, dilation in zip(window, dilations))
+    zeros = full([size + end for size, end in zip(_padded(node, 0).shape, ends)], 0, dy.dtype)
+    spread = update_slice(zeros, dy, starts=ends, steps=_steps(node))
+    return _unpadded(sum_pool(spread, window=window, dilations=dilations), node)
+
+
 def _sum_pool_vjp(dy: Node, node: Node) -> list[Node]:
     window, size = node.attrs.window, node.shape[2:]
     if not _tiles_the_image(node):
+        if math.prod(window) > _MAX_WRITTEN_TAPS:
+            return [_pooled_back(dy, node)]
         return [_overlap_add(node, [dy] * math.prod(window))]
     spread = broadcast_to(reshape_to(dy, _tiled(node, size, (1,) * len(size))), _tiled(node, size, window))
     return [_unpadded(reshape_to(spread, _padded(node, 0).shape), node)]
+
+
+def _scattered_back(dy: Node, node: Node) -> Node:
+    (x,) = node.operands
+    places = first_maxima(node, reshape_to(iota(size=x.size), x.shape))
+    shares = where(places < 0, 0, dy)
+    return reshape_to(scatter(full((x.size,), 0, dy.dtype), shares, places, axis=0, mode="add"), x.shape)
 
 
 def _max_pool_vjp(dy: Node, node: Node) -> list[Node]:
@@ -124,6 +179,8 @@ def _max_pool_vjp(dy: Node, node: Node) -> list[Node]:
     window, size, padded = node.attrs.window, node.shape[2:], _padded(node, -math.inf)
     count = math.prod(window)
     if not _tiles_the_image(node):
+        if count > _MAX_WRITTEN_TAPS:
+            return [_scattered_back(dy, node)]
         winner = full(node.shape, count, INT32)
         for tap, region in reversed(list(enumerate(_tap_regions(node)))):
             seen = slice(padded, **region)

@@ -3,7 +3,7 @@
 import math
 
 from graphc import ops
-from graphc.ir import FLOAT32, FLOAT64, INT32, DType, Op, is_float, working_dtype
+from graphc.ir import BOOL, FLOAT32, FLOAT64, INT32, DType, Op, as_dtype, is_float, working_dtype
 from graphc.ir.sizes import is_open, proved
 
 from ...kernels.arithmetic import apply, convert
@@ -14,6 +14,7 @@ from ...loops.ir import Value
 
 TERMS_BETWEEN_FLUSHES = 8
 _COMPENSATED_TERMS = 16
+_BYTE = as_dtype("uint8")
 
 
 class Accumulator:
@@ -23,7 +24,8 @@ class Accumulator:
         """`terms` is the number that each lane receives."""
         self._builder, self._combiner = builder, combiner
         wide = is_float(dtype) and (running or combiner is ops.mul) and combiner in (ops.add, ops.mul)
-        self._dtype = FLOAT64 if wide else working_dtype(dtype)
+        # LLVM would pack and unpack a vector of bools at each step of the loop.
+        self._dtype = FLOAT64 if wide else _BYTE if dtype == BOOL else working_dtype(dtype)
         self._identity = builder.const(identity_of(combiner, self._dtype), self._dtype, lanes)
         self._partial = Variable(self._identity)
         longest = TERMS_BETWEEN_FLUSHES if self._dtype == FLOAT32 else _COMPENSATED_TERMS

@@ -33,6 +33,7 @@ _MAX_BREAKS = 256
 _MAX_LANES = 64
 _ENOUGH_TASKS = 16
 _MAX_CHUNKS, _OPEN_CHUNKS = 48, 8
+_SHARING_ROWS, _MANY_LINES, _SHORT_BODY, _WORTH_MORE_CODE = 8, 128, 16, 20_000
 
 
 def propose_for_nest(nest: CanonicalNest, target: Target) -> SweepSchedule | SplitReduction | StreamSchedule:
@@ -85,6 +86,7 @@ class _CostModel:
             self._break(inner := [*kept, *reduced], [body], rows)
             bodies.append((tuple(inner[: len(kept)]), tuple(inner[len(kept) :])))
         self._break(rows, nest.bodies, [])
+        self._share_lines(rows, cycles)
         parallel = _parallel_axis(bodies[0][1] if nest.source.chunks else rows)
         may_be_long = cycles >= self._target.costs.divisible_kernel or _may_grow(extent_of(nest.loops))
         worthwhile = parallel is not None and varies(parallel.blocks) and may_be_long
@@ -162,6 +164,21 @@ class _CostModel:
             axes.remove(axis)
             useful = max(hint(axis.extent) // 2, self._native_lanes(bodies)) if is_open(axis.extent) else axis.extent
             axes.append(replace(axis, lanes=max(min(lanes, next_power_of_two(useful)), 1)))
+
+    def _share_lines(self, rows: list[Axis], cycles: float) -> None:
+        """A transposition takes one element from each cache line, so it does several rows while it has the lines."""
+        nest, (body, *others), caches = self._nest, self._nest.bodies, self._target.caches
+        if others or body.kept or body.reduced or nest.local_bytes or not rows or rows[-1].lanes == 1:
+            return
+        vector, code = self._loops[rows[-1].number], body.size * math.prod(len(axis.breaks) + 1 for axis in rows)
+        if cycles < _WORTH_MORE_CODE or hint(vector.extent) < _MANY_LINES or code * copies(rows) > _SHORT_BODY:
+            return
+        far = [a for a in body.accesses if abs(hint(body.stride(a, vector) or 0)) * a.dtype.itemsize >= caches.line]
+        for position, axis in enumerate(rows[:-1]):
+            is_along = any(body.stride(access, self._loops[axis.number]) in (1, -1) for access in far)
+            if is_along and not axis.unrolled and not is_open(axis.extent) and axis.extent >= _SHARING_ROWS:
+                rows[position] = replace(axis, together=_SHARING_ROWS)
+                return
 
     def _break(self, axes: list[Axis], bodies: Sequence[CanonicalBody], outer: list[Axis]) -> None:
         """Cuts loops where a condition changes. The vector's comes first: a condition within a vector is costly."""

@@ -1,5 +1,6 @@
 """Convolutions."""
 
+import functools
 import math
 from typing import Unpack
 
@@ -7,13 +8,16 @@ import numpy as np
 
 from graphc import ops
 from graphc.errors import ShapeError
-from graphc.ir import Node
+from graphc.ir import INT64, Node
 from graphc.ir.sizes import larger, same
+from graphc.ops.statistics import widened
 from graphc.ops.windows import image_padding, output_size
 
 from ..registry import converter
 from ..values import numbers, sizes
 from .windows import Window, covered_by, geometry_of
+
+_MAX_WRITTEN_TAPS = 16
 
 
 def with_bias(y: Node, bias: Node | None) -> Node:
@@ -74,10 +78,26 @@ def _conv_transpose(
 
 @converter("Col2Im")
 def _col2im(columns: Node, image_shape: Node, block_shape: Node, **window: Unpack[Window]) -> Node:
-    """The adjoint of taking patches, which is a convolution with one-hot weights."""
+    """The adjoint of taking patches: each element is added to the place that its tap would read."""
     size, block = tuple(sizes(image_shape)), tuple(numbers(block_shape))
     geometry, taps = geometry_of(size, block, **window), math.prod(block)
     batch, channels = columns.shape[0], columns.shape[1] // taps
-    patches = ops.reshape_to(columns, (batch * channels, taps, *output_size(size, block, **geometry)))
-    one_hot = ops.const(np.eye(taps).reshape(taps, 1, *block), columns.dtype)
-    return ops.reshape_to(ops.conv_transpose(patches, one_hot, size=size, **geometry), (batch, channels, *size))
+    strides, dilations, counts = geometry["strides"], geometry["dilations"], output_size(size, block, **geometry)
+    patches = widened(ops.reshape_to(columns, (batch * channels, taps, *counts)))
+    padded = [n + sum(pair) for n, pair in zip(size, geometry["padding"])]
+    zeros = ops.full((batch * channels, 1, *padded), 0, patches.dtype)
+    starts = np.array(list(np.ndindex(*block))) * dilations
+    if taps <= _MAX_WRITTEN_TAPS and max(strides) == 1:
+        shares = zip(ops.split(patches, [1] * taps, 1), starts.tolist())
+        placed = (ops.update_slice(zeros, share, starts=(0, 0, *at), steps=(1,) * zeros.ndim) for share, at in shares)
+        total = functools.reduce(ops.add, placed)
+    else:
+        places = ops.const(0, INT64)
+        for axis, (length, stride) in enumerate(zip(padded, strides)):
+            start = ops.along_axis(ops.const(starts[:, axis], INT64), 0, len(size) + 1)
+            places = places * length + start + ops.positions((taps, *counts), axis + 1) * stride
+        flat = ops.reshape_to(zeros, (batch * channels, math.prod(padded)))
+        total = ops.reshape_to(ops.scatter(flat, patches, places, axis=1, mode="add"), zeros.shape)
+    corner = 0, 0, *(before for before, _ in geometry["padding"])
+    inside = ops.slice(total, starts=corner, sizes=(batch * channels, 1, *size), steps=(1,) * total.ndim)
+    return ops.astype(ops.reshape_to(inside, (batch, channels, *size)), columns.dtype)

@@ -6,9 +6,10 @@ from typing import Unpack
 
 from graphc import ops
 from graphc.errors import UnsupportedError
-from graphc.ir import Node, Shape, value_range
+from graphc.ir import Node, Shape
+from graphc.ops.pooling import first_maxima
 from graphc.ops.statistics import widened
-from graphc.ops.windows import Geometry, image_padding, taps
+from graphc.ops.windows import Geometry
 
 from ..registry import converter
 from ..values import sizes
@@ -33,16 +34,10 @@ def _max_pool(
 
 def _first_maxima(y: Node, column_major: bool) -> Node:
     """Where in the flattened input each element of a max pool came from."""
-    (x,), padding = y.operands, image_padding(y.attrs.padding)
+    (x,) = y.operands
     order = (0, 1, *(range(2, x.ndim)[::-1] if column_major else range(2, x.ndim)))
     places = ops.transpose(ops.reshape_to(ops.iota(size=x.size), [x.shape[axis] for axis in order]), axes=order)
-    places = ops.pad(places, padding=padding, value=-1)
-    values = ops.pad(x, padding=padding, value=value_range(x.dtype)[0])
-    found = ops.full(y.shape, -1, places.dtype)
-    for _, key in reversed(list(taps(y.attrs.window, y.shape[2:], y.attrs.strides, y.attrs.dilations))):
-        value, place = (ops.slice(padded, **ops.region_of(padded.shape, key)) for padded in (values, places))
-        found = ops.where((ops.equal(value, y) | ops.isnan(value)) & (place >= 0), place, found)
-    return found
+    return first_maxima(y, places)
 
 
 @converter("AveragePool")

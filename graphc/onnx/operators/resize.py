@@ -15,7 +15,7 @@ from graphc.analysis.shape_values import shape_value
 from graphc.errors import ShapeError
 from graphc.ir import FLOAT32, FLOAT64, INT64, Node, is_float, value_range, working_dtype
 from graphc.ir.sizes import Dim, exact_quotient, is_open, same
-from graphc.ops.sampling import filter_taps
+from graphc.ops.sampling import Tap, filter_taps
 
 from ..registry import converter
 from ..values import (
@@ -82,6 +82,7 @@ _ROUNDINGS: dict[str, Callable[[Node], Node]] = {
 }
 _REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"), ("half_pixel", "round_prefer_ceil")}
 """With a whole number as the scale, these repeat each element."""
+_MAX_WRITTEN_TAPS = 16
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
 
 
@@ -140,14 +141,11 @@ def _half_width(axis: _Axis, radius: int) -> int:
     return half
 
 
-def _taps(
-    at: Node, axis: _Axis, radius: int, a: float, antialias: int, exclude_outside: int
-) -> list[tuple[Node, Node]]:
-    """The indices and the weights of each."""
+def _taps(at: Node, axis: _Axis, radius: int, a: float, antialias: int, exclude_outside: int) -> Tap:
+    """The indices and the weights, with a row for each tap."""
     half = _half_width(axis, radius) if antialias else radius
     scale, size = ops.minimum(axis.scale, 1) if antialias else None, axis.source if exclude_outside else None
-    both = map(folded, filter_taps(at, radius, half, a, scale, size))
-    return list(zip(*(ops.split(x, [1] * 2 * half, 0) for x in both)))
+    return Tap(*map(folded, filter_taps(at, radius, half, a, scale, size)))
 
 
 def _picked(x: Node, indices: Node, axis: int) -> Node:
@@ -158,10 +156,14 @@ def _picked(x: Node, indices: Node, axis: int) -> Node:
     return ops.gather(x, inside, axis=axis)
 
 
-def _blended(x: Node, taps: Sequence[tuple[Node, Node]], axis: int) -> Node:
+def _blended(x: Node, taps: Tap, axis: int) -> Node:
+    if (count := taps[0].shape[0]) > _MAX_WRITTEN_TAPS:
+        shape = *x.shape[:axis], *taps[0].shape, *x.shape[axis + 1 :]
+        weights = ops.reshape_to(ops.astype(taps[1], x.dtype), (*taps[0].shape, *[1] * (x.ndim - axis - 1)))
+        return ops.sum(ops.reshape_to(_picked(x, taps[0], axis), shape) * folded(weights), axes=axis)
     terms = (
         _picked(x, indices, axis) * ops.along_axis(folded(ops.astype(ops.squeeze(weights, 0), x.dtype)), axis, x.ndim)
-        for indices, weights in taps
+        for indices, weights in zip(*(ops.split(part, [1] * count, 0) for part in taps))
         if (fixed := settled(weights)) is None or fixed.any()
     )
     return functools.reduce(ops.add, terms)

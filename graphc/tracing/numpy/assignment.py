@@ -5,6 +5,7 @@ import numpy as np
 from graphc import ops
 from graphc.errors import ShapeError
 from graphc.ir import BOOL, Node
+from graphc.ir.sizes import hint
 from graphc.ops.sources import weak_dtype
 
 from .creation import asarray
@@ -13,6 +14,9 @@ from .nodes import Casting, Operand, along, check_cast, flat
 from .registry import Aliasing, Nested, implements
 from .selection import positions_within
 from .ufuncs import converted
+
+_MAX_REWRITTEN = 4096
+"""Elements. A matrix with no more is computed anew, which fuses, and a larger one is written in place."""
 
 
 def _cycled(values: Node, count: int) -> Node:
@@ -57,6 +61,6 @@ def fill_diagonal(a: Node, val: Nested, wrap: bool = False) -> Node:
     if wrap and a.ndim == 2:
         places = np.arange(0, a.size, a.shape[1] + 1)
         return put(a, ops.const(places), values)
-    if a.ndim == 2 and values.size == 1:
+    if a.ndim == 2 and values.size == 1 and hint(a.size) <= _MAX_REWRITTEN:
         return ops.where(ops.equal(ops.positions(a.shape, 0), ops.positions(a.shape, 1)), flat(values), a)
     return write(a, (ops.iota(size=count),) * a.ndim, _cycled(values, count))

@@ -105,11 +105,12 @@ def _spacing(x: Node) -> Node:
 
 
 def _gcd(a: Node, b: Node) -> Node:
-    """Euclid's algorithm takes under 1.5 steps for each bit."""
+    """Euclid's algorithm, until every element is done."""
     start = [ops.broadcast_to(ops.abs(x), (a + b).shape) for x in (a, b)]
     x, y = inputs = [ops.input(type=node.type) for node in start]
+    goes_on = Graph(inputs, [ops.sum(ops.astype(ops.not_equal(y, 0), INT64)) > 0])
     step = Graph(inputs, [ops.where(ops.equal(y, 0), x, y), ops.fmod(x, y)])
-    found = ops.scan(*start, body=step, length=12 * a.dtype.itemsize + 2, carries=2, sequences=0)
+    found = ops.while_loop(*start, condition=goes_on, body=step)
     return ops.abs(ops.item(found, index=0))
 
 
