@@ -16,7 +16,6 @@ from graphc.errors import GraphcError
 from graphc.files import replacing
 from graphc.ir import abridged
 from graphc.quantization.settings import Mode
-from graphc.rewrite.keeping import kept_names
 
 __all__ = ["main"]
 
@@ -202,12 +201,11 @@ def quantize(
     """
     if output.suffix.lower() not in (".gir", ".onnx"):
         raise GraphcError(f"cannot tell what to write to {output}: the name must end in .gir or .onnx")
-    names = [name for text in keep or [] for name in kept_names(text)]
     graph, report = lab.quantize_source(
         _source(source, inputs, dynamic, seed),
         mode,
         samples=calibrate,
-        keep=names,
+        keep=keep or [],
         block=block,
         full_range=full_range,
     )

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from graphc import ops
-from graphc.ir import BOOL, Kind, Node, is_float
+from graphc.ir import BOOL, Kind, Node, is_float, is_half
+from graphc.ops.casts import is_optional_cast
 from graphc.rewrite import EXACT, Outcome, Refusal, rule, rule_pass, scalar_of
 
 from .view_algebra import VIEW_RULES
@@ -105,6 +106,8 @@ def decided_where(node: Node) -> Outcome:
 def drop_cast(node: Node) -> Outcome:
     """A cast to the same dtype is none, and a cast that loses nothing can be looked through."""
     (x,) = node.operands
+    if _may_round(node) or _may_round(x):
+        return Refusal("it rounds a value that a back end may keep wider")
     if x.dtype == node.dtype:
         return x
     if x.op is not ops.cast:
@@ -115,6 +118,13 @@ def drop_cast(node: Node) -> Outcome:
     if alike and np.can_cast(source.dtype, x.dtype):
         return ops.astype(source, node.dtype)
     return Refusal(f"the cast to {x.dtype.name} loses information")
+
+
+def _may_round(node: Node) -> bool:
+    """Whether it is a binding cast to half precision that seems to do nothing, since autocast got there first."""
+    if node.op is not ops.cast or not is_half(node.dtype) or is_optional_cast(node):
+        return False
+    return node.operands[0].dtype == node.dtype or is_optional_cast(node.operands[0])
 
 
 @rule(Kind.ELEMENTWISE, numerics=EXACT)

@@ -13,6 +13,7 @@ import numpy as np
 from graphc import ops
 from graphc.amp.policy import BATCH_NORMS, holds_floats, is_number, precision_of
 from graphc.ir import BOOL, FLOAT16, FLOAT32, Array, DType, Graph, Node, Precision, Trait, is_float
+from graphc.ops.quantization import BYTES
 from graphc.rewrite import scalar_of
 
 from .fold import beneath_layout
@@ -25,7 +26,7 @@ def reasons_to_stay_wide(graph: Graph, low: DType) -> dict[Node, str]:
     """The nodes that must not run in `low`, each with its reason."""
     reasons = dict(_phases_and_indices(graph)) | _long_sums(graph)
     if low == FLOAT16:  # bfloat16 has the range of float32
-        reasons |= _gradients(graph)
+        reasons |= _gradients(graph) | _unscaled_products(graph)
         reasons |= {node: why for node in graph.nodes if (why := _leaves_the_range(node))}
     reasons |= {node: why for node in graph.nodes if (why := _broken_constant(node, low))}
     for node in reversed(graph.nodes):
@@ -35,6 +36,12 @@ def reasons_to_stay_wide(graph: Graph, low: DType) -> dict[Node, str]:
                 if not _is_layer(operand) and operand.op is not ops.cast:
                     reasons.setdefault(operand, f"its result goes to {node.op.name}, which runs in float32")
     return reasons
+
+
+def _unscaled_products(graph: Graph) -> dict[Node, str]:
+    widened = {node for node in graph.nodes if node.op is ops.cast and node.operands[0].dtype in BYTES}
+    products = [x for x in graph.nodes if x.op.precision is Precision.LOW and x.operands[-1] in widened]
+    return dict.fromkeys(products, "its weights are bytes, whose scale is applied only to the sums")
 
 
 def _is_layer(node: Node) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from graphc import ops
 from graphc.analysis import prologue_nodes
 from graphc.ir import FLOAT32, DType, Graph, Kind, Node, TupleType, is_half, nested_graphs
+from graphc.ir.node import BUILT_IN_OPS
 from graphc.ir.signature import in_body_of
 from graphc.ops.casts import is_optional_cast
 from graphc.target import Target
@@ -17,6 +18,7 @@ from graphc.target import Target
 _SMALL = 8192
 """Such as a bias. A larger weight that is not multiplied, such as a table, stays narrow."""
 _NEED_THEIR_BITS = ops.bitcast, ops.nextafter
+_COMPARISONS = ops.equal, ops.not_equal, ops.less, ops.less_equal
 
 
 class _Value(NamedTuple):
@@ -65,7 +67,7 @@ class _Widening:
                     )
                     built[node] = results if isinstance(node.type, TupleType) else results[0]
                 elif isinstance(node.type, TupleType):
-                    built[node] = list(map(_Value, ops.unpack(_on_restored(node, operands))))
+                    built[node] = self._several(node, operands)
                 else:
                     built[node] = self._plain(node, operands, node in weights, in_kernel)
         return [built[output] for output in graph.outputs]
@@ -76,14 +78,25 @@ class _Widening:
             return _Value(node.with_operands([x.node for x in operands]))
         is_loose = is_half(node.dtype) and (narrows or node.op not in (ops.cast, *_NEED_THEIR_BITS))
         is_stored = node.op.kind is Kind.CONTRACTION or not in_kernel
-        stays = is_weight or node.op.kind is Kind.OPAQUE or node.op in _NEED_THEIR_BITS
-        if stays or (is_stored and any(x.dtype in self._stored_narrow for x in (node, *node.operands))):
+        # One side may have been rounded on its way, as when it was stored, and must still equal the other.
+        compares = node.op in _COMPARISONS and all(x.size != 1 or x.op is not ops.constant for x in node.operands)
+        if is_weight or _keeps_its_dtypes(node) or compares or (is_stored and self._touches_stored(node)):
             return _Value(_on_restored(node, operands), is_loose)
         if node.op is ops.cast:
             return _Value(ops.astype(operands[0].node, FLOAT32 if narrows else node.dtype), is_loose)
         if node.op.kind is Kind.VIEW or node.op in (ops.gather, ops.reformat):
             return _Value(node.with_operands([x.node for x in operands]), is_loose)
         return _Value(node.with_operands([_widened(x.node) for x in operands]), is_loose)
+
+    def _touches_stored(self, node: Node) -> bool:
+        values = node.operands if isinstance(node.type, TupleType) else (node, *node.operands)
+        return any(x.dtype in self._stored_narrow for x in values)
+
+    def _several(self, node: Node, operands: Sequence[_Value]) -> list[_Value]:
+        if _keeps_its_dtypes(node) or self._touches_stored(node) or not any(x.is_loose for x in operands):
+            return list(map(_Value, ops.unpack(_on_restored(node, operands))))
+        results = ops.unpack(node.with_operands([_widened(x.node) for x in operands]))
+        return [_Value(new, new.dtype != old.dtype) for new, old in zip(results, ops.unpack(node))]
 
     def _fused(self, node: Node, operands: Sequence[_Value], weights: set[Node]) -> list[_Value]:
         """Inside a kernel nothing is known to be a weight, so one is widened outside."""
@@ -135,6 +148,11 @@ class _Widening:
                 outputs = map(_restored, self.run(graph, inputs), graph.outputs)
                 graphs[name] = graph.with_outputs(outputs, [x.node for x in inputs])
         return list(map(_Value, ops.unpack(node.with_operands([x.node for x in given], graphs))))
+
+
+def _keeps_its_dtypes(node: Node) -> bool:
+    is_foreign = node.op.effect or node.op not in BUILT_IN_OPS or bool(nested_graphs(node))
+    return node.op in _NEED_THEIR_BITS or (node.op.kind is Kind.OPAQUE and is_foreign)
 
 
 def _on_restored(node: Node, operands: Sequence[_Value]) -> Node:

@@ -144,7 +144,8 @@ class Casts:
 
     def retyped(self, node: Node, operands: Sequence[Node], dtypes: Sequence[DType | None]) -> Node:
         """`node` on `operands`, each cast to its dtype."""
-        if node.op is ops.cast and operands[0].dtype == node.dtype != node.operands[0].dtype:
+        is_idle = node.op is ops.cast and operands[0].dtype == node.dtype != node.operands[0].dtype
+        if is_idle and not (self._optional and is_half(node.dtype)):  # which rounds what optional casts may not have
             return operands[0]
         with node.site():
             return node.with_operands(list(map(self.to, operands, dtypes)))

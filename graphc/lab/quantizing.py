@@ -17,6 +17,7 @@ from graphc.quantization.plan import Plan, make_plan
 from graphc.quantization.running import results_of
 from graphc.quantization.samples import Call, Samples, calls_from
 from graphc.quantization.settings import checked_settings
+from graphc.rewrite.keeping import kept_by
 
 from .sources import Source
 
@@ -87,6 +88,9 @@ def quantize_source(
     """As `graphc.quantize`, with a report that is measured on the samples, in any mode, or on the source's inputs."""
     settings = checked_settings(mode, samples is not None, keep, block, full_range)
     graph = source.graph()
+    for name in settings.keep:
+        if not any(kept_by(node, [name]) for node in graph.walk()):
+            raise PassError(f"keep names {name!r}, which is no op, module or ONNX node of {graph.name}")
     calls = [source.arrays(graph)] if samples is None else calls_from(samples, graph)
     plan = make_plan(graph, settings, calls)
     if not plan.edits:

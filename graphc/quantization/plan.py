@@ -157,7 +157,8 @@ class _Planner:
     def _plan_matrix(self, layer: Node, is_tied: bool) -> bool:
         """Whether the mode has more for this matmul than 8-bit weights. A tied output layer is ruined by 4 bits."""
         weight, mode = _weight_of(layer), self._settings.mode
-        block = next((size for size in range(self._settings.block, 0, -8) if weight.shape[0] % size == 0), 0)
+        most = min(self._settings.block, weight.shape[0] // 8 * 8)
+        block = next((size for size in range(most, 0, -8) if weight.shape[0] % size == 0), 0)
         if mode is Mode.DYNAMIC:
             rounded = self._by_channel(weight, 1, self._settings.limit)
             self._plan_product(layer, "dynamic", rounded, 1, prepare=_rounded_per_call)

@@ -3,6 +3,7 @@
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,6 +45,8 @@ def _read(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
     try:
         with open(path, "rb") as file:
             if not zipfile.is_zipfile(file):
+                if Path(path).suffix == ".npz":
+                    raise GraphcError("it is cut short, or is not a .npz or .npy file of numbers")
                 file.seek(0)
                 return np.lib.format.read_array(file, allow_pickle=False)
             with zipfile.ZipFile(file) as archive:
@@ -87,7 +90,9 @@ def _converted(name: str, value: object, type: TensorType) -> Array:
     except (TypeError, ValueError) as error:
         raise GraphcError(f"{name!r} is not an array: {error}") from None
     # Integers for a float input are most likely pixels that were not normalized.
-    if kind_of(given.dtype) not in {"i": "iu", "u": "iu"}.get(kind_of(type.dtype), kind_of(type.dtype)):
+    if given.dtype.fields or kind_of(given.dtype) not in {"i": "iu", "u": "iu"}.get(
+        kind_of(type.dtype), kind_of(type.dtype)
+    ):
         raise GraphcError(f"{name!r} is {given.dtype}, but that input is {type}; give the values that the model takes")
     # An empty cache of keys is a fair sample, so only the first axis and the fixed ones must have elements.
     if given.ndim and not len(given):

@@ -20,6 +20,6 @@ def kept_by(node: Node, names: Sequence[str]) -> str | None:
     """The reason to leave the node as it is, if one of the names covers it."""
     path = node.origin.name if node.origin else ""
     for name in names:
-        if name in (node.op.name, path) or path.startswith((f"{name}.", f"{name}/")):
+        if name in (node.op.name, path or str(node.origin)) or path.startswith((f"{name}.", f"{name}/")):
             return f"keep={name} exempts it"
     return None

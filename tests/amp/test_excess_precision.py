@@ -72,3 +72,27 @@ def test_the_casts_of_amp_are_all_kept():
         return F.matmul(a, a).astype("float32")
 
     assert np.isinf(product(F.full((4, 4), 300.0)).numpy()).all()
+
+
+X, W = (np.random.default_rng(n).standard_normal((n, 16), np.float32) for n in (4, 16))
+
+
+@pytest.mark.parametrize("then", [lambda h: h, lambda h: h + X.astype("f2")])
+def test_the_users_cast_after_a_layer_rounds(then):
+    y = graphc.trace(lambda x: then((x @ W).astype("f2")).astype("f4"), opt_level=3)(X)
+    np.testing.assert_array_equal(y, y.astype("f2"))
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda h: np.maximum.accumulate(h, axis=1),
+        lambda h: np.sort(h, axis=1)[:, -3:-2],
+        lambda h: np.median(h[:, :5], axis=1, keepdims=True),
+    ],
+)
+def test_a_value_equals_what_is_picked_from_it(pick):
+    def count(x):
+        return ((h := x @ W) == pick(h)).sum(1)
+
+    np.testing.assert_array_equal(graphc.trace(count, opt_level=3)(X), count(X))

@@ -90,6 +90,7 @@ def test_bad_samples_are_refused_by_name(quantize, tmp_path, model, arrays, mess
         ("--calibrate none.npz -o q.onnx", "none.npz: No such file"),
         ("--calibrate two.gir -o q.onnx", "not a .npz or .npy file"),
         ("--mode static -o q.onnx", "needs samples"),
+        ("--keep Conv -o q.onnx", "keep names 'Conv'"),
         ("--keep matmul -o q.onnx", "nothing to quantize"),
         ("-o q.txt", "must end in .gir or .onnx"),
     ],

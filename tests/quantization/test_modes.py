@@ -197,3 +197,36 @@ def test_bad_options(options, message):
 def test_captured_tensors_must_be_frozen():
     with pytest.raises(PassError, match=r"f\.graph"):
         graphc.trace(M.Linear(64, 64), passes="quantize,O2")(X)
+
+
+def test_onnxruntime_loads_an_average_pool_between_layers(tmp_path):
+    x = normal(2, 4, 8, 8)
+    graph = graphc.trace(M.Sequential(M.Conv2d(4, 8, 3), M.ReLU(), M.AvgPool2d(2), M.Conv2d(8, 8, 3))).graph(x)
+    small = graphc.quantize(graph, samples=x)
+    assert error(in_onnxruntime(small, x, fused_to=tmp_path / "m.onnx"), run(graph, x)) < ERRORS["static"]
+
+
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_onnxruntime_loads_a_weight_inside_a_loop(mode, tmp_path):
+    w, xs = normal(32, 32) / 5, normal(3, 2, 32)
+    graph = graphc.trace(lambda xs: graphc.scan(lambda c, x: (np.tanh(c @ w) * x, ()), xs[0], xs)[0]).graph(xs)
+    small = graphc.quantize(graph, mode)
+    assert error(in_onnxruntime(small, xs, fused_to=tmp_path / "m.onnx"), run(small, xs)) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("product", "shapes"), [(ops.conv, [(1, 8, 6, 6), (8, 8, 3, 3)]), (ops.matmul, [(4, 64), (64, 8)])]
+)
+def test_integer_products_are_exported_so_that_they_cannot_saturate(product, shapes):
+    rng, scale = np.random.default_rng(0), ops.const(0.02, "f4")
+    x, w = rng.integers(0, 256, shapes[0], "u1"), rng.integers(-127, 128, shapes[1], "i1")
+    given = ops.input(type=graphc.ir.TensorType.of(x))
+    factors = (ops.dequantize(q, scale, ops.const(0, q.dtype)) for q in (given, ops.const(w)))
+    graph = graphc.Graph([given], [product(*factors)])
+    assert error(in_onnxruntime(graphc.optimize(graph), x), run(graph, x)) < 1e-5
+
+
+def test_the_sums_of_unscaled_bytes_stay_wide_at_o3():
+    x, w = normal(4, 256) * 40, normal(256, 64) / 16
+    small = graphc.quantize(graphc.trace(lambda x: x @ w).graph(x), "int8")
+    assert error(run(graphc.optimize(small, level=3), x), x @ w) < ERRORS["int8"]

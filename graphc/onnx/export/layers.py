@@ -9,7 +9,7 @@ from graphc.rewrite import scalar_of
 
 from ..operators.windows import unpaired
 from .lowering import pads_within_window, unreached
-from .quantization import is_dynamic_product, is_fused_as_matmul, write_dynamic_product
+from .quantization import as_unsigned, is_dynamic_product, is_fused_as_matmul, write_dynamic_product
 from .writer import Operand, Writer, fits_attribute, writes
 
 
@@ -86,7 +86,16 @@ def _matmul(writer: Writer, node: Node) -> None:
 
 
 def _window(node: Node) -> dict[str, object]:
-    return {"strides": node.attrs.strides, "pads": unpaired(node.attrs.padding), "dilations": node.attrs.dilations}
+    """ONNX Runtime hands an average pool's attributes to a quantized one, which has no dilations."""
+    dilations = {"dilations": node.attrs.dilations} if any(n != 1 for n in node.attrs.dilations) else {}
+    return {"strides": node.attrs.strides, "pads": unpaired(node.attrs.padding), **dilations}
+
+
+@writes(ops.conv_integer)
+def _integer_convolution(writer: Writer, node: Node) -> None:
+    x, weight = node.operands
+    shifted, zero = as_unsigned(writer, weight)
+    writer.emit("ConvInteger", x, shifted, None, zero, group=node.attrs.groups, to=node, **_window(node))
 
 
 @writes(ops.conv, ops.conv_transpose)

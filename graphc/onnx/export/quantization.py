@@ -3,11 +3,11 @@
 import numpy as np
 
 from graphc import ops
-from graphc.ir import FLOAT32, Node
-from graphc.ops.quantization import BYTES
+from graphc.ir import FLOAT32, INT32, Node
+from graphc.ops.quantization import BYTES, UINT8
 
 from .. import nibbles
-from .writer import Writer, writes
+from .writer import Operand, Writer, writes
 
 BLOCKS_OPSET = 21
 
@@ -32,12 +32,13 @@ def _linear(writer: Writer, node: Node) -> None:
     x, scale, zero = node.operands
     known = ops.value_of(zero)
     if _is_in_nibbles(node):
-        stored = writer.narrow_name(x), scale, writer.narrow_name(zero) if np.any(known) else None
+        stored = writer.own(x, narrow=True), writer.own(scale), writer.own(zero, narrow=True) if np.any(known) else None
         writer.emit("DequantizeLinear", *stored, axis=node.attrs.axis, block_size=node.attrs.block, to=node)
         return
     point = zero if known is None or zero.shape == scale.shape else np.broadcast_to(known, scale.shape)
     attrs = {"axis": node.attrs.axis} | ({"block_size": node.attrs.block} if node.attrs.block else {})
-    writer.emit("QuantizeLinear" if node.op is ops.quantize else "DequantizeLinear", x, scale, point, to=node, **attrs)
+    op_type = "QuantizeLinear" if node.op is ops.quantize else "DequantizeLinear"
+    writer.emit(op_type, *map(writer.own, (x, scale, point)), to=node, **attrs)
 
 
 @writes(ops.dynamic_quantize, when=lambda node, opset: node.operands[0].dtype == FLOAT32)
@@ -70,4 +71,13 @@ def is_fused_as_matmul(product: Node) -> bool:
 
 @writes(ops.matmul_integer)
 def _matmul_integer(writer: Writer, node: Node) -> None:
-    writer.emit("MatMulInteger", *node.operands, to=node)
+    shifted, zero = as_unsigned(writer, node.operands[1])
+    writer.emit("MatMulInteger", node.operands[0], shifted, None, zero, to=node)
+
+
+def as_unsigned(writer: Writer, weight: Node) -> tuple[Operand, Operand]:
+    """With its zero point. On some CPUs, ONNX Runtime's products of unsigned and signed bytes saturate."""
+    if (known := ops.value_of(weight)) is not None:
+        return np.asarray(known.view(UINT8) ^ 128), np.array(128, UINT8)
+    moved = writer.emit("Add", writer.cast(weight, INT32), np.array(128, INT32))
+    return writer.cast(moved, UINT8), np.array(128, UINT8)

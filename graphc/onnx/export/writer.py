@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from graphc import ops
 from graphc.errors import UnsupportedError
@@ -189,9 +189,19 @@ class Writer:
         self._needed.add(value)
         return self._names[value]
 
-    def narrow_name(self, constant: Node) -> str:
-        """The name of a constant as 4-bit integers."""
-        return self.document.constant_name(constant.attrs.value, _hint_for(constant), narrow=True)
+    def own(self, value: Node | Array, narrow: bool = False) -> str:
+        """As `name`, but a constant is put in this very graph, where runtimes that fuse weights look for it.
+
+        A `narrow` one is stored in 4 bits.
+        """
+        array = ops.value_of(value) if isinstance(value, Node) else value
+        if array is not None and self is not self._main:
+            name, tensor = self.temporary(), numpy_helper.from_array(narrowed(array) if narrow else array)
+            self._protos.append(helper.make_node("Constant", [], [name], value=tensor))
+            return name
+        if narrow and isinstance(value, Node):
+            return self.document.constant_name(value.attrs.value, _hint_for(value), narrow=True)
+        return self.name(value)
 
     def scalar(self, size: Dim) -> Operand:
         return self.emit("Squeeze", [size], [0]) if is_open(size) else np.array(size, INT64)
