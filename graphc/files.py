@@ -43,11 +43,11 @@ class Snapshot:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._file = path.open("rb")  # while it is open, no other file can get its identity
+        self.file = path.open("rb")  # while it is open, no other file can get its identity
         self._side: BinaryIO | None = None
 
     def read(self) -> bytes:
-        return self._file.read()
+        return self.file.read()
 
     def side_file(self, path: Path) -> BinaryIO:
         """A file that this version names. It stays open until another is asked for, so later saves do not touch it."""
@@ -61,11 +61,11 @@ class Snapshot:
 
     def is_replaced(self) -> bool:
         with suppress(OSError):
-            return not os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())
+            return not os.path.samestat(os.fstat(self.file.fileno()), self.path.stat())
         return False
 
     def close(self) -> None:
-        self._file.close()
+        self.file.close()
         if self._side:
             self._side.close()
 

@@ -40,15 +40,14 @@ def is_whole(path):
 
 
 def test_saves_between_reading_a_model_and_its_weights(path, monkeypatch):
-    def read_then_save(snapshot):
-        content = read(snapshot)
+    def open_then_save(snapshot, opened):
+        open_snapshot(snapshot, opened)
         if versions:
             save_version(path, versions.pop())
-        return content
 
     save_version(path, 1)
-    read, versions = files.Snapshot.read, [1, 3, 2]
-    monkeypatch.setattr(files.Snapshot, "read", read_then_save)
+    open_snapshot, versions = files.Snapshot.__init__, [1, 3, 2]
+    monkeypatch.setattr(files.Snapshot, "__init__", open_then_save)
     assert is_whole(path) and not versions
 
 

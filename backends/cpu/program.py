@@ -15,7 +15,7 @@ from graphc.target import Target
 from ..loops.index import varies
 from ..loops.printer import format_function
 from ..memory.regions import Buffer
-from ..memory.steps import Step, launches, launches_in_context
+from ..memory.steps import Step, launches, launches_in_context, spread_loops
 from .measure import SizeTable, measure_function
 from .run import Check, RunWriter
 from .strides import DENSE, Strides
@@ -89,10 +89,12 @@ class Program:
             launch.parallel_from = hint(launch.work) / worth if worth else math.inf
             written = {buffer.root for buffer in launch.writes}
             spread.update(written) if launch.parallel and worth >= 1 else spread.difference_update(written)
+        for launch in launches(list(spread_loops(self.steps))):
+            launch.parallel = False
 
     @property
     def is_parallel(self) -> bool:
-        return any(launch.parallel for launch in launches(self.steps))
+        return any(launch.parallel for launch in launches(self.steps)) or any(spread_loops(self.steps))
 
     def __str__(self) -> str:
         headings = {function: f"# schedule: {schedule}\n" for function, schedule in self._schedules.items() if schedule}

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,21 +21,52 @@ from .schedules import TileSchedule
 _NUMBERS = float, np.generic, np.ndarray
 
 
+class Template(NamedTuple):
+    """Launches without their buffers."""
+
+    launches: list[Launch]
+    places: list[list[int]]
+    """Each one's buffers, by number: first those of the description, and then the temporaries."""
+    temporaries: list[int]
+    """Their sizes."""
+
+
+class KernelCompiler:
+    """Is given each kernel as soon as it is written. This one leaves them all in the module of `run`."""
+
+    def compiled(self, launch: Launch) -> Launch:
+        return launch
+
+    def template(self, description: Hashable, write: Callable[[], Template]) -> Template:
+        return write()
+
+
 class KernelMemo:
-    def __init__(self) -> None:
-        self._written: dict[Hashable, tuple[list[Buffer], list[Launch]]] = {}
+    def __init__(self, compiler: KernelCompiler) -> None:
+        self._compiler, self._templates = compiler, dict[Hashable, Template]()
 
     def launches(self, write: Callable[..., list[Launch]], *description: object) -> list[Launch]:
         """The result of `write(*description)`, or of an earlier call like it, moved to these buffers."""
         shape = _Shape()
-        key = write, shape.of(description), current_assumptions()
-        if key not in self._written:
-            self._written[key] = shape.buffers, write(*description)
-        buffers, launches = self._written[key]
-        moved = dict(zip(buffers, shape.buffers))
-        for launch in launches:
-            moved |= {own: Buffer(Space.ARENA, own.nbytes) for own in launch.buffers if own not in moved}
-        return [dataclasses.replace(launch, buffers=[moved[own] for own in launch.buffers]) for launch in launches]
+        described = write.__qualname__, shape.of(description)
+
+        def written() -> Template:
+            launches = write(*description)
+            buffers = dict.fromkeys([*shape.buffers, *(buffer for launch in launches for buffer in launch.buffers)])
+            numbers = {buffer: number for number, buffer in enumerate(buffers)}
+            return Template(
+                [dataclasses.replace(self._compiler.compiled(launch), buffers=[]) for launch in launches],
+                [[numbers[buffer] for buffer in launch.buffers] for launch in launches],
+                [buffer.nbytes for buffer in list(buffers)[len(shape.buffers) :]],
+            )
+
+        if (template := self._templates.get(key := (described, current_assumptions()))) is None:
+            template = self._templates[key] = self._compiler.template(described, written)
+        buffers = [*shape.buffers, *(Buffer(Space.ARENA, nbytes) for nbytes in template.temporaries)]
+        return [
+            dataclasses.replace(launch, buffers=[buffers[number] for number in places])
+            for launch, places in zip(template.launches, template.places)
+        ]
 
 
 class _Shape:

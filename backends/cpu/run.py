@@ -3,7 +3,7 @@
 import itertools
 import operator
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from graphc.ops.open_sizes import bound_conditions
 from graphc.target import Target
 
 from ..loops.builder import Builder, Variable
+from ..loops.index import Var
 from ..loops.index_values import index_value
 from ..loops.ir import POINTER, Function, Value
 from ..loops.printer import identity_of
@@ -35,10 +36,11 @@ NEEDS_ROOM = -2
 """What `run` returns if a size that depends on values exceeds its capacity. No argument has been written to."""
 CLOCK_WORDS = 4
 """Each launch adds up its nanoseconds, calls, flops and bytes. A last word gets the size of an open workspace."""
+INLINED_CYCLES = 200
+"""In a loop, a kernel that takes no longer may become part of `run`."""
 
 _CYCLES_BETWEEN_POLLS = 200_000_000
 _CYCLES_IN_A_TURN = 20
-_INLINED_CYCLES = 200
 _MAX_CAPACITY = 2**60
 _BYTE = np.dtype(np.uint8)
 
@@ -78,14 +80,13 @@ class RunWriter:
         self._sizes = sizes
         if sizes:
             self._words = SizeWords(builder, sizes)
-        most = max((_context_words(launch) for launch in launches(steps)), default=0)
-        self._context = builder.scratch(most * POINTER.itemsize)
+        self._context, self._counters = _context_for(builder, steps), list[Var]()
         looping = [launch for step in steps if not isinstance(step, Launch | Regime) for launch in launches([step])]
         small = (b for launch in looping for b in launch.buffers if b.space is Space.ARENA and b.fits_registers)
         # The arena's first word is left where it is, since the caller reads a failed index there.
         self._locals = {b: builder.scratch(b.nbytes) for b in dict.fromkeys(small) if self._offsets[b]}
         for launch in launches(steps):
-            if launch.cycles <= _INLINED_CYCLES and not self._locals.keys().isdisjoint(launch.buffers):
+            if launch.cycles <= INLINED_CYCLES and not self._locals.keys().isdisjoint(launch.buffers):
                 launch.function.inline = True  # only then can LLVM keep those variables in registers
         self._numbers = {id(launch): number for number, launch in enumerate(launches(steps))}
         if self._clocks:
@@ -146,15 +147,17 @@ class RunWriter:
                         self._poll(inner_steps(step))
 
     def _repeat(self, loop: Repeat) -> None:
-        builder = self._builder
         with self._counting(loop) as loop.counter.value, inside(loop):
+            builder = self._builder
             outer = dict(builder.local_symbols)
             if counted := loop.counted:
                 builder.local_symbols[counted.name] = index_value(builder, counted.position)
                 for condition in counted.conditions:
                     with builder.when(~holds(builder, condition), unlikely=True):
                         self._fail(Check(counted.node, condition), condition.left, condition.right)
+            self._counters.append(loop.counter)
             self._steps(loop.body)
+            self._counters.pop()
             if loop.polls:
                 self._poll(loop.body)
             builder.local_symbols = outer
@@ -162,15 +165,49 @@ class RunWriter:
     @contextmanager
     def _counting(self, loop: Repeat) -> Iterator[Value]:
         builder = self._builder
-        if loop.going is None:
+        if loop.spread:
+            with self._on_each_thread(loop, loop.spread.thread) as taken, self._builder.forever():
+                step = self._builder.effect("fetch_add", (taken, self._builder.const(1)), INT64)
+                self._builder.leave_if(step >= loop.counter.extent)
+                yield step
+        elif loop.going is None:
             with builder.loop(0, loop.counter.extent) as step:
                 yield step
-            return
-        done, length = Variable(builder.const(0)), builder.const(loop.counter.extent)
-        with builder.forever():
-            builder.leave_if(~(((step := done.get()) < length) & self._flag(loop.going)))
-            yield step
-            done.set(step + 1)
+        else:
+            done, length = Variable(builder.const(0)), builder.const(loop.counter.extent)
+            with builder.forever():
+                builder.leave_if(~(((step := done.get()) < length) & self._flag(loop.going)))
+                yield step
+                done.set(step + 1)
+
+    @contextmanager
+    def _on_each_thread(self, loop: Repeat, thread: Var) -> Iterator[Value]:
+        """What is written inside it becomes a task, which is passed all that the loop reads of `run`'s values.
+
+        It gives the address of a count that the threads share.
+        """
+        outer, kept = self._builder, (self._context, self._locals, [var.value for var in self._counters])
+        used = (buffer for launch in launches(loop.body) for each in launch.together for buffer in each.buffers)
+        roots = list(dict.fromkeys(buffer.root for buffer in used))
+        names = [*(self._sizes.symbols if self._sizes else ()), *outer.local_symbols]
+        words = [outer.const(0), *map(self._pointer, roots), *(outer.const(of_atom(name)) for name in names)]
+        words += (var.value for var in self._counters if var.value is not None)
+        context = outer.scratch(len(words) * POINTER.itemsize)
+        _fill(context, words)
+
+        self._builder = builder = Builder("steps")
+        shared, thread.value, _ = builder.param(POINTER), builder.param(INT64), builder.param(INT64)
+        passed = (builder.load(builder.offset(shared, at, POINTER), x.dtype) for at, x in enumerate(words[1:], 1))
+        self._context, self._locals = _context_for(builder, loop.body), dict(zip(roots, passed))
+        builder.local_symbols = dict(zip(names, passed))
+        for var in self._counters:
+            var.value = next(passed)
+        yield shared
+
+        self._builder, (self._context, self._locals, values) = outer, kept
+        for var, value in zip(self._counters, values):
+            var.value = value
+        outer.call(PARALLEL, self._pool, outer.symbol(self._defined(builder.finish())), context, thread.extent, 1)
 
     def _bind(self, step: Bind) -> None:
         assert self._sizes
@@ -223,19 +260,23 @@ class RunWriter:
         return self._builder.when(source.differs(destination))
 
     def _launch(self, launch: Launch) -> None:
-        builder, names = self._builder, [self._defined(each.function) for each in launch.together]
+        builder, names = self._builder, [each.symbol or self._defined(each.function) for each in launch.together]
         pointers = [[self._pointer(buffer) for buffer in each.buffers] for each in launch.together]
         sizes = [[builder.const(of_atom(name)) for name in each.sizes] for each in launch.together]
         if launch.parallel:
             launch.function.inline = True  # into its task: LLVM spends a millisecond on even the smallest function
             counts = [builder.greatest(each.tasks, 1) for each in launch.together] * _has_open_counts(launch)
-            for position, word in enumerate(itertools.chain(counts, *map(operator.add, pointers, sizes))):
-                builder.store(builder.offset(self._context, position, POINTER), word)
-            task = builder.symbol(self._defined(_task(launch, names)))
+            _fill(self._context, itertools.chain(counts, *map(operator.add, pointers, sizes)))
+            is_task = launch.symbol and not launch.alongside
+            task = builder.symbol(launch.symbol if is_task else self._defined(task_function(launch, names)))
             pool, tasks, pieces = self._division(launch)
             builder.call(PARALLEL, pool, task, self._context, tasks, pieces)
             return
         for each, name, own, given in zip(launch.together, names, pointers, sizes):
+            if each.symbol:
+                _fill(self._context, [*own, *given])
+                builder.call(name, self._context, 0, each.tasks)
+                continue
             part = [0, each.tasks] if len(each.function.params) > len(own) + len(given) else []
             arguments: list[Value | int] = [*own, *part, *given]
             if each.check is None:
@@ -273,21 +314,36 @@ def _has_open_counts(launch: Launch) -> bool:
     return bool(launch.alongside) and is_open(*(each.tasks for each in launch.together))
 
 
-def _context_words(launch: Launch) -> int:
-    return sum(len(each.buffers) + len(each.sizes) + _has_open_counts(launch) for each in launch.together)
+def _context_for(builder: Builder, steps: Sequence[Step]) -> Value:
+    """Room for the context of any of their launches."""
+
+    def words(launch: Launch) -> int:
+        return sum(len(each.buffers) + len(each.sizes) + _has_open_counts(launch) for each in launch.together)
+
+    return builder.scratch(max(map(words, launches(steps)), default=0) * POINTER.itemsize)
 
 
-def _task(launch: Launch, names: Sequence[str]) -> Function:
+def _fill(context: Value, words: Iterable[Value]) -> None:
+    for position, word in enumerate(words):
+        context.builder.store(context.builder.offset(context, position, POINTER), word)
+
+
+def task_function(launch: Launch, names: Sequence[str]) -> Function:
+    """`(context, begin, end)` runs a range of the tasks. The context holds each kernel's buffers and sizes."""
     builder = Builder("task")
     context, begin, end = builder.param(POINTER), builder.param(INT64), builder.param(INT64)
-    positions = itertools.count()
+    words = (builder.offset(context, position, POINTER) for position in itertools.count())
 
     def read(dtype: DType) -> Value:
-        return builder.load(builder.offset(context, next(positions), POINTER), dtype)
+        return builder.load(next(words), dtype)
 
     counts = [read(INT64) if _has_open_counts(launch) else each.tasks for each in launch.together]
     for each, name, count in zip(launch.together, names, counts):
-        pointers, sizes = [read(POINTER) for _ in each.buffers], [read(INT64) for _ in each.sizes]
         part = (bound if each is launch else (bound * count).quot(counts[-1]) for bound in (begin, end))
+        if each.symbol:
+            own = list(itertools.islice(words, len(each.buffers) + len(each.sizes)))
+            builder.call(name, own[0], *part)
+            continue
+        pointers, sizes = [read(POINTER) for _ in each.buffers], [read(INT64) for _ in each.sizes]
         builder.call(name, *pointers, *(part if len(each.function.params) > len(pointers) + len(sizes) else ()), *sizes)
     return builder.finish()

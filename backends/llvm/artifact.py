@@ -4,16 +4,15 @@ Weights are not part of it. It holds recipes that make the kernels' constants fr
 serves every graph of the same structure.
 """
 
-import gc
 import pickle
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import llvmlite
 
 from graphc import ops
 from graphc.execution import disk_cache, timed
+from graphc.execution.compiled import compiling
 from graphc.execution.optimizing import describe, digest
 from graphc.ir import OPS, Attrs, Graph, Literal, Node, ancestors, is_float
 from graphc.ir.node import BUILT_IN_OPS
@@ -26,19 +25,19 @@ from ..cpu.program import Failure, Program
 from ..cpu.strides import DENSE, Strides
 from ..kernels.legalize import legalize
 from ..kernels.registry import PLUGGED_IN
-from ..loops.foreign import foreign_symbols
 from ..loops.verifier import verify
 from ..memory.arguments import overwritable_inputs
-from ..memory.steps import cycles_of
+from ..memory.steps import cycles_of, launches
 from .emit import emit_module
-from .jit import compile_object
+from .kernels import ModuleCompiler
+from .runtime import machine_code
 
 _Recipe: TypeAlias = int | tuple[str, list[int], dict[str, object]]
 """One of the graph's constants by its number, or an op with its operands and attributes."""
 
 
 class Artifact(NamedTuple):
-    code: bytes
+    objects: list[bytes]
     arena_bytes: int
     is_parallel: bool
     cycles: float
@@ -75,12 +74,14 @@ def build_artifact(
         if cacheable and (entry := disk_cache.read(key)) is not None:
             cached, recipes = pickle.loads(entry)
             return cached._replace(constants=weights.follow(graph, *recipes))
-    with timed("lower"), _collector_paused():
-        program = lower(graph, target, scheduler, strides)
-        if not cacheable:  # LLVM would answer their mistakes with a parse error, or an abort
-            verify(program.functions)
-    lowered(program.constants)
-    artifact = compile_program(program, len(graph.inputs))
+    with compiling(graph.name), ModuleCompiler(target, threads) as compiler:
+        compiler.start(machine_code)
+        with timed("lower"):
+            program = lower(graph, target, scheduler, strides, compiler if cacheable else None, threads)
+            if not cacheable:  # LLVM would answer their mistakes with a parse error, or an abort
+                verify(program.functions)
+        lowered(program.constants)
+        artifact = compile_program(program, len(graph.inputs), compiler)
     if cacheable:
         with timed("cache"):
             recipes = weights.recipes(graph, program.constants)
@@ -88,26 +89,15 @@ def build_artifact(
     return artifact
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Lowering makes many small objects that all stay alive, and to scan them takes a fifth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def compile_program(program: Program, inputs: int) -> Artifact:
+def compile_program(program: Program, inputs: int, compiler: ModuleCompiler) -> Artifact:
     with timed("llvm"):
-        code = compile_object(text := emit_module(program.functions, program.target), program.target)
+        own = compiler.module(emit_module(program.functions, program.target))
+        modules = [own, *compiler.finish(launches(program.steps))]
     checks = list(map(Failure.of, program.checks))
     cycles, overwritable = cycles_of(program.steps), overwritable_inputs(program.steps, inputs)
     memory = program.constants, overwritable, program.sizes.words if program.sizes else 0
-    foreign = foreign_symbols(text)
-    return Artifact(code, program.arena_bytes, program.is_parallel, cycles, checks, *memory, foreign)
+    objects, foreign = [each.code for each in modules], sorted({name for each in modules for name in each.foreign})
+    return Artifact(objects, program.arena_bytes, program.is_parallel, cycles, checks, *memory, foreign)
 
 
 class _Weights:

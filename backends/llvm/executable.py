@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from graphc.errors import GraphcError
 from graphc.execution import CallPlan, Executable, Profile, plain_plan, timed
+from graphc.execution.compiled import compiling
 from graphc.ir import Array, Graph
 from graphc.ir.limits import MAX_BYTES
 from graphc.ir.signature import check_conditions, describe_sizes, requirements, sizes_of_call
@@ -28,6 +29,7 @@ from ..loops.foreign import foreign_address
 from .artifact import Artifact, build_artifact, compile_program
 from .emit import emit_module
 from .jit import Library, compile_assembly
+from .kernels import ModuleCompiler
 from .object_file import object_file
 from .profiler import profile
 from .runtime import runtime
@@ -93,7 +95,7 @@ class NativeExecutable(Executable):
         with timed("link"):
             try:
                 return Library(
-                    self._artifact.code,
+                    self._artifact.objects,
                     ["run", *[MEASURE] * bool(self._artifact.size_words)],
                     runtime().symbols | imports,
                 )
@@ -160,14 +162,15 @@ class NativeExecutable(Executable):
 
     def profile(self, *inputs: Array) -> Profile:
         def load(graph: Graph, program: Program) -> Executable:
-            return NativeExecutable(graph, program.target, compile_program(program, len(graph.inputs)))
+            with compiling(graph.name), ModuleCompiler(program.target, 1) as compiler:
+                return NativeExecutable(graph, program.target, compile_program(program, len(graph.inputs), compiler))
 
         return profile(self.graph, lower(self.graph, self._target, self._scheduler), inputs, load)
 
     def listing(self, stage: str) -> str | None:
         if stage not in ("loops", "llvm", "asm"):
             return None
-        program = lower(self.graph, self._target, self._scheduler, self._strides)
+        program = lower(self.graph, self._target, self._scheduler, self._strides, threads=self._threads)
         if stage == "loops":
             return str(program)
         text = emit_module(program.functions, self._target)

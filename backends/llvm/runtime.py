@@ -10,6 +10,7 @@ import llvmlite
 import numpy as np
 
 from graphc.execution import disk_cache
+from graphc.execution.compiled import compiling
 from graphc.ir import Array
 from graphc.locks import innermost
 from graphc.target import host_target
@@ -20,7 +21,7 @@ from ..cpu.runtime.pool import Pool
 from ..cpu.runtime.table import Table
 from ..cpu.runtime.threads import WORKER, parallel_function, worker_function
 from .emit import emit_module
-from .jit import Library, compile_object
+from .jit import Library, compile_concurrently
 
 _NEW_FROM_DESCR = 94  # its place in NumPy's C API table
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
@@ -50,11 +51,12 @@ def _numpy_symbols() -> dict[str, int]:
     return {NEW_ARRAY: api[_NEW_FROM_DESCR], ARRAY_TYPE: id(np.ndarray)}
 
 
-def _machine_code() -> bytes:
+@cache
+def machine_code() -> bytes:
     target = host_target()
     key = disk_cache.key_of("runtime", llvmlite.__version__, target)
     if (code := disk_cache.read(key)) is None:
-        code = compile_object(
+        code = compile_concurrently(
             emit_module([entry_function(), interrupted_function(), parallel_function(), worker_function()], target),
             target,
         )
@@ -64,7 +66,9 @@ def _machine_code() -> bytes:
 
 class Runtime:
     def __init__(self) -> None:
-        self._library = Library(_machine_code(), [ENTRY, INTERRUPTED, PARALLEL, WORKER], _numpy_symbols())
+        with compiling("the runtime"):
+            code = machine_code()
+        self._library = Library(code, [ENTRY, INTERRUPTED, PARALLEL, WORKER], _numpy_symbols())
         self._method = _MethodDef(b"compiled", self._library[ENTRY], _FASTCALL_WITH_KEYWORDS, None)
         self._new_function = _python_function(
             "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p

@@ -69,6 +69,7 @@ class _Lifetimes:
                 self._touch([buffer for launch in step.together for buffer in launch.buffers])
                 continue
             start, flag = self._time, flag_of(step)
+            flag += [step.spread.scratch] if isinstance(step, Repeat) and step.spread else []  # threads are out of step
             self._touch(flag)
             self._visit(inner_steps(step))
             if isinstance(step, Repeat | While):

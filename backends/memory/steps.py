@@ -45,6 +45,8 @@ class Launch:
     """What its cycles grow with. They are given for the hints."""
     parallel_from: float = 0
     """If `work` is open: how much is worth threads."""
+    symbol: str = ""
+    """If the kernel is compiled on its own, as a task: the name of that. `function` is then empty."""
 
     def note_in_step(self, pairs: Iterable[tuple[Buffer, Buffer]]) -> None:
         places = {buffer: position for position, buffer in enumerate(self.buffers)}
@@ -72,6 +74,15 @@ class Repeat:
     counted: "Counted | None" = None
     polls: bool = False
     """Whether it may run for so long that Ctrl-C has to be able to end it."""
+    spread: "Spread | None" = None
+
+
+class Spread(NamedTuple):
+    """For a loop whose steps are shared among threads. Its kernels then take none of their own."""
+
+    thread: Var
+    scratch: Buffer
+    """Holds each thread's temporaries."""
 
 
 class Counted(NamedTuple):
@@ -177,3 +188,7 @@ def cycles_of(steps: Sequence[Step], endless: float = math.inf) -> float:
         return (once + 1) * hint(step.counter.extent) if isinstance(step, Repeat) else once
 
     return sum(map(cycles, steps))
+
+
+def spread_loops(steps: Sequence[Step]) -> Iterator[Repeat]:
+    return (step for step in all_steps(steps) if isinstance(step, Repeat) and step.spread)

@@ -1,5 +1,7 @@
 """A graph, ready to be called."""
 
+import gc
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -28,12 +30,30 @@ from .phases import showing_progress
 from .plan import Action, CallPlan
 
 _COMPILING = fork_proof_lock()
+_SWITCH_SECONDS = 2e-4
 
 
 @contextmanager
 def compiling(name: str) -> Iterator[None]:
-    with _COMPILING, assuming(None), showing_progress(name):
+    with _COMPILING, assuming(None), showing_progress(name), _tuned_interpreter():
         yield
+
+
+@contextmanager
+def _tuned_interpreter() -> Iterator[None]:
+    """A compile makes many small objects that stay alive, and to scan them would take a fifth of its time.
+
+    Its other threads need the interpreter only between calls into LLVM or NumPy, and must not wait long for it.
+    """
+    collects, interval = gc.isenabled(), sys.getswitchinterval()
+    gc.disable()
+    sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval + 1e-7)  # it is rounded down to a microsecond
+        if collects:
+            gc.enable()
 
 
 def build(

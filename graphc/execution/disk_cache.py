@@ -5,6 +5,7 @@ import os
 import secrets
 import stat
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,7 +18,7 @@ _BLOCK_BYTES = 4096
 _WRITES_BETWEEN_TRIMS = 32
 
 
-def folder() -> Path | None:
+def folder(name: str = "code") -> Path | None:
     """None if the cache is switched off, cannot be made, or could be written by someone else."""
     setting = os.environ.get("GRAPHC_CACHE_DIR")
     if setting == "" or not hasattr(os, "geteuid"):  # on Windows, a file's status does not say who may write it
@@ -26,7 +27,7 @@ def folder() -> Path | None:
         import platformdirs
 
         setting = platformdirs.user_cache_dir("graphc")
-    path = Path(setting, "code")
+    path = Path(setting, name)
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = path.stat()
@@ -57,16 +58,24 @@ def _checksum(key: str, contents: bytes) -> bytes:
     return hashlib.sha256(key.encode() + contents).digest()
 
 
+def path_of(key: str, directory: Path) -> Path:
+    return directory / f"{key}{_SUFFIX}"
+
+
+def note_use(path: Path) -> None:
+    """What was used last is dropped last."""
+    with suppress(OSError):
+        os.utime(path)
+
+
 def read(key: str) -> bytes | None:
     if (directory := folder()) is None:
         return None
-    path = directory / f"{key}{_SUFFIX}"
     try:
-        entry = path.read_bytes()
+        entry = (path := path_of(key, directory)).read_bytes()
     except OSError:
         return None
-    with suppress(OSError):
-        path.touch()  # what was used last is dropped last
+    note_use(path)
     checksum, contents = entry[:32], entry[32:]
     return contents if checksum == _checksum(key, contents) else None
 
@@ -74,16 +83,21 @@ def read(key: str) -> bytes | None:
 def write(key: str, contents: bytes) -> None:
     if (directory := folder()) is None or len(contents) > MAX_BYTES // _WRITES_BETWEEN_TRIMS:
         return
-    # No fsync: an entry that a crash cuts short fails its checksum.
-    temporary = directory / f"{secrets.token_hex(8)}{_SUFFIX}"
+    store(key, directory, [_checksum(key, contents), contents])
+    if int(key, 16) % _WRITES_BETWEEN_TRIMS == 0:  # listing a large folder takes longer than a small compile
+        trim(directory)
+
+
+def store(key: str, directory: Path, parts: Iterable[bytes | memoryview]) -> None:
+    """No fsync: an entry that a crash cuts short fails its checksum."""
+    temporary = path_of(secrets.token_hex(8), directory)
     with suppress(OSError):
         try:
-            temporary.write_bytes(_checksum(key, contents) + contents)
-            temporary.replace(directory / f"{key}{_SUFFIX}")
+            with temporary.open("wb") as file:
+                file.writelines(parts)
+            temporary.replace(path_of(key, directory))
         finally:
             temporary.unlink(missing_ok=True)
-        if int(key, 16) % _WRITES_BETWEEN_TRIMS == 0:  # listing a large folder takes longer than a small compile
-            trim(directory)
 
 
 def trim(directory: Path, limit: int = MAX_BYTES) -> None:
@@ -95,4 +109,5 @@ def trim(directory: Path, limit: int = MAX_BYTES) -> None:
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         total += max(status.st_size, _BLOCK_BYTES)
         if total > limit:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.unlink()

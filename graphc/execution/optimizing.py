@@ -1,8 +1,7 @@
 """Runs a pipeline, or finds its result in the disk cache."""
 
-import hashlib
-import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 
 from graphc.ir import Graph, Literal, Node
 from graphc.ir.limits import check_limits
@@ -11,10 +10,10 @@ from graphc.rewrite import Pipeline, optimize, resolve_pipeline
 from graphc.rewrite.rules import is_built_in
 from graphc.target import current_tuning
 
-from . import disk_cache
+from . import derived, disk_cache
 from .phases import timed
 
-_MAX_CONSTANT_BYTES = 4 * 2**20
+digest = attrgetter("digest")
 
 
 def describe(
@@ -37,30 +36,29 @@ def describe(
     yield graph.conditions, sorted(graph.hints.items())
 
 
-def digest(constant: Literal) -> bytes:
-    return hashlib.sha256(constant.array.tobytes()).digest()
+def literals_in(nodes: Iterable[Node]) -> list[Literal]:
+    return [value for node in nodes for value in node.attrs.values() if isinstance(value, Literal)]
 
 
 def optimized(graph: Graph, opt_level: int, passes: Pipeline | None) -> Graph:
     steps = resolve_pipeline(opt_level, passes)
     check_limits(graph)
     nodes = list(graph.walk())
-    # The key cannot tell when someone else's pass or op is edited, and folded weights would fill the cache.
+    # The key cannot tell when someone else's pass or op is edited.
     functions = [function for step in steps for function in (step.function, *(rule.function for rule in step.rules))]
     built_in = all(map(is_built_in, functions))
     built_in &= BUILT_IN_OPS.issuperset(node.op for node in nodes)
     built_in &= all(step.options.get("samples") is None for step in steps)  # nor when a file of samples is
-    stored = sum(value.array.nbytes for node in nodes for value in node.attrs.values() if isinstance(value, Literal))
-    key = None
-    if steps and built_in and stored <= _MAX_CONSTANT_BYTES and disk_cache.folder():
+    key, sources = None, literals_in(nodes)
+    if steps and built_in and disk_cache.folder():
         with timed("cache"):
             pipeline = [(step.name, step.options, [rule.name for rule in step.rules]) for step in steps]
             key = disk_cache.key_of(pipeline, current_tuning(), *describe(graph, digest, lambda node: node.origin))
-            if (entry := disk_cache.read(key)) is not None:
-                return pickle.loads(entry)
+            if (found := derived.read(key, sources)) is not None:
+                return found
     with timed("optimize"):
         result = optimize(graph, opt_level, passes=passes)
     if key:
         with timed("cache"):
-            disk_cache.write(key, pickle.dumps(result))
+            derived.write(key, result, sources)
     return result

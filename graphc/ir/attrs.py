@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from .dtypes import Array, as_dtype
 
@@ -14,18 +15,36 @@ _HASHED_ELEMENTS = 64
 class Literal:
     """An array that never changes. Two are equal when their dtypes, shapes and bits are."""
 
-    __slots__ = ("array",)
+    __slots__ = ("_digest", "array")
 
     def __init__(self, array: Array) -> None:
         """Takes `array` without a copy, so nothing may write to it afterwards."""
         self.array: Array = array.astype(as_dtype(array.dtype), copy=False).view()
         self.array.flags.writeable = False
 
+    @property
+    def digest(self) -> bytes:
+        """Stands for its bits and the order in which they lie, in any process."""
+        if not hasattr(self, "_digest"):
+            (data, order), shape = in_memory_order(self.array), self.array.shape
+            layout = self.array.dtype, shape, [axis for axis in order if shape[axis] > 1]
+            self._digest: bytes = xxhash.xxh3_128_digest(repr(layout).encode() + xxhash.xxh3_128_digest(data.data))
+        return self._digest
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Literal, (self.array,)
+
     def __hash__(self) -> int:
         return hash((self.array.shape, self.array.flat[:_HASHED_ELEMENTS].tobytes()))
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Literal) and same_bits(self.array, other.array))
+
+
+def in_memory_order(array: Array) -> tuple[Array, list[int]]:
+    """Its bytes, which are a copy only if it has gaps, and its axes from the outermost."""
+    order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    return array.transpose(order).ravel().view(np.uint8), order
 
 
 def same_bits(a: Array, b: Array) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any, ClassVar, NoReturn
 
@@ -125,7 +126,8 @@ class Graph:
     def __reduce__(self) -> tuple[object, ...]:
         """As a flat list, since pickle would recurse along the longest path."""
         numbers = {node: number for number, node in enumerate((*self.inputs, *self.nodes))}
-        rows = [(n.op, [numbers[operand] for operand in n.operands], dict(n.attrs), n.origin) for n in numbers]
+        tied = {later for earlier, later in pairwise(self.nodes) if earlier.order[0] == later.order[0]}
+        rows = [(n.op, [numbers[x] for x in n.operands], dict(n.attrs), n.origin, n in tied) for n in numbers]
         return _unpickled, (rows, len(self.inputs), [numbers[n] for n in self.outputs], self.name, self._labels)
 
     def __str__(self) -> str:
@@ -136,10 +138,10 @@ class Graph:
 
 
 def _unpickled(rows: list[Any], inputs: int, outputs: list[int], name: str, labels: Any) -> Graph:
-    """In a pickle from an earlier release, `labels` is only the outputs' names."""
+    """In a pickle from an earlier release, `labels` is only the outputs' names, and no row is `tied`."""
     nodes: list[Node] = []
-    for op, operands, attrs, origin in rows:
-        with building_at(origin):
+    for op, operands, attrs, origin, *tied in rows:
+        with building_at(origin, nodes[-1].order[0] if any(tied) else None):
             nodes.append(Node(op, tuple(nodes[number] for number in operands), Attrs(attrs)))
     labels = labels if isinstance(labels, dict) else {"name": name, "output_names": labels}
     return Graph(nodes[:inputs], [nodes[number] for number in outputs], **labels)

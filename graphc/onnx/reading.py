@@ -14,6 +14,7 @@ from graphc.files import Snapshot, read_snapshot
 from graphc.ir import Origin, building_at
 
 from .model import Block, Function, Input, Model, Operation, Opsets, Reference
+from .model_file import ModelFile
 from .nibbles import only_dequantized
 from .tensors import dtype_of, read_sparse_tensor, read_tensor, refuse_lfs_pointer
 
@@ -24,12 +25,12 @@ def read_model(source: Source) -> Model:
     if isinstance(source, onnx.ModelProto):
         return _read_proto(source, None)
     try:
-        return read_snapshot(Path(source), lambda file: _read_proto(_parse(file), file))
+        return read_snapshot(Path(source), _read_file)
     except OSError as error:
         raise ParseError(f"cannot read {source}: {error.strerror}") from None
 
 
-def _read_proto(proto: onnx.ModelProto, file: Snapshot | None) -> Model:
+def _read_proto(proto: onnx.ModelProto, file: ModelFile | None) -> Model:
     # Exporters write the opsets last, so a file that was cut between two fields lacks them.
     if not proto.HasField("graph") or not proto.opset_import:
         subject = file.path if file else "the model"
@@ -42,16 +43,17 @@ def _read_proto(proto: onnx.ModelProto, file: Snapshot | None) -> Model:
     return Model(main, {value.name: _read_input(value) for value in declared}, opsets, functions)
 
 
-def _parse(file: Snapshot) -> onnx.ModelProto:
-    path, content = file.path, file.read()
-    refuse_lfs_pointer(path, content)
+def _read_file(snapshot: Snapshot) -> Model:
+    file = ModelFile(snapshot)
+    refuse_lfs_pointer(file.path, file.skeleton)
     try:
-        return onnx.ModelProto.FromString(content)
+        proto = onnx.ModelProto.FromString(file.skeleton)
     except DecodeError:
-        raise ParseError(f"{path} is truncated or no ONNX model: its {len(content)} bytes do not parse") from None
+        raise ParseError(f"{file.path} is truncated or no ONNX model: its {file.size} bytes do not parse") from None
+    return _read_proto(proto, file)
 
 
-def read_function(proto: onnx.FunctionProto, outer: Opsets, file: Snapshot | None = None) -> Function:
+def read_function(proto: onnx.FunctionProto, outer: Opsets, file: ModelFile | None = None) -> Function:
     operations = _in_order([_read_node(node, file) for node in proto.node], proto.output)
     _check_names(proto.name, *proto.input, *proto.output)
     body = Block(proto.name, tuple(proto.input), tuple(proto.output), operations, {})
@@ -59,7 +61,7 @@ def read_function(proto: onnx.FunctionProto, outer: Opsets, file: Snapshot | Non
     return Function(body, defaults, {**outer, **_read_opsets(proto.opset_import)})
 
 
-def read_attribute(proto: onnx.AttributeProto, file: Snapshot | None = None) -> object:
+def read_attribute(proto: onnx.AttributeProto, file: ModelFile | None = None) -> object:
     """A number, a string or a list of them; a constant node for a tensor; a `Block` for a graph."""
     _check_names(proto.name, proto.ref_attr_name)
     if proto.ref_attr_name:
@@ -108,7 +110,7 @@ def _read_input(value: onnx.ValueInfoProto) -> Input:
     return Input(value.name, dtype, sizes if tensor.HasField("shape") else None)
 
 
-def _read_graph(proto: onnx.GraphProto, file: Snapshot | None) -> Block:
+def _read_graph(proto: onnx.GraphProto, file: ModelFile | None) -> Block:
     widened = only_dequantized(proto)
     arrays = {tensor.name: read_tensor(tensor, file, tensor.name in widened) for tensor in proto.initializer}
     arrays |= {tensor.values.name: read_sparse_tensor(tensor, file) for tensor in proto.sparse_initializer}
@@ -123,7 +125,7 @@ def _read_graph(proto: onnx.GraphProto, file: Snapshot | None) -> Block:
     return Block(proto.name, inputs, outputs, operations, initializers, vectors)
 
 
-def _read_node(proto: onnx.NodeProto, file: Snapshot | None) -> Operation:
+def _read_node(proto: onnx.NodeProto, file: ModelFile | None) -> Operation:
     _check_names(proto.op_type, proto.name, *proto.input, *proto.output)
     with building_at(Origin(name=proto.name) if proto.name else None):
         attrs = {attribute.name: read_attribute(attribute, file) for attribute in proto.attribute}

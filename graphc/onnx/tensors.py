@@ -9,11 +9,11 @@ import onnx
 from onnx import numpy_helper
 
 from graphc.errors import ParseError, UnsupportedError
-from graphc.files import Snapshot
 from graphc.ir import DTYPE_NAMES, Array, DType, as_dtype
 from graphc.ir.limits import LimitError
 
 from . import nibbles
+from .model_file import ModelFile
 
 _ONNX_SPELLING = {"float32": "FLOAT", "float64": "DOUBLE"}
 _CODES: dict[str, int] = {
@@ -42,7 +42,7 @@ def refuse_lfs_pointer(path: Path, content: bytes) -> None:
         )
 
 
-def read_tensor(tensor: onnx.TensorProto, model: Snapshot | None, widen: bool = False) -> Array:
+def read_tensor(tensor: onnx.TensorProto, model: ModelFile | None, widen: bool = False) -> Array:
     """With `widen` it holds 4-bit integers, which become 8-bit ones."""
     dtype = (
         nibbles.WIDE_DTYPES[tensor.data_type] if widen else dtype_of(tensor.data_type, f"the tensor {tensor.name!r}")
@@ -50,18 +50,21 @@ def read_tensor(tensor: onnx.TensorProto, model: Snapshot | None, widen: bool = 
     try:
         if min(tensor.dims, default=0) < 0:
             raise ValueError(f"its shape is {list(tensor.dims)}")
+        count = math.prod(tensor.dims)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            count = math.prod(tensor.dims)
             stored = _read_side_file(tensor, dtype, -(-count // 2) if widen else count, model)
-            return (nibbles.unpacked(stored, dtype)[:count] if widen else stored).reshape(tuple(tensor.dims))
-        return numpy_helper.to_array(tensor).astype(dtype) if widen else numpy_helper.to_array(tensor)
+        elif model and (data := model.raw_data(tensor)) is not None:
+            stored = data.view(dtype)
+        else:
+            return numpy_helper.to_array(tensor).astype(dtype) if widen else numpy_helper.to_array(tensor)
+        return (nibbles.unpacked(stored, dtype)[:count] if widen else stored).reshape(tuple(tensor.dims))
     except ParseError:
         raise
     except (ValueError, TypeError, OverflowError) as error:
         raise ParseError(f"the tensor {tensor.name!r} is damaged: {error}") from None
 
 
-def read_sparse_tensor(tensor: onnx.SparseTensorProto, model: Snapshot | None) -> Array:
+def read_sparse_tensor(tensor: onnx.SparseTensorProto, model: ModelFile | None) -> Array:
     values, indices = read_tensor(tensor.values, model), read_tensor(tensor.indices, model)
     try:
         dense = np.zeros(tuple(tensor.dims), values.dtype)
@@ -73,7 +76,7 @@ def read_sparse_tensor(tensor: onnx.SparseTensorProto, model: Snapshot | None) -
     return dense
 
 
-def _read_side_file(tensor: onnx.TensorProto, dtype: DType, count: int, model: Snapshot | None) -> Array:
+def _read_side_file(tensor: onnx.TensorProto, dtype: DType, count: int, model: ModelFile | None) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     subject = f"the tensor {tensor.name!r} is kept in the side file {location!r}"
@@ -89,7 +92,7 @@ def _read_side_file(tensor: onnx.TensorProto, dtype: DType, count: int, model: S
     if int(entries.get("length", 0)) not in (0, count * dtype.itemsize) or offset < 0:
         raise ParseError(f"{subject}, but its offset and length do not fit its shape")
     try:
-        file = model.side_file(path)
+        file = model.snapshot.side_file(path)
         file.seek(0)
         refuse_lfs_pointer(path, file.read(len(_LFS_POINTER)))
         if (size := file.seek(0, os.SEEK_END)) < (end := offset + count * dtype.itemsize):

@@ -8,16 +8,19 @@ from contextlib import suppress
 import numpy as np
 
 from graphc import ops
+from graphc.execution import derived, disk_cache
+from graphc.execution.optimizing import describe, digest, literals_in
 from graphc.ir import Array, Graph, Node, ancestors, evaluate
+from graphc.ir.node import BUILT_IN_OPS
 
 from .memory import Slab, address_of
 
-_WORTH_A_THREAD, _HUGE = 8 * 2**20, 32 * 2**20
+_WORTH_A_FILE, _WORTH_A_THREAD, _HUGE = 4 * 2**20, 8 * 2**20, 32 * 2**20
 
 
 class _Constant:
-    def __init__(self, node: Node, known: Mapping[Node, Array], slab: Slab) -> None:
-        self.array = slab.stored(evaluate([node], known)[0], node.tensor_type)
+    def __init__(self, node: Node, array: Array) -> None:
+        self.array = array
         self._node = node  # keeps alive the weights whose ids are in its key
 
 
@@ -25,12 +28,13 @@ _shared: weakref.WeakValueDictionary[Hashable, _Constant] = weakref.WeakValueDic
 """A model that is compiled for several shapes packs each weight once."""
 
 
-def _constant(node: Node, known: Mapping[Node, Array], slab: Slab) -> _Constant:
+def _identity(node: Node, known: Mapping[Node, Array]) -> Hashable:
+    """None for what follows from a stable input."""
     recipe = ancestors([node])
     if any(step in known for step in recipe):
-        return _Constant(node, known, slab)
+        return None
     numbers = {step: number for number, step in enumerate(recipe)}
-    key = tuple(
+    return tuple(
         (
             step.op,
             step.attrs if step.op is not ops.constant or step.size < 1024 else id(step.attrs.value),
@@ -38,7 +42,26 @@ def _constant(node: Node, known: Mapping[Node, Array], slab: Slab) -> _Constant:
         )
         for step in recipe
     )
-    return _shared.get(key) or _shared.setdefault(key, _Constant(node, known, slab))
+
+
+def _packed(nodes: Sequence[Node], known: Mapping[Node, Array]) -> list[Array]:
+    slab = Slab(node.tensor_type for node in nodes)
+    # Packing may take a temporary copy, which adds least to the peak while little else is stored.
+    huge_first = sorted(nodes, key=lambda node: node.tensor_type.nbytes < _HUGE)
+    made = {node: slab.stored(evaluate([node], known)[0], node.tensor_type) for node in huge_first}
+    return [made[node] for node in nodes]
+
+
+def _packed_or_mapped(nodes: Sequence[Node]) -> list[Array]:
+    if sum(node.tensor_type.nbytes for node in nodes) < _WORTH_A_FILE or not disk_cache.folder():
+        return _packed(nodes, {})
+    steps = list((recipes := Graph([], nodes)).walk())
+    if not BUILT_IN_OPS.issuperset(step.op for step in steps):
+        return _packed(nodes, {})
+    key, sources = disk_cache.key_of("packed", *describe(recipes, digest, lambda node: None)), literals_in(steps)
+    if (arrays := derived.read(key, sources)) is None:
+        derived.write(key, arrays := _packed(nodes, {}), sources)
+    return arrays
 
 
 class Constants:
@@ -47,11 +70,14 @@ class Constants:
     def __init__(self, graph: Graph, nodes: Sequence[Node], stable: Mapping[int, Array]) -> None:
         self.stable = stable
         known = {graph.inputs[position]: array for position, array in stable.items()}
-        slab = Slab(node.tensor_type for node in nodes)
-        # Packing may take a temporary copy, which adds least to the peak while little else is stored.
-        huge_first = sorted(nodes, key=lambda node: node.tensor_type.nbytes < _HUGE)
-        made = {node: _constant(node, known, slab) for node in huge_first}
-        self._entries = [made[node] for node in nodes]
+        identities = {node: _identity(node, known) for node in nodes}
+        found = {identity: _shared.get(identity) for identity in identities.values() if identity}
+        missing = {identity: node for node, identity in identities.items() if identity and not found[identity]}
+        for (identity, node), array in zip(missing.items(), _packed_or_mapped(list(missing.values()))):
+            found[identity] = _shared.setdefault(identity, _Constant(node, array))
+        own = [node for node, identity in identities.items() if not identity]
+        made = {node: _Constant(node, array) for node, array in zip(own, _packed(own, known))}
+        self._entries = [found.get(identities[node]) or made[node] for node in nodes]
         self._pointers = np.array([address_of(entry.array) for entry in self._entries], np.int64)
         self.address = address_of(self._pointers)
 

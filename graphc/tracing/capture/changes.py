@@ -110,7 +110,8 @@ def _may_be_another_threads(place: Place, captures: Captures) -> bool:
     holder = place.parent
     named = place.action is Action.ATTRIBUTE or (holder and (holder.name == "globals" or holder.key == "__dict__"))
     signs = [ANY_NAME, place.key, place.name] if named else [ANY_KEY]
-    return threading.active_count() > 1 and captures.code.assigned.isdisjoint(signs)
+    users = [thread for thread in threading.enumerate() if not thread.name.startswith("graphc ")]
+    return len(users) > 1 and captures.code.assigned.isdisjoint(signs)
 
 
 def _is_private_to(holder: Place, key: object, captures: Captures) -> bool:
