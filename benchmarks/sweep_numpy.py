@@ -52,6 +52,8 @@ ON_INTEGERS = (
     np.flatnonzero(b); np.vdot(x, y); np.dot(v, w); np.repeat(v, 3); np.repeat(v, bits.ravel()); np.r_[v, w]
     np.cross(xyz, xyz[::-1]); np.kron(some, some); np.linalg.multi_dot([right.T, right, right.T, row])
     """
+    + each("intersect1d setdiff1d setxor1d union1d", "k, j + 500")
+    + "np.partition(v, R)[R]; v[np.argpartition(v, R)[R]];"
     + each("sum max argmax cumsum std any count_nonzero median sort", "v")
     + each("amax amin min mean prod ptp argmin nanmax all", "near1")
 )
