@@ -74,7 +74,8 @@ def quantized(node: Node, depth: int = _MAX_DEPTH) -> Quantized | None:
     if not depth or node.op not in (ops.cast, ops.sub, ops.mul, ops.reshape, ops.transpose):
         return None
     if node.op is ops.mul:
-        return _scaled(*node.operands, depth) or _scaled(*node.operands[::-1], depth)
+        a, b = node.operands
+        return _scaled(a, b, depth) or _scaled(b, a, depth)
     source = node.operands[0]
     if node.op is ops.cast and not (node.dtype == INT32 or (is_float(node.dtype) and not is_half(node.dtype))):
         return None
@@ -88,14 +89,14 @@ def quantized(node: Node, depth: int = _MAX_DEPTH) -> Quantized | None:
     if node.op is ops.reshape:
         if inner.varies_along(range(source.ndim)):
             return None
-        scale, zero = (None if x is None else ops.reshape_to(x, ()) for x in inner[1:])
-        return Quantized(node.copy_onto([inner.values]), scale, zero)
+        numbers = (None if x is None else ops.reshape_to(x, ()) for x in inner[1:])
+        return Quantized(node.copy_onto([inner.values]), *numbers)
     if node.op is ops.cast:
         return inner
     if inner.scale is not None or inner.zero is not None or node.shape != source.shape:
         return None
-    zero = _zero_point(node.operands[1], inner.values.dtype)
-    return None if zero is None else _tidied(inner.values, None, zero)
+    point = _zero_point(node.operands[1], inner.values.dtype)
+    return None if point is None else _tidied(inner.values, None, point)
 
 
 def _scaled(x: Node, scale: Node, depth: int) -> Quantized | None:

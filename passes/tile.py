@@ -157,7 +157,7 @@ def _as_loop(chain: _Chain, built: dict[Node, Node], weights: set[Node], budget:
                 operands = [
                     inside(x, own) if own and x in tiles else outside(x, own) for x, own in zip(node.operands, wanted)
                 ]
-                if node.op is ops.conv and node.operands[0] in tiles and (own := wanted[0]) and own.axis:
+                if node.op is ops.conv and node.operands[0] in tiles and (own := next(iter(wanted))) and own.axis:
                     operands[0] = _masked(node, operands[0], own.axis, own.start(block * counter))
                 tiles[node] = applied_to_spans(node, operands, span, block)
         order = tiles[last].tensor_type.order

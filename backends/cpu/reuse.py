@@ -1,8 +1,9 @@
 """Writes a kernel once for all the places, such as the layers of a network, that differ only in their buffers."""
 
 import dataclasses
-from collections.abc import Callable, Hashable
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,14 +12,12 @@ from graphc.ir.sizes import current_assumptions
 from graphc.target import Target
 from graphc.target.dots import Dot
 
-from ..kernels.formulas import Formula, walk
+from ..kernels.formulas import walk
 from ..kernels.nest import LoopBody
 from ..loops.index import Index
 from ..memory.regions import Buffer, Space
 from ..memory.steps import Launch
 from .schedules import TileSchedule
-
-_NUMBERS = float, np.generic, np.ndarray
 
 
 class Template(NamedTuple):
@@ -74,24 +73,44 @@ class _Shape:
 
     def __init__(self) -> None:
         self.buffers: list[Buffer] = []
-        self._numbers: dict[int, int] = {}
+        self._numbers: dict[int, Hashable] = {}
 
-    def of(self, value: object) -> Hashable:
-        if isinstance(value, Op | Target | TileSchedule | Dot):
-            return value
-        if isinstance(value, (list, tuple)):
-            return tuple(map(self.of, value))
-        if isinstance(value, Index):
-            return value.constant, self.of(list(value.terms.items()))
-        if (names := getattr(value, "__dataclass_fields__", None)) is None:
-            return np.asarray(value).tobytes() if isinstance(value, _NUMBERS) else value
-        if id(value) in self._numbers:
-            return "again", self._numbers[id(value)]
-        self._numbers[id(value)] = len(self._numbers)
-        if isinstance(value, Buffer):
-            self.buffers.append(value)
-            return value.space is Space.LOCAL, value.nbytes, value.parent and self.of(value.root)
+    def of(self, value: Any) -> Hashable:
+        kind: type = type(value)
+        return self._numbers.get(id(value)) or _describer(kind)(self, value)
+
+    def _itself(self, value: Hashable) -> Hashable:
+        return value
+
+    def _bits(self, number: float) -> Hashable:
+        return np.asarray(number).tobytes()
+
+    def _items(self, items: Iterable[object]) -> Hashable:
+        return tuple(map(self.of, items))
+
+    def _index(self, index: Index) -> Hashable:
+        return index.constant, self._items(index.terms), tuple(index.terms.values())
+
+    def _buffer(self, buffer: Buffer) -> Hashable:
+        self._numbers[id(buffer)] = "again", len(self._numbers)
+        self.buffers.append(buffer)
+        return buffer.space is Space.LOCAL, buffer.nbytes, buffer.parent and self.of(buffer.root)
+
+    def _record(self, record: Any) -> Hashable:
+        self._numbers[id(record)] = "again", len(self._numbers)
         # Listing a body's formulas parts first keeps this recursion shallow.
-        parts: list[Formula] = list(walk(value.roots)) if isinstance(value, LoopBody) else []
-        fields = [getattr(value, name) for name in names]
-        return type(value).__name__, self.of(parts), self.of(fields)
+        parts = self._items(walk(record.roots)) if type(record) is LoopBody else ()
+        return type(record).__name__, parts, *[self.of(getattr(record, name)) for name in record.__dataclass_fields__]
+
+
+@functools.cache
+def _describer(kind: type) -> Callable[[_Shape, Any], Hashable]:
+    if issubclass(kind, Op | Target | TileSchedule | Dot):
+        return _Shape._itself
+    if issubclass(kind, list | tuple):
+        return _Shape._items
+    if issubclass(kind, Index | Buffer):
+        return _Shape._index if kind is Index else _Shape._buffer
+    if dataclasses.is_dataclass(kind):
+        return _Shape._record
+    return _Shape._bits if issubclass(kind, float | np.generic | np.ndarray) else _Shape._itself

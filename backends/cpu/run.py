@@ -80,7 +80,7 @@ class RunWriter:
         self._sizes = sizes
         if sizes:
             self._words = SizeWords(builder, sizes)
-        self._context, self._counters = _context_for(builder, steps), list[Var]()
+        self._context, self._counters, self._in_loop = _context_for(builder, steps), list[Var](), False
         looping = [launch for step in steps if not isinstance(step, Launch | Regime) for launch in launches([step])]
         small = (b for launch in looping for b in launch.buffers if b.space is Space.ARENA and b.fits_registers)
         # The arena's first word is left where it is, since the caller reads a failed index there.
@@ -116,6 +116,8 @@ class RunWriter:
             place = self._words.fixed(self._sizes.offsets[buffer]) if self._sizes else self._offsets[buffer]
             return builder.offset(self._workspace, place, _BYTE)
         table = self._arguments if buffer.space is Space.ARGUMENT else self._constants
+        if not self._in_loop:  # LLVM is slow to keep thousands of them alive
+            return builder.load(builder.offset(table, buffer.number, POINTER), POINTER)
         with builder.at_entry():
             return builder.load(builder.offset(table, buffer.number, POINTER), POINTER, constant=True)
 
@@ -131,7 +133,8 @@ class RunWriter:
                     with self._clocked(step), self._unless_idle(step):
                         self._launch(step)
                 case Repeat():
-                    self._repeat(step)
+                    with self._looping():
+                        self._repeat(step)
                 case Bind():
                     self._bind(step)
                 case Branch(test, then, otherwise) | Regime(test, then, otherwise):
@@ -140,11 +143,17 @@ class RunWriter:
                     with builder.otherwise():
                         self._steps(otherwise)
                 case While(condition, flag, body):
-                    with builder.forever():
+                    with self._looping(), builder.forever():
                         self._steps(condition)
                         builder.leave_if(~self._flag(flag))
                         self._steps(body)
                         self._poll(inner_steps(step))
+
+    @contextmanager
+    def _looping(self) -> Iterator[None]:
+        outer, self._in_loop = self._in_loop, True
+        yield
+        self._in_loop = outer
 
     def _repeat(self, loop: Repeat) -> None:
         with self._counting(loop) as loop.counter.value, inside(loop):

@@ -124,7 +124,8 @@ def walk(roots: Iterable[Formula]) -> Iterator[Formula]:
             yield formula
         elif formula not in seen:
             seen.add(formula)
-            pending += [(formula, True), *((part, False) for part in parts_of(formula))]
+            pending.append((formula, True))
+            pending += [(part, False) for part in parts_of(formula) if part not in seen]
 
 
 def cost_of(formula: Formula) -> int:

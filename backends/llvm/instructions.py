@@ -58,7 +58,12 @@ def vector_type(scalar: str, lanes: int) -> str:
 
 
 def type_of(value: Value) -> str:
-    return vector_type(scalar_type(value.dtype), value.lanes)
+    return _type(value.dtype, value.lanes)
+
+
+@cache
+def _type(dtype: DType, lanes: int) -> str:
+    return vector_type(scalar_type(dtype), lanes)
 
 
 def _mangled(scalar: str, lanes: int) -> str:
@@ -110,7 +115,7 @@ class InstructionWriter:
         return self.names[value]
 
     def typed(self, *values: Value) -> str:
-        return ", ".join(f"{type_of(value)} {self.name(value)}" for value in values)
+        return ", ".join([f"{_type(value.dtype, value.lanes)} {self.name(value)}" for value in values])
 
     def write(self, value: Value) -> None:
         if value.op in _BINARY:

@@ -48,6 +48,7 @@ class Builder:
         self.local_symbols: dict[Symbol, Value] = {}
         """Those that get their values on the way."""
         self._sizes: dict[Dim, Value] = {}
+        self._integers: dict[Hashable, Value] = {}
         self._prelude = Block()
         self._front = 0
         """How many statements stand before any control flow."""
@@ -59,7 +60,13 @@ class Builder:
 
     def const(self, value: ArrayLike, dtype: DTypeLike = INT64, lanes: int = 1) -> Value:
         """One value for all lanes, which may be an open size, or a sequence with one for each. A pointer is 0."""
-        dtype = np.dtype(dtype)
+        if type(value) is not int:
+            return self._constant(value, np.dtype(dtype), lanes)
+        if (found := self._integers.get(key := (value, dtype, lanes))) is None:
+            found = self._integers[key] = self._constant(value, np.dtype(dtype), lanes)
+        return found
+
+    def _constant(self, value: ArrayLike, dtype: DType, lanes: int) -> Value:
         if type(value) is Size:
             return self.splat(self._size(value).to(dtype), lanes)
         array = np.array(value, INT64 if dtype == POINTER else dtype, ndmin=1)
@@ -144,6 +151,12 @@ class Builder:
         self.function.instructions += 1
         return value
 
+    def once(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        """Spares building the same pure instructions again in this block."""
+        if (value := self._block.known.get(key)) is None:
+            value = self._block.known[key] = build()
+        return value
+
     def effect(
         self, op: str, args: Sequence[Value] = (), dtype: DType = VOID, lanes: int = 1, detail: Hashable = None
     ) -> Value:
@@ -198,7 +211,14 @@ class Builder:
         for operand in operands:
             if type(operand) is Value:
                 dtype, lanes = operand.dtype, max(lanes, operand.lanes)
-        return tuple([self.splat(o, lanes) if isinstance(o, Value) else self.const(o, dtype, lanes) for o in operands])
+        return tuple(
+            [
+                (o if o.lanes == lanes else self.splat(o, lanes))
+                if isinstance(o, Value)
+                else self.const(o, dtype, lanes)
+                for o in operands
+            ]
+        )
 
     # Vectors.
 

@@ -141,8 +141,13 @@ class Index:
 
     def stride(self, var: Var) -> int | None:
         """How far the index moves when `var` grows by one; None if that varies."""
-        tangled = any(type(atom) is Division and var in atom.dividend.atoms() for atom in self.terms)
-        return None if tangled else self.terms.get(var, 0)
+        for atom in self.terms:
+            if type(atom) is Division and var in atom.dividend.atoms():
+                return None
+        return self.terms.get(var, 0)
+
+    def without(self, var: Var) -> Index:
+        return Index(self.constant, {atom: factor for atom, factor in self.terms.items() if atom is not var})
 
 
 def varies(extent: Dim) -> bool:
@@ -180,8 +185,9 @@ def combine(parts: Sequence[Index], factors: Sequence[int], constant: int = 0) -
     for part, factor in zip(parts, factors, strict=True):
         constant += part.constant * factor
         for atom, own in part.terms.items():
-            terms[atom] = terms.get(atom, 0) + own * factor
-    terms = {atom: factor for atom, factor in terms.items() if factor}
+            terms[atom] = terms[atom] + own * factor if atom in terms else own * factor
+    if not all(terms.values()):
+        terms = {atom: factor for atom, factor in terms.items() if factor}
     for atom, factor in terms.items():
         if type(atom) is Division and atom.remainder:
             quotient = Division(atom.dividend, atom.divisor, False)

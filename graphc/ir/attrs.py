@@ -1,13 +1,15 @@
 """A node's attributes: frozen, hashable, and compared by their bits."""
 
 import struct
-from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import xxhash
 
 from .dtypes import Array, as_dtype
+
+T = TypeVar("T")
 
 _HASHED_ELEMENTS = 64
 
@@ -57,6 +59,12 @@ def same_bits(a: Array, b: Array) -> bool:
 class Attrs(Mapping[str, Any]):
     """Read as `attrs.axis`, or unpack as `**attrs`."""
 
+    __slots__ = ("__dict__", "_facts")
+
+    def __new__(cls, values: object = None) -> "Attrs":
+        object.__setattr__(self := super().__new__(cls), "_facts", {})
+        return self
+
     def __init__(self, values: Mapping[str, object]) -> None:
         self.__dict__.update({name: _frozen(value) for name, value in values.items()})
 
@@ -65,6 +73,15 @@ class Attrs(Mapping[str, Any]):
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("attributes are frozen; build a new node")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Attrs, (self.__dict__,)
+
+    def _derived(self, find: Callable[["Attrs"], T]) -> T:
+        """`find(self)`, which is worked out once."""
+        if find not in self._facts:
+            self._facts[find] = find(self)
+        return self._facts[find]
 
     def __getitem__(self, name: str) -> Any:
         return self.__dict__[name]
@@ -76,10 +93,10 @@ class Attrs(Mapping[str, Any]):
         return len(self.__dict__)
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash(self._derived(Attrs._key))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Attrs) and self._key() == other._key()
+        return isinstance(other, Attrs) and self._derived(Attrs._key) == other._derived(Attrs._key)
 
     def __repr__(self) -> str:
         return f"Attrs({self.__dict__})"

@@ -149,7 +149,11 @@ def _unpickled(rows: list[Any], inputs: int, outputs: list[int], name: str, labe
 
 def nested_graphs(node: Node) -> dict[str, Graph]:
     """The node's attributes that are graphs."""
-    return {name: value for name, value in vars(node.attrs).items() if isinstance(value, Graph)}
+    return node.attrs._derived(_graphs_among).copy()
+
+
+def _graphs_among(attrs: Attrs) -> dict[str, Graph]:
+    return {name: value for name, value in vars(attrs).items() if isinstance(value, Graph)}
 
 
 def symbols_in(value: object) -> frozenset[Symbol]:
@@ -157,6 +161,8 @@ def symbols_in(value: object) -> frozenset[Symbol]:
 
     A loop's `counter` is open only inside its body.
     """
+    if type(value) is Attrs:
+        return value._derived(_symbols_among)
     match value:
         case Size():
             return symbols_of(value)
@@ -164,11 +170,14 @@ def symbols_in(value: object) -> frozenset[Symbol]:
             return symbols_of(*value.shape)
         case Graph():
             return value.symbols
-        case Attrs() | tuple():
-            items = vars(value).values() if isinstance(value, Attrs) else value
-            found = _NO_SYMBOLS.union(*[symbols_in(item) for item in items if type(item) is not int])
-            return found - symbols_of(value.get("counter")) if found and isinstance(value, Attrs) else found
+        case tuple():
+            return _NO_SYMBOLS.union(*[symbols_in(item) for item in value if type(item) is not int])
     return _NO_SYMBOLS
+
+
+def _symbols_among(attrs: Attrs) -> frozenset[Symbol]:
+    found = symbols_in(tuple(vars(attrs).values()))
+    return found and found - symbols_of(attrs.get("counter"))
 
 
 _NO_SYMBOLS = frozenset[Symbol]()

@@ -13,7 +13,7 @@ def rebuild(graph: Graph, visit: Callable[[Node, Node], Node]) -> Graph:
     built = {node: node for node in graph.inputs}
     for original in graph.nodes:
         with original.site():
-            built[original] = visit(original.with_operands([built[o] for o in original.operands]), original)
+            built[original] = visit(original.with_operands(tuple(map(built.__getitem__, original.operands))), original)
     outputs = []
     for original in graph.outputs:
         with original.site():
@@ -68,6 +68,6 @@ def expand_composites(graph: Graph, announce: Callable[[Node, Node], bool] = lam
             return node
         return results[0]
 
-    while (result := rebuild(graph, visit)) is not graph:
+    while any(node.op.expand for node in graph.nodes) and (result := rebuild(graph, visit)) is not graph:
         graph = result
     return graph

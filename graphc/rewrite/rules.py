@@ -1,5 +1,6 @@
 """Rules, and the one driver that applies them."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -11,7 +12,7 @@ import numpy as np
 from graphc import ops
 from graphc.analysis.prologue import follows_from_weights
 from graphc.errors import GraphcError, PassError
-from graphc.ir import Graph, Kind, Node, Op, interchangeable
+from graphc.ir import Graph, Kind, Node, Op, ancestors, interchangeable
 
 from .log import Numerics, explain, fire
 from .plugins import raised_at
@@ -90,7 +91,7 @@ def uses(node: Node) -> int:
 
 def is_weight(node: Node) -> bool:
     """Inside a rule: whether `node` follows from constants and stable inputs alone."""
-    return node.op is ops.constant or node in _current_walk().weights
+    return node.op is ops.constant or _current_walk().is_weight(node)
 
 
 def scalar_of(node: Node) -> float | None:
@@ -105,15 +106,15 @@ def scalar_of(node: Node) -> float | None:
 
 def apply_rules(graph: Graph, rules: Sequence[Rule]) -> Graph:
     """Rewrites until no rule fires. Raises PassError for rules that never stop."""
-    by_op: dict[Op, list[Rule]] = {}
+    rules_for = functools.cache(lambda op: [rule for rule in rules if rule.applies_to(op)])
+    if not any(map(rules_for, {node.op for node in graph.nodes})):
+        return graph
     budget = _SPARE_FIRINGS + _FIRINGS_PER_NODE * len(graph.nodes)
     fired: Counter[str] = Counter()
     refused: set[tuple[str, Node]] = set()
 
     def rewrite_once(node: Node) -> Node | None:
-        if node.op not in by_op:
-            by_op[node.op] = [rule for rule in rules if rule.applies_to(node.op)]
-        for rule in by_op[node.op]:
+        for rule in rules_for(node.op):
             outcome = _try(rule, node)
             if isinstance(outcome, Refusal):
                 if (rule.name, node) not in refused:
@@ -127,12 +128,10 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> Graph:
         return None
 
     def visit(node: Node, original: Node) -> Node:
-        walk.note(node)
         while (replacement := rewrite_once(node)) is not None:
             if fired.total() > budget:
                 raise RuleError.of(fired.most_common(1)[0][0], f"keeps firing: stopped after {budget} rewrites")
             node = replacement
-            walk.note(node)
         walk.hand_over(original, node)
         return node
 
@@ -171,11 +170,12 @@ class _Walk:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self.uses: dict[Node, int] = defaultdict(int, graph.uses)
-        self.weights = {node for node in graph.inputs if node.attrs.stable}
+        self._weights = {node: node.attrs.stable for node in graph.inputs}
 
-    def note(self, node: Node) -> None:
-        if follows_from_weights(node, is_weight):
-            self.weights.add(node)
+    def is_weight(self, root: Node) -> bool:
+        for node in ancestors([root], stop=self._weights):
+            self._weights[node] = follows_from_weights(node, self._weights.__getitem__)
+        return self._weights[root]
 
     def hand_over(self, original: Node, replacement: Node) -> None:
         if replacement is not original:

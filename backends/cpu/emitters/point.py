@@ -26,7 +26,14 @@ _MAX_INTERLEAVED = 16
 
 
 def _varies(index: Index) -> bool:
-    return any(type(atom) is Var and atom.value is not None and atom.value.lanes > 1 for atom in index.atoms())
+    for atom in index.terms:
+        if _varies(atom.dividend) if type(atom) is Division else type(atom) is Var and _is_vector(atom.value):
+            return True
+    return False
+
+
+def _is_vector(value: Value | None) -> bool:
+    return value is not None and value.lanes > 1
 
 
 class Point:
@@ -136,10 +143,15 @@ class Point:
         return offset + Index.of(self._lane) if self.row_lanes > 1 else offset
 
     def address(self, buffer: Buffer, offset: Index, dtype: DType) -> Value:
-        pointer = self.kernel.pointer(buffer)
-        for _, terms in itertools.groupby(variable_terms(self.builder, offset), key=lambda term: term.block.depth):
-            pointer = self.builder.offset(pointer, functools.reduce(Value.__add__, terms), dtype)
-        return self.builder.offset(pointer, constant_of(offset.constant), dtype)
+        def varying_part() -> Value:
+            pointer = self.kernel.pointer(buffer)
+            for _, terms in itertools.groupby(variable_terms(self.builder, offset), key=lambda term: term.block.depth):
+                pointer = self.builder.offset(pointer, functools.reduce(Value.__add__, terms), dtype)
+            return pointer
+
+        fixed = constant_of(offset.constant)
+        key = buffer, dtype.itemsize, offset.constant - fixed, *offset.terms.items()
+        return self.builder.offset(self.builder.once(key, varying_part), fixed, dtype)
 
     def _address(self, place: Load, offset: Index) -> Value:
         return self.address(place.buffer, offset, place.dtype)
@@ -147,7 +159,7 @@ class Point:
     def _first_lane(self, offset: Index) -> tuple[Index, int] | None:
         """The offset of lane 0 and the step to the next, if the lanes are evenly spaced."""
         stride = offset.stride(self._lane)
-        first = offset - Index.of(self._lane) * stride if stride else offset
+        first = offset.without(self._lane) if stride else offset
         return None if stride is None or _varies(first) else (first, stride)
 
     def _addresses(self, place: Load, offset: Index, clamp_to: int | None = None) -> list[Value]:

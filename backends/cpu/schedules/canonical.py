@@ -31,7 +31,7 @@ class CanonicalBody:
         self.indices = {formula: list(found) for formula in self.formulas if (found := own_indices(formula))}
         self.size = sum(map(cost_of, self.formulas))
         """Roughly, its instructions."""
-        self.depends: dict[Formula, set[Var]] = {}
+        self.depends: dict[Formula, frozenset[Var]] = {}
         sizes = Counter(working_dtype(f.dtype).itemsize for f in self.formulas if cost_of(f) and f.dtype != BOOL)
         self.itemsize = max(sizes, key=lambda size: (sizes[size], size), default=1)
         """The commonest one."""
@@ -39,7 +39,7 @@ class CanonicalBody:
     def find_dependences(self) -> None:
         for formula in self.formulas:
             own = (atom for index in self.indices.get(formula, ()) for atom in index.atoms() if isinstance(atom, Var))
-            self.depends[formula] = set(own).union(*(self.depends[part] for part in parts_of(formula)))
+            self.depends[formula] = frozenset(own).union(*(self.depends[part] for part in parts_of(formula)))
 
     def stride(self, formula: Formula, var: Var) -> int | None:
         index = self.indices[formula][0]

@@ -104,8 +104,14 @@ class _CostModel:
         loops = [*rows, *body.kept, *body.reduced]
         trips = {var: -(-hint(var.extent) // lanes) if var is vector else hint(var.extent) for var in loops}
         total, long = float(math.prod(trips.values())), {var for var in loops if not proved(var.extent <= _SHORT)}
+
+        @functools.cache
+        def times(depends: frozenset[Var]) -> int:
+            hoisted = body.reduced if depends.isdisjoint(body.reduced) else ()
+            return math.prod(n for v, n in trips.items() if v in depends or (v in long and v not in hoisted))
+
         for formula in body.formulas:
-            cost, depends = cost_of(formula), body.depends[formula]
+            cost = cost_of(formula)
             indexed = isinstance(formula, Load | Position) and not (vector in rows and is_local(formula))
             if indexed and vector and (stride := body.stride(formula, vector)) not in (0, 1):
                 is_store = formula in body.stores
@@ -113,8 +119,7 @@ class _CostModel:
                 cost = (
                     4 if shuffled else (lanes if is_open(vector.extent) else min(lanes, vector.extent)) * (2 + is_store)
                 )
-            hoisted = body.reduced if depends.isdisjoint(body.reduced) else ()
-            total += cost * math.prod(n for v, n in trips.items() if v in depends or (v in long and v not in hoisted))
+            total += cost * times(body.depends[formula])
         if vector in body.reduced:
             total += costs.horizontal_reduction * math.prod(n for var, n in trips.items() if var not in body.reduced)
         return total / costs.issue_width

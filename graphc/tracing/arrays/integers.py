@@ -1,11 +1,12 @@
 """Python's ints never wrap, and traced ones have 64 bits or fewer. What could outgrow those is checked."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from graphc import ops
-from graphc.ir import FLOAT64, INT64, Node
+from graphc.ir import FLOAT64, INT64, Node, Op
 from graphc.ops.checks import require
 from graphc.ops.failures import INEXACT_INT
 
@@ -17,16 +18,21 @@ EXACT_INT_LIMIT = 2**62
 """Below it, a sum of two ints cannot wrap."""
 _LARGEST = 2.0**63 - 2**12
 _HARMLESS_STEP = 2**10
-_GROWING = {
+_GROWING: dict[np.ufunc, Callable[[Node, Node], Node]] = {
     np.add: ops.add,
     np.subtract: ops.sub,
     np.multiply: ops.mul,
     np.power: ops.pow,
     np.left_shift: lambda a, b: a * ops.exp2(b),
 }
-_KEEP_LOW_BITS = {
-    **{np.add: ops.add, np.subtract: ops.sub, np.multiply: ops.mul, np.left_shift: ops.shift_left},
-    **{np.bitwise_and: ops.bit_and, np.bitwise_or: ops.bit_or, np.bitwise_xor: ops.bit_xor},
+_KEEP_LOW_BITS: dict[np.ufunc, Op] = {
+    np.add: ops.add,
+    np.subtract: ops.sub,
+    np.multiply: ops.mul,
+    np.left_shift: ops.shift_left,
+    np.bitwise_and: ops.bit_and,
+    np.bitwise_or: ops.bit_or,
+    np.bitwise_xor: ops.bit_xor,
 }
 """The low bits of their results follow from those of their operands."""
 
@@ -97,7 +103,8 @@ def kept_from_wrapping(ufunc: np.ufunc, operands: Args, result: Any) -> Any:
                 else -ops.astype(nodes[0], FLOAT64) - int(ufunc is np.invert)
             )
             node = require(node, ops.equal(ops.astype(node, FLOAT64), exact), INEXACT_INT)
-            result._trace.flow.speculates = True
+            if flow := getattr(result._trace, "flow", None):
+                flow.speculates = True
     checked = new_array(result._trace, node, Form.NUMPY_SCALAR)
     checked._view.storage.was_python = True
     return checked

@@ -54,7 +54,7 @@ def called(trace: Trace, function: Callable[..., Any], args: tuple[Any, ...], kw
         return _range(trace, *((0, *args) if len(args) == 1 else args))
     plain = functools.partial(function, *args, **kwargs)
     if function is itertools.count and not kwargs and len(args) < 3 and all(type(arg) is int for arg in args):
-        start, step = [*args, *[0, 1][len(args) :]]
+        start, step = [*args, *[0, 1][len(args) :]][:2]
         return Items(None, lambda position: start + position * step, plain)
     inner = [items_of(trace, arg) for arg in args[: 1 if function is enumerate else None]]
     parts = [part for part in inner if part]

@@ -157,7 +157,7 @@ class Rolling:
 
     def _buffer_names(self) -> dict[Buffer, object]:
         values = ((place.value, place.name) for place in self._checkpoint.places)
-        names: dict[Buffer, object] = {
+        names: dict[Any, object] = {
             value._view.storage if is_traced(value) else value: name
             for value, name in values
             if is_tensor(value) or (is_traced(value) and value._form is Form.ARRAY)
