@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures.thread  # noqa: F401  (so that `fork` takes its lock after ours, since a compile needs it)
 import functools
 import os
 import threading

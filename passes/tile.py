@@ -128,6 +128,7 @@ def _as_loop(chain: _Chain, built: dict[Node, Node], weights: set[Node], budget:
     members, length = sorted(chain.spans, key=lambda node: node.order), last.shape[first.axis]
     count = (length + block - 1) // block
     counter = current_assumptions().recording().new_counter(count)
+    has_windows = any(node.op is ops.conv and span.axis for node, span in chain.spans.items())
     given: dict[tuple[Node, Span | None], tuple[Node, Node]] = {}
 
     def outside(operand: Node, span: Span | None) -> Node:
@@ -137,7 +138,7 @@ def _as_loop(chain: _Chain, built: dict[Node, Node], weights: set[Node], budget:
             value = built[operand]
             if span:
                 with assuming(outer):
-                    value = _padded(value, span, block * count)
+                    value = (_padded if has_windows else _continued)(value, span, block * count)
             given[operand, span] = value, ops.input(type=value.type, stable=operand in weights and span is None)
         value = given[operand, span][1]
         if span is None:
@@ -174,6 +175,13 @@ def _padded(x: Node, span: Span, rows: Dim) -> Node:
     padding = [(0, 0)] * x.ndim
     padding[span.axis] = max(-span.low, 0), 0 if proved(beyond <= 0) else larger(beyond, 0)
     return x if all(same(amount, 0) for amount in padding[span.axis]) else ops.pad(x, padding=padding)
+
+
+def _continued(x: Node, span: Span, rows: Dim) -> Node:
+    """With its last row repeated. On zeros the chain might give NaN, which would spoil the gradient of all tiles."""
+    if same(length := x.shape[span.axis], rows):
+        return x
+    return ops.gather(x, ops.minimum(ops.iota(size=rows), ops.size(value=length) - 1), axis=span.axis)
 
 
 def _masked(conv: Node, rows: Node, axis: int, start: Dim) -> Node:

@@ -75,7 +75,8 @@ def build_artifact(
             cached, recipes = pickle.loads(entry)
             return cached._replace(constants=weights.follow(graph, *recipes))
     with compiling(graph.name), ModuleCompiler(target, threads) as compiler:
-        compiler.start(machine_code)
+        if not machine_code.cache_info().currsize:
+            compiler.start(machine_code)
         with timed("lower"):
             program = lower(graph, target, scheduler, strides, compiler if cacheable else None, threads)
             if not cacheable:  # LLVM would answer their mistakes with a parse error, or an abort

@@ -39,7 +39,19 @@ def folder(name: str = "code") -> Path | None:
 @cache
 def _versions() -> str:
     """The sources stand for the version of graphc, since people who experiment with a compiler edit it."""
-    names = "ir", "ops", "target", "analysis", "rewrite", "execution", "passes", "backends"
+    names = [
+        "ir",
+        "ops",
+        "target",
+        "analysis",
+        "transforms",
+        "rewrite",
+        "execution",
+        "quantization",
+        "amp",
+        "passes",
+        "backends",
+    ]
     files = (
         file
         for root in sys.modules["graphc"].__path__

@@ -43,6 +43,8 @@ class ModelFile:
         copied = file.tell()
         while end - file.tell() >= _LARGE_BYTES:
             number, kind = divmod(self._varint(), 8)
+            if not number:
+                break
             start = file.tell()
             if kind == _VARINT:
                 self._varint()

@@ -12,11 +12,13 @@ from typing import Any
 
 from graphc.errors import GraphcError, PassError
 from graphc.ir import Graph
+from graphc.locks import fork_proof_lock
 
 from .log import EXACT, Numerics
 from .plugins import import_file, import_installed
 from .rules import Rule, apply_rules, check_numerics, is_built_in
 
+_IMPORTING = fork_proof_lock()
 _BUILT_IN_PASSES = "graphc.passes"
 _BUILT_IN_BACKENDS = {"emulator": "cpu.emulator", "interpreter": "interpreter", "llvm": "llvm"}
 
@@ -106,9 +108,15 @@ def load_plugin(path: str | os.PathLike[str]) -> ModuleType:
 @cache
 def load_installed_plugins() -> None:
     """Happens by itself when a pass is first looked up. Call it sooner to read a file that names a plug-in's op."""
-    importlib.import_module(_BUILT_IN_PASSES)
+    _import(_BUILT_IN_PASSES)
     for loaded in import_installed():
         _adopt_rules(loaded)
+
+
+def _import(name: str) -> None:
+    """A forked child would wait for ever for a module that another thread was importing."""
+    with _IMPORTING:
+        importlib.import_module(name)
 
 
 def _adopt_rules(plugin: object) -> None:
@@ -164,7 +172,7 @@ def find_pass(name: str) -> Pass:
 
 def find_backend(name: str) -> Callable[[Graph], Any]:
     if name in _BUILT_IN_BACKENDS:
-        importlib.import_module(f"graphc.backends.{_BUILT_IN_BACKENDS[name]}")
+        _import(f"graphc.backends.{_BUILT_IN_BACKENDS[name]}")
     elif name not in _backends:
         load_installed_plugins()
     if name not in _backends:

@@ -7,6 +7,7 @@ import graphc
 from graphc import Graph, ops
 from graphc.backends.cpu.emulator import emulate
 from graphc.ir import TensorType
+from graphc.transforms.vjp import backward_graph
 
 SMALL_TILES = "O2,-tile,tile{kilobytes=1,after=layout}"
 
@@ -128,3 +129,15 @@ def test_a_skip_connection_reads_part_of_a_wider_tile():
     assert loops_in(graph)
     for result in graphc.ir.evaluate_graph(graph, [x]), emulate(graph)(x), [graphc.compile(graph, 0)(x)]:
         np.testing.assert_allclose(result[0], expected, atol=2e-5)
+
+
+def test_the_rows_that_fill_the_last_tile_do_not_spoil_a_gradient():
+    def peak(q, k):
+        return ((s := q @ k) / np.sqrt((s * s).sum(-1, keepdims=True))).max(-1)
+
+    arrays = normal(101, 8), normal(8, 100)
+    graph = graphc.trace(peak).graph(*arrays)
+    tiled = graphc.optimize(graph, passes=SMALL_TILES)
+    assert loops_in(tiled)
+    expected, found = (graphc.ir.evaluate_graph(backward_graph(g), [*arrays, normal(101)]) for g in (graph, tiled))
+    np.testing.assert_allclose(found[-1], expected[-1], atol=1e-5)
