@@ -22,7 +22,8 @@ _ACCUMULATING = {
 def write_dot(line: Callable[[str], str], dot: Dot, lanes: int, total: str, left: str, right: str) -> str:
     """The operands come with their types. `line` adds an instruction, and gives the name of its result."""
     totals, count = total[: total.index(">") + 1], lanes * dot.terms
-    terms, stored = (f"<{count} x {'bfloat' if dot.total.kind == 'f' else f'i{8 * x.itemsize}'}>" for x in dot[1:3])
+    sides = dot.left, dot.right
+    terms, stored = (f"<{count} x {'bfloat' if dot.total.kind == 'f' else f'i{8 * x.itemsize}'}>" for x in sides)
     a, b = line(f"bitcast {left} to {terms}"), line(f"bitcast {right} to {stored}")
     factors = f"{terms} {a}, {terms} {b if stored == terms else line(f'sext {stored} {b} to {terms}')}"
     if dot.name in _ACCUMULATING:

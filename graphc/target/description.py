@@ -89,7 +89,7 @@ class Target(Tuning):
 
     def dot_for(self, right: DType, magnitude: float = math.inf) -> Dot | None:
         """The fastest that is exact for a right side of this dtype, whose values are no larger."""
-        fitting = (dot for dot in DOTS if dot.right == right and magnitude <= (dot.limit or math.inf))
+        fitting = (dot for dot in DOTS if dot.right_name == right.name and magnitude <= (dot.limit or math.inf))
         return next((dot for dot in fitting if dot.name in self.dots), None)
 
     def lanes(self, dtype: DType) -> int:

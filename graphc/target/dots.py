@@ -2,18 +2,15 @@
 
 from typing import NamedTuple
 
-import ml_dtypes
-import numpy as np
+from graphc.ir import FLOAT32, INT32, DType, as_dtype
 
-from graphc.ir import FLOAT32, INT32, DType
-
-_U8, _I8, _I16, _BF16 = map(np.dtype, (np.uint8, np.int8, np.int16, ml_dtypes.bfloat16))
+_U8, _I8, _I16, _BF16 = "uint8", "int8", "int16", "bfloat16"  # by name, since the last is slow to load
 
 
 class Dot(NamedTuple):
     name: str
-    left: DType
-    right: DType
+    left_name: str
+    right_name: str
     """As it is stored. One that is narrower than the left is widened in registers."""
     total: DType
     slots: int = 1
@@ -21,6 +18,14 @@ class Dot(NamedTuple):
     spare_registers: int = 0
     limit: int | None = None
     """The greatest magnitude on the right for which it is exact."""
+
+    @property
+    def left(self) -> DType:
+        return as_dtype(self.left_name)
+
+    @property
+    def right(self) -> DType:
+        return as_dtype(self.right_name)
 
     @property
     def terms(self) -> int:

@@ -62,7 +62,7 @@ def gradients_on_some_ranks():
 def branch_on_a_collective():
     signed = graphc.trace(lambda x: x if dist.all_reduce(np.array(len(x))) > 1 else -x)
     assert signed(np.ones(RANK + 1)).tolist() == [1] * (RANK + 1)
-    with pytest.raises(graphc.GraphcError, match="collective"):
+    with pytest.raises(graphc.GraphcError, match="cannot be merged"):
         graphc.trace(lambda x: x if dist.all_reduce(np.array(len(x))) > 1 else None)(np.ones(RANK + 1))
 
 

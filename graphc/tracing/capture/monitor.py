@@ -59,12 +59,14 @@ class Monitor:
             return self._on_line(frame, event, argument) if key in unrun else None
 
         self._outermost, self._stop = sys._getframe(2), functools.partial(install, outer)
-        gc.callbacks.append(self._on_collection)
+        # Around those of other libraries, which also run in the middle of whatever has allocated.
+        gc.callbacks[:] = self._before_collection, *gc.callbacks, self._after_collection
         install(on_call)
         try:
             yield
         finally:
-            gc.callbacks.remove(self._on_collection)
+            gc.callbacks.remove(self._before_collection)
+            gc.callbacks.remove(self._after_collection)
             self.saw_everything &= current() is on_call
             install(outer if current() in (on_call, None) else current())
             del self._outermost, self._stop
@@ -89,8 +91,13 @@ class Monitor:
         finally:
             self._listeners.pop()
 
-    def _on_collection(self, phase: str, info: object) -> None:
-        self._collecting_thread = threading.get_ident() if phase == "start" else None
+    def _before_collection(self, phase: str, info: object) -> None:
+        if phase == "start":
+            self._collecting_thread = threading.get_ident()
+
+    def _after_collection(self, phase: str, info: object) -> None:
+        if phase == "stop":
+            self._collecting_thread = None
 
     def _first_call(self, frame: FrameType) -> None:
         code, package = frame.f_code, package_of_scope(frame.f_globals)
