@@ -93,6 +93,8 @@ SAMPLES = {
 }
 # Their gradients are not the derivatives of their values, on purpose.
 NOT_DERIVATIVES = {"stop_gradient", "bitcast"}
+FLOAT32_ONLY = {"dynamic_quantize", "matmul_blocks"}
+"""Too coarse for finite differences."""
 WITHOUT_GRADIENT = {"lapack", "while_loop", "cummax", "cummin"}
 STEP = 1e-6
 

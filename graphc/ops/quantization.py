@@ -22,6 +22,7 @@ from graphc.ir import (
     evaluate,
     is_float,
     value_range,
+    working_dtype,
 )
 from graphc.ir.sizes import is_open, require_same
 
@@ -84,7 +85,8 @@ def dequantize(q: Node, scale: Node, zero: Node, *, axis: int = 0, block: int = 
         raise DTypeError(f"the zero point of {q.type} has its dtype, and not that of {zero.type}")
     exact = FLOAT32 if q.dtype.itemsize < 4 else q.dtype
     steps = cast(q, dtype=exact, inserted=True) - spread(astype(zero, exact), q, axis, block)
-    return astype(astype(steps, FLOAT32) * spread(astype(scale, FLOAT32), q, axis, block), scale.dtype)
+    wide = working_dtype(scale.dtype)
+    return astype(astype(steps, wide) * spread(astype(scale, wide), q, axis, block), scale.dtype)
 
 
 @composite()

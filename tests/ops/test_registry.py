@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from op_samples import (
     ALONE,
+    FLOAT32_ONLY,
     NOT_DERIVATIVES,
     SAMPLES,
     STEP,
@@ -85,7 +86,7 @@ def check_gradient(graph, arrays, rng):
     return backward, arrays + seeds
 
 
-@pytest.mark.parametrize("op", [op for op in ALONE if op.name not in NOT_DERIVATIVES], ids=repr)
+@pytest.mark.parametrize("op", [op for op in ALONE if op.name not in NOT_DERIVATIVES | FLOAT32_ONLY], ids=repr)
 def test_first_and_second_gradients_match_finite_differences(op):
     for graph, arrays in smooth_samples(op, rng := np.random.default_rng(0)):
         if op.name in WITHOUT_GRADIENT:
@@ -93,6 +94,16 @@ def test_first_and_second_gradients_match_finite_differences(op):
                 backward_graph(graph)
             return
         check_gradient(*check_gradient(graph, arrays, rng), rng)
+
+
+def test_the_gradient_of_a_product_with_blocks():
+    q, scales = np.arange(80).reshape(16, 5) % 16 - 8, np.linspace(0.5, 2, 10).reshape(2, 5)
+    x = ops.input(type=TensorType(as_dtype("float32"), (3, 16)))
+    y = ops.matmul_blocks(x, ops.const(q, "int8"), ops.const(scales, "float32"), ops.const(np.zeros((2, 5)), "int8"))
+    (found,) = evaluate_graph(
+        backward_graph(Graph([x], [y])), [np.ones((3, 16), "f4"), seed := np.eye(3, 5, dtype="f4")]
+    )
+    np.testing.assert_allclose(found, seed @ (q * scales.repeat(8, 0)).T, rtol=1e-6)
 
 
 def test_an_op_without_a_sample_fails():

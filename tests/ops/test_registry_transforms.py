@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from op_samples import ALONE, NOT_DERIVATIVES, STEP, every_op, sample, smooth_samples
+from op_samples import ALONE, FLOAT32_ONLY, NOT_DERIVATIVES, STEP, every_op, sample, smooth_samples
 
 from graphc import Graph, ops, testing
 from graphc.errors import UnsupportedError
@@ -46,7 +46,7 @@ def check_tangents(graph, arrays, rng, against_reverse_mode):
         assert forward == pytest.approx(reverse, rel=1e-9, abs=1e-12)
 
 
-@pytest.mark.parametrize("op", [op for op in ALONE if op.name not in NOT_DERIVATIVES], ids=repr)
+@pytest.mark.parametrize("op", [op for op in ALONE if op.name not in NOT_DERIVATIVES | FLOAT32_ONLY], ids=repr)
 def test_forward_mode_matches_finite_differences_and_reverse_mode(op):
     for graph, arrays in smooth_samples(op, rng := np.random.default_rng(0)):
         if op in (ops.cummax, ops.cummin, ops.lapack.lapack):

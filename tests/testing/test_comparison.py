@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -69,7 +71,8 @@ def test_a_planted_fault_is_found_and_shrunk():
 
     def fails(graph, inputs):
         wrong = graphc.optimize(graph, passes=[swap])
-        return testing.Expected(graph, inputs, ROUNDING).mismatch(evaluate_graph(wrong, inputs))
+        with contextlib.suppress(graphc.errors.BoundsError):  # the difference was an index
+            return testing.Expected(graph, inputs, ROUNDING).mismatch(evaluate_graph(wrong, inputs))
 
     cases = ((graph := testing.random_graph(seed, 14), testing.random_inputs(graph)) for seed in range(100))
     small, inputs = testing.shrink(*next(case for case in cases if fails(*case)), fails)

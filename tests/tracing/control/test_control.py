@@ -103,7 +103,7 @@ def test_gradients_through_scan_and_cond(backend):
     rates, xs = np.array([0.7, -0.4]), normal(8)
     expected = [(loss(rates + h, xs) - loss(rates - h, xs)) / 2e-6 for h in np.eye(2) * 1e-6]
     np.testing.assert_allclose(graphc.trace(graphc.grad(loss), backend=backend)(rates, xs), expected, rtol=1e-6)
-    with pytest.raises(UnsupportedError, match="use scan"):
+    with pytest.raises(UnsupportedError, match="or scan"):
         graphc.grad(lambda x: while_loop(lambda y: y < 9, lambda y: y * 2, x))(1.0)
 
 
