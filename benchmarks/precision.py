@@ -8,6 +8,7 @@ import tempfile
 import timeit
 from pathlib import Path
 
+import jobs
 import networks
 import numpy as np
 import torch
@@ -48,6 +49,8 @@ MODELS = {
 
 
 def median_seconds(functions: list, x: np.ndarray) -> list[float]:
+    for function in functions:
+        function(x)
     timers = [timeit.Timer("f(x)", globals={"f": function, "x": x}) for function in functions]
     calls = max(1, round(SECONDS_A_ROUND / (timers[0].timeit(10) / 10)))
     # The variants take turns, so that drift hits all of them alike.
@@ -75,11 +78,26 @@ def row(name: str, timed: bool) -> str:
     return f"| {' | '.join(cells)} | {errors[0]:.0e}, {errors[1]:.0e} |"
 
 
+def decoder_row(folder: Path) -> str:
+    """distilgpt2's step with 50 tokens behind it, in float32 and with 4-bit weights."""
+    if not (path := folder / "sizes-tokens.onnx").exists():
+        jobs.decoder(path)
+    feed = {"token": np.array([1000]), "position": np.array([50])}
+    feed |= {f"past{i}": jobs.normal(12, 50, 64) for i in range(12)}
+    variants = [graphc.compile(path), graphc.compile(graphc.quantize(graphc.load(path), "int4"))]
+    whole, narrow = median_seconds([lambda feed, f=f: f(**feed) for f in variants], feed)
+    return f"distilgpt2 takes {whole * 1e3:.2f} ms a token, and {narrow * 1e3:.2f} ms in 4 bits ({whole / narrow:.2f}x)"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=MODELS, action="append", help="a model to run; default: all")
     parser.add_argument("--check", action="store_true", help="compare the results, and time nothing")
+    parser.add_argument("--decoder", type=Path, metavar="FOLDER", help="time distilgpt2 instead, with its file there")
     options = parser.parse_args()
+    if options.decoder:
+        print(decoder_row(options.decoder))
+        return
     print("| Model | Weights at O2, O3 (MB) | O2 (us) | O3 float16 (us) | O3 bfloat16 (us) | Relative errors |")
     print("|---|---|---|---|---|---|")
     for name in options.only or MODELS:

@@ -160,7 +160,12 @@ class CompiledModel(Dispatcher[_Specialisation]):
         """Weights that the passes derive, by folding or merging, are shared with the variants that have them too."""
 
         def share(node: Node, original: Node) -> Node:
-            return self._weights.setdefault(node.attrs, node) if node.op is ops.constant else node
+            if node.op is not ops.constant:
+                return node
+            # A copy takes this node's place in the order, which is part of the cache's key.
+            copy = self._weights.get(node.attrs, node).copy_onto([])
+            self._weights.setdefault(copy.attrs, copy)
+            return copy
 
         return rebuild(graph, share)
 

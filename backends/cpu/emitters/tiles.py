@@ -48,6 +48,7 @@ _DepthStep: TypeAlias = tuple[dict[Var, Index], int]
 """The depth's variables; and at the first step of a loop's body how many it has, else 0."""
 
 _FEW_TILES = 8
+_PREFETCHED_BYTES = 2048
 
 
 def tile_kernel(
@@ -221,7 +222,9 @@ class _TileWriter:
     def _prefetch(self, point: Point, tile: Index, unrolled: int) -> None:
         """While the tiles share one piece of a packed right, each of them asks for its own part of the next piece."""
         right, width, blocks = self._right, self._tile.width, self._tile.row_blocks
-        assert isinstance(right, Load)
+        if self._tiles == 1 or not isinstance(right, Load):
+            self._prefetch_own(point, unrolled if isinstance(right, Load) else 1)
+            return
         steps, sharing = self._loops.terms * (1 if blocks else self._panels.blocks), self._tiles_in_block
         if is_open(self._tiles):  # a call may have fewer, and they too should cover the piece
             sharing = min(sharing, _FEW_TILES)
@@ -232,6 +235,13 @@ class _TileWriter:
         ) * stride
         for line in range(0, stride * unrolled, self._target.caches.line):
             self._builder.effect("prefetch", [point.address(right.buffer, ahead + line, BOOL)])
+
+    def _prefetch_own(self, point: Point, steps: int) -> None:
+        """A lone tile asks for what it will read a little later."""
+        stored = max((f for f in walk([self._right]) if isinstance(f, Load)), key=lambda f: hint(f.buffer.nbytes))
+        ahead = point.resolve(stored.offset) * stored.dtype.itemsize + _PREFETCHED_BYTES
+        for line in range(0, self._tile.width * stored.dtype.itemsize * steps, self._target.caches.line):
+            self._builder.effect("prefetch", [point.address(stored.buffer, ahead + line, BOOL)])
 
     def _depth_steps(self) -> Iterator[_DepthStep]:
         """Writes the loops over the depth. Variables that both operands step through evenly share one."""

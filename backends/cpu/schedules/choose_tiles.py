@@ -135,6 +135,10 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
         and not is_open(product.right_bytes)
         and packed_bytes > max(target.caches.second // 4, piece_bytes)
     )
+    # Converting narrow weights leaves the core too few loads in flight to hide the wait for memory.
+    is_narrow = product.decoding is not None or itemsize < product.total.dtype.itemsize
+    is_lone = packed and is_narrow and extent_of(loops.rows) == 1 and not is_open(product.right_bytes)
+    is_lone = is_lone and packed_bytes > target.caches.second // 2
 
     formulas = list(walk(product.finished.roots))
     scattered = sum(isinstance(f, Load) and f.offset.stride(loops.column) not in (0, 1) for f in formulas)
@@ -148,7 +152,7 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
         *tile[1:],
         tail=Tail.CLAMP if _clamps(product, inner) else Tail.SHIFT_INWARDS,
         packed=packed,
-        prefetch=streams and 1 < tiles // blocks <= _MAX_PREFETCHING_TILES,
+        prefetch=is_lone or (streams and 1 < tiles // blocks <= _MAX_PREFETCHING_TILES),
         row_blocks=None if right_stays else blocks,
         unroll=_HOT_UNROLL if unrolls else 1,
         straight_terms=max(straight_terms, product.decoding.terms if product.decoding else 0),
@@ -263,7 +267,8 @@ def _best_tile(product: Product, target: Target, split_cycles: float) -> _Tile:
 @lru_cache(maxsize=1024)
 def _best_shape(line: _Line, registers: int) -> tuple[float, int, int]:
     def options() -> Iterator[tuple[float, int, int]]:
-        for vectors in range(1, min(line.across, registers // 2) + 1):
+        # A decoded vector also holds its word, its scale and its zero point.
+        for vectors in range(1, min(line.across, registers // (5 if line.decodes else 2)) + 1):
             # One register holds an element of left. With several rows, the vectors of right are kept too.
             held = vectors * (_DECODING_REGISTERS if line.decodes else line.length > 1 or line.is_open)
             fitting = (registers - 1 - held) // vectors

@@ -144,7 +144,7 @@ def _of_tile(product: Product, tile: TileSchedule) -> Requirements:
     yield (tile.row_blocks or 0) <= max(hint(loops.results), _MOST), "row blocks do not far outnumber the rows"
     yield not tile.packed or loops.terms != 0, "an empty depth is not packed"
     yield not (tile.prefetch and is_open(product.right_bytes)), "only a right of fixed size is prefetched"
-    yield (tile.packed and not product.decoding) or not tile.prefetch, "only a packed, plain right is prefetched"
+    yield tile.packed or not tile.prefetch, "only a packed right is prefetched"
 
 
 def _is_power_of_two(number: int) -> bool:

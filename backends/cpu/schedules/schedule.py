@@ -132,7 +132,7 @@ class TileSchedule:
     packed: bool
     """Whether right is first stored in panels as wide as a tile. That is free for a weight, and else a copy."""
     prefetch: bool
-    """Whether the tiles that share a piece of a packed right ask for the next."""
+    """Whether the tiles that share a piece of a packed right ask for the next; a lone one, for what is just ahead."""
     row_blocks: int | None
     """Into how many blocks the rows are cut, each to stay in cache while the panels go by. None has the rows outside
     and the panels inside, for a right that stays in cache. With open rows it is the number for their hint."""
