@@ -13,13 +13,14 @@ import typer
 import graphc
 from graphc import api, deployment, lab, rewrite
 from graphc.errors import GraphcError
+from graphc.execution.schedules import with_schedules
 from graphc.files import replacing
 from graphc.ir import abridged
 from graphc.quantization.settings import Mode
 
 __all__ = ["main"]
 
-_CHECK_FAILED, _BAD_INPUT = 1, 2
+_CHECK_FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
 _UsageError: Any = typer.BadParameter.__base__  # Typer does not export it
 _SOURCES = "model.gir, model.onnx or file.py:name"
 
@@ -53,6 +54,7 @@ Passes = Annotated[
     str | None, typer.Option(metavar="PIPELINE", help="A pipeline in place of the level's, as in fold,cse or O2,-fuse.")
 ]
 Backend = Annotated[str, typer.Option(metavar="NAME", help="llvm or interpreter.")]
+Schedules = Annotated[Path | None, typer.Option(metavar="FILE", help="Use the schedules that tune has written.")]
 Output = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write to this file.")]
 FaultFolder = Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER", help="The folder for a fault.")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="For the inputs that are filled with random values.")]
@@ -116,6 +118,7 @@ def dump(
     level: Level = 2,
     passes: Passes = None,
     backend: Backend = "llvm",
+    schedules: Schedules = None,
     output: Output = None,
     plugins: Plugins = None,
 ) -> Iterator[str]:
@@ -126,7 +129,7 @@ def dump(
         raise GraphcError(f"dump writes a listing to read; to save a graph, use: graphc opt {source} -o {output}")
     graph = _source(source, inputs, dynamic).graph()
     if after is None:
-        text = lab.listing(graph, stage, level, backend, passes)
+        text = lab.listing(graph, stage, level, with_schedules(backend, schedules), passes)
     else:
         text = abridged(lab.graph_after(graph, after, level, passes))
     if output is None:
@@ -222,6 +225,7 @@ def run(
     level: Level = 2,
     passes: Passes = None,
     backend: Backend = "llvm",
+    schedules: Schedules = None,
     seed: Seed = 0,
     json: Annotated[bool, typer.Option("--json", help="Print every value, as JSON.")] = False,
     output: Output = None,
@@ -232,7 +236,7 @@ def run(
     -o saves them as .npz or .npy.
     """
     opened = _source(source, inputs, dynamic, seed)
-    results = opened.run(level, backend, passes)
+    results = opened.run(level, with_schedules(backend, schedules), passes)
     if opened.sizes:
         print(f"ran with {lab.describe_sizes(opened.sizes)}", file=sys.stderr)
     if output is not None:
@@ -248,13 +252,45 @@ def bench(
     level: Level = 2,
     passes: Passes = None,
     backend: Backend = "llvm",
-    against: Annotated[lab.Peer | None, typer.Option(help="Time this engine too.")] = None,
+    schedules: Schedules = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="OTHER", help="Time numpy, onnxruntime or a second pipeline too.")
+    ] = None,
     json: Json = False,
     plugins: Plugins = None,
 ) -> Iterator[str]:
     """Time compiling, a call and each kernel."""
-    benchmark = lab.bench(_source(source, inputs, dynamic), level, backend, passes, against)
+    benchmark = lab.bench(_source(source, inputs, dynamic), level, with_schedules(backend, schedules), passes, against)
     yield benchmark.as_json() if json else str(benchmark)
+
+
+@_command
+def tune(
+    source: Source,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="schedules.json")],
+    inputs: Inputs = None,
+    dynamic: Dynamic = None,
+    seconds: Annotated[float, typer.Option(metavar="N", help="How long to search, at most.")] = 60,
+    level: Level = 2,
+    passes: Passes = None,
+    schedules: Annotated[Path | None, typer.Option(metavar="FILE", help="Start from these schedules.")] = None,
+    seed: Seed = 0,
+    plugins: Plugins = None,
+) -> Iterator[str]:
+    """Search for faster schedules on this machine.
+
+    Ctrl-C ends the search, and writes the best so far.
+    """
+    if not output.absolute().parent.is_dir() or output.is_dir():
+        raise GraphcError(f"cannot write {output}: it must be a file in a folder that exists")
+    opened = _source(source, inputs, dynamic, seed)
+    graph = opened.graph()
+    tuning = lab.tune(graph, opened.arrays(graph), seconds, opt_level=level, passes=passes, schedules=schedules)
+    tuning.schedules.save(output)
+    yield str(tuning)
+    print(f"wrote {output}", file=sys.stderr)
+    if tuning.is_interrupted:
+        raise typer.Exit(_INTERRUPTED)
 
 
 @_command
@@ -265,6 +301,7 @@ def check(
     level: Level = 2,
     passes: Passes = None,
     backend: Backend = "llvm",
+    schedules: Schedules = None,
     seed: Seed = 0,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The time that a pass may take.")] = 60,
     json: Json = False,
@@ -283,7 +320,7 @@ def check(
         arrays,
         opt_level=level,
         passes=passes,
-        backend=backend,
+        backend=with_schedules(backend, schedules),
         seed=seed,
         timeout=timeout,
         sizes=opened.given_sizes(graph),
@@ -317,6 +354,7 @@ def view(
     level: Level = 2,
     passes: Passes = None,
     backend: Backend = "llvm",
+    schedules: Schedules = None,
     plugins: Plugins = None,
 ) -> None:
     """Draw a graph, and what each pass makes of it.
@@ -324,7 +362,7 @@ def view(
     The page works offline.
     """
     graph = _source(source, inputs, dynamic).graph()
-    lab.view(graph, level, backend, passes=passes, title=Path(source).name).save(output)
+    lab.view(graph, level, with_schedules(backend, schedules), passes=passes, title=Path(source).name).save(output)
     print(f"wrote {output}", file=sys.stderr)
 
 
@@ -346,11 +384,12 @@ def build(
     passes: Passes = None,
     target: Annotated[str | None, typer.Option(metavar="TRIPLE", help="As in aarch64-linux-gnu.")] = None,
     cpu: Annotated[str | None, typer.Option(metavar="NAME", help="An LLVM CPU name, as in haswell.")] = None,
+    schedules: Schedules = None,
     plugins: Plugins = None,
 ) -> None:
     """Write an object file, weights included, and its C header."""
     graph = _source(source, inputs, dynamic).graph()
-    code, header = deployment.build(graph, output, level, passes=passes, target=target, cpu=cpu)
+    code, header = deployment.build(graph, output, level, passes=passes, target=target, cpu=cpu, schedules=schedules)
     print(f"wrote {code} and {header}", file=sys.stderr)
 
 

@@ -132,6 +132,10 @@ def decoder(path):
     export(Step(), {"token": np.array([0]), "position": np.array([5]), **past}, path, {k: {1: "past"} for k in past})
 
 
+def speech_encoder(path):
+    export(transformers_model("openai/whisper-tiny").encoder, {"x": normal(1, 80, 3000)}, path)
+
+
 def detector_head(path):
     import onnx.parser
 
@@ -160,10 +164,9 @@ def tokens(run):
         yield logits
 
 
-def one_photograph(run):
-    x = normal(1, 3, 224, 224)
-    for _ in range(40):
-        yield run({"x": x})[0]
+def repeating(count, *shape):
+    x = normal(*shape)
+    return lambda run: (run({"x": x})[0] for _ in range(count))
 
 
 def photographs(run):
@@ -187,8 +190,9 @@ JOBS = {
     "sizes/photographs": Job(lambda path: residual_network(path, {"x": {2: "height", 3: "width"}}), photographs),
     "sizes/detections": Job(detector_head, frames, error=0),
     "precision/sentences-int8": Job(from_hub(MINILM, "onnx/model_quantized.onnx"), sentences, error=0.1),
-    "precision/resnet18-int8": Job(quantized_network, one_photograph, error=0.05),
-    "precision/resnet18-bf16": Job(residual_network, one_photograph, error=0.03, precision="bf16"),
+    "precision/resnet18-int8": Job(quantized_network, repeating(40, 1, 3, 224, 224), error=0.05),
+    "precision/resnet18-bf16": Job(residual_network, repeating(40, 1, 3, 224, 224), error=0.03, precision="bf16"),
+    "attention/whisper": Job(speech_encoder, repeating(4, 1, 80, 3000), error=1e-3),
 }
 
 

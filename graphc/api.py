@@ -10,6 +10,7 @@ from graphc.errors import GraphcError, ShapeError
 from graphc.execution import Compiled
 from graphc.execution.compiled import check_open_axes
 from graphc.execution.opening import Dynamic, given_shape
+from graphc.execution.schedules import SchedulesLike, with_schedules
 from graphc.ir import Graph, parse_graph, specialize
 from graphc.ir.signature import binding_axes
 from graphc.ir.sizes import Dim, Symbol, same, substitute
@@ -82,13 +83,15 @@ def compile(
     *,
     passes: Pipeline | None = None,
     dynamic: Dynamic = None,
+    schedules: SchedulesLike = None,
 ) -> Any:
     """A function of the inputs of a graph, or of the file that holds one, by position or by name.
 
     One result comes bare, and several as a tuple. `dynamic` says which of the sizes that the source leaves open stay
     open in the code: with False none, with True all, with None those that are seen to vary, or those of a mapping
-    such as {"x": {0: "batch"}}.
+    such as {"x": {0: "batch"}}. `schedules` is a file that `graphc tune` wrote.
     """
+    backend = with_schedules(backend, schedules)
     if isinstance(source, Graph):
         return Compiled(source, opt_level, backend, passes, dynamic)
     if is_onnx(source):

@@ -12,6 +12,7 @@ __all__ = [
     "Origin",
     "ParseError",
     "PassError",
+    "ScheduleWarning",
     "ShapeError",
     "TraceError",
     "TraceWarning",
@@ -95,3 +96,7 @@ class OpenSizeError(TraceError, UnsupportedError):
 
 class TraceWarning(UserWarning):
     """A trace that is right, but will be slower than its author hopes."""
+
+
+class ScheduleWarning(UserWarning):
+    """Stored schedules that do not apply. The cost model's are used."""

@@ -28,8 +28,9 @@ from ..loops.statements import walk
 from ..loops.verifier import verify
 from ..memory.regions import Buffer
 from ..memory.steps import Bind, Branch, Launch, Regime, Repeat, Step, While
-from .lowering import Scheduler, lower
+from .lowering import lower
 from .measure import MEASURE, TOO_LARGE, SizeTable, Summary
+from .plugins import Scheduler
 from .program import Failure, Program
 from .run import INTERRUPTED, NEEDS_ROOM, PARALLEL
 

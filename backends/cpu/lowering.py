@@ -1,11 +1,10 @@
 """Lowers a graph for a CPU: each kernel gets a schedule, and is emitted by it."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
 
 from graphc import ops
+from graphc.errors import VerifyError
 from graphc.ir import INT64, Graph, Node, TensorType
 from graphc.ir.signature import assumptions_of, requirements
 from graphc.ir.sizes import Assumptions, Condition, assuming
@@ -21,6 +20,8 @@ from ..kernels.nest import LoopNest, split_reduction
 from ..kernels.products import Product
 from ..kernels.serial import BoundsCheck, Sort, Suppression, TruePositions
 from ..loops.index import Index, extent_of
+from ..loops.ir import Function
+from ..loops.verifier import verify
 from ..memory.arena import plan_arena
 from ..memory.regions import Buffer, Padding, Region
 from ..memory.steps import Launch, Regime, Step
@@ -34,6 +35,7 @@ from .emitters.streams import stream_kernel
 from .emitters.suppression import suppression_kernel
 from .emitters.sweeps import sweep_kernel
 from .emitters.tiles import tile_kernel
+from .plugins import LOOP_PASSES, SCHEDULERS, Scheduler, call_hook, name_of
 from .program import Program
 from .reuse import KernelCompiler, KernelMemo
 from .schedules import (
@@ -50,12 +52,11 @@ from .schedules import (
 from .schedules.choose_sweeps import propose_for_nest
 from .schedules.choose_tiles import propose_for_product
 from .schedules.legality import check_schedule
+from .schedules.names import kernel_name
+from .schedules.stored import StoredSchedules
 from .sharing import SharedPasses
 from .storage import with_best_storage
 from .strides import DENSE, Strides
-
-Scheduler: TypeAlias = Callable[[CanonicalNest | Product, Schedule], Schedule]
-"""Is given a kernel and the cost model's proposal, and returns the schedule to use."""
 
 
 def lower(
@@ -91,8 +92,12 @@ class _CpuLowering(Lowering):
     def __init__(self, target: Target, scheduler: Scheduler | None, compiler: KernelCompiler, threads: int) -> None:
         super().__init__(target, threads)
         self.failed_index = Region.of(TensorType(INT64, (2,)))
-        self._scheduler, self._memo, self._passes = scheduler, KernelMemo(compiler), SharedPasses(target)
-        self._compiler = compiler
+        self._compiler, self._memo, self._passes = compiler, KernelMemo(compiler), SharedPasses(target)
+        self._stored = scheduler if isinstance(scheduler, StoredSchedules) else None
+        self._schedulers = [*SCHEDULERS, *[scheduler] * bool(scheduler and not self._stored)]
+        self._within: tuple[str, ...] = ()
+        """With stored schedules: the names of the products that are being lowered."""
+        self._rewritten: set[Function] = set()
         self._unzeroed: dict[Buffer, Region] = {}
 
     def haloed(self, image: Node, halo: Padding) -> Region:
@@ -118,14 +123,27 @@ class _CpuLowering(Lowering):
                 self.run(check_kernel(work, self.failed_index))
             case Launch():
                 halos = [halo_kernel(self._unzeroed.pop(b)) for b in work.buffers if b in self._unzeroed]
-                self.steps.append(replace(self._compiler.compiled(work), node=self.subject, alongside=halos))
+                work = self._compiler.compiled(self._after_loop_passes(work))
+                self.steps.append(replace(work, node=self.subject, alongside=halos, names=self._within + work.names))
             case _:
                 self.steps.append(work)
+
+    def _after_loop_passes(self, launch: Launch) -> Launch:
+        """Equal kernels share their function."""
+        if LOOP_PASSES and launch.function not in self._rewritten:
+            self._rewritten.add(launch.function)
+            for loop_pass in LOOP_PASSES:
+                call_hook("loop pass", loop_pass, launch.function)
+                try:
+                    verify([launch.function])
+                except VerifyError as error:
+                    raise VerifyError(f"the loop pass {name_of(loop_pass)} broke a kernel: {error}") from None
+        return launch
 
     def _run_nest(self, nest: LoopNest) -> None:
         launches, joined = self._memo.launches(self._nest, nest), None
         # A copy may yet be marked as one to skip, and a border is zeroed by the first kernel that touches its image.
-        may_share = self._passes.is_large(launches) and not (self._scheduler or self._unzeroed or nest.is_copy)
+        may_share = self._passes.is_large(launches) and not (self._schedulers or self._unzeroed or nest.is_copy)
         if may_share:
             joined = self._passes.joined(nest, launches, self.steps)
         for launch in joined or launches:
@@ -133,24 +151,37 @@ class _CpuLowering(Lowering):
         if may_share and not joined:
             self._passes.note(nest, self.steps[-len(launches) :])
 
-    def _scheduled(self, kernel: CanonicalNest | Product, proposal: Schedule) -> Schedule:
-        if self._scheduler is None:
-            return proposal
-        check_schedule(kernel, schedule := self._scheduler(kernel, proposal), self.target)
+    def _scheduled(self, kernel: CanonicalNest | Product, schedule: Schedule) -> Schedule:
+        if self._stored:
+            schedule = self._stored(kernel, schedule)
+        for scheduler in self._schedulers:
+            check_schedule(kernel, schedule := call_hook("scheduler", scheduler, kernel, schedule), self.target)
         return schedule
+
+    def _names(self, kernel: CanonicalNest | Product) -> tuple[str, ...]:
+        return (kernel_name(kernel),) if self._stored else ()
 
     def _nest(self, nest: LoopNest) -> list[Launch]:
         canonical = CanonicalNest(nest)
-        schedule = self._scheduled(canonical, propose_for_nest(canonical, self.target))
-        if isinstance(schedule, SplitReduction):
-            return [launch for part in split_reduction(nest, schedule.chunks) for launch in self._nest(part)]
-        if isinstance(schedule, StreamSchedule):
-            return [stream_kernel(canonical, schedule)]
-        assert isinstance(schedule, SweepSchedule)
-        return [sweep_kernel(canonical, schedule)]
+        match self._scheduled(canonical, propose_for_nest(canonical, self.target)):
+            case SplitReduction(chunks):
+                launches = [launch for part in split_reduction(nest, chunks) for launch in self._nest(part)]
+            case StreamSchedule() as stream:
+                launches = [stream_kernel(canonical, stream)]
+            case sweeps:
+                assert isinstance(sweeps, SweepSchedule)
+                launches = [sweep_kernel(canonical, sweeps)]
+        for launch in launches:
+            launch.names = self._names(canonical) + launch.names
+        return launches
 
     def _product(self, product: Product) -> None:
-        match self._scheduled(product, propose_for_product(product, self.target)):
+        outer, self._within = self._within, self._within + self._names(product)
+        self._run_product(product, self._scheduled(product, propose_for_product(product, self.target)))
+        self._within = outer
+
+    def _run_product(self, product: Product, chosen: Schedule) -> None:
+        match chosen:
             case DotProducts():
                 self.run(product.as_nest(self.region(product.right)))
             case SplitDepth(parts):

@@ -15,16 +15,16 @@ from graphc.execution import disk_cache, timed
 from graphc.execution.compiled import compiling
 from graphc.execution.optimizing import describe, digest
 from graphc.ir import OPS, Attrs, Graph, Literal, Node, ancestors, is_float
-from graphc.ir.node import BUILT_IN_OPS
 from graphc.ir.signature import assumptions_of, requirements
 from graphc.ir.sizes import assuming
 from graphc.target import Target
 
-from ..cpu.lowering import Scheduler, lower
+from ..cpu.lowering import lower
+from ..cpu.plugins import Scheduler, has_plugins
 from ..cpu.program import Failure, Program
+from ..cpu.schedules.stored import StoredSchedules
 from ..cpu.strides import DENSE, Strides
 from ..kernels.legalize import legalize
-from ..kernels.registry import PLUGGED_IN
 from ..loops.verifier import verify
 from ..memory.arguments import overwritable_inputs
 from ..memory.steps import cycles_of, launches
@@ -49,6 +49,8 @@ class Artifact(NamedTuple):
     """The length of its size table, or 0 if it has no open sizes."""
     foreign: list[str]
     """The functions of other libraries that it calls."""
+    kernel_names: frozenset[str] = frozenset()
+    """Known only if schedules were stored."""
 
 
 def build_artifact(
@@ -68,13 +70,14 @@ def build_artifact(
         description = describe(
             graph, weights.describe, lambda node: node.op in (ops.check_index, ops.with_sizes) and node.origin
         )
-        key = disk_cache.key_of(llvmlite.__version__, target, threads, repr(strides), *description)
-        # The key cannot tell when someone else's schedules or lowerings are edited.
-        cacheable = scheduler is None and PLUGGED_IN.isdisjoint([*BUILT_IN_OPS, *(node.op for node in graph.walk())])
+        stored = scheduler if isinstance(scheduler, StoredSchedules) else None
+        settings = target, threads, repr(strides), stored and stored.schedules
+        key = disk_cache.key_of(llvmlite.__version__, *settings, *description)
+        cacheable = scheduler is stored and not has_plugins(node.op for node in graph.walk())
         if cacheable and (entry := disk_cache.read(key)) is not None:
             cached, recipes = pickle.loads(entry)
             return cached._replace(constants=weights.follow(graph, *recipes))
-    with compiling(graph.name), ModuleCompiler(target, threads) as compiler:
+    with compiling(graph.name), ModuleCompiler(target, threads, keeps_kernels=not stored) as compiler:
         if not machine_code.cache_info().currsize:
             compiler.start(machine_code)
         with timed("lower"):
@@ -83,6 +86,7 @@ def build_artifact(
                 verify(program.functions)
         lowered(program.constants)
         artifact = compile_program(program, len(graph.inputs), compiler)
+        artifact = artifact._replace(kernel_names=frozenset(stored.asked if stored else ()))
     if cacheable:
         with timed("cache"):
             recipes = weights.recipes(graph, program.constants)

@@ -3,12 +3,13 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from graphc.errors import GraphcError
 from graphc.execution import CallPlan, Executable, Profile, plain_plan, timed
 from graphc.execution.compiled import compiling
+from graphc.execution.schedules import Schedules
 from graphc.ir import Array, Graph
 from graphc.ir.limits import MAX_BYTES
 from graphc.ir.signature import check_conditions, describe_sizes, requirements, sizes_of_call
@@ -16,13 +17,15 @@ from graphc.locks import cached_property
 from graphc.target import Target, current_target, host_target
 from graphc.target.cpus import runs_here, within_host
 
-from ..cpu.lowering import Scheduler, lower
+from ..cpu.lowering import lower
 from ..cpu.measure import ENDLESS, MEASURE
+from ..cpu.plugins import Scheduler
 from ..cpu.program import Failure, Program
 from ..cpu.runtime.constants import BackgroundPacker, Constants
 from ..cpu.runtime.cores import thread_count
 from ..cpu.runtime.memory import SpareWorkspace
 from ..cpu.runtime.table import NO_WORKSPACE, Header, Table
+from ..cpu.schedules.stored import StoredSchedules, warn_of_strangers
 from ..cpu.strides import DENSE, Strides
 from ..kernels.registry import LOWERINGS, Standalone
 from ..loops.foreign import foreign_address
@@ -34,11 +37,12 @@ from .object_file import object_file
 from .profiler import profile
 from .runtime import runtime
 from .strided import StridedPrograms, StridedTables
+from .tuning import Search
 
 
 class NativeExecutable(Executable):
     object_file = staticmethod(object_file)
-    calls_lapack = True
+    calls_lapack = takes_schedules = True
 
     def __init__(
         self,
@@ -47,14 +51,18 @@ class NativeExecutable(Executable):
         artifact: Artifact | None = None,
         *,
         scheduler: Scheduler | None = None,
+        schedules: Schedules | None = None,
         strides: Strides = DENSE,
     ) -> None:
         super().__init__(graph)
         self._target, threads = target or within_host(current_target()), thread_count()
-        self._scheduler, self._strides = scheduler, strides
+        self._scheduler = scheduler = scheduler or StoredSchedules.of(schedules, self._target)
+        self._strides = strides
         self._stable = [position for position, node in enumerate(graph.inputs) if node.attrs.stable]
         with BackgroundPacker(graph) as packer:
             self._artifact = artifact or build_artifact(graph, self._target, threads, scheduler, packer.begin, strides)
+        if schedules and isinstance(scheduler, StoredSchedules):
+            warn_of_strangers(schedules, self._artifact.kernel_names, graph.name)
         recompile = functools.partial(_for_strides, graph, self._target, scheduler)
         self._strided = None if artifact or strides.inputs else StridedPrograms(graph, recompile)
         self._threads = threads if self._artifact.is_parallel else 1
@@ -161,11 +169,13 @@ class NativeExecutable(Executable):
         return Table(plan, self.graph, constants.stable, self._homes(plan), program, self._strides, *kept)
 
     def profile(self, *inputs: Array) -> Profile:
-        def load(graph: Graph, program: Program) -> Executable:
-            with compiling(graph.name), ModuleCompiler(program.target, 1) as compiler:
-                return NativeExecutable(graph, program.target, compile_program(program, len(graph.inputs), compiler))
+        return profile(self.graph, lower(self.graph, self._target, self._scheduler), inputs, _loaded)
 
-        return profile(self.graph, lower(self.graph, self._target, self._scheduler), inputs, load)
+    def tune(
+        self, inputs: Sequence[Array], is_right: Callable[[Sequence[Array]], bool]
+    ) -> Generator[Schedules, None, None]:
+        start = self._scheduler.schedules if isinstance(self._scheduler, StoredSchedules) else {}
+        return Search(self.graph, self._target, inputs, is_right, _loaded, start).steps()
 
     def listing(self, stage: str) -> str | None:
         if stage not in ("loops", "llvm", "asm"):
@@ -175,6 +185,12 @@ class NativeExecutable(Executable):
             return str(program)
         text = emit_module(program.functions, self._target)
         return text if stage == "llvm" else compile_assembly(text, self._target)
+
+
+def _loaded(graph: Graph, program: Program, compiler: ModuleCompiler | None = None) -> Executable:
+    with compiling(graph.name):
+        artifact = compile_program(program, len(graph.inputs), compiler or ModuleCompiler(program.target, 1))
+        return NativeExecutable(graph, program.target, artifact)
 
 
 def _for_strides(graph: Graph, target: Target, scheduler: Scheduler | None, strides: Strides) -> NativeExecutable:

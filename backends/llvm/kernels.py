@@ -37,8 +37,9 @@ class Module(NamedTuple):
 class ModuleCompiler(KernelCompiler):
     """Use it as a context manager, inside `compiling`."""
 
-    def __init__(self, target: Target, threads: int) -> None:
-        self._target, self._uses_cache = target, disk_cache.folder() is not None
+    def __init__(self, target: Target, threads: int, keeps_kernels: bool = True) -> None:
+        """The disk cache knows a loop nest by its description alone, so it `keeps_kernels` of the cost model only."""
+        self._target, self._uses_cache = target, keeps_kernels and disk_cache.folder() is not None
         self._pool = ThreadPoolExecutor(threads, "graphc llvm") if threads > 1 else None
         self._modules: dict[str, Future[Module]] = {}
         self._new: dict[str, Template] = {}

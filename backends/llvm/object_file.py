@@ -7,12 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphc.errors import UnsupportedError
+from graphc.execution.schedules import Schedules
 from graphc.execution.standalone import ObjectFile
 from graphc.ir import INT64, Graph, Node, evaluate
 from graphc.target import Target, select_target
 
 from ..cpu.lowering import lower
 from ..cpu.run import INTERRUPTED, PARALLEL
+from ..cpu.schedules.stored import StoredSchedules, warn_of_strangers
 from ..loops.builder import Builder
 from ..loops.foreign import foreign_symbols
 from ..loops.ir import POINTER, Function
@@ -25,10 +27,14 @@ _WEIGHTS = "weights"
 _MAX_WEIGHT_BYTES = 2**31 - 2**26  # code reaches its data by 32-bit offsets
 
 
-def object_file(graph: Graph, symbol: str, triple: str | None = None, cpu: str | None = None) -> ObjectFile:
+def object_file(
+    graph: Graph, symbol: str, triple: str | None = None, cpu: str | None = None, schedules: Schedules | None = None
+) -> ObjectFile:
     """It exports only the functions that `WritesObjects` describes."""
     target = select_target(triple, cpu)
-    program = lower(graph, target)
+    program = lower(graph, target, stored := StoredSchedules.of(schedules, target))
+    if schedules and stored:
+        warn_of_strangers(schedules, stored.asked, graph.name)
     for function in program.functions:
         function.exported = False
     functions = [*program.functions, _serial_loop(), *exported_functions(symbol, graph, program.sizes)]

@@ -23,7 +23,8 @@ from ..loops.builder import Variable
 from ..memory.regions import Buffer, Space
 from ..memory.steps import Launch, launches
 
-Loader: TypeAlias = Callable[[Graph, Program], Executable]
+Loader: TypeAlias = Callable[..., Executable]
+"""Takes a graph and its program, and the compiler of its modules if it has one."""
 
 _SECONDS = 0.3
 _CHAINS = 12
@@ -32,15 +33,27 @@ _CACHED_BYTES = 128 * 2**10
 _UNCACHED_BYTES = 256 * 2**20
 
 
-def profile(graph: Graph, program: Program, inputs: Sequence[Array], load: Loader) -> Profile:
-    found = list(launches(program.steps))
+def with_clocks(graph: Graph, program: Program) -> tuple[Graph, Program]:
+    """Its last output is `CLOCK_WORDS` for each launch, and one word more."""
+    count = len(list(launches(program.steps)))
     clocks = Buffer(Space.ARGUMENT, 0, len(graph.inputs) + len(graph.outputs))
-    outputs = [*graph.outputs, ops.full((len(found) * CLOCK_WORDS + 1,), 0, INT64)]
-    with_clocks = Graph(graph.inputs, outputs, name=graph.name, conditions=graph.conditions, hints=graph.hints)
-    executable = load(with_clocks, dataclasses.replace(program, clocks=clocks))
+    outputs = [*graph.outputs, ops.full((count * CLOCK_WORDS + 1,), 0, INT64)]
+    clocked = Graph(graph.inputs, outputs, name=graph.name, conditions=graph.conditions, hints=graph.hints)
+    return clocked, dataclasses.replace(program, clocks=clocks)
+
+
+def profile(graph: Graph, program: Program, inputs: Sequence[Array], load: Loader) -> Profile:
+    found, executable = list(launches(program.steps)), load(*with_clocks(graph, program))
     words = np.median(_repeated(lambda: executable(*inputs)[-1]), axis=0)
     kernels = [
-        KernelProfile(launch.node, nanoseconds * 1e-9, flops, nbytes, _takes_threads(launch, graph, inputs))
+        KernelProfile(
+            launch.node,
+            nanoseconds * 1e-9,
+            flops,
+            nbytes,
+            _takes_threads(launch, graph, inputs),
+            str(launch.schedule or ""),
+        )
         for launch, (nanoseconds, calls, flops, nbytes) in zip(found, words[:-1].reshape(-1, CLOCK_WORDS).tolist())
         if calls or not program.sizes  # the others may be for other sizes
     ]

@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TypeAlias
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,6 +15,7 @@ from graphc.ir.sizes.polynomial import Atom, PositivePart, terms_of
 from .ir import POINTER, VOID, Block, Forever, Function, If, Loop, Statement, Switch, Value
 
 ValueLike: TypeAlias = Value | float
+_Built = TypeVar("_Built")
 
 _COMPARISONS = "equal", "not_equal", "less", "less_equal"
 _FOLDS: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "less": np.less}
@@ -151,10 +152,11 @@ class Builder:
         self.function.instructions += 1
         return value
 
-    def once(self, key: Hashable, build: Callable[[], Value]) -> Value:
+    def once(self, key: Hashable, build: Callable[[], _Built]) -> _Built:
         """Spares building the same pure instructions again in this block."""
-        if (value := self._block.known.get(key)) is None:
-            value = self._block.known[key] = build()
+        known: dict[Hashable, Any] = self._block.known
+        if (value := known.get(key)) is None:
+            value = known[key] = build()
         return value
 
     def effect(
@@ -301,6 +303,9 @@ class Builder:
         self._block = outer
         if statement is not None:
             outer.statements.append(statement)  # last, so that what was hoisted stands before it
+
+    def at_end_of(self, block: Block) -> AbstractContextManager[None]:
+        return self._inside(block, None)
 
     @contextmanager
     def loop(self, start: int | Value, stop: int | Value) -> Iterator[Value]:

@@ -47,6 +47,8 @@ class Launch:
     """If `work` is open: how much is worth threads."""
     symbol: str = ""
     """If the kernel is compiled on its own, as a task: the name of that. `function` is then empty."""
+    names: tuple[str, ...] = ()
+    """If schedules are stored: those of the kernels that it is a part of, outermost first."""
 
     def note_in_step(self, pairs: Iterable[tuple[Buffer, Buffer]]) -> None:
         places = {buffer: position for position, buffer in enumerate(self.buffers)}

@@ -9,6 +9,7 @@ from graphc.errors import GraphcError, OpenSizeError, ShapeError, UnsupportedErr
 from graphc.execution.compiled import check_open_axes
 from graphc.execution.opening import Dynamic
 from graphc.execution.per_shape import as_plugins_take, ops_take_open_sizes
+from graphc.execution.schedules import SchedulesLike, options_of, with_schedules
 from graphc.execution.standalone import WritesObjects
 from graphc.files import flush_to_disk, replacing
 from graphc.ir import Format, Graph
@@ -31,6 +32,7 @@ def build(
     target: str | None = None,
     cpu: str | None = None,
     dynamic: Dynamic = None,
+    schedules: SchedulesLike = None,
 ) -> tuple[Path, Path]:
     """Writes `output.o` and `output.h`, and returns their paths. The last part of `output` names the C function.
 
@@ -38,7 +40,7 @@ def build(
     The sizes that the source leaves open are arguments of the function. `dynamic` is as for `graphc.load`.
     """
     stem = _stem(output)
-    compiler = find_backend(backend)
+    compiler, options = find_backend(backend), options_of(with_schedules(backend, schedules))
     if not isinstance(compiler, WritesObjects):
         raise UnsupportedError(f"the {backend} back end cannot write an object file")
     graph = _in_row_major(source if isinstance(source, Graph) else load(source, dynamic=dynamic))
@@ -59,7 +61,7 @@ def build(
     with targeting(select_target(target, cpu)):
         graph = optimize(as_plugins_take(graph, backend), opt_level, passes=passes)
         _refuse_unbounded(graph)
-        built = compiler.object_file(graph, f"{name}_run", target, cpu)
+        built = compiler.object_file(graph, f"{name}_run", target, cpu, **options)
     paths = stem.with_name(f"{stem.name}.o"), stem.with_name(f"{stem.name}.h")
     try:
         stem.parent.mkdir(parents=True, exist_ok=True)

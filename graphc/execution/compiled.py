@@ -28,6 +28,7 @@ from .optimizing import optimized
 from .per_shape import PerShape, as_plugins_take, ops_take_open_sizes, takes_open_sizes
 from .phases import showing_progress
 from .plan import Action, CallPlan
+from .schedules import options_of
 
 _COMPILING = fork_proof_lock()
 _SWITCH_SECONDS = 2e-4
@@ -77,7 +78,8 @@ def build(
     with compiling(graph.name):
         if getattr(compile_graph, "calls_lapack", False):
             graph = with_lapack(graph)
-        return compile_graph(then(optimized(as_plugins_take(graph, backend), opt_level, passes)))
+        graph = then(optimized(as_plugins_take(graph, backend), opt_level, passes))
+        return compile_graph(graph, **options_of(backend))
 
 
 class Compiled(Forwarder):

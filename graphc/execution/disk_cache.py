@@ -5,8 +5,9 @@ import os
 import secrets
 import stat
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -17,10 +18,24 @@ _SUFFIX = ".graphc"
 _BLOCK_BYTES = 4096
 _WRITES_BETWEEN_TRIMS = 32
 
+_is_suspended = ContextVar("is_suspended", default=False)
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """For code and weights that are made only to be tried."""
+    token = _is_suspended.set(True)
+    try:
+        yield
+    finally:
+        _is_suspended.reset(token)
+
 
 def folder(name: str = "code") -> Path | None:
     """None if the cache is switched off, cannot be made, or could be written by someone else."""
     setting = os.environ.get("GRAPHC_CACHE_DIR")
+    if _is_suspended.get():
+        return None
     if setting == "" or not hasattr(os, "geteuid"):  # on Windows, a file's status does not say who may write it
         return None
     if setting is None:

@@ -1,17 +1,21 @@
 """What a back end returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 
+from graphc.errors import UnsupportedError
 from graphc.ir import Array, Graph
 
 from .plan import CallPlan
 from .profile import Profile
+from .schedules import Schedules
 
 
 class Executable(ABC):
     calls_lapack = False
     """Whether the back end runs the op `lapack`, and so is to be given it for large systems."""
+    takes_schedules = False
+    """Whether it takes `schedules=`, as its `tune` gives them."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -34,6 +38,12 @@ class Executable(ABC):
     def profile(self, *inputs: Array) -> Profile | None:
         """The time of each kernel in a call with these inputs, if the back end has kernels."""
         return None
+
+    def tune(
+        self, inputs: Sequence[Array], is_right: Callable[[Sequence[Array]], bool]
+    ) -> Generator[Schedules, None, None]:
+        """Searches for faster schedules, and gives the best so far after each step. `is_right` judges outputs."""
+        raise UnsupportedError("this back end has no schedules to tune")
 
     def listing(self, stage: str) -> str | None:
         """The text of one stage of compilation, such as "loops" or "asm", if the back end has that stage."""

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -54,6 +54,26 @@ def showing_progress(name: str) -> Iterator[None]:
         bar.join()
 
 
+@contextmanager
+def progress_bar(subject: str, total: float) -> Iterator[Callable[[str, float], None]]:
+    """On a terminal. It gives a function that draws it, with a note and with how much is done."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    options = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False}
+    token = _bar.set(_ProgressBar(subject))  # the compiles inside it draw none of their own
+    try:
+        with Progress(console=console, transient=True, disable=not console.is_terminal, **options) as bar:  # type: ignore[arg-type]
+            task = bar.add_task(escape(subject), total=total)
+            yield lambda note, done: bar.update(
+                task, description=escape(f"{subject}: {note}"), completed=done, refresh=True
+            )
+    finally:
+        _bar.reset(token)
+
+
 class _ProgressBar(threading.Thread):
     def __init__(self, subject: str) -> None:
         super().__init__(daemon=True)
@@ -62,15 +82,7 @@ class _ProgressBar(threading.Thread):
     def run(self) -> None:
         if self.done.wait(_QUIET_SECONDS):
             return
-        from rich.console import Console
-        from rich.markup import escape
-        from rich.progress import Progress
-
-        with Progress(
-            console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False
-        ) as bar:
-            task = bar.add_task("", total=len(_PHASES))
+        with progress_bar(f"compiling {self._subject}", len(_PHASES)) as show:
             while not self.done.is_set():
-                description = escape(f"compiling {self._subject}: {self.phase}")
-                bar.update(task, description=description, completed=_PHASES.index(self.phase), refresh=True)
+                show(self.phase, _PHASES.index(self.phase))
                 self.done.wait(0.1)

@@ -14,6 +14,7 @@ class KernelProfile(NamedTuple):
     bytes: float
     """The size of the buffers that it reads and writes."""
     parallel: bool
+    schedule: str = ""
 
 
 class Limits(NamedTuple):

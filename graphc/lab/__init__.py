@@ -11,6 +11,7 @@ from .sizes import describe_sizes
 from .sources import Source, open_source
 from .stages import Stage, graph_after, listing, optimize_for
 from .timing import Benchmark, Peer, bench
+from .tuning import Tuning, tune
 from .viewer import View, view
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "QuantizationReport",
     "Source",
     "Stage",
+    "Tuning",
     "Verdict",
     "View",
     "bench",
@@ -40,6 +42,7 @@ __all__ = [
     "results_as_json",
     "save_results",
     "statistics",
+    "tune",
     "view",
     "why",
 ]

@@ -4,7 +4,6 @@ import json
 import statistics
 import tempfile
 import time
-import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -13,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from graphc import api, ops
-from graphc.errors import GraphcError
+from graphc.errors import GraphcError, PassError
 from graphc.execution import Compiled, KernelProfile, Profile, phase_seconds, timed
 from graphc.ir import Array, Graph, Kind, Node, evaluate_graph
-from graphc.rewrite import Pipeline
+from graphc.rewrite import Pipeline, resolve_pipeline
 
+from .racing import BUILDS, Call, Comparison, compare, seconds_of
 from .sizes import describe_sizes
 from .sources import Source
 
@@ -39,11 +39,21 @@ class Benchmark:
     profile: Profile | None
     sizes: dict[str, int] = field(default_factory=dict)
     """The values of the open sizes."""
+    comparison: Comparison | None = None
+    """The time with a second pipeline, over that with the first."""
 
     def as_json(self) -> str:
         report: dict[str, Any] = {"compile_seconds": self.compile_seconds, "call_seconds": self.call_seconds}
         if self.sizes:
             report["sizes"] = self.sizes
+        if self.comparison:
+            ratio, low, high, _ = self.comparison
+            report["comparison"] = {
+                "ratio": ratio,
+                "low": low,
+                "high": high,
+                "beyond_noise": self.comparison.is_beyond_noise,
+            }
         if self.profile:
             report["arena_bytes"], report["limits"] = self.profile.arena_bytes, self.profile.limits._asdict()
             report["kernels"] = list(map(_kernel_row, self.profile.kernels))
@@ -55,8 +65,11 @@ class Benchmark:
         if self.sizes:
             lines.append(f"sizes    {describe_sizes(self.sizes)}")
         for engine, seconds in self.call_seconds.items():
-            ratio = "" if engine == "graphc" else f", {seconds / self.call_seconds['graphc']:.2f} times graphc's"
+            is_peer = engine != "graphc" and not self.comparison
+            ratio = f", {seconds / self.call_seconds['graphc']:.2f} times graphc's" * is_peer
             lines.append(f"call     {seconds * 1e6:,.2f} us with {engine}{ratio}")
+        if self.comparison:
+            lines.append(f"verdict  {_verdict(self.comparison)}")
         if self.profile:
             limits = self.profile.limits
             lines += [
@@ -75,6 +88,14 @@ class Benchmark:
         return "\n".join(lines) + "\n"
 
 
+def _verdict(comparison: Comparison) -> str:
+    ratio, low, high, _ = comparison
+    figures = f"it takes {ratio:.2f} times as long, between {low:.2f} and {high:.2f}"
+    if not comparison.is_beyond_noise:
+        return f"the second pipeline is within the noise of the first: {figures}"
+    return f"the second pipeline is {'slower' if ratio > 1 else 'faster'}, beyond the noise: {figures}"
+
+
 def _kernel_row(kernel: KernelProfile) -> dict[str, Any]:
     node, nanoseconds = kernel.node, max(kernel.seconds * 1e9, 1)
     members: Sequence[Node] = [] if node is None else node.attrs.body.nodes if node.op is ops.fused else [node]
@@ -86,6 +107,7 @@ def _kernel_row(kernel: KernelProfile) -> dict[str, Any]:
         "gflops": kernel.flops / nanoseconds,
         "gbps": kernel.bytes / nanoseconds,
         "parallel": kernel.parallel,
+        "schedule": kernel.schedule,
     }
 
 
@@ -94,30 +116,46 @@ def bench(
     opt_level: int = 2,
     backend: str = "llvm",
     passes: Pipeline | None = None,
-    against: Peer | None = None,
+    against: Peer | Pipeline | None = None,
 ) -> Benchmark:
+    """`against` is another engine, or a second pipeline."""
+    peer = next((peer for peer in Peer if peer == against), None)
+    second = None if peer or against is None else _second_pipeline(against, opt_level)
     with phase_seconds() as phases:
         with timed("read"):
             graph = source.graph()
         compiled = Compiled(graph, opt_level, backend, passes)
     inputs = source.arrays(graph)
-    calls: dict[str, Callable[[], object]] = {"graphc": partial(compiled, *inputs)}
-    if against is Peer.NUMPY:
-        calls[against] = source.untraced() or partial(evaluate_graph, graph, inputs)
-    elif against is Peer.ONNXRUNTIME:
-        calls[against] = _onnxruntime_call(graph, inputs)
+    calls: dict[str, Call] = {"graphc": partial(compiled, *inputs)}
+    if peer is Peer.NUMPY:
+        calls[peer] = source.untraced() or partial(evaluate_graph, graph, inputs)
+    elif peer is Peer.ONNXRUNTIME:
+        calls[peer] = _onnxruntime_call(graph, inputs)
+    if second is None:
+        seconds, comparison = _race(calls), None
+    else:
+        graphs = compiled.graph, Compiled(graph, opt_level, backend, second).graph
+        comparison = compare(*([partial(Compiled(g, 0, backend), *inputs) for _ in range(BUILDS)] for g in graphs))
+        label = against if isinstance(against, str) else "the second pipeline"
+        seconds = dict(zip(["graphc", label], comparison.seconds))
     sizes = {name.name: value for name, value in source.sizes.items()}
-    return Benchmark(dict(phases), _race(calls), compiled.executable.profile(*inputs), sizes)
+    return Benchmark(dict(phases), seconds, compiled.executable.profile(*inputs), sizes, comparison)
 
 
-def _race(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+def _second_pipeline(against: Pipeline, opt_level: int) -> Pipeline:
+    try:
+        return resolve_pipeline(opt_level, against)
+    except PassError as error:
+        raise PassError(f"--against takes {', '.join(Peer)} or a pipeline, such as O2,-fuse: {error}") from None
+
+
+def _race(calls: dict[str, Call]) -> dict[str, float]:
     """The engines take turns, so that drift hits them alike."""
     rounds: dict[str, list[float]] = {engine: [] for engine in calls}
     for _ in range(_ROUNDS):
         for engine, call in calls.items():
             time.sleep(_SETTLE_SECONDS * (len(calls) > 1))  # the other engine's threads spin for a while
-            count = max(int(_ROUND_SECONDS / (timeit.timeit(call, number=2) / 2)), 1)
-            rounds[engine].append(timeit.timeit(call, number=count) / count)
+            rounds[engine].append(seconds_of(call, _ROUND_SECONDS))
     return {engine: statistics.median(times) for engine, times in rounds.items()}
 
 

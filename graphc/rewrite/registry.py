@@ -170,7 +170,7 @@ def find_pass(name: str) -> Pass:
     return Pass.of_rule(rules[name])
 
 
-def find_backend(name: str) -> Callable[[Graph], Any]:
+def find_backend(name: str) -> Callable[..., Any]:
     if name in _BUILT_IN_BACKENDS:
         _import(f"graphc.backends.{_BUILT_IN_BACKENDS[name]}")
     elif name not in _backends:

@@ -20,6 +20,7 @@ from graphc.execution.dispatch import Dispatcher, Variant
 from graphc.execution.opening import Dynamic, Opening, OpeningPolicy, named_axes
 from graphc.execution.per_shape import PerShape, takes_open_sizes
 from graphc.execution.plan import Step
+from graphc.execution.schedules import SchedulesLike, with_schedules
 from graphc.ir import Array, Graph
 from graphc.ir.limits import LimitError
 from graphc.ir.origins import user_origin
@@ -374,6 +375,7 @@ def trace(
     passes: Pipeline | None = None,
     symbolic: bool = True,
     dynamic: Dynamic = None,
+    schedules: SchedulesLike = None,
     symbolic_shape: bool = True,
     capture_as_const: bool = False,
     without_host: bool = True,
@@ -383,6 +385,7 @@ def trace(
     With `symbolic=False` the first call of each kind is answered op by op, and compiling waits for the second.
     `dynamic` says which sizes stay open, so that one compile serves them all: with None those that are seen to vary,
     with True all of the arguments', with False none, or those of a mapping such as {"x": {0: "batch"}}.
+    `schedules` is a file that `graphc tune` wrote.
 
     The rest are MegEngine's. `symbolic_shape=False` is `dynamic=False`. `capture_as_const` promises that captured
     Tensors will not change, which no result here relies on.
@@ -394,7 +397,7 @@ def trace(
             raise TraceError("symbolic_shape=False fixes every size, so dynamic cannot open any")
         dynamic = False
     resolve_pipeline(opt_level, passes)
-    find_backend(backend)
+    find_backend(backend := with_schedules(backend, schedules))
     named_axes(dynamic)
     if function is None:
         return functools.partial(

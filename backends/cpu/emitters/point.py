@@ -19,7 +19,9 @@ from ...loops.index import Division, Index, Lookup, Var
 from ...loops.index_values import index_value, variable_terms
 from ...loops.ir import Value
 from ...memory.regions import Buffer, Space
+from ..schedules.schedule import SQUARE_BYTES
 from .kernel import KernelBuilder, Span
+from .shuffles import transposed
 
 _MAX_SHUFFLED_STRIDE = 3
 _MAX_INTERLEAVED = 16
@@ -36,6 +38,14 @@ def _is_vector(value: Value | None) -> bool:
     return value is not None and value.lanes > 1
 
 
+class _Beside(NamedTuple):
+    """Which of the steps of a loop that are written side by side a point is."""
+
+    var: Var
+    position: int
+    count: int
+
+
 class Point:
     def __init__(self, kernel: KernelBuilder, rewritten: Mapping[Index, Index] | None = None) -> None:
         """`rewritten` gives the indices of formulas in terms of the loops, where a schedule has changed those."""
@@ -49,6 +59,7 @@ class Point:
         self._bound: dict[Var, Index] = {}
         self._lane = Var(1)
         self._ragged = False
+        self._beside: _Beside | None = None
 
     def at(self, var: Var, span: Span) -> "Point":
         """The point one loop further in."""
@@ -58,6 +69,13 @@ class Point:
             inner._lane = Var(span.count, self._lane_numbers(span))
             inner._bound[var] += Index.of(inner._lane)
         return inner
+
+    def side_by_side(self, var: Var, spans: Sequence[Span]) -> list["Point"]:
+        """For consecutive steps of one loop."""
+        points = [self.at(var, span) for span in spans]
+        for position, point in enumerate(points if len(points) > 1 else ()):
+            point._beside = _Beside(var, position, len(points))
+        return points
 
     def _lane_numbers(self, span: Span) -> Value:
         """Lanes past the count repeat the last."""
@@ -197,12 +215,36 @@ class Point:
                 return builder.shuffle(
                     span, span, [lowest + min(i, self.count - 1) * stride for i in range(self.lanes)]
                 )
+            if (column := self._transposed(place, first, stride)) is not None:
+                return column
         scalars = [read(address) for address in self._addresses(place, offset, clamp_to)]
         value = scalars[0] if len(scalars) == 1 else builder.pack(scalars, self.lanes)
         if clamp_to is None or proved(clamp_to > 0):
             return value
         self.kernel.makes_up_values = True
         return builder.where(builder.const(clamp_to) > 0, value, builder.const(0, place.dtype))
+
+    def _transposed(self, place: Load, first: Index, stride: int) -> Value | None:
+        """If the points beside this one read the next elements, all load the same short rows and take a column each."""
+        side, beside = SQUARE_BYTES // place.dtype.itemsize, self._beside
+        if not beside or is_open(self.count) or self.lanes % side or not self.kernel.only_reads(place.buffer):
+            return None
+        corner = first - (column := beside.position % side)
+        is_whole = beside.position - column + side <= beside.count and side > 1
+        if not is_whole or self._rewritten.get(place.offset, place.offset).stride(beside.var) != 1:
+            return None
+        # A condition on the other points may be false.
+        ends = corner, corner + (self.count - 1) * stride
+        if not all(holds(end, self._elements(place) - side + 1) for end in ends):
+            return None
+
+        def columns() -> list[Value]:
+            addresses = (
+                self._address(place, corner + min(lane, self.count - 1) * stride) for lane in range(self.lanes)
+            )
+            return transposed([self.builder.load(at, place.dtype, side, constant=True) for at in addresses])
+
+        return self.builder.once((place.buffer, place.dtype, corner, stride, self.lanes, self.count), columns)[column]
 
     def _stays_inside(self, place: Load, offset: Index, size: int) -> bool:
         """In lanes that are discarded, a remainder or a looked-up index has a value even if its range is empty."""

@@ -101,7 +101,7 @@ class LoopWriter:
         else:
             steps = ([span] for span in self._kernel.spans(looped, part))
         for spans in steps:
-            inner = [point.at(var, span) for point in points for span in spans]
+            inner = [each for point in points for each in point.side_by_side(var, spans)]
             yield from self.visit(inner, [axis for axis in axes if axis is not looped])
 
     def reduce(self, points: list[Point], body: LoopBody, axes: Axes, is_plain: bool) -> None:

@@ -1,6 +1,8 @@
 """Schedules: how a kernel's loops run. A cost model proposes one, `legality` judges one, and an emitter obeys it."""
 
+from ...kernels.products import Product
 from .canonical import CanonicalNest
+from .names import kernel_name
 from .schedule import (
     Axis,
     ByRows,
@@ -19,6 +21,7 @@ __all__ = [
     "ByRows",
     "CanonicalNest",
     "DotProducts",
+    "Product",
     "Schedule",
     "SplitDepth",
     "SplitReduction",
@@ -26,4 +29,5 @@ __all__ = [
     "SweepSchedule",
     "Tail",
     "TileSchedule",
+    "kernel_name",
 ]

@@ -20,11 +20,11 @@ from dataclasses import replace
 from graphc.ir.sizes import Dim, current_assumptions, hint, is_open, proved
 from graphc.target import Target
 
-from ...kernels.formulas import Apply, Load, Position, cost_of
+from ...kernels.formulas import Apply, Formula, Load, Position, cost_of
 from ...loops.index import Index, Var, extent_of, next_power_of_two, varies
 from .canonical import CanonicalBody, CanonicalNest, dominant_stride, is_local
 from .choose_streams import propose_stream, streamed_matrix, with_rows_together
-from .schedule import Axis, SplitReduction, StreamSchedule, SweepSchedule, copies
+from .schedule import SQUARE_BYTES, Axes, Axis, SplitReduction, StreamSchedule, SweepSchedule, copies
 
 _SHORT = 4
 _MAX_COPIES = 16
@@ -33,7 +33,9 @@ _MAX_BREAKS = 256
 _MAX_LANES = 64
 _ENOUGH_TASKS = 16
 _MAX_CHUNKS, _OPEN_CHUNKS = 48, 8
-_SHARING_ROWS, _MANY_LINES, _SHORT_BODY, _WORTH_MORE_CODE = 8, 128, 16, 20_000
+_SHARING_ROWS, _MANY_LINES, _SHORT_BODY = 8, 128, 16
+_WORTH_TRANSPOSING, _TRANSPOSED_CODE = 512, 80
+_WORTH_OVERLAPPING, _OVERLAPPED_CODE, _OVERLAPPED_ROWS = 20_000, 160, 4
 
 
 def propose_for_nest(nest: CanonicalNest, target: Target) -> SweepSchedule | SplitReduction | StreamSchedule:
@@ -86,7 +88,8 @@ class _CostModel:
             self._break(inner := [*kept, *reduced], [body], rows)
             bodies.append((tuple(inner[: len(kept)]), tuple(inner[len(kept) :])))
         self._break(rows, nest.bodies, [])
-        self._share_lines(rows, cycles)
+        self._share_lines(rows)
+        self._overlap_short_rows(rows, [reduced for _, reduced in bodies], cycles)
         parallel = _parallel_axis(bodies[0][1] if nest.source.chunks else rows)
         may_be_long = cycles >= self._target.costs.divisible_kernel or _may_grow(extent_of(nest.loops))
         worthwhile = parallel is not None and varies(parallel.blocks) and may_be_long
@@ -116,6 +119,7 @@ class _CostModel:
             if indexed and vector and (stride := body.stride(formula, vector)) not in (0, 1):
                 is_store = formula in body.stores
                 shuffled = stride and not is_open(stride) and (0 < stride <= _SHORT if is_store else abs(stride) <= 3)
+                shuffled = shuffled or (not is_store and self._is_transposed(body, formula, vector))
                 cost = (
                     4 if shuffled else (lanes if is_open(vector.extent) else min(lanes, vector.extent)) * (2 + is_store)
                 )
@@ -123,6 +127,15 @@ class _CostModel:
         if vector in body.reduced:
             total += costs.horizontal_reduction * math.prod(n for var, n in trips.items() if var not in body.reduced)
         return total / costs.issue_width
+
+    def _is_transposed(self, body: CanonicalBody, load: Formula, vector: Var) -> bool:
+        """Whether `_share_lines` can make its vectors from short rows."""
+        nest, side = self._nest, SQUARE_BYTES // load.dtype.itemsize
+        is_plain = len(nest.bodies) == 1 and not (body.kept or body.reduced or nest.local_bytes)
+        if not (is_plain and isinstance(load, Load) and body.size <= _SHORT_BODY and body.stride(load, vector)):
+            return False
+        is_large = hint(extent_of(nest.rows)) >= _WORTH_TRANSPOSING
+        return is_large and any(body.stride(load, var) == 1 and hint(var.extent) > side for var in nest.rows)
 
     def _vector_choices(self) -> tuple[list[Var | None], float]:
         """For each body, the variable to vectorize: its own best, or one of the rows for all."""
@@ -170,20 +183,34 @@ class _CostModel:
             useful = max(hint(axis.extent) // 2, self._native_lanes(bodies)) if is_open(axis.extent) else axis.extent
             axes.append(replace(axis, lanes=max(min(lanes, next_power_of_two(useful)), 1)))
 
-    def _share_lines(self, rows: list[Axis], cycles: float) -> None:
-        """A transposition takes one element from each cache line, so it does several rows while it has the lines."""
-        nest, (body, *others), caches = self._nest, self._nest.bodies, self._target.caches
+    def _share_lines(self, rows: list[Axis]) -> None:
+        """A transposition does several rows at once: they share its loads, and the cache lines that those lie in."""
+        nest, (body, *others) = self._nest, self._nest.bodies
         if others or body.kept or body.reduced or nest.local_bytes or not rows or rows[-1].lanes == 1:
             return
         vector, code = self._loops[rows[-1].number], body.size * math.prod(len(axis.breaks) + 1 for axis in rows)
-        if cycles < _WORTH_MORE_CODE or hint(vector.extent) < _MANY_LINES or code * copies(rows) > _SHORT_BODY:
+        if hint(extent_of(nest.rows)) < _WORTH_TRANSPOSING or code * copies(rows) > _TRANSPOSED_CODE:
             return
-        far = [a for a in body.accesses if abs(hint(body.stride(a, vector) or 0)) * a.dtype.itemsize >= caches.line]
+        far = [a for a in body.accesses if abs(hint(body.stride(a, vector) or 0)) * a.dtype.itemsize >= SQUARE_BYTES]
         for position, axis in enumerate(rows[:-1]):
-            is_along = any(body.stride(access, self._loops[axis.number]) in (1, -1) for access in far)
-            if is_along and not axis.unrolled and not is_open(axis.extent) and axis.extent >= _SHARING_ROWS:
-                rows[position] = replace(axis, together=_SHARING_ROWS)
-                return
+            along = [access for access in far if body.stride(access, self._loops[axis.number]) in (1, -1)]
+            if along and not axis.unrolled:
+                many_lines = hint(vector.extent) >= _MANY_LINES and code * copies(rows) <= _SHORT_BODY
+                together = max(SQUARE_BYTES // along[0].dtype.itemsize, _SHARING_ROWS * many_lines)
+                if together <= hint(axis.extent):
+                    rows[position] = replace(axis, together=together)
+                    return
+
+    def _overlap_short_rows(self, rows: list[Axis], reductions: Sequence[Axes], cycles: float) -> None:
+        """After a short sweep, a row waits for its sum across the lanes. Other rows can use that time."""
+        across = [axes for axes in reductions if any(axis.lanes > 1 for axis in axes)]
+        is_short = all(len(axes) == 1 and not is_open(axes[0].extent) and axes[0].blocks == 1 for axes in across)
+        if not (across and is_short and rows) or cycles < _WORTH_OVERLAPPING or self._nest.source.in_order:
+            return
+        size = sum(body.size for body in self._nest.bodies)
+        fits = size <= _OVERLAPPED_CODE and _OVERLAPPED_ROWS * self._nest.local_bytes <= self._target.caches.first
+        if fits and copies(rows) == 1 and rows[-1].lanes == 1 and not rows[-1].breaks:
+            rows[-1] = replace(rows[-1], together=_OVERLAPPED_ROWS)
 
     def _break(self, axes: list[Axis], bodies: Sequence[CanonicalBody], outer: list[Axis]) -> None:
         """Cuts loops where a condition changes. The vector's comes first: a condition within a vector is costly."""

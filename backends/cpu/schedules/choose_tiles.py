@@ -30,14 +30,14 @@ from ...memory.regions import Region, Space
 from .choose_streams import has_long_rows, streams
 from .schedule import ByRows, DotProducts, SplitDepth, Tail, TileSchedule
 
-_MAX_ROWS, _MAX_ROW_POINTERS = 14, 8
-_MAX_CHUNKS = 64
+_MAX_ROWS, _MAX_ROW_POINTERS, _RANKED_SHAPES = 14, 8, 8
+_MAX_CHUNKS, _ENOUGH_TILES = 64, 4
 _MAX_DOTTED_ROWS = 32
 _SHORT_TILE, _RARELY_FEW, _LONG_DEPTH = 4, 1024, 64
 _MAX_PREFETCHING_TILES = 64
 _INLINE_EPILOGUE = 14
 _LEAST_HOISTED_BYTES = 1024
-_HOT_CYCLES, _HOT_UNROLL = 100_000, 4
+_HOT_CYCLES, _HOT_UNROLL = 16_000, 4
 _DECODED_VECTORS, _DECODING_SLOTS, _DECODING_REGISTERS = 3, 3, 2
 _STRAIGHT_TERMS, _DEPTHWISE_STRAIGHT_TERMS = 3, 9
 
@@ -124,7 +124,8 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
     tiles, panels = hint(extent_of(outer) * -(-extent_of(inner) // tile.rows)), -(-hint(loops.column.extent) // width)
     resident, itemsize = target.caches.second * 3 // 4, product.right.dtype.itemsize
 
-    right_stays = hint(product.right_bytes) <= resident and batches * tiles >= panels
+    # Tasks that are rows find their part of left in the cache of the core that wrote it.
+    right_stays = hint(product.right_bytes) <= resident and batches * tiles >= min(panels, _ENOUGH_TILES)
     left_bytes = hint(left.offset.high - left.offset.low + 1) * left.dtype.itemsize // batches
     blocks = 1 if right_stays else min(round(left_bytes / resident), tiles) or 1
     packed_bytes = hint(math.prod(product.right.shape[:-1])) * panels * width * itemsize
@@ -172,12 +173,12 @@ def _clamps(product: Product, line: Sequence[Var]) -> bool:
 
 
 def _tile_and_packing(product: Product, target: Target) -> tuple[_Tile, bool]:
-    loops, tile = product.loops, _best_tile(product, target, 0)
+    loops, tile = product.loops, ranked_tiles(product, target)[0]
     if _worth_packing(product, tile, target):
         return tile, True
     if not (split_cycles := _split_cycles(product, tile, target)):
         return tile, False
-    taller = _best_tile(product, target, split_cycles)
+    taller = ranked_tiles(product, target, split_cycles)[0]
     vectors = hint(extent_of([*loops.batch, *loops.depth, loops.column])) / tile.lanes
     packed = tile.cycles + vectors * target.costs.packed_vector < taller.cycles
     return tile if packed else taller, packed
@@ -200,8 +201,10 @@ def _worth_packing(product: Product, tile: _Tile, target: Target) -> bool:
 def _split_cycles(product: Product, tile: _Tile, target: Target) -> float:
     """Where a vector is as wide as a cache line, each that is not aligned lies in two. NumPy's arrays seldom are."""
     right, is_narrow = product.right, tile.lanes * product.right.dtype.itemsize < target.caches.line
-    if isinstance(right, Node) or is_narrow or extent_of(product.loops.rows) == 1:
+    if isinstance(right, Node) or extent_of(product.loops.rows) == 1:
         return 0
+    if is_narrow:  # then only the wait for the third level shows
+        return target.costs.far_split_load / 2 * (hint(product.right_bytes) > target.caches.second)
     starts = [right.offset, *(stride for size, stride in zip(right.shape[:-1], right.strides) if varies(size))]
     if right.buffer.space is Space.ARENA and not any(start % tile.lanes for start in starts):
         return 0
@@ -224,6 +227,7 @@ class _Line(NamedTuple):
     """Whether the length is only typical."""
     dot: Dot | None
     decodes: bool
+    vectors_in_line: int
 
     def tiles(self, rows: int) -> float:
         if not self.is_open:
@@ -237,12 +241,14 @@ class _Line(NamedTuple):
         slots = vectors * (rows * (self.dot.slots if self.dot else 1) + self.decodes * _DECODING_SLOTS / 2)
         step = max(slots / costs.fma_ports, 1.2 * loads / costs.load_ports, 1.1 * costs.fma_latency)
         step = max(step, 1.2 * vectors * (rows > 1))  # with two rows, right cannot come from the cache fast enough
+        if self.left_is_vector and vectors < min(self.across, self.vectors_in_line):
+            step *= 1.3  # the next panel fetches the same cache lines again
         step = step + loads / 32 + vectors * self.split_cycles
         return step * self.terms + rows * (vectors + costs.index_division * self.divisions) + costs.tile_setup
 
 
-def _best_tile(product: Product, target: Target, split_cycles: float) -> _Tile:
-    """`split_cycles` is what a vector of right costs more, for lying in two cache lines."""
+def ranked_tiles(product: Product, target: Target, split_cycles: float = 0) -> list[_Tile]:
+    """The best first. `split_cycles` is what a vector of right costs more, for lying in two cache lines."""
     loops, left = product.loops, product.left
     columns = max(hint(loops.column.extent), target.lanes(left.dtype) * is_open(loops.column.extent))
     lanes = target.lanes(product.total.dtype)
@@ -256,16 +262,16 @@ def _best_tile(product: Product, target: Target, split_cycles: float) -> _Tile:
         strides = [access.offset.replacing(bind(inner, Index.of(flat))).stride(flat) for access in accesses]
         is_even = strides[0] is not None and not is_open(strides[0]) and not _clamps(product, inner)
         work = across, hint(loops.terms), is_vector, is_even, strides.count(None), split_cycles
-        line = _Line(hint(flat.extent), *work, target.costs, is_open(flat.extent), product.dot, bool(product.decoding))
-        cycles, rows, vectors = _best_shape(
-            line, target.vector_registers - (line.dot.spare_registers if line.dot else 0)
-        )
-        options.append(_Tile(cycles * hint(extent_of([*loops.batch, *outer])), rows, vectors, lanes, flattened))
-    return min(options)
+        kind = is_open(flat.extent), product.dot, bool(product.decoding)
+        line = _Line(hint(flat.extent), *work, target.costs, *kind, target.caches.line // target.vector_bytes)
+        lines = hint(extent_of([*loops.batch, *outer]))
+        shapes = _best_shapes(line, target.vector_registers - (line.dot.spare_registers if line.dot else 0))
+        options += (_Tile(cycles * lines, rows, vectors, lanes, flattened) for cycles, rows, vectors in shapes)
+    return sorted(options)
 
 
 @lru_cache(maxsize=1024)
-def _best_shape(line: _Line, registers: int) -> tuple[float, int, int]:
+def _best_shapes(line: _Line, registers: int) -> list[tuple[float, int, int]]:
     def options() -> Iterator[tuple[float, int, int]]:
         # A decoded vector also holds its word, its scale and its zero point.
         for vectors in range(1, min(line.across, registers // (5 if line.decodes else 2)) + 1):
@@ -280,4 +286,4 @@ def _best_shape(line: _Line, registers: int) -> tuple[float, int, int]:
                     cycles = (cycles + line.tile_cycles(rows, rest)) * 1.01  # a second body, to compile and to cache
                 yield cycles * line.tiles(rows), rows, vectors
 
-    return min(options())
+    return sorted(options())[:_RANKED_SHAPES]

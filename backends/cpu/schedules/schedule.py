@@ -8,6 +8,9 @@ from typing import TypeAlias
 
 from graphc.ir.sizes import larger, smaller
 
+SQUARE_BYTES = 16
+"""Steps side by side whose strided vectors together cover this much of each row are loaded by transposing squares."""
+
 
 @dataclass(frozen=True)
 class Run:
