@@ -94,7 +94,7 @@ class _CpuLowering(Lowering):
         self.failed_index = Region.of(TensorType(INT64, (2,)))
         self._compiler, self._memo, self._passes = compiler, KernelMemo(compiler), SharedPasses(target)
         self._stored = scheduler if isinstance(scheduler, StoredSchedules) else None
-        self._schedulers = [*SCHEDULERS, *[scheduler] * bool(scheduler and not self._stored)]
+        self._schedulers = [*SCHEDULERS, scheduler] if scheduler and not self._stored else list(SCHEDULERS)
         self._within: tuple[str, ...] = ()
         """With stored schedules: the names of the products that are being lowered."""
         self._rewritten: set[Function] = set()

@@ -39,8 +39,8 @@ def register_loop_pass(loop_pass: _Hook) -> _Hook:
 
 def unregister(hook: object) -> None:
     """Takes a scheduler or a loop pass out again."""
-    for hooks in (SCHEDULERS, LOOP_PASSES):
-        hooks[:] = [other for other in hooks if other is not hook]  # type: ignore[assignment]
+    SCHEDULERS[:] = [other for other in SCHEDULERS if other is not hook]
+    LOOP_PASSES[:] = [other for other in LOOP_PASSES if other is not hook]
 
 
 def _checked(hook: _Hook) -> _Hook:

@@ -15,10 +15,13 @@ from graphc.target import Target
 from ..loops.index import varies
 from ..loops.printer import format_function
 from ..memory.regions import Buffer
-from ..memory.steps import Step, launches, launches_in_context, spread_loops
+from ..memory.steps import Bind, Launch, Regime, Step, cycles_of, launches, launches_in_context, spread_loops
 from .measure import SizeTable, measure_function
 from .run import Check, RunWriter
 from .strides import DENSE, Strides
+
+_COLD_CYCLES = 1000
+"""A driver without loops is not optimized if the kernels take this long for each of its instructions."""
 
 
 class Failure(NamedTuple):
@@ -77,6 +80,10 @@ class Program:
             self.functions, self.checks = written.functions, written.checks
             if self.sizes:
                 self.functions.append(measure_function(self.sizes, assumptions, self.steps, self.offsets))
+            if all(isinstance(step, Launch | Regime | Bind) for step in self.steps):
+                cycles = cycles_of(self.steps)
+                for function in self.functions:
+                    function.is_cold = function.exported and function.instructions * _COLD_CYCLES < cycles
         self._schedules = written.schedules
 
     def _choose_parallel(self) -> None:

@@ -22,6 +22,7 @@ from graphc.target import Target
 from ..cpu.lowering import lower
 from ..cpu.plugins import Scheduler, has_plugins
 from ..cpu.program import Failure, Program
+from ..cpu.runtime.memory import release_free_memory
 from ..cpu.schedules.stored import StoredSchedules
 from ..cpu.strides import DENSE, Strides
 from ..kernels.legalize import legalize
@@ -31,6 +32,8 @@ from ..memory.steps import cycles_of, launches
 from .emit import emit_module
 from .kernels import ModuleCompiler
 from .runtime import machine_code
+
+_MANY_MODULES = 8
 
 _Recipe: TypeAlias = int | tuple[str, list[int], dict[str, object]]
 """One of the graph's constants by its number, or an op with its operands and attributes."""
@@ -87,6 +90,8 @@ def build_artifact(
         lowered(program.constants)
         artifact = compile_program(program, len(graph.inputs), compiler)
         artifact = artifact._replace(kernel_names=frozenset(stored.asked if stored else ()))
+    if len(artifact.objects) > _MANY_MODULES:
+        release_free_memory()
     if cacheable:
         with timed("cache"):
             recipes = weights.recipes(graph, program.constants)

@@ -48,7 +48,7 @@ class _FunctionWriter(InstructionWriter):
         ]
         result = type_of(returns[0]) if returns else scalar_type(function.result)
         linkage = "" if function.exported else "internal "
-        inlining = "alwaysinline" if function.inline else "noinline"
+        inlining = "alwaysinline" if function.inline else "noinline optnone" if function.is_cold else "noinline"
         header = f"define {linkage}{result} @{function.name}({self.typed(*function.params)}) {inlining} #0 {{"
         return "\n".join([header, self.lines[0], *self.allocations, *self.lines[1:], "}\n"])
 

@@ -128,5 +128,7 @@ class Function:
     body: Block = field(default_factory=Block)
     exported: bool = False
     inline: bool = False
+    is_cold: bool = False
+    """Whether it takes so little of a call's time that it is better compiled quickly than well."""
     instructions: int = 0
     """How many have been built."""

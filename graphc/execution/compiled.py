@@ -1,6 +1,5 @@
 """A graph, ready to be called."""
 
-import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
+from graphc._collector import collector_paused
 from graphc.dlpack import as_array
 from graphc.errors import DTypeError, GraphcError, OpenSizeError, ShapeError
 from graphc.ir import Array, Graph, TensorType, kind_of
@@ -36,25 +36,19 @@ _SWITCH_SECONDS = 2e-4
 
 @contextmanager
 def compiling(name: str) -> Iterator[None]:
-    with _COMPILING, assuming(None), showing_progress(name), _tuned_interpreter():
+    with _COMPILING, assuming(None), showing_progress(name), collector_paused(), _switching_often():
         yield
 
 
 @contextmanager
-def _tuned_interpreter() -> Iterator[None]:
-    """A compile makes many small objects that stay alive, and to scan them would take a fifth of its time.
-
-    Its other threads need the interpreter only between calls into LLVM or NumPy, and must not wait long for it.
-    """
-    collects, interval = gc.isenabled(), sys.getswitchinterval()
-    gc.disable()
+def _switching_often() -> Iterator[None]:
+    """A compile's other threads need the interpreter only between calls into LLVM or NumPy, and must not wait long."""
+    interval = sys.getswitchinterval()
     sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
     try:
         yield
     finally:
         sys.setswitchinterval(interval + 1e-7)  # it is rounded down to a microsecond
-        if collects:
-            gc.enable()
 
 
 def build(
@@ -63,8 +57,9 @@ def build(
     backend: str = "llvm",
     passes: Pipeline | None = None,
     then: Callable[[Graph], Graph] = lambda graph: graph,
+    keeps_graph: bool = True,
 ) -> Executable:
-    """`then` gets the optimized graph, and gives the one to compile."""
+    """`then` gets the optimized graph, and gives the one to compile. `keeps_graph` puts it in the disk cache."""
     compile_graph = find_backend(backend)
     check_limits(graph)  # before anything recurses into it
     if graph.symbols:
@@ -78,7 +73,7 @@ def build(
     with compiling(graph.name):
         if getattr(compile_graph, "calls_lapack", False):
             graph = with_lapack(graph)
-        graph = then(optimized(as_plugins_take(graph, backend), opt_level, passes))
+        graph = then(optimized(as_plugins_take(graph, backend), opt_level, passes, keeps_graph))
         return compile_graph(graph, **options_of(backend))
 
 

@@ -54,19 +54,8 @@ def folder(name: str = "code") -> Path | None:
 @cache
 def _versions() -> str:
     """The sources stand for the version of graphc, since people who experiment with a compiler edit it."""
-    names = [
-        "ir",
-        "ops",
-        "target",
-        "analysis",
-        "transforms",
-        "rewrite",
-        "execution",
-        "quantization",
-        "amp",
-        "passes",
-        "backends",
-    ]
+    names = ["ir", "ops", "target", "analysis", "transforms", "rewrite", "execution", "quantization", "amp"]
+    names += ["tracing/numpy", "onnx", "passes", "backends"]
     files = (
         file
         for root in sys.modules["graphc"].__path__

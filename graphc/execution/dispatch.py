@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Generic, Self, TypeVar, cast
@@ -108,3 +108,10 @@ class Dispatcher(Forwarder, Generic[V]):
             self.forward_to(target)
         finally:
             self._lock.release()
+
+    def _forget(self, variants: Collection[V]) -> None:
+        if variants:
+            kept, self._variants = [each for each in self._variants if each not in variants], {}
+            self.forward_to(self._slow_path)
+            for each in kept:
+                self._prefer(each)

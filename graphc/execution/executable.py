@@ -20,6 +20,11 @@ class Executable(ABC):
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
+    @property
+    def constant_bytes(self) -> int:
+        """The size of the weights that it keeps in a form of its own."""
+        return 0
+
     @abstractmethod
     def __call__(self, *inputs: Array) -> list[Array]:
         """Takes arrays of the inputs' dtypes and shapes, and gives fresh arrays stored in the outputs' formats.

@@ -1,12 +1,13 @@
 """Runs a pipeline, or finds its result in the disk cache."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from operator import attrgetter
 
 from graphc.ir import Graph, Literal, Node
 from graphc.ir.limits import check_limits
 from graphc.ir.node import BUILT_IN_OPS
-from graphc.rewrite import Pipeline, optimize, resolve_pipeline
+from graphc.rewrite import Pass, Pipeline, optimize, resolve_pipeline
 from graphc.rewrite.rules import is_built_in
 from graphc.target import current_tuning
 
@@ -40,23 +41,26 @@ def literals_in(nodes: Iterable[Node]) -> list[Literal]:
     return [value for node in nodes for value in node.attrs.values() if isinstance(value, Literal)]
 
 
-def optimized(graph: Graph, opt_level: int, passes: Pipeline | None) -> Graph:
+def describe_pipeline(steps: Sequence[Pass]) -> object:
+    """For a key. None if that could not tell when a pass changes: it is someone else's, or reads a file of samples."""
+    functions = [function for step in steps for function in (step.function, *(rule.function for rule in step.rules))]
+    if not all(map(is_built_in, functions)) or any(step.options.get("samples") is not None for step in steps):
+        return None
+    return [(step.name, step.options, [rule.name for rule in step.rules]) for step in steps], current_tuning()
+
+
+def optimized(graph: Graph, opt_level: int, passes: Pipeline | None, keeps_graph: bool = True) -> Graph:
     steps = resolve_pipeline(opt_level, passes)
     check_limits(graph)
     nodes = list(graph.walk())
-    # The key cannot tell when someone else's pass or op is edited.
-    functions = [function for step in steps for function in (step.function, *(rule.function for rule in step.rules))]
-    built_in = all(map(is_built_in, functions))
-    built_in &= BUILT_IN_OPS.issuperset(node.op for node in nodes)
-    built_in &= all(step.options.get("samples") is None for step in steps)  # nor when a file of samples is
+    pipeline = describe_pipeline(steps) if BUILT_IN_OPS.issuperset(node.op for node in nodes) else None
     key, sources = None, literals_in(nodes)
-    if steps and built_in and disk_cache.folder():
+    if keeps_graph and steps and pipeline and disk_cache.folder():
         with timed("cache"):
-            pipeline = [(step.name, step.options, [rule.name for rule in step.rules]) for step in steps]
-            key = disk_cache.key_of(pipeline, current_tuning(), *describe(graph, digest, lambda node: node.origin))
+            key = disk_cache.key_of(pipeline, *describe(graph, digest, lambda node: node.origin))
             if (found := derived.read(key, sources)) is not None:
                 return found
-    with timed("optimize"):
+    with timed("optimize") if steps else nullcontext():
         result = optimize(graph, opt_level, passes=passes)
     if key:
         with timed("cache"):

@@ -59,6 +59,11 @@ def _store(key: str, head: bytes, buffers: Sequence[memoryview], directory: Path
     disk_cache.trim(directory, limit)
 
 
+def has(key: str) -> bool:
+    """Whether there is a large entry, damaged or not."""
+    return (directory := disk_cache.folder(_FOLDER)) is not None and disk_cache.path_of(key, directory).exists()
+
+
 def read(key: str) -> tuple[bytes, Sequence[Any]] | None:
     """The head and the buffers."""
     if (small := disk_cache.read(key)) is not None:

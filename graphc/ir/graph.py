@@ -66,6 +66,8 @@ class Graph:
         """What must hold of its open sizes, beyond what its ops require."""
         self.hints = dict(hints or {})
         """Typical values of its open sizes, for cost models."""
+        self._requirements: tuple[Condition, ...] | None = None
+        """Kept by `signature.requirements`."""
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -92,7 +94,11 @@ class Graph:
 
     def with_conditions(self, conditions: Iterable[Condition], hints: Mapping[Symbol, int] | None = None) -> Graph:
         changes: dict[str, Any] = {"conditions": conditions, "hints": self.hints if hints is None else hints}
-        return Graph(self.inputs, self.outputs, **self._labels | changes)
+        graph = Graph(self.inputs, self.outputs, **self._labels | changes)
+        vars(graph).update({name: vars(self)[name] for name in ("nodes", "uses", "symbols") if name in vars(self)})
+        if graph.conditions in (self.conditions, self._requirements):
+            graph._requirements = self._requirements
+        return graph
 
     @property
     def _labels(self) -> dict[str, Any]:

@@ -200,13 +200,15 @@ class Node:
     order: tuple[int, int]
     """Sorts after every operand's. A replacement inherits its place, so rewrites keep the program's order."""
 
-    def __init__(self, op: Op, operands: tuple[Node, ...], attrs: Attrs) -> None:
+    def __init__(self, op: Op, operands: tuple[Node, ...], attrs: Attrs, known_type: Type | None = None) -> None:
         origin, position = current_site.get()
         serial = next(_serials)
         position = serial if position is None else max([position, *(o.order[0] for o in operands)])
         initialize = object.__setattr__
-        with structurally() if is_guarding() else _AS_IT_IS:
-            initialize(self, "type", op.infer(*[o.type for o in operands], **vars(attrs)))
+        if known_type is None:
+            with structurally() if is_guarding() else _AS_IT_IS:
+                known_type = op.infer(*[o.type for o in operands], **vars(attrs))
+        initialize(self, "type", known_type)
         initialize(self, "op", op)
         initialize(self, "operands", operands)
         initialize(self, "attrs", attrs)
@@ -225,13 +227,22 @@ class Node:
         if not attrs and tuple(operands) == self.operands:
             return self
         with self.site():
-            return Node(self.op, tuple(operands), Attrs({**self.attrs, **attrs}) if attrs else self.attrs)
+            return Node(self.op, tuple(operands), Attrs({**self.attrs, **attrs})) if attrs else self._onto(operands)
 
     def copy_onto(self, operands: Sequence[Node]) -> Node:
         """A new node like this one, at the present place in the program."""
         origin, position = current_site.get()
         with building_at(self.origin or origin, position):
-            return Node(self.op, tuple(operands), self.attrs)
+            return self._onto(operands)
+
+    def _onto(self, operands: Sequence[Node]) -> Node:
+        """The same types of operands give the same type. But inferring it also records what it requires."""
+        is_alike = len(operands) == len(self.operands) and all(
+            a.type is b.type for a, b in zip(operands, self.operands)
+        )
+        return Node(
+            self.op, tuple(operands), self.attrs, self.type if is_alike and not current_assumptions().records else None
+        )
 
     @property
     def tensor_type(self) -> TensorType:

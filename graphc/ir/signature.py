@@ -58,9 +58,11 @@ def step_requirements(loop: Node) -> list[Condition]:
 
 def requirements(graph: Graph) -> list[Condition]:
     """All that must hold of the sizes: the graph's own conditions, and what its ops require."""
-    with assuming(Assumptions(records=True)) as assumptions:
-        require_again(graph, assumptions)
-    return assumptions.conditions
+    if graph._requirements is None:
+        with assuming(Assumptions(records=True)) as assumptions:
+            require_again(graph, assumptions)
+        graph._requirements = tuple(assumptions.conditions)
+    return list(graph._requirements)
 
 
 def bound_within(graph: Graph) -> list[Symbol]:

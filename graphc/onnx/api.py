@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from graphc._collector import collector_paused
 from graphc.errors import GraphcError, ShapeError
 from graphc.execution.opening import Dynamic, axes_of, default_label, given_shape, named_axes
 from graphc.ir import Graph, Shape
@@ -83,6 +84,7 @@ def inputs_of(path: Source) -> tuple[str, ...]:
     return read_model(path).main.required_inputs
 
 
+@collector_paused()
 def _supported_model(source: Source) -> Model:
     model = read_model(source)
     check_support(model)

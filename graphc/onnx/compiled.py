@@ -9,19 +9,26 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from graphc import ops
+from graphc._collector import collector_paused
 from graphc.errors import DTypeError, GraphcError, ShapeError
 from graphc.execution import Action, CallPlan, Executable, Miss, build
 from graphc.execution.compiled import as_input, bind_inputs
 from graphc.execution.dispatch import Dispatcher, Variant
 from graphc.execution.opening import Dynamic, Opening, OpeningPolicy
-from graphc.execution.per_shape import takes_open_sizes
+from graphc.execution.per_shape import PerShape, takes_open_sizes
 from graphc.ir import BOOL, Array, Attrs, Graph, Node, Shape, TensorType, same_bits
 from graphc.ir.signature import admits, binding_axes, signature_of
+from graphc.ir.sizes import is_open
+from graphc.locks import cached_property
 from graphc.rewrite import Pipeline, rebuild
 
+from .kept import Kept, KeptGraphs
 from .model import Input, Model
 from .randomness import StateFeeder
 from .specialisation import specialise
+
+_VARIED = "varied"
+_LARGE_BYTES = 64 * 2**20
 
 
 class _Specialisation(Variant):
@@ -128,6 +135,7 @@ class CompiledModel(Dispatcher[_Specialisation]):
 
         return _or_else(run, self._exact, *args, **kwargs) if self._exact else run(*args, **kwargs)
 
+    @collector_paused()
     def _new_specialisation(self, arrays: Mapping[str, Array]) -> tuple[Executable, Mapping[str, Array]]:
         if self._varying is not None:
             earlier = (pair for variant in self._variants for pair in variant.deciding.items())
@@ -153,8 +161,43 @@ class CompiledModel(Dispatcher[_Specialisation]):
             name: opening.type_of(name, TensorType.of(x), declared[name].open_axes(x.ndim), has_changed)
             for name, x in arrays.items()
         }
+        varying = None if self._varying is None else sorted(self._varying)
+        is_observed, is_first = self._policy.dynamic is None and varying is not None, not self._variants
+        if is_observed and opening.is_open:
+            occasion: object = _VARIED
+        else:
+            occasion = types, varying, opening.assumptions.hints, opening.assumptions.examples
+        # A model whose sizes have varied in an earlier process starts open.
+        for each in [_VARIED, occasion] if is_observed and is_first else [occasion]:
+            if self._kept and (kept := self._kept.read(arrays, each)) and self._is_as_open(kept, types):
+                return build(kept.graph, 0, self._options[1], then=self._sharing_weights), kept.deciding
+        if opening.is_open:
+            self._drop_large_variants()
         graph, deciding = specialise(self._model, types, arrays, opening.assumptions, self._varying)
-        return build(graph, *self._options, then=self._sharing_weights), deciding
+        executable = build(graph, *self._options, then=self._sharing_weights, keeps_graph=not self._kept)
+        if self._kept and not isinstance(executable, PerShape):
+            self._kept.write(arrays, occasion, Kept(executable.graph, signature_of(executable.graph), deciding))
+        return executable, deciding
+
+    @cached_property
+    def _kept(self) -> KeptGraphs | None:
+        return KeptGraphs.of(self._model, *self._options)
+
+    def _is_as_open(self, kept: Kept, types: Mapping[str, TensorType]) -> bool:
+        """Whether it fixes no size, and no value, that has been seen to vary."""
+        sizes = (pair for x in kept.graph.inputs for pair in zip(types[x.attrs.name].shape, x.shape))
+        return all(is_open(own) or not is_open(wanted) for wanted, own in sizes) and not (
+            self._varying and self._policy.dynamic is None and not self._varying.isdisjoint(kept.deciding)
+        )
+
+    def _drop_large_variants(self) -> None:
+        """Open code serves their shapes too. It would not share weights that are transformed for one size of image."""
+
+        def is_large(executable: Executable) -> bool:
+            is_transformed = any(node.op is ops.conv_winograd for node in executable.graph.walk())
+            return is_transformed and executable.constant_bytes > _LARGE_BYTES and not executable.graph.symbols
+
+        self._forget([each for each in self._variants if is_large(each.executable) and not each.deciding])
 
     def _sharing_weights(self, graph: Graph) -> Graph:
         """Weights that the passes derive, by folding or merging, are shared with the variants that have them too."""

@@ -74,7 +74,8 @@ class Importer:
             inputs.pop()
         try:
             if foreign := find_foreign_converter(operation.domain, operation.op_type):
-                return [foreign(*inputs, **given)]
+                count = max(position for position, name in enumerate(operation.outputs, 1) if name)
+                return _enough(operation, _converted(foreign, count, inputs, given))
             return self._standard_results(operation, inputs, given, scope)
         except GraphcError:
             raise
@@ -120,9 +121,7 @@ class Importer:
             wanted = tuple(formal if name else "" for formal, name in zip(body.body.outputs, operation.outputs))
             body = body._replace(body=replace(body.body, outputs=wanted))
             results = self._call(body, inputs, attrs, self.origin or operation.origin)
-        if any(operation.outputs[len(results) :]):
-            raise UnsupportedError(f"{op_type} gives {len(results)} outputs here, not {len(operation.outputs)}")
-        results = [value if name else None for name, value in zip(operation.outputs, results)]
+        results = _enough(operation, results)
 
         if any(isinstance(value, TensorSequence) for value in (*inputs, *results)):
             return results
@@ -155,6 +154,13 @@ def _converted(converter: Converter, outputs: int, inputs: list[Value], attrs: d
     count = {"outputs": outputs} if converter.counts_outputs else {}
     results = converter.function(*inputs, **attrs, **count)
     return [results] if isinstance(results, Node | TensorSequence) else list(results)
+
+
+def _enough(operation: Operation, results: Sequence[Any]) -> list[Any]:
+    """With None for the outputs that have no name."""
+    if any(operation.outputs[len(results) :]):
+        raise UnsupportedError(f"{operation.op_type} gives {len(results)} outputs here, not {len(operation.outputs)}")
+    return [value if name else None for name, value in zip(operation.outputs, results)]
 
 
 def _from_sizes(inputs: Sequence[Value], result: Node | None) -> Node | None:

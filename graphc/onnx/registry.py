@@ -23,7 +23,7 @@ class Converter:
 
 
 _converters: dict[str, list[Converter]] = defaultdict(list)
-_foreign: dict[tuple[str, str], Callable[..., Any]] = {}
+_foreign: dict[tuple[str, str], Converter] = {}
 
 
 def converter(*op_types: str, since: int = 1, whole: bool | None = None) -> Callable[[_Function], _Function]:
@@ -46,16 +46,19 @@ def converter(*op_types: str, since: int = 1, whole: bool | None = None) -> Call
 
 
 def foreign_converter(domain: str, op_type: str) -> Callable[[_Function], _Function]:
-    """Registers an op of another domain. It has no schema, so the function's own parameters give the defaults."""
+    """Registers an op of another domain. It has no schema, so the function's own parameters give the defaults.
+
+    It may return several values, and take `outputs`, as a `converter` does.
+    """
 
     def register(function: _Function) -> _Function:
-        _foreign[domain, op_type] = function
+        _foreign[domain, op_type] = Converter(function, 1, False, "outputs" in inspect.signature(function).parameters)
         return function
 
     return register
 
 
-def find_foreign_converter(domain: str, op_type: str) -> Callable[..., Any] | None:
+def find_foreign_converter(domain: str, op_type: str) -> Converter | None:
     return _foreign.get((domain, op_type))
 
 

@@ -10,6 +10,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+from graphc._collector import collector_paused
 from graphc.errors import GraphcError, PassError
 from graphc.ir import Graph
 from graphc.locks import fork_proof_lock
@@ -115,7 +116,7 @@ def load_installed_plugins() -> None:
 
 def _import(name: str) -> None:
     """A forked child would wait for ever for a module that another thread was importing."""
-    with _IMPORTING:
+    with _IMPORTING, collector_paused():
         importlib.import_module(name)
 
 

@@ -241,7 +241,7 @@ def test_a_dropped_compile_keeps_under_10_kb(script):
             for size in sizes:
                 weight = graphc.tensor(np.ones((size, 64), np.float32))
                 graphc.trace(lambda x: graphc.functional.softmax(x @ weight))(np.ones((50, size), np.float32))
-        compile_and_drop(range(60, 70))
+        compile_and_drop(range(35, 70))  # which fills the bounded caches
         before = footprint()
         compile_and_drop(range(70, 90))
         assert (kept := (footprint() - before) / 20) < 10_000, kept

@@ -43,7 +43,7 @@ class _Beside(NamedTuple):
 
     var: Var
     position: int
-    count: int
+    steps: int
 
 
 class Point:
@@ -230,7 +230,7 @@ class Point:
         if not beside or is_open(self.count) or self.lanes % side or not self.kernel.only_reads(place.buffer):
             return None
         corner = first - (column := beside.position % side)
-        is_whole = beside.position - column + side <= beside.count and side > 1
+        is_whole = beside.position - column + side <= beside.steps and side > 1
         if not is_whole or self._rewritten.get(place.offset, place.offset).stride(beside.var) != 1:
             return None
         # A condition on the other points may be false.

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from graphc import ops
-from graphc.execution import derived, disk_cache
+from graphc.execution import derived, disk_cache, weight_cache
 from graphc.execution.optimizing import describe, digest, literals_in
 from graphc.ir import Array, Graph, Node, ancestors, evaluate
 from graphc.ir.node import BUILT_IN_OPS
@@ -16,6 +16,7 @@ from graphc.ir.node import BUILT_IN_OPS
 from .memory import Slab, address_of
 
 _WORTH_A_FILE, _WORTH_A_THREAD, _HUGE = 4 * 2**20, 8 * 2**20, 32 * 2**20
+_TELLING_BYTES = 2**16
 
 
 class _Constant:
@@ -52,16 +53,24 @@ def _packed(nodes: Sequence[Node], known: Mapping[Node, Array]) -> list[Array]:
     return [made[node] for node in nodes]
 
 
-def _packed_or_mapped(nodes: Sequence[Node]) -> list[Array]:
-    if sum(node.tensor_type.nbytes for node in nodes) < _WORTH_A_FILE or not disk_cache.folder():
-        return _packed(nodes, {})
-    steps = list((recipes := Graph([], nodes)).walk())
-    if not BUILT_IN_OPS.issuperset(step.op for step in steps):
-        return _packed(nodes, {})
-    key, sources = disk_cache.key_of("packed", *describe(recipes, digest, lambda node: None)), literals_in(steps)
-    if (arrays := derived.read(key, sources)) is None:
-        derived.write(key, arrays := _packed(nodes, {}), sources)
-    return arrays
+def _packed_or_mapped(nodes: Sequence[Node], ready: Mapping[Node, Array]) -> dict[Node, Array]:
+    """Gives those that are not `ready`. An entry of the cache holds them all, and is known by its large ones."""
+    missing = [node for node in nodes if node not in ready]
+    steps = list(Graph([], nodes).walk())
+    is_large = sum(node.tensor_type.nbytes for node in nodes) >= _WORTH_A_FILE
+    if not (is_large and BUILT_IN_OPS.issuperset(step.op for step in steps) and disk_cache.folder()):
+        return dict(zip(missing, _packed(missing, {})))
+    names = {node: repr(list(describe(Graph([], [node]), digest, lambda node: None))) for node in nodes}
+    telling = sorted(names[node] for node in nodes if node.tensor_type.nbytes >= _TELLING_BYTES) or names.values()
+    key, sources = disk_cache.key_of("packed", *telling), literals_in(steps)
+    has_large = all(node.tensor_type.nbytes < _TELLING_BYTES for node in missing) and bool(ready)
+    stored = {} if has_large and weight_cache.has(key) else derived.read(key, sources)
+    found = {node: stored[names[node]] for node in missing if stored and names[node] in stored}
+    rest = [node for node in missing if node not in found]
+    found |= zip(rest, _packed(rest, {}))
+    if stored is None:
+        derived.write(key, {names[node]: array for node, array in {**ready, **found}.items()}, sources)
+    return found
 
 
 class Constants:
@@ -72,9 +81,10 @@ class Constants:
         known = {graph.inputs[position]: array for position, array in stable.items()}
         identities = {node: _identity(node, known) for node in nodes}
         found = {identity: _shared.get(identity) for identity in identities.values() if identity}
-        missing = {identity: node for node, identity in identities.items() if identity and not found[identity]}
-        for (identity, node), array in zip(missing.items(), _packed_or_mapped(list(missing.values()))):
-            found[identity] = _shared.setdefault(identity, _Constant(node, array))
+        distinct = {identity: node for node, identity in identities.items() if identity}
+        ready = {distinct[identity]: constant.array for identity, constant in found.items() if constant}
+        for node, array in _packed_or_mapped(list(distinct.values()), ready).items():
+            found[identities[node]] = _shared.setdefault(identities[node], _Constant(node, array))
         own = [node for node, identity in identities.items() if not identity]
         made = {node: _Constant(node, array) for node, array in zip(own, _packed(own, known))}
         self._entries = [found.get(identities[node]) or made[node] for node in nodes]

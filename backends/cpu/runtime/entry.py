@@ -79,10 +79,12 @@ class _EntryWriter:
             positions.set(builder.where((position + 1).equals(ring[Ring.TABLES]), 0, position + 1))
         with builder.when(on_heap):
             builder.call("free", frame.get())
-        with builder.when(self._status.get().equals(_MISSED)):
-            otherwise = member(context, TUPLE_ITEMS + 8)
-            result.set(self._c("PyObject_Vectorcall", otherwise, self._arguments, positional, keywords))
+        # The call that misses may retire these tables, and their weights should not have to wait for its end.
+        builder.call("Py_IncRef", otherwise := member(context, TUPLE_ITEMS + 8))
         builder.call("Py_DecRef", context)
+        with builder.when(self._status.get().equals(_MISSED)):
+            result.set(self._c("PyObject_Vectorcall", otherwise, self._arguments, positional, keywords))
+        builder.call("Py_DecRef", otherwise)
         self.function = builder.finish(result.get())
 
     def _try(self, table: Words, frame: Value, positional: Value, keywords: Value, result: Variable) -> None:

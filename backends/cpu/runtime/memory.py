@@ -26,6 +26,12 @@ def _use_huge_pages(address: int, nbytes: int) -> None:
         libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(nbytes - nbytes % HUGE_PAGE), mmap.MADV_HUGEPAGE)
 
 
+def release_free_memory() -> None:
+    """glibc keeps what LLVM's threads have freed."""
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
+
+
 def _alignment(nbytes: int) -> int:
     return HUGE_PAGE if nbytes >= HUGE_PAGE else ALIGNMENT
 

@@ -255,7 +255,7 @@ def ranked_tiles(product: Product, target: Target, split_cycles: float = 0) -> l
     lanes = lanes if product.dot else min(lanes, next_power_of_two(columns))
     across, is_vector = -(-columns // lanes), left.offset.stride(loops.column) != 0
     accesses = [left, *(formula for formula in walk(product.finished.roots) if isinstance(formula, Load))]
-    options = []
+    options: list[_Tile] = []
     for flattened in range(min(1, len(loops.rows)), len(loops.rows) + 1):
         outer, inner = loops.cut_rows(flattened)
         flat = Var(extent_of(inner))
@@ -270,7 +270,7 @@ def ranked_tiles(product: Product, target: Target, split_cycles: float = 0) -> l
     return sorted(options)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=32)
 def _best_shapes(line: _Line, registers: int) -> list[tuple[float, int, int]]:
     def options() -> Iterator[tuple[float, int, int]]:
         # A decoded vector also holds its word, its scale and its zero point.

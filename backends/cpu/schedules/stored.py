@@ -33,7 +33,7 @@ class StoredSchedules:
     def of(file: Schedules | None, target: Target) -> "StoredSchedules | None":
         if file is None:
             return None
-        schedules = {}
+        schedules: dict[str, Schedule] = {}
         for name, data in file.kernels.items():
             try:
                 schedules |= {} if data is None else {name: _schedule_from(data)}
@@ -119,5 +119,6 @@ def _fitted(value: Any, kernel: CanonicalNest | Product, breaks: dict[int, tuple
         own = () if value.unrolled else breaks.get(value.number, ())
         return dataclasses.replace(value, extent=kernel.loops[value.number].extent, breaks=own)
     if dataclasses.is_dataclass(value):
-        return type(value)(**{name: _fitted(item, kernel, breaks) for name, item in vars(value).items()})
+        fields = {name: _fitted(item, kernel, breaks) for name, item in vars(value).items()}
+        return dataclasses.replace(value, **fields)  # type: ignore[type-var]
     return tuple(_fitted(item, kernel, breaks) for item in value) if isinstance(value, tuple) else value

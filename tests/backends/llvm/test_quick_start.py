@@ -2,6 +2,7 @@ import threading
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from onnx import helper, numpy_helper
 
@@ -81,7 +82,7 @@ def test_damaged_weights_are_packed_again(tmp_path, cache, damage, packings):
     for entry in cache.iterdir():
         entry.write_bytes(damage(entry.read_bytes()))
     packings.clear()
-    assert not phases_of_a_start(path, w) and packings
+    assert phases_of_a_start(path, w) == {"optimize"} and packings  # the folded weight was in such an entry too
 
 
 def test_folded_weights_are_kept_and_views_are_not(cache):
@@ -131,3 +132,33 @@ def test_another_graph_takes_its_kernels_from_the_cache(monkeypatch, threads):
         np.testing.assert_allclose(graphc.trace(f)(a, a.T.copy()), f(a, a.T), atol=1e-4)
         counts.append(len(written))
     assert counts == [1, 1, 2]
+
+
+def open_model(path, scale=2.0):
+    text = f"""<ir_version: 8, opset_import: ["": 17]>
+    g (float[n,3] x, int64[2] shape) => (float[?,?] y) <float k = {{{scale}}}>
+    {{ a = Mul(x, k)  y = Reshape(a, shape) }}"""
+    onnx.save(onnx.parser.parse_model(text), path)
+    return path
+
+
+def test_a_warm_start_does_not_import_the_model(tmp_path, monkeypatch):
+    path, x = open_model(tmp_path / "m.onnx"), np.ones((4, 3), np.float32)
+    graphc.compile(path)(x, [3, 4])
+    assert graphc.compile(open_model(tmp_path / "other.onnx", 3.0))(x, [3, 4]).max() == 3
+    assert graphc.compile(path)(x, [2, 6]).shape == (2, 6)
+    monkeypatch.setattr(graphc.onnx.compiled, "specialise", None)
+    np.testing.assert_array_equal(graphc.compile(path)(x, [2, 6]), np.full((2, 6), 2))
+
+
+def test_a_model_whose_sizes_have_varied_starts_open(tmp_path):
+    path, model = (path := open_model(tmp_path / "m.onnx")), graphc.compile(path)
+    for rows in (4, 6):
+        model(np.ones((rows, 3), np.float32), [-1, 3])
+    x = np.arange(15, dtype=np.float32).reshape(5, 3)
+    with phase_seconds() as phases:
+        np.testing.assert_array_equal((again := graphc.compile(path))(x, [-1, 3]), 2 * x)
+    assert "lower" not in phases and again.executables[0].graph.symbols
+    np.testing.assert_array_equal(graphc.compile(path)(x, [3, -1]), 2 * x.reshape(3, 5))
+    (exact := graphc.compile(path, dynamic=False))(x, [-1, 3])
+    assert not exact.executables[0].graph.symbols
