@@ -1,9 +1,10 @@
 """Reading, writing and compiling graphs. A file's suffix says whether it is ONNX or `.gir`."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import graphc  # `graphc.onnx` is slow to load, and loads on first use
 from graphc.errors import GraphcError, ShapeError
@@ -18,9 +19,14 @@ from graphc.ir.sizes.polynomial import lone_atom
 from graphc.ir.storage import read_gir, write_gir
 from graphc.rewrite import Pipeline
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from typing_extensions import TypeIs
+
 __all__ = ["compile", "is_onnx", "load", "parse", "save"]
 
 PathLike: TypeAlias = str | os.PathLike[str]
+_InMemory: TypeAlias = "bytes | bytearray | memoryview | ModelProto"
 
 
 def parse(text: str) -> Graph:
@@ -30,14 +36,17 @@ def parse(text: str) -> Graph:
     return parse_graph(text)
 
 
-def load(path: PathLike, shapes: Mapping[str, Sequence[int | str]] | None = None, *, dynamic: Dynamic = None) -> Graph:
-    """Reads a `.gir` or `.onnx` file. `shapes` fixes inputs by name, and the sizes that it does not fix stay open.
+def load(
+    path: "PathLike | _InMemory", shapes: Mapping[str, Sequence[int | str]] | None = None, *, dynamic: Dynamic = None
+) -> Graph:
+    """Reads a `.gir` or `.onnx` file, or an ONNX model as bytes or a ModelProto.
 
-    A name in a shape leaves that size open. With `dynamic=False` a size that is left open is an error.
+    `shapes` fixes inputs by name, and the sizes that it does not fix stay open. A name in a shape leaves that size
+    open. With `dynamic=False` a size that is left open is an error.
     """
     if not isinstance(shapes, Mapping | None):
         raise GraphcError(f"shapes maps each input's name to its shape, as in {{'x': (32, 24)}}, not {shapes!r}")
-    if is_onnx(path):
+    if _is_in_memory(path) or is_onnx(path):
         return graphc.onnx.load(path, shapes=shapes, dynamic=dynamic)
     graph = _with_shapes(read_gir(_as_path(path)), path, shapes or {}, dynamic)
     check_open_axes(graph, dynamic)
@@ -77,7 +86,7 @@ def save(graph: Graph, path: PathLike) -> None:
 
 
 def compile(
-    source: Graph | PathLike,
+    source: "Graph | PathLike | _InMemory",
     opt_level: int = 2,
     backend: str = "llvm",
     *,
@@ -85,7 +94,7 @@ def compile(
     dynamic: Dynamic = None,
     schedules: SchedulesLike = None,
 ) -> Any:
-    """A function of the inputs of a graph, or of the file that holds one, by position or by name.
+    """A function of the inputs of a graph, a file, or an ONNX model in memory, by position or by name.
 
     One result comes bare, and several as a tuple. `dynamic` says which of the sizes that the source leaves open stay
     open in the code: with False none, with True all, with None those that are seen to vary, or those of a mapping
@@ -94,13 +103,18 @@ def compile(
     backend = with_schedules(backend, schedules)
     if isinstance(source, Graph):
         return Compiled(source, opt_level, backend, passes, dynamic)
-    if is_onnx(source):
+    if _is_in_memory(source) or is_onnx(source):
         return graphc.onnx.compile(source, opt_level=opt_level, backend=backend, passes=passes, dynamic=dynamic)
     return Compiled(load(source), opt_level, backend, passes, dynamic)
 
 
 def is_onnx(path: PathLike) -> bool:
     return _as_path(path).suffix.lower() == ".onnx"
+
+
+def _is_in_memory(source: object) -> "TypeIs[_InMemory]":
+    onnx = sys.modules.get("onnx")  # nobody has a ModelProto until that is loaded
+    return isinstance(source, bytes | bytearray | memoryview) or bool(onnx and isinstance(source, onnx.ModelProto))
 
 
 def _as_path(path: object) -> Path:

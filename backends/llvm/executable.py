@@ -10,6 +10,7 @@ from graphc.errors import GraphcError
 from graphc.execution import CallPlan, Executable, Profile, plain_plan, timed
 from graphc.execution.compiled import compiling
 from graphc.execution.schedules import Schedules
+from graphc.execution.threads import chosen_threads, compiling_for_threads
 from graphc.ir import Array, Graph
 from graphc.ir.limits import MAX_BYTES
 from graphc.ir.signature import check_conditions, describe_sizes, requirements, sizes_of_call
@@ -63,7 +64,7 @@ class NativeExecutable(Executable):
             self._artifact = artifact or build_artifact(graph, self._target, threads, scheduler, packer.begin, strides)
         if schedules and isinstance(scheduler, StoredSchedules):
             warn_of_strangers(schedules, self._artifact.kernel_names, graph.name)
-        recompile = functools.partial(_for_strides, graph, self._target, scheduler)
+        recompile = functools.partial(_for_strides, graph, self._target, scheduler, chosen_threads.get())
         self._strided = None if artifact or strides.inputs else StridedPrograms(graph, recompile)
         self._threads = threads if self._artifact.is_parallel else 1
         self._on_failure = functools.partial(_raise_failure, self._artifact.checks)
@@ -193,8 +194,11 @@ def _loaded(graph: Graph, program: Program, compiler: ModuleCompiler | None = No
         return NativeExecutable(graph, program.target, artifact)
 
 
-def _for_strides(graph: Graph, target: Target, scheduler: Scheduler | None, strides: Strides) -> NativeExecutable:
-    return NativeExecutable(graph, target, scheduler=scheduler, strides=strides)
+def _for_strides(
+    graph: Graph, target: Target, scheduler: Scheduler | None, threads: int | None, strides: Strides
+) -> NativeExecutable:
+    with compiling_for_threads(threads):
+        return NativeExecutable(graph, target, scheduler=scheduler, strides=strides)
 
 
 def _raise_failure(checks: Sequence[Failure], status: int, first: int, second: int) -> NoReturn:

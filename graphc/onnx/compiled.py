@@ -16,6 +16,7 @@ from graphc.execution.compiled import as_input, bind_inputs
 from graphc.execution.dispatch import Dispatcher, Variant
 from graphc.execution.opening import Dynamic, Opening, OpeningPolicy
 from graphc.execution.per_shape import PerShape, takes_open_sizes
+from graphc.execution.threads import compiling_for_threads
 from graphc.ir import BOOL, Array, Attrs, Graph, Node, Shape, TensorType, same_bits
 from graphc.ir.signature import admits, binding_axes, signature_of
 from graphc.ir.sizes import is_open
@@ -68,13 +69,19 @@ class CompiledModel(Dispatcher[_Specialisation]):
     """Call it with arrays, by position or by name. One result comes bare, and several as a tuple."""
 
     def __init__(
-        self, model: Model, opt_level: int, backend: str, passes: Pipeline | None, dynamic: Dynamic = None
+        self,
+        model: Model,
+        opt_level: int,
+        backend: str,
+        passes: Pipeline | None,
+        dynamic: Dynamic = None,
+        threads: int | None = None,
     ) -> None:
         can_open = takes_open_sizes(opt_level, backend, passes)
         self._policy = OpeningPolicy(dynamic, can_open)
         for name in self._policy.named.keys() - model.inputs.keys():
             raise GraphcError(f"dynamic names {name!r}, which is unknown; the inputs are: {', '.join(model.inputs)}")
-        self._model = model
+        self._model, self._threads = model, threads
         self._feeder = StateFeeder() if model.draws else None
         self._exact: CompiledModel | None = None
         """For the calls that fail on a size found at run time. As a constant, it might have been broadcast."""
@@ -103,7 +110,7 @@ class CompiledModel(Dispatcher[_Specialisation]):
         return f"<compiled ONNX model ({', '.join(self.input_names)}) -> ({', '.join(self.output_names)})>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return CompiledModel, (self._model, *self._options, self._policy.dynamic)
+        return CompiledModel, (self._model, *self._options, self._policy.dynamic, self._threads)
 
     def forward_to(self, target: Callable[..., object]) -> None:
         if self._exact:
@@ -127,7 +134,8 @@ class CompiledModel(Dispatcher[_Specialisation]):
         if known := next((variant for variant in self._variants if variant.serves(arrays)), None):
             executable, deciding = known.executable, known.deciding
         else:
-            executable, deciding = self._new_specialisation(arrays)
+            with compiling_for_threads(self._threads):
+                executable, deciding = self._new_specialisation(arrays)
         self._prefer(variant := _Specialisation(executable, arrays, deciding, tuple(kwargs)))
 
         def run(*args: object, **kwargs: object) -> object:
@@ -150,7 +158,7 @@ class CompiledModel(Dispatcher[_Specialisation]):
         self._first_shapes = {name: x.shape for name, x in arrays.items()} | self._first_shapes
         graph = executable.graph
         if self._varying is not None and not self._exact and graph.symbols - binding_axes(graph).keys():
-            self._exact = CompiledModel(self._model, *self._options, dynamic=False)
+            self._exact = CompiledModel(self._model, *self._options, dynamic=False, threads=self._threads)
         return executable, deciding
 
     def _compiled(self, arrays: Mapping[str, Array], opening: Opening) -> tuple[Executable, Mapping[str, Array]]:

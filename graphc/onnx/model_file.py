@@ -24,10 +24,15 @@ _MODEL = {onnx.ModelProto.GRAPH_FIELD_NUMBER: _GRAPH}
 
 
 class ModelFile:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.path = snapshot, snapshot.path
+    def __init__(self, source: Snapshot | bytes) -> None:
+        self.snapshot = None if isinstance(source, bytes) else source
+        """None for a model in memory."""
+        self.name = str(self.snapshot.path) if self.snapshot else "the model"
         self._weights: dict[bytes, Array] = {}
-        self._file: BinaryIO = snapshot.file if snapshot.file.seekable() else io.BytesIO(snapshot.read())
+        if isinstance(source, bytes):
+            self._file: BinaryIO = io.BytesIO(source)
+        else:
+            self._file = source.file if source.file.seekable() else io.BytesIO(source.read())
         self.size = self._file.seek(0, os.SEEK_END)
         self._file.seek(0)
         self.skeleton = self._message(_MODEL, self.size)

@@ -1,4 +1,4 @@
-"""From a file or a protobuf to a `Model`."""
+"""From a file, bytes or a protobuf to a `Model`."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from graphc import ops
-from graphc.errors import ParseError, UnsupportedError
+from graphc.errors import DTypeError, ParseError, UnsupportedError
 from graphc.files import Snapshot, read_snapshot
 from graphc.ir import Origin, building_at
 
@@ -18,12 +18,21 @@ from .model_file import ModelFile
 from .nibbles import only_dequantized
 from .tensors import dtype_of, read_sparse_tensor, read_tensor, refuse_lfs_pointer
 
-Source: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
+Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
 
 def read_model(source: Source) -> Model:
+    return _read_proto(source, None) if isinstance(source, onnx.ModelProto) else read_with_skeleton(source)[0]
+
+
+def read_with_skeleton(source: Source) -> tuple[Model, onnx.ModelProto]:
+    """The model, and its protobuf without the large weights."""
     if isinstance(source, onnx.ModelProto):
-        return _read_proto(source, None)
+        source = source.SerializeToString()
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _read_file(bytes(source))
+    if not isinstance(source, str | os.PathLike):
+        raise DTypeError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
     try:
         return read_snapshot(Path(source), _read_file)
     except OSError as error:
@@ -33,7 +42,7 @@ def read_model(source: Source) -> Model:
 def _read_proto(proto: onnx.ModelProto, file: ModelFile | None) -> Model:
     # Exporters write the opsets last, so a file that was cut between two fields lacks them.
     if not proto.HasField("graph") or not proto.opset_import:
-        subject = file.path if file else "the model"
+        subject = file.name if file else "the model"
         raise ParseError(f"{subject} is empty, truncated or no ONNX model: it lacks a graph or an opset")
     main, opsets = _read_graph(proto.graph, file), _read_opsets(proto.opset_import)
     if main.free_names:
@@ -43,14 +52,14 @@ def _read_proto(proto: onnx.ModelProto, file: ModelFile | None) -> Model:
     return Model(main, {value.name: _read_input(value) for value in declared}, opsets, functions)
 
 
-def _read_file(snapshot: Snapshot) -> Model:
-    file = ModelFile(snapshot)
-    refuse_lfs_pointer(file.path, file.skeleton)
+def _read_file(source: Snapshot | bytes) -> tuple[Model, onnx.ModelProto]:
+    file = ModelFile(source)
+    refuse_lfs_pointer(file.name, file.skeleton)
     try:
         proto = onnx.ModelProto.FromString(file.skeleton)
     except DecodeError:
-        raise ParseError(f"{file.path} is truncated or no ONNX model: its {file.size} bytes do not parse") from None
-    return _read_proto(proto, file)
+        raise ParseError(f"{file.name} is truncated or no ONNX model: its {file.size} bytes do not parse") from None
+    return _read_proto(proto, file), proto
 
 
 def read_function(proto: onnx.FunctionProto, outer: Opsets, file: ModelFile | None = None) -> Function:

@@ -35,7 +35,7 @@ def code_of(dtype: DType) -> int:
     return nibbles.CODES.get(dtype.name) or _CODES[dtype.name]
 
 
-def refuse_lfs_pointer(path: Path, content: bytes) -> None:
+def refuse_lfs_pointer(path: Path | str, content: bytes) -> None:
     if content.startswith(_LFS_POINTER):
         raise ParseError(
             f"{path} is a Git LFS pointer, not the file that it stands for; fetch that with `git lfs pull`"
@@ -80,11 +80,11 @@ def _read_side_file(tensor: onnx.TensorProto, dtype: DType, count: int, model: M
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     subject = f"the tensor {tensor.name!r} is kept in the side file {location!r}"
-    if model is None:
+    if model is None or (snapshot := model.snapshot) is None:
         raise ParseError(f"{subject}, which a model in memory cannot find; give the model's path instead")
-    path = model.path.parent / location
+    path = snapshot.path.parent / location
     # A download cache links the model and its side files into one other folder, so that folder counts too.
-    folders = model.path.parent.resolve(), model.path.resolve().parent
+    folders = snapshot.path.parent.resolve(), snapshot.path.resolve().parent
     if Path(location).is_absolute() or not any(map(path.resolve().is_relative_to, folders)):
         raise ParseError(f"{subject}, which lies outside the model's folder")
     if not path.is_file():
@@ -92,7 +92,7 @@ def _read_side_file(tensor: onnx.TensorProto, dtype: DType, count: int, model: M
     if int(entries.get("length", 0)) not in (0, count * dtype.itemsize) or offset < 0:
         raise ParseError(f"{subject}, but its offset and length do not fit its shape")
     try:
-        file = model.snapshot.side_file(path)
+        file = snapshot.side_file(path)
         file.seek(0)
         refuse_lfs_pointer(path, file.read(len(_LFS_POINTER)))
         if (size := file.seek(0, os.SEEK_END)) < (end := offset + count * dtype.itemsize):

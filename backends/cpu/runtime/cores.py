@@ -1,4 +1,4 @@
-"""How many threads this process should use."""
+"""How many threads compiled code should use."""
 
 import math
 import os
@@ -8,13 +8,16 @@ from pathlib import Path, PurePosixPath
 
 from graphc.distributed.job import share_of
 from graphc.errors import GraphcError
+from graphc.execution.threads import chosen_threads
 
 _MAX_THREADS = 256
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def thread_count() -> int:
-    """GRAPHC_NUM_THREADS, or else the cores that this process may use."""
+    """The count chosen for the code being compiled, or else GRAPHC_NUM_THREADS, or else the cores at hand."""
+    if chosen := chosen_threads.get():
+        return min(chosen, _MAX_THREADS)
     setting = os.environ.get("GRAPHC_NUM_THREADS", "").strip()
     if setting:
         if not setting.isdecimal() or not 1 <= int(setting) <= _MAX_THREADS:
