@@ -73,7 +73,7 @@ class Importer:
         while inputs and inputs[-1] is None:
             inputs.pop()
         try:
-            if foreign := find_foreign_converter(operation.domain, operation.op_type):
+            if foreign := find_foreign_converter(operation.domain, operation.op_type, self.opsets.get("", 0)):
                 count = max(position for position, name in enumerate(operation.outputs, 1) if name)
                 return _enough(operation, _converted(foreign, count, inputs, given))
             return self._standard_results(operation, inputs, given, scope)

@@ -45,7 +45,8 @@ def _read_otherwise(graph: onnx.GraphProto) -> Iterable[str]:
     yield from (value.name for value in graph.output)
     for node in graph.node:
         is_dequantize = node.op_type == "DequantizeLinear" and node.domain in ("", "ai.onnx")
-        yield from node.input[1:2] if is_dequantize else node.input
+        is_gather = (node.domain, node.op_type) == ("com.microsoft", "GatherBlockQuantized")
+        yield from node.input[1:2] if is_dequantize else node.input[1:3] if is_gather else node.input
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from _read_otherwise(attribute.g)

@@ -21,6 +21,10 @@ class Converter:
     whole: bool | None
     counts_outputs: bool
 
+    def takes(self, attribute: str) -> bool:
+        parameters = inspect.signature(self.function).parameters.values()
+        return any(each.name == attribute or each.kind is each.VAR_KEYWORD for each in parameters)
+
 
 _converters: dict[str, list[Converter]] = defaultdict(list)
 _foreign: dict[tuple[str, str], Converter] = {}
@@ -46,7 +50,7 @@ def converter(*op_types: str, since: int = 1, whole: bool | None = None) -> Call
 
 
 def foreign_converter(domain: str, op_type: str) -> Callable[[_Function], _Function]:
-    """Registers an op of another domain. It has no schema, so the function's own parameters give the defaults.
+    """Registers an op that is not ONNX's own. It has no schema, so the function's own parameters give the defaults.
 
     It may return several values, and take `outputs`, as a `converter` does.
     """
@@ -58,8 +62,10 @@ def foreign_converter(domain: str, op_type: str) -> Callable[[_Function], _Funct
     return register
 
 
-def find_foreign_converter(domain: str, op_type: str) -> Converter | None:
-    return _foreign.get((domain, op_type))
+def find_foreign_converter(domain: str, op_type: str, opset: int) -> Converter | None:
+    """In the default domain, it serves only the opsets at which ONNX has no op of that name."""
+    found = _foreign.get((domain, op_type))
+    return found if found and (domain or not find_schema(op_type, opset)) else None
 
 
 @cache

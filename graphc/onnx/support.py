@@ -48,8 +48,10 @@ def _standard_operations(model: Model) -> Iterator[tuple[Operation, Opsets]]:
 
 def _problem_with(operation: Operation, opsets: Opsets) -> str | None:
     name, opset = operation.qualified_type, opsets.get("", 0)
+    if foreign := find_foreign_converter(operation.domain, operation.op_type, opset):
+        return next((f"{name} with the attribute {key!r}" for key in operation.attrs if not foreign.takes(key)), None)
     if operation.domain:
-        return None if find_foreign_converter(operation.domain, operation.op_type) else name
+        return name
     if (schema := find_schema(name, opset)) is None:
         return f"{name} (opset {opset} has no such op)"
     if find_converter(name, opset) or (has_body(schema) and name not in _WITH_UNSUPPORTED_BODIES):

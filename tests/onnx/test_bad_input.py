@@ -24,7 +24,7 @@ def path(tmp_path):
 
 def test_every_unsupported_op_is_listed_with_its_node():
     text = """(float[2] x, bool c) => (y) {
-        a = com.microsoft.FastGelu(x)
+        a = com.microsoft.BeamSearch(x)
         b = ImageDecoder(a)
         d = local.Wrapped(b)
         y = If(c) <then_branch = t() => (p) { p = TfIdfVectorizer(d) }, else_branch = e() => (q) { q = Nonsense(d) }>
@@ -39,7 +39,7 @@ def test_every_unsupported_op_is_listed_with_its_node():
         "  MaxRoiPool: at 'v'",
         "  Nonsense (opset 20 has no such op): at 'q'",
         "  TfIdfVectorizer: at 'p'",
-        "  com.microsoft.FastGelu: at '/mlp/act'",
+        "  com.microsoft.BeamSearch: at '/mlp/act'",
     ]
 
 

@@ -163,11 +163,12 @@ def _gru(*inputs: Any, linear_before_reset: int, **attrs: Any) -> list[Node]:
 
 
 @converter("LSTM")
-def _lstm(*inputs: Any, input_forget: int, **attrs: Any) -> list[Node]:
+def lstm(*inputs: Any, input_forget: int, rounding: _Activation = lambda x: x, **attrs: Any) -> list[Node]:
+    """`rounding` is what a quantized LSTM does to its state before the product."""
     peepholes = _Inputs(*inputs).peepholes
 
     def step(cell: _Cell, projected: Node, hidden: Node, memory: Node) -> list[Node]:
-        parts = _equal_parts(hidden @ cell.recurrence + projected, 4)
+        parts = _equal_parts(rounding(hidden) @ cell.recurrence + projected, 4)
 
         def gate(number: int, seen: Node) -> Node:
             if peepholes is None:
