@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from graphc.errors import GraphcError
-from graphc.execution import CallPlan, Executable, Profile, plain_plan, timed
+from graphc.execution import CallPlan, Executable, KernelListing, Profile, plain_plan, timed
 from graphc.execution.compiled import compiling
 from graphc.execution.schedules import Schedules
 from graphc.execution.threads import chosen_threads, compiling_for_threads
@@ -30,6 +30,8 @@ from ..cpu.schedules.stored import StoredSchedules, warn_of_strangers
 from ..cpu.strides import DENSE, Strides
 from ..kernels.registry import LOWERINGS, Standalone
 from ..loops.foreign import foreign_address
+from ..loops.printer import format_function
+from ..memory.steps import launches
 from .artifact import Artifact, build_artifact, compile_program
 from .emit import emit_module
 from .jit import Library, compile_assembly
@@ -171,6 +173,11 @@ class NativeExecutable(Executable):
 
     def profile(self, *inputs: Array) -> Profile:
         return profile(self.graph, lower(self.graph, self._target, self._scheduler), inputs, _loaded)
+
+    def kernels(self) -> list[KernelListing]:
+        program = lower(self.graph, self._target, self._scheduler, self._strides, threads=self._threads)
+        loops = functools.cache(format_function)
+        return [KernelListing(x.node, str(x.schedule or ""), loops(x.function)) for x in launches(program.steps)]
 
     def tune(
         self, inputs: Sequence[Array], is_right: Callable[[Sequence[Array]], bool]

@@ -5,7 +5,7 @@ from .dispatch import Forwarder
 from .executable import Executable
 from .phases import phase_seconds, timed
 from .plan import Action, CallPlan, Miss, Step
-from .profile import KernelProfile, Limits, Profile
+from .profile import KernelListing, KernelProfile, Limits, Profile
 
 __all__ = [
     "Action",
@@ -13,6 +13,7 @@ __all__ = [
     "Compiled",
     "Executable",
     "Forwarder",
+    "KernelListing",
     "KernelProfile",
     "Limits",
     "Miss",

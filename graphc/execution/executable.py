@@ -7,7 +7,7 @@ from graphc.errors import UnsupportedError
 from graphc.ir import Array, Graph
 
 from .plan import CallPlan
-from .profile import Profile
+from .profile import KernelListing, Profile
 from .schedules import Schedules
 
 
@@ -42,6 +42,10 @@ class Executable(ABC):
 
     def profile(self, *inputs: Array) -> Profile | None:
         """The time of each kernel in a call with these inputs, if the back end has kernels."""
+        return None
+
+    def kernels(self) -> list[KernelListing] | None:
+        """The kernels that a call may launch, in order, if the back end has kernels. None of them is run."""
         return None
 
     def tune(

@@ -17,6 +17,13 @@ class KernelProfile(NamedTuple):
     schedule: str = ""
 
 
+class KernelListing(NamedTuple):
+    node: Node | None
+    """As in `KernelProfile`. None for one that only copies a value to an output."""
+    schedule: str
+    loops: str
+
+
 class Limits(NamedTuple):
     """Measured: float32 multiply-adds in registers, and reads from the cache and from memory."""
 
