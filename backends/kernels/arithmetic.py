@@ -1,15 +1,19 @@
 """The graph's elementwise ops in terms of the loop IR's instructions, which know nothing of NumPy's edge cases."""
 
+import functools
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
-from graphc.ir import BOOL, FLOAT32, FLOAT64, INT64, DType, Op, is_float, is_half, working_dtype
+from graphc.ir import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Op, is_float, is_half, working_dtype
 from graphc.ops.casts import truncation_dtype
 
 from ..loops.builder import Builder, Variable
 from ..loops.ir import Value
 from .registry import Elementwise, lowering_of
+
+_Binary: TypeAlias = Callable[[Value, Value], Value]
 
 
 def apply(op: Op, dtype: DType, /, *args: Value, **attrs: object) -> Value:
@@ -39,7 +43,7 @@ def convert(x: Value, dtype: DType) -> Value:
     return where(abs(x) < -least, x, least).to(signed).to(dtype)
 
 
-def extreme(pick: Callable[[Builder, Value, Value], Value]) -> Callable[[Value, Value], Value]:
+def extreme(pick: Callable[[Builder, Value, Value], Value]) -> _Binary:
     """A NaN on either side wins."""
 
     def emit(a: Value, b: Value) -> Value:
@@ -96,14 +100,14 @@ def _opposed(remainder: Value, divisor: Value) -> Value:
 
 def float_mod(a: Value, b: Value) -> Value:
     builder = a.builder
-    remainder = builder.libm("fmod", a, b)
+    remainder = builder.op("fmod", a, b)
     adjusted = builder.where(_opposed(remainder, b), remainder + b, remainder)
     return builder.where(remainder.equals(0), builder.op("copysign", 0, b), adjusted)
 
 
 def float_floor_div(a: Value, b: Value) -> Value:
     builder = a.builder
-    remainder = builder.libm("fmod", a, b)
+    remainder = builder.op("fmod", a, b)
     quotient = (a - remainder) / b - _opposed(remainder, b).to(a.dtype)
     floor = builder.op("floor", quotient)
     rounded = floor + (quotient - floor > 0.5).to(a.dtype)
@@ -117,18 +121,54 @@ def _safe_divisor(b: Value) -> Value:
     return b.builder.where(b.equals(0) | b.equals(-1) if b.dtype.kind == "i" else b.equals(0), 1, b)
 
 
-def integer_fmod(a: Value, b: Value) -> Value:
-    return a.builder.op("remainder", a, _safe_divisor(b))
+def _narrowing(emit: _Binary) -> _Binary:
+    """Most 64-bit integers are small, and a vector in which all are is divided as 32-bit ones."""
+
+    @functools.wraps(emit)
+    def narrowed(a: Value, b: Value) -> Value:
+        if a.dtype.itemsize < 8 or a.lanes == 1:
+            return emit(a, b)
+        builder, result, bias = a.builder, Variable(a), 2**30 * (a.dtype.kind == "i")
+        with builder.when(builder.any((((a + bias) | (b + bias)).bits_as(np.uint64) >> 31).differs(0))):
+            result.set(emit(a, b))
+        with builder.otherwise():
+            short = builder.const(b.detail.astype(INT32), INT32, b.lanes) if b.op == "const" else b.to(INT32)
+            result.set(emit(a.to(INT32), short).to(a.dtype))
+        return result.get()
+
+    return narrowed
 
 
+def _divides_as_floats(b: Value) -> bool:
+    """Processors divide vectors only of floats. A constant divisor becomes a multiplication, which is quicker still."""
+    return b.lanes > 1 and b.dtype.itemsize < 8 and b.op != "const"
+
+
+def _quotient(a: Value, b: Value) -> Value:
+    """Rounded towards zero. Floats with more digits than the integers give the same."""
+    if not _divides_as_floats(b):
+        return a.builder.op("divide", a, _safe_divisor(b))
+    exact = FLOAT32 if a.dtype.itemsize < 4 else FLOAT64
+    return (a.to(exact) / _safe_divisor(b).to(exact)).to(a.dtype)
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    divisor = _safe_divisor(b)
+    return a - _quotient(a, b) * divisor if _divides_as_floats(b) else a.builder.op("remainder", a, divisor)
+
+
+integer_fmod = _narrowing(_remainder)
+
+
+@_narrowing
 def integer_mod(a: Value, b: Value) -> Value:
-    remainder = integer_fmod(a, b)
+    remainder = _remainder(a, b)
     return a.builder.where(_opposed(remainder, b), remainder + b, remainder)
 
 
+@_narrowing
 def integer_floor_div(a: Value, b: Value) -> Value:
-    builder = a.builder
-    quotient = builder.op("divide", a, _safe_divisor(b))
+    builder, quotient = a.builder, _quotient(a, b)
     if a.dtype.kind == "i":
         quotient = builder.where(b.equals(-1), -a, quotient - _opposed(a - quotient * b, b).to(a.dtype))
     return builder.where(b.equals(0), 0, quotient)
@@ -150,7 +190,7 @@ def integer_abs(x: Value) -> Value:
     return x.builder.where(x < 0, -x, x)
 
 
-def shift(left: bool) -> Callable[[Value, Value], Value]:
+def shift(left: bool) -> _Binary:
     def emit(x: Value, places: Value) -> Value:
         builder, bits = x.builder, 8 * x.dtype.itemsize
         if places.op == "const" and ((places.detail >= 0) & (places.detail < bits)).all():

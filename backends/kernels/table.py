@@ -22,7 +22,7 @@ _TABLE: dict[Op, Row] = {
     ops.minimum: Elementwise(arithmetic.extreme(Builder.least), bools=operator.and_),
     ops.floor_div: Elementwise(arithmetic.float_floor_div, integers=arithmetic.integer_floor_div),
     ops.mod: Elementwise(arithmetic.float_mod, integers=arithmetic.integer_mod),
-    ops.fmod: Elementwise(libm("fmod"), integers=arithmetic.integer_fmod),
+    ops.fmod: Elementwise(instruction("fmod"), integers=arithmetic.integer_fmod),
     ops.copysign: Elementwise(instruction("copysign")),
     ops.sqrt: Elementwise(instruction("sqrt")),
     ops.floor: Elementwise(instruction("floor")),

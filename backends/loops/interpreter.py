@@ -225,7 +225,7 @@ ARITHMETIC: dict[str, Definition] = {
     "erf": lambda x: np.vectorize(math.erf, [x.dtype])(x)[()],
     **{name: getattr(np, name) for name in ("abs", "copysign", "sqrt", "floor", "ceil", "trunc", "rint", "pow")},
     **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
-    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "arctan", "arctan2", "tanh")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "arctan", "arctan2", "tanh", "fmod")},
 }
 """Functions of the operands, lane by lane."""
 

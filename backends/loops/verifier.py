@@ -90,7 +90,7 @@ SIGNATURES: dict[str, Signature] = {
     **_each("equal not_equal less less_equal", "ordered[n] ordered[n] -> bool[n]"),
     **_each("abs sqrt floor ceil trunc rint", "float[n] -> float[n]"),
     **_each("exp exp2 expm1 log log2 log10 log1p sin cos tan arctan tanh erf", "float[n] -> float[n]"),
-    **_each("div copysign pow arctan2", "float[n] float[n] -> float[n]"),
+    **_each("div copysign pow arctan2 fmod", "float[n] float[n] -> float[n]"),
     "fma": Signature("float[n] float[n] float[n] -> float[n]"),
     "dot": Signature("number[n] int[n] int'[n] -> number[n]", "the words must be those of its `Dot`", _holds_terms),
     "where": Signature("bool[n] any[n] any[n] -> any[n]"),

@@ -11,11 +11,13 @@ from .exponential import erf, exp, exp2, expm1, tanh
 from .libm import from_libm, lane_by_lane
 from .logarithm import log, log1p, log2, log10
 from .power import power
+from .remainder import fmod
 from .trigonometric import arctan, arctan2, cos, sin, tan
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{f.__name__: f for f in (exp, exp2, expm1, tanh, erf, log, log2, log10, log1p, sin, cos, tan, arctan)},
     "arctan2": arctan2,
+    "fmod": fmod,
     "pow": power,
 }
 """By instruction: `(*operands, fused) -> result`, where `fused` says whether a multiply-add rounds only once."""

@@ -16,7 +16,7 @@ from graphc.backends.loops.vector_math import FUNCTIONS
 from graphc.ir import FLOAT32, FLOAT64, INT64
 from graphc.target import host_target, named_target
 
-BINARY = "pow", "arctan2"
+BINARY = "pow", "arctan2", "fmod"
 UNARY = [name for name in FUNCTIONS if name not in BINARY]
 COUNT = 20_000
 MAX_ULP = 4
@@ -200,6 +200,16 @@ def test_representable_powers_are_exact(dtype, cpu):
     triples += [(x, 1, x) for x in random_bits(np.random.default_rng(0), dtype, COUNT)]
     x, y, expected = np.array(triples, dtype).T
     np.testing.assert_array_equal(native("pow", x, y, cpu=cpu), expected)
+
+
+@every_cpu
+@every_dtype
+def test_fmod_is_exact_where_the_quotient_is_nearly_whole(dtype, cpu):
+    rng = np.random.default_rng(0)
+    y = np.concatenate([rng.normal(0, 3, 2000), rng.integers(1, 99, 200) * np.finfo(dtype).smallest_subnormal])
+    x = with_neighbours(y.astype(dtype) * np.rint(2 ** rng.uniform(0, np.finfo(dtype).nmant + 3, len(y))), dtype, 1)
+    y = np.tile(np.repeat(y.astype(dtype), 3), 2)
+    assert native("fmod", x, y, cpu=cpu).tobytes() == np.fmod(x, y).tobytes()
 
 
 @every_cpu

@@ -27,7 +27,7 @@ def test_the_entry_and_the_thread_pool():
 def test_the_math_library(dtype, fused, lanes):
     for name, function in FUNCTIONS.items():
         b = Builder(f"vector_{name}", dtype)
-        operands = [b.param(dtype, lanes) for _ in range(2 if name in ("pow", "arctan2") else 1)]
+        operands = [b.param(dtype, lanes) for _ in range(2 if name in ("pow", "arctan2", "fmod") else 1)]
         verify([b.finish(function(*operands, fused=fused))])
 
 
