@@ -19,7 +19,7 @@ from graphc.ops.multinomial import with_replacement, without_replacement
 from graphc.tracing.capture.places import Stateful
 from graphc.tracing.numpy.nodes import as_node
 from graphc.tracing.numpy.shapes import as_shape
-from graphc.tracing.recorder import recorder
+from graphc.tracing.recorder import current_recorder, recorder
 from graphc.tracing.tensor import Tensor, on_tensors, wrap
 
 __all__ = ["RNG", "default_rng", "multinomial", "normal", "permutation", "seed", "uniform"]
@@ -74,7 +74,11 @@ class RNG(Stateful):
     def take_counter(self) -> tuple[int, int]:
         """The key, and a counter that no draw from this stream will use, for code that keeps no state of its own."""
         key, offset = int(self._key.numpy()), int(self._offset.numpy())
-        self._offset[...] = np.uint64((offset + 1) % 2**64)
+        following = np.array((offset + 1) % 2**64, np.uint64)
+        if current_recorder.get():
+            self._offset[...] = following
+        else:  # an assignment builds nodes, which takes far longer than a small model's call
+            self._offset._hold(following, self._offset._type)
         return key, offset
 
     def state_dict(self) -> dict[str, Array]:
