@@ -88,7 +88,7 @@ def _order_of(array: Array) -> Order:
 
 
 def _inherited_orders(graph: Graph, known: Mapping[Node, Order]) -> list[Order]:
-    """For each output. Elementwise work keeps an order on which all operands of its full shape agree."""
+    """For each output. Elementwise work, or a concatenation, keeps an order on which its whole operands agree."""
     orders: dict[Node, Order] = defaultdict(tuple, known)
     groups: dict[Node, list[Order]] = {}
     for node in graph.nodes:
@@ -98,8 +98,8 @@ def _inherited_orders(graph: Graph, known: Mapping[Node, Order]) -> list[Order]:
             orders[node] = groups[node][0]
         elif node.op is ops.item and node.operands[0] in groups:
             orders[node] = groups[node.operands[0]][node.attrs.index]
-        elif node.op.kind is Kind.ELEMENTWISE and node.format is Format.DEFAULT:
-            found = {orders[x] for x in node.operands if x.shape == node.shape}
+        elif (node.op.kind is Kind.ELEMENTWISE or node.op is ops.concat) and node.format is Format.DEFAULT:
+            found = {orders[x] for x in node.operands if x.shape == node.shape or node.op is ops.concat}
             orders[node] = found.pop() if len(found) == 1 else ()
     return [orders[node] for node in graph.outputs]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphc import ops
 from graphc.analysis import Nest, find_nests, prologue_nodes
-from graphc.analysis.stages import has_many_pieces
+from graphc.analysis.stages import has_many_pieces, scrambles
 from graphc.ir import Format, Graph, Kind, Node, TupleType, ancestors, dense_strides
 from graphc.ir.graph import symbols_in
 from graphc.ops.casts import is_optional_cast
@@ -74,6 +74,7 @@ class Scope:
         return self._outputs()
 
     def lower_fused(self) -> list[Operand]:
+        self._unscramble()
         nests = find_nests(self._graph, tuning=self._lowering.target)
         needed = set(self._graph.outputs)
         for nest in nests:
@@ -87,6 +88,13 @@ class Scope:
         for nest in nests:
             self._lower_nest(nest, needed)
         return self._outputs()
+
+    def _unscramble(self) -> None:
+        """A transposed operand of a reshape that scrambles is copied first, to spare a division for each element."""
+        for x in (node.operands[0] for node in self._graph.nodes if scrambles(node)):
+            if isinstance(value := self._values.get(x), Region) and not value.is_dense and value.strides[-1] != 1:
+                self._values[x] = Region.of(value.type)
+                self._lowering.copy(value, self._values[x])
 
     def _outputs(self) -> list[Operand]:
         values = [self._value(node) for node in self._graph.outputs]

@@ -128,6 +128,8 @@ class Nest:
         if not rows:
             return "it needs all of the earlier result, so no outer loop can be shared"
         if labelled[largest].get(_innermost_axis(largest)) in rows:
+            if sum(each != rows for each in loops) == 1:
+                return "the shared loop runs along memory, and only one sweep would have to cross it"
             if work // count * caches.line > caches.second // 2:
                 return "the shared loop runs along memory, so one step of it would not stay in cache"
             count //= caches.line // FLOAT32.itemsize

@@ -24,7 +24,7 @@ UNROLLED_WINDOW = 9
 """A reduction over this many elements or fewer is written out, and then fuses like an elementwise op."""
 
 _MAX_PIECES = 128
-_LARGE_CONCATENATION = 1024
+_WORTH_UNSCRAMBLING = 1024
 _MAX_DEPTH = 40
 _MAX_REPEATS = 4
 _CHEAP_WORK = 6
@@ -119,24 +119,31 @@ def _required(graph: Graph, outside: set[Node], apart: Set[Node]) -> set[Node]:
     for node in graph.nodes:
         if node in apart or not (is_inlineable(node) or node.op.kind is Kind.REDUCTION or node.op is ops.item):
             required.update(viewed(operand, outside) for operand in node.operands)
-    required |= _ends_of_epilogues(graph) | _scrambled_concatenations(graph)
+    required |= _ends_of_epilogues(graph) | _scrambled_values(graph)
     return {node for node in required if node.op is not ops.constant}
 
 
-def _scrambled_concatenations(graph: Graph) -> set[Node]:
-    """Behind a reshape that no split of loops can follow, each element would have to find its own piece."""
+def _scrambled_values(graph: Graph) -> set[Node]:
+    """Behind a reshape that scrambles, each element would seek its own piece, or its own row of a transposition."""
     in_pieces, found = set[Node](), set()
     for node in graph.nodes:
         follows = node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW) and not in_pieces.isdisjoint(node.operands)
-        if follows and node.op is ops.reshape and _scrambles(node.operands[0].shape, node.shape):
+        if follows and scrambles(node):
             found.add(node.operands[0])
-        elif follows or (node.op is ops.concat and hint(node.size) >= _LARGE_CONCATENATION):
+        elif follows or (_is_in_pieces(node) and hint(node.size) >= _WORTH_UNSCRAMBLING):
             in_pieces.add(node)
     return found
 
 
-def _scrambles(old: Shape, new: Shape) -> bool:
-    counts = sorted(hint(math.prod(shape[:axis])) for shape in (old, new) for axis in range(1, len(shape)))
+def _is_in_pieces(node: Node) -> bool:
+    return node.op is ops.concat or (node.op is ops.transpose and node.attrs.axes[-1:] != (node.ndim - 1,))
+
+
+def scrambles(node: Node) -> bool:
+    """Whether it is a large reshape that no split of loops can follow."""
+    if node.op is not ops.reshape or hint(node.size) < _WORTH_UNSCRAMBLING:
+        return False
+    counts = sorted(hint(math.prod(x.shape[:axis])) for x in (node, *node.operands) for axis in range(1, x.ndim))
     return any(larger % smaller for smaller, larger in itertools.pairwise(counts) if smaller)
 
 

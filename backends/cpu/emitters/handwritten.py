@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from graphc.ir import BOOL, INT64
+from graphc.ir import BOOL, INT32, INT64
 from graphc.ir.sizes import hint, is_open
 
 from ...kernels.formulas import Number, load
@@ -10,11 +10,11 @@ from ...kernels.serial import BoundsCheck, TruePositions
 from ...loops.builder import Variable
 from ...loops.index import Index, Var, unflatten
 from ...loops.index_values import index_value
-from ...loops.ir import Value
+from ...loops.ir import PARTITIONED_LANES, Value
 from ...memory.regions import Region
 from ...memory.steps import Launch
 from ..schedules import Axis
-from .kernel import KernelBuilder
+from .kernel import KernelBuilder, Span
 from .point import Point
 
 _CHECKED_AT_ONCE = 16
@@ -82,12 +82,32 @@ def true_positions_kernel(compaction: TruePositions) -> Launch:
     def slot(number: Value) -> Value:
         return Point(kernel).address(result.buffer, result.locate([Index(0, {Var(size, number): 1})]), INT64)
 
-    for span in kernel.spans(Axis(along.extent, _TESTED_AT_ONCE)):
-        block = Point(kernel).at(along, span).value(load(mask, [Index.of(along)]))
-        with builder.when(builder.any(block)), kernel.count(span.count) as lane:
+    def read(span: Span) -> Value:
+        return builder.splat(Point(kernel).at(along, span).value(load(mask, [Index.of(along)])), span.lanes)
+
+    def one_by_one(span: Span) -> None:
+        with kernel.count(span.count) as lane:
             position, number = span.start + lane, found.get()
             builder.store(builder.where(number < size, slot(number), overflow), index_value(builder, position))
-            found.set(number + Point(kernel).value(load(mask, [position])).to(INT64))
+            found.set(number + read(Span(position)).to(INT64))
+
+    def in_vectors(span: Span) -> None:
+        """Each is stored whole, and the next overwrites its lanes that were false."""
+        for start in (span.start + step for step in range(0, span.count, PARTITIONED_LANES)):
+            chosen, number = read(Span(start, PARTITIONED_LANES, PARTITIONED_LANES)), found.get()
+            lanes = builder.partition(builder.lane_numbers(PARTITIONED_LANES, INT32), ~chosen)
+            builder.store(slot(number), lanes.to(INT64) + index_value(builder, start))
+            found.set(number + builder.count(chosen))
+
+    for span in kernel.spans(Axis(along.extent, _TESTED_AT_ONCE)):
+        with builder.when(builder.any(read(span))):
+            if is_open(span.count) or span.count < _TESTED_AT_ONCE or result.strides != (1,):
+                one_by_one(span)
+                continue
+            with builder.when(found.get() + span.count <= size):
+                in_vectors(span)
+            with builder.otherwise():
+                one_by_one(span)
     with builder.loop(found.get(), size) as number:
         builder.store(slot(number), builder.const(0))
     return kernel.launch(hint(along.extent) / 8 + hint(size), work=along.extent)

@@ -19,7 +19,7 @@ from ...loops.index import Division, Index, Lookup, Var
 from ...loops.index_values import index_value, variable_terms
 from ...loops.ir import Value
 from ...memory.regions import Buffer, Space
-from ..schedules.schedule import SQUARE_BYTES
+from ..schedules.schedule import SQUARE_BYTES, SQUARE_STEPS
 from .kernel import KernelBuilder, Span
 from .shuffles import transposed
 
@@ -229,10 +229,13 @@ class Point:
         side, beside = SQUARE_BYTES // place.dtype.itemsize, self._beside
         if not beside or is_open(self.count) or self.lanes % side or not self.kernel.only_reads(place.buffer):
             return None
-        corner = first - (column := beside.position % side)
-        is_whole = beside.position - column + side <= beside.steps and side > 1
-        if not is_whole or self._rewritten.get(place.offset, place.offset).stride(beside.var) != 1:
+        step = self._rewritten.get(place.offset, place.offset).stride(beside.var)
+        if step not in SQUARE_STEPS or step > side or side == 1:
             return None
+        sharing = side // step
+        if beside.position - beside.position % sharing + sharing > beside.steps:
+            return None
+        corner = first - (column := beside.position % sharing * step + constant_of(first.constant) % step)
         # A condition on the other points may be false.
         ends = corner, corner + (self.count - 1) * stride
         if not all(holds(end, self._elements(place) - side + 1) for end in ends):

@@ -24,7 +24,7 @@ from ...kernels.formulas import Apply, Formula, Load, Position, cost_of
 from ...loops.index import Index, Var, extent_of, next_power_of_two, varies
 from .canonical import CanonicalBody, CanonicalNest, dominant_stride, is_local
 from .choose_streams import propose_stream, streamed_matrix, with_rows_together
-from .schedule import SQUARE_BYTES, Axes, Axis, SplitReduction, StreamSchedule, SweepSchedule, copies
+from .schedule import SQUARE_BYTES, SQUARE_STEPS, Axes, Axis, SplitReduction, StreamSchedule, SweepSchedule, copies
 
 _SHORT = 4
 _MAX_COPIES = 16
@@ -34,6 +34,7 @@ _MAX_LANES = 64
 _ENOUGH_TASKS = 16
 _MAX_CHUNKS, _OPEN_CHUNKS = 48, 8
 _SHARING_ROWS, _MANY_LINES, _SHORT_BODY = 8, 128, 16
+_COLLIDING_BYTES = 2048
 _WORTH_TRANSPOSING, _TRANSPOSED_CODE = 512, 80
 _WORTH_OVERLAPPING, _OVERLAPPED_CODE, _OVERLAPPED_ROWS = 20_000, 160, 4
 
@@ -135,7 +136,7 @@ class _CostModel:
         if not (is_plain and isinstance(load, Load) and body.size <= _SHORT_BODY and body.stride(load, vector)):
             return False
         is_large = hint(extent_of(nest.rows)) >= _WORTH_TRANSPOSING
-        return is_large and any(body.stride(load, var) == 1 and hint(var.extent) > side for var in nest.rows)
+        return is_large and any(body.stride(load, var) in SQUARE_STEPS and hint(var.extent) > side for var in nest.rows)
 
     def _vector_choices(self) -> tuple[list[Var | None], float]:
         """For each body, the variable to vectorize: its own best, or one of the rows for all."""
@@ -193,10 +194,15 @@ class _CostModel:
             return
         far = [a for a in body.accesses if abs(hint(body.stride(a, vector) or 0)) * a.dtype.itemsize >= SQUARE_BYTES]
         for position, axis in enumerate(rows[:-1]):
-            along = [access for access in far if body.stride(access, self._loops[axis.number]) in (1, -1)]
+            along = [access for access in far if body.stride(access, self._loops[axis.number]) in (*SQUARE_STEPS, -1)]
             if along and not axis.unrolled:
                 many_lines = hint(vector.extent) >= _MANY_LINES and code * copies(rows) <= _SHORT_BODY
-                together = max(SQUARE_BYTES // along[0].dtype.itemsize, _SHARING_ROWS * many_lines)
+                itemsize = along[0].dtype.itemsize
+                together = max(SQUARE_BYTES // itemsize, _SHARING_ROWS * many_lines)
+                # Lines this far apart evict each other, so what is left of one would have to be fetched again.
+                collide = many_lines and hint(body.stride(along[0], vector) or 0) * itemsize % _COLLIDING_BYTES == 0
+                if collide and hint(axis.extent) >= _MAX_COPIES and copies(rows) == 1:
+                    together = max(together, min(self._target.caches.line // itemsize, _MAX_COPIES))
                 if together <= hint(axis.extent):
                     rows[position] = replace(axis, together=together)
                     return

@@ -10,6 +10,8 @@ from graphc.ir.sizes import larger, smaller
 
 SQUARE_BYTES = 16
 """Steps side by side whose strided vectors together cover this much of each row are loaded by transposing squares."""
+SQUARE_STEPS = 1, 2
+"""How far apart along a row those steps may read. The parts of complex numbers lie two apart."""
 
 
 @dataclass(frozen=True)

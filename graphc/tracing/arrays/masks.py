@@ -45,6 +45,8 @@ class Selection(View):
         self.whole = whole
         """What it would be if the mask selected everything."""
         self.mask, self.axis = mask, axis
+        self.unfilled: dict[Node, Node] = {}
+        """For a value of `whole`, a simpler one that differs only in what is left out."""
         self.pending = True
         self.trace = trace
         self._origin = current_site.get()[0]
@@ -63,7 +65,11 @@ class Selection(View):
             with self.trace.step(), building_at(self._origin):
                 known = try_concrete(self.mask, self.trace)
                 chosen = indexing.true_positions(flat(self.mask))[0] if known is None else known.ravel()
-                node = indexing.read(self.whole.read(), (*[slice(None)] * self.axis, chosen))
+                whole = self.unfilled.get(self.whole.read(), self.whole.read())
+                if whole.op is ops.iota and whole.dtype == INT64 and isinstance(chosen, Node):
+                    node = chosen
+                else:
+                    node = indexing.read(whole, (*[slice(None)] * self.axis, chosen))
                 self._leave_storage()
                 self.storage.node, self.storage.ordered = node, node.ndim < 2
                 self._renew_parts()
@@ -122,7 +128,9 @@ def of_unknown_length(value: object) -> Selection | None:
 
 def select(trace: Recorder, whole: Node, mask: Node, axis: int) -> TracedArray:
     # What is left out becomes 1, so that it fails no check, and its NaN and infinities do not reach a gradient.
-    return TracedArray(trace, Selection(trace, View(Storage(_filled(whole, mask, axis, 1), ordered=False)), mask, axis))
+    selection = Selection(trace, View(Storage(filled := _filled(whole, mask, axis, 1), ordered=False)), mask, axis)
+    selection.unfilled[filled] = whole
+    return TracedArray(trace, selection)
 
 
 def _filled(whole: Node, mask: Node, axis: int, value: float) -> Node:
