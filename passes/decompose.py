@@ -4,7 +4,10 @@ from graphc import ops
 from graphc.ir import Graph, Node
 from graphc.rewrite import EXACT, expand_composites, fire, graph_pass, within_control_flow
 
-KERNELS = ops.matmul_integer, ops.conv_integer, ops.matmul_blocks, ops.sorted_values, ops.order_statistics
+KERNELS = (
+    *(ops.matmul_integer, ops.conv_integer, ops.matmul_blocks),
+    *(ops.sorted_values, ops.order_statistics, ops.walk_forests),
+)
 """These have a definition only for the back ends that lack them."""
 
 

@@ -90,6 +90,13 @@ SAMPLES = {
     "stockham": lambda op, x: op(x(12, 3, 2), axis=0, inverse=True),
     "svd": lambda op, x: op(finite(x(2, 3, 2))),
     "threefry": lambda op, x: op(ops.astype(ops.abs(x()) * 99, "uint64"), ops.const(5, "uint64"), shape=(3, 5)),
+    "walk_forests": lambda op, x: op(
+        ops.astype(as_bytes(x(5, 3), "int8"), "int32"),
+        ops.const([[0, 50, 1, 2], [2, 0, ~0, ~1], [7, 100, ~9, 5]], "int32"),  # with numbers that are out of range
+        ops.const(np.arange(18).reshape(2, 9) % 5 - 2, "int32"),
+        x(4, 3),
+        depth=3,
+    ),
 }
 # Their gradients are not the derivatives of their values, on purpose.
 NOT_DERIVATIVES = {"stop_gradient", "bitcast"}

@@ -13,6 +13,7 @@ from graphc.transforms.complex import with_real_signature
 
 from ..kernels.complex import pairs_argument, pairs_region
 from ..kernels.excess_precision import with_excess_precision
+from ..kernels.forests import ForestWalk
 from ..kernels.formulas import Formula, Load, load
 from ..kernels.legalize import legalize
 from ..kernels.lowering import Kernel, Lowering, Operand
@@ -29,6 +30,7 @@ from . import callbacks as callbacks
 from . import collectives as collectives
 from . import draws as draws
 from . import lapack as lapack
+from .emitters.forests import forest_kernel
 from .emitters.handwritten import check_kernel, halo_kernel, true_positions_kernel
 from .emitters.ordering import sort_kernel
 from .emitters.streams import stream_kernel
@@ -119,6 +121,8 @@ class _CpuLowering(Lowering):
                 self.run(true_positions_kernel(work))
             case Suppression():
                 self.run(suppression_kernel(work))
+            case ForestWalk():
+                self.run(forest_kernel(work))
             case BoundsCheck():
                 self.run(check_kernel(work, self.failed_index))
             case Launch():

@@ -15,6 +15,7 @@ from graphc.target import Target
 from ..memory.in_place import InPlacePlanner
 from ..memory.regions import Buffer, Padding, Region, Space
 from ..memory.steps import Launch, Step
+from .forests import ForestWalk
 from .formulas import Formula, Number, Place, load
 from .nest import LoopNest, copy_nest
 from .products import Product
@@ -24,7 +25,7 @@ from .serial import BoundsCheck, Sort, Suppression, TruePositions
 Operand: TypeAlias = Region | Node
 """A value in memory, or a node of the prologue, which is stored in whatever form its readers want."""
 
-Kernel: TypeAlias = LoopNest | Product | Sort | TruePositions | Suppression | BoundsCheck
+Kernel: TypeAlias = LoopNest | Product | Sort | TruePositions | Suppression | ForestWalk | BoundsCheck
 """Work that is described, but not yet scheduled."""
 
 

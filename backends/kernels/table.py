@@ -6,7 +6,7 @@ from graphc import ops
 from graphc.ir import Op
 
 from ..loops.builder import Builder
-from . import arithmetic, blocks, control, elements, fourier, integer_winograd, products, serial, winograd
+from . import arithmetic, blocks, control, elements, forests, fourier, integer_winograd, products, serial, winograd
 from .registry import LOWERINGS, Contraction, Elementwise, Inline, Reduction, Row, Standalone, instruction, libm
 
 _TABLE: dict[Op, Row] = {
@@ -99,6 +99,7 @@ _TABLE: dict[Op, Row] = {
     ops.stockham: Standalone(fourier.stockham),
     ops.true_positions: Standalone(serial.true_positions),
     ops.non_max_suppression: Standalone(serial.non_max_suppression),
+    ops.walk_forests: Standalone(forests.walk_forests),
     ops.after: Standalone(lambda lowering, node, operands, results: lowering.copy(operands[0], results[0])),
     ops.check_index: Standalone(serial.check_index),
     ops.with_sizes: Standalone(control.with_sizes),

@@ -51,7 +51,7 @@ def node_names(graph: Graph) -> dict[Node, str]:
 
 _SINCE_3 = (
     *("quantize", "dequantize", "dynamic_quantize", "matmul_integer", "conv_integer", "matmul_blocks"),
-    *("sorted_values", "order_statistics"),
+    *("sorted_values", "order_statistics", "walk_forests"),
 )
 
 

@@ -42,6 +42,7 @@ from .convolution import conv, conv_transpose, conv_weight_grad
 from .descriptors import GetVarShape, Reduce, TypeCvt
 from .draws import draw, seeded_state
 from .elementwise import binary, unary
+from .forests import walk_forests
 from .fourier import fft, stockham
 from .indexing import check_index, gather, indices_along_axis, one_hot, pad_by_copying, scatter, take_along_axis
 from .logic import (
@@ -350,6 +351,7 @@ __all__ = [
     "update_slice",
     "value_of",
     "var",
+    "walk_forests",
     "weak_as",
     "where",
     "while_loop",

@@ -47,6 +47,7 @@ _FAILURES = {
     "negative_power": (DomainError, "Integers to negative integer powers are not allowed"),
     "overflow": (DomainError, "a number does not fit the integer type that it is converted to"),
     "empty": (DomainError, "there is no element to choose from"),
+    "unknown_category": (DomainError, "a value is none of the categories that the encoder knows"),
     "zero_weights": (DomainError, "Weights sum to zero, can't be normalized"),
 }
 

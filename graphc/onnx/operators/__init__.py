@@ -7,6 +7,7 @@ from . import (  # noqa: F401  (importing a family registers it)
     elementwise,
     indexing,
     microsoft,
+    ml,
     normalization,
     padding,
     pooling,
