@@ -40,7 +40,9 @@ from ...loops.index_values import index_value
 from ...loops.ir import Value
 from ...memory.steps import Launch
 from ..schedules import Axis, Tail, TileSchedule
+from ..schedules.panels import shares_decoding
 from .kernel import BlockRange, KernelBuilder, Span
+from .panels import decode_panel, panel_place
 from .point import Point
 from .sweeps import assign
 
@@ -79,7 +81,12 @@ class _TileWriter:
     ) -> None:
         self._loops, self._dot, self._tile, self._target = loops, dot, tile, target
         self._left, self._right, self._total, self._epilogue = left, right, total, epilogue
-        self._kernel = KernelBuilder(assignment.destination.buffer for assignment in epilogue.assignments)
+        self._encoded, written = None, [assignment.destination.buffer for assignment in epilogue.assignments]
+        is_decoded = not isinstance(right, Load) and tile.packed and tile.row_blocks is not None
+        if is_decoded and shares_decoding(loops, tile.rows, tile.width, target):
+            self._encoded, self._right = right, (place := panel_place(loops, tile))
+            written.append(place.buffer)
+        self._kernel = KernelBuilder(written)
         self._builder = self._kernel.builder
         self._outer, self._inner = loops.cut_rows(tile.flattened)
         self._tiles_in_line = -(-extent_of(self._inner) // tile.rows)
@@ -102,6 +109,8 @@ class _TileWriter:
             with kernel.count(tasks, own) as task:
                 batch, block, number = unflatten(task, shape)
                 for panel in self._panel_spans(self._part(number, 1, 1)):
+                    if self._encoded and isinstance(self._right, Load):
+                        decode_panel(kernel, self._loops, self._encoded, self._right, panel, self._tile.lanes)
                     with self._each_tile(1, self._part(block, self._tiles, blocks) if is_cut else None) as (_, tile):
                         self._write_tile(batch, tile, panel)
         work, packed = self._loops.results * self._loops.terms, self._dot.terms if self._dot else 1
@@ -202,7 +211,7 @@ class _TileWriter:
             points[0][0].at(self._loops.column, replace(s, count=lanes) if self._tile.packed else s) for s in spans
         ]
         for depth, steps in self._depth_steps():
-            if steps and self._tile.prefetch:
+            if steps and self._tile.prefetch and not self._encoded:
                 self._prefetch(points[0][0].given(depth | {self._loops.column: spans[0].start}), tile, steps)
             rights = [self._factor(reader.given(depth), self._right) for reader in readers]
             for row, totals in zip(points, sums):

@@ -28,6 +28,7 @@ from ...kernels.products import Product, is_few
 from ...loops.index import Index, Var, bind, extent_of, least_extent_of, next_power_of_two, varies
 from ...memory.regions import Region, Space
 from .choose_streams import has_long_rows, streams
+from .panels import shares_decoding
 from .schedule import ByRows, DotProducts, SplitDepth, Tail, TileSchedule
 
 _MAX_ROWS, _MAX_ROW_POINTERS, _RANKED_SHAPES = 14, 8, 8
@@ -39,6 +40,7 @@ _INLINE_EPILOGUE = 14
 _LEAST_HOISTED_BYTES = 1024
 _HOT_CYCLES, _HOT_UNROLL = 16_000, 4
 _DECODED_VECTORS, _DECODING_SLOTS, _DECODING_REGISTERS = 3, 3, 2
+_ROWS_FOR_A_DECODING = 256
 _STRAIGHT_TERMS, _DEPTHWISE_STRAIGHT_TERMS = 3, 9
 
 
@@ -128,6 +130,8 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
     right_stays = hint(product.right_bytes) <= resident and batches * tiles >= min(panels, _ENOUGH_TILES)
     left_bytes = hint(left.offset.high - left.offset.low + 1) * left.dtype.itemsize // batches
     blocks = 1 if right_stays else min(round(left_bytes / resident), tiles) or 1
+    if product.decoding and shares_decoding(loops, tile.rows, width, target):
+        right_stays, blocks = False, min(blocks, tiles * tile.rows // _ROWS_FOR_A_DECODING) or 1
     packed_bytes = hint(math.prod(product.right.shape[:-1])) * panels * width * itemsize
     piece_bytes = hint(loops.terms) * (panels if right_stays else 1) * width * itemsize
     streams = (
@@ -169,11 +173,15 @@ def _clamps(product: Product, line: Sequence[Var]) -> bool:
     if not is_open(flat.extent) or least_extent_of(line) >= _MAX_ROWS or product.left.offset.stride(loops.column):
         return False
     is_uneven = product.left.offset.replacing(bind(line, Index.of(flat))).stride(flat) is None
-    return is_uneven or hint(loops.depth[-1].extent) >= _LONG_DEPTH
+    return is_uneven or hint(loops.terms if product.decoding else loops.depth[-1].extent) >= _LONG_DEPTH
 
 
 def _tile_and_packing(product: Product, target: Target) -> tuple[_Tile, bool]:
     loops, tile = product.loops, ranked_tiles(product, target)[0]
+    for plain in ranked_tiles(replace(product, decoding=None), target) if product.decoding else ():
+        is_wide = plain.vectors > 1 or loops.column.extent <= plain.lanes
+        if is_wide and shares_decoding(loops, plain.rows, plain.vectors * plain.lanes, target):
+            return plain, True
     if _worth_packing(product, tile, target):
         return tile, True
     if not (split_cycles := _split_cycles(product, tile, target)):
