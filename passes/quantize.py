@@ -10,7 +10,12 @@ from graphc.quantization.settings import Mode, checked_settings
 from graphc.rewrite import PRECISION, graph_pass
 
 
-@graph_pass(numerics=PRECISION, whole=True)
+def _tolerance(*, mode: str | None, samples: Samples | None, **_: object) -> float:
+    """A few times a layer's usual error. Calibrated ranges also clip, on inputs that are unlike the samples."""
+    return 0.3 if mode == Mode.INT4 or samples is not None else 0.1 if mode == Mode.DYNAMIC else 0.05
+
+
+@graph_pass(numerics=PRECISION, whole=True, tolerance=_tolerance)
 def quantize(
     graph: Graph,
     *,

@@ -1,9 +1,12 @@
 """What a plug-in adds below the graph: schedulers, and passes over the loop IR. Its lowerings are in `kernels`."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 from graphc.errors import GraphcError, PassError
+from graphc.execution.extensions import LISTERS, Extension
 from graphc.ir import Op
 from graphc.ir.node import BUILT_IN_OPS
 from graphc.rewrite.plugins import raised_at
@@ -67,3 +70,21 @@ def name_of(hook: object) -> str:
 def has_plugins(ops: Iterable[Op]) -> bool:
     """Whether someone else's code has a say in a program with these ops. No key can tell when that is edited."""
     return bool(SCHEDULERS or LOOP_PASSES) or not PLUGGED_IN.isdisjoint([*BUILT_IN_OPS, *ops])
+
+
+def _extensions() -> Iterator[Extension]:
+    yield from (Extension("lowering", op.name, op) for op in sorted(PLUGGED_IN, key=repr))
+    for kind, hooks in (("scheduler", SCHEDULERS), ("loop pass", LOOP_PASSES)):
+        yield from (Extension(kind, name_of(hook), left_out=partial(_without, hooks, hook)) for hook in hooks)
+
+
+@contextmanager
+def _without(hooks: list[Any], hook: object) -> Iterator[None]:
+    before, hooks[:] = list(hooks), [other for other in hooks if other is not hook]
+    try:
+        yield
+    finally:
+        hooks[:] = before
+
+
+LISTERS.append(_extensions)

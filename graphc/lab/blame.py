@@ -1,45 +1,48 @@
-"""From a wrong result to its cause: one firing of a rule, one pass or one kernel."""
+"""From a wrong result to its cause: one firing of a rule, one pass, one kernel, or a plug-in's part in a kernel."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from graphc import ops
 from graphc.errors import GraphcError, PassError, ShapeError
+from graphc.execution.extensions import Extension, extensions
 from graphc.ir import Array, Graph, Node, TensorType, evaluate_graph
 from graphc.rewrite import Firing, Log, Pass, RuleError, find_pass
-from graphc.testing.reduce import reduced
-from graphc.testing.reference import Reference
+from graphc.testing.isolation import ENDLESS
+from graphc.testing.reduce import SHRINKING_SECONDS, reduced
 from graphc.testing.shrink import Case
-from graphc.testing.subject import Subject, judged
+from graphc.testing.subject import Judge, Subject, states_tolerance
 from graphc.testing.surgery import depends_only_on_inputs, kernels, pieces
 from graphc.testing.trials import may_run_for_ever
 
 from .faults import Fault
 from .sizes import case_of, standing_alone
+from .untried import primitives_of
 
-_SHRINKING_TIMEOUT = 1.0
+_HURRIED_PASS, _HURRIED_COMPILE = 0.5, 1.5
+_SHRINKING_THE_ENDLESS = 12.0
+_RIGHT_ALONE = "alone it stays within tolerance, so earlier rewrites play a part"
 
 
-def blame_pass(subject: Subject, log: Log, inputs: list[Array], reference: Reference) -> Fault:
+def blame_pass(subject: Subject, log: Log, inputs: list[Array], judge: Judge, symptom: str) -> Fault:
     """For an optimized graph that is wrong even when interpreted. `log` holds a run of each of the subject's steps."""
-    interpreted = replace(subject, backend=None)
+    interpreted = hurried(replace(subject, backend=None), symptom)
 
     def wrong(graph: Graph | None) -> str | None:
-        return None if graph is None else judged(reference, interpreted.runner(graph), inputs)
+        return None if graph is None else interpreted.judged(judge, graph, inputs)
 
     position = _first(len(log.runs), lambda position: wrong(log.runs[position].after))
-    run, alone = log.runs[position], replace(interpreted, steps=(subject.steps[position],))
+    run, alone = log.runs[position], Subject((subject.steps[position],), timeout=subject.timeout)
     # A pass may also change the graph without a firing, so the search starts at none.
     count = _first(len(run.firings) + 1, lambda limit: wrong(alone.optimize(run.before, Log(limit))))
-    symptom = wrong(run.after) or ""
+    symptom = symptom if ENDLESS in symptom else wrong(run.after) or symptom
     if count == 0:
-        summary = f"the pass {run.name} is wrong: {symptom}"
-        return _shrunk("pass", run.name, summary, alone, (run.before, inputs))
+        return _shrunk("pass", run.name, f"the pass {run.name} is wrong: {symptom}", alone, (run.before, inputs))
     firing = run.firings[count - 1]
-    if (rule_alone := _only(alone, firing.rule)).mismatch(run.before, inputs):
+    if hurried(rule_alone := _only(alone, firing.rule), symptom).mismatch(run.before, inputs):
         alone = rule_alone
-    case = _around(firing.node, alone, run.before, inputs) or (run.before, inputs)
+    case = _around(firing.node, hurried(alone, symptom), run.before, inputs) or (run.before, inputs)
     return blame_firing(firing, alone, case, symptom)
 
 
@@ -57,47 +60,78 @@ def blame_backend(subject: Subject, optimized: Graph, inputs: list[Array], sympt
     values = dict(zip(tensors, _values(tensors, optimized, inputs)))
     for node, graph, cut in kernels(optimized):
         with suppress(ShapeError):
-            if bare.mismatch(*(case := case_of(graph, [values[x].copy() for x in cut], optimized, inputs))):
+            case = case_of(graph, [values[x].copy() for x in cut], optimized, inputs)
+            if hurried(bare, symptom).mismatch(*case):
                 return blame_kernel(node, bare, case, symptom)
     summary = f"the back end {subject.backend} is wrong, though each kernel is right alone: {symptom}"
-    return _shrunk("backend", str(subject.backend), summary, bare, (optimized, inputs))
+    return _with_extension(_shrunk("backend", str(subject.backend), summary, bare, (optimized, inputs)), symptom)
 
 
 def blame_kernel(node: Node, subject: Subject, case: Case, symptom: str) -> Fault:
     """The ops of a fused group can be taken away one by one only if the fault survives without the group."""
-    summary = f"a kernel of the back end {subject.backend} is wrong: {symptom}\nit computes {_described(node)}"
+    symptom = f"{symptom}\nit computes {_described(node)}"
+    summary = f"a kernel of the back end {subject.backend} is wrong: {symptom}"
     graph, inputs = case
     if node.op is ops.fused:
         group = next(member for member in graph.nodes if member.op is ops.fused)
         opened = graph.with_outputs(group.attrs.body.inline(group.operands))
         for candidate in (subject, replace(subject, steps=(find_pass("fuse"),))):
-            if candidate.mismatch(opened, inputs):
-                return _shrunk("kernel", str(subject.backend), summary, candidate, (opened, inputs))
-    return _shrunk("kernel", str(subject.backend), summary, subject, case)
+            if hurried(candidate, symptom).mismatch(opened, inputs):
+                subject, case = candidate, (opened, inputs)
+                break
+    return _with_extension(_shrunk("kernel", str(subject.backend), summary, subject, case), symptom)
 
 
 def blame_error(subject: Subject, log: Log, inputs: list[Array], error: PassError) -> Fault:
-    """For a pass that raised, broke the graph or did not end: the last in `log`."""
+    """For a pass that raised, broke the graph, crashed or did not end: the last in `log`."""
     alone = Subject((subject.steps[len(log.runs) - 1],), timeout=subject.timeout)
-    hurried = replace(alone, timeout=min(alone.timeout, _SHRINKING_TIMEOUT))
-    symptoms = [str(error)]
+    hasty, symptoms = hurried(alone, str(error)), [str(error)]
 
     def fails(graph: Graph, inputs: list[Array]) -> bool:
         try:
-            hurried.optimize(graph, Log())
+            hasty.optimize(graph, Log())
         except PassError as again:
             if same := _cause(again) == _cause(error):
                 symptoms.append(str(again))
             return same
         return False
 
-    case = reduced((log.runs[-1].before, inputs), fails)
+    case = reduced((log.runs[-1].before, inputs), fails, seconds=_patience(str(error)))
     kind, culprit = ("rule", error.rule) if isinstance(error, RuleError) else ("pass", log.runs[-1].name)
     return Fault(kind, culprit, str(error), symptoms[-1].partition("\n")[0], *case, alone)
 
 
+def _with_extension(fault: Fault, symptom: str) -> Fault:
+    """A back end's fault, laid at the door of a plug-in's part of it if that is the cause."""
+    if (cause := _extension_behind(fault)) is None:
+        return fault
+    summary = f"the {cause.kind} {'of ' * bool(cause.op)}{cause.name} is wrong: {symptom}"
+    return replace(fault, kind=cause.kind, culprit=cause.name, summary=summary)
+
+
+def _extension_behind(fault: Fault) -> Extension | None:
+    """The hook without which, and those after it, the small case is right; or else a lowering that it still needs."""
+    subject = hurried(fault.subject, fault.summary)
+    with ExitStack() as left_out:
+        for hook in reversed([extension for extension in extensions() if extension.op is None]):
+            left_out.enter_context(hook.left_out())
+            if not subject.mismatch(fault.graph, fault.inputs):
+                return hook if fault.symptom != _RIGHT_ALONE else None
+    return next((x for x in extensions() if x.op in primitives_of(fault.graph)), None)
+
+
+def hurried(subject: Subject, symptom: str) -> Subject:
+    """What never ends is met again and again while its cause is sought, and cannot have its full time."""
+    limit = _HURRIED_PASS if subject.backend is None else _HURRIED_COMPILE
+    return replace(subject, timeout=min(subject.timeout, limit)) if ENDLESS in symptom else subject
+
+
+def _patience(symptom: str) -> float:
+    return _SHRINKING_THE_ENDLESS if ENDLESS in symptom else SHRINKING_SECONDS
+
+
 def _cause(error: PassError) -> object:
-    return type(error), type(error.__cause__), getattr(error, "rule", None)
+    return type(error), type(error.__cause__), getattr(error, "rule", None), ENDLESS in str(error)
 
 
 def _first(count: int, holds: Callable[[int], object]) -> int:
@@ -133,9 +167,18 @@ def _values(nodes: list[Node], graph: Graph, inputs: list[Array]) -> list[Array]
 
 
 def _shrunk(kind: str, culprit: str, summary: str, subject: Subject, case: Case) -> Fault:
-    graph, inputs = reduced(case, subject.mismatch)
-    symptom = subject.mismatch(graph, inputs) or "alone it stays within tolerance, so earlier rewrites play a part"
-    return Fault(kind, culprit, summary, symptom, graph, inputs, subject)
+    """A stated tolerance is a share of a norm, which a few elements by themselves could exceed."""
+    hasty, symptoms = hurried(subject, summary), list[str]()
+
+    def fails(graph: Graph, inputs: list[Array]) -> str | None:
+        if symptom := hasty.mismatch(graph, inputs):
+            symptoms.append(symptom)
+        return symptom
+
+    is_lossy = any(map(states_tolerance, subject.steps))
+    graph, inputs = reduced(case, fails, seconds=_patience(summary), keeps_shapes=is_lossy)
+    symptom = symptoms[-1] if symptoms else hasty.mismatch(graph, inputs) or _RIGHT_ALONE
+    return Fault(kind, culprit, summary, symptom.partition("\n")[0], graph, inputs, subject)
 
 
 def _described(node: Node) -> str:

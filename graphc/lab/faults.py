@@ -8,6 +8,7 @@ from pathlib import Path
 
 from graphc import api
 from graphc.errors import GraphcError
+from graphc.execution.schedules import options_of
 from graphc.files import replacing
 from graphc.ir import Array, Graph, abridged
 from graphc.rewrite import Pass, registered_passes
@@ -25,7 +26,7 @@ import numpy as np
 
 import graphc
 from graphc import lab, rewrite
-
+{imports}
 HERE = Path(__file__).parent
 
 
@@ -35,7 +36,7 @@ def test_{name}():
     graph = graphc.load(HERE / "{name}.gir")
     with np.load(HERE / "{name}.npz") as saved:
         inputs = [saved[name].astype(node.dtype) for name, node in zip(graph.input_names, graph.inputs)]
-    verdict = lab.check(graph, inputs, passes={passes!r}, backend={backend!r}, timeout={timeout!r})
+    verdict = lab.check(graph, inputs, passes={passes!r}, backend={backend}, timeout={timeout!r})
     assert verdict.fault is None, str(verdict)
 '''
 
@@ -43,9 +44,9 @@ def test_{name}():
 @dataclass(frozen=True)
 class Fault:
     kind: str
-    """One of "rule", "pass", "kernel" and "backend"."""
+    """One of "rule", "pass", "kernel" and "backend"; or a plug-in's "lowering", "scheduler" or "loop pass"."""
     culprit: str
-    """The name of the rule, the pass or the back end."""
+    """The name of the rule, the pass, the back end, the lowering's op or the hook."""
     summary: str
     symptom: str
     """What goes wrong in the small case: `graph` on `inputs`, put through `subject`."""
@@ -71,11 +72,17 @@ class Fault:
         save_results(dict(zip(self.graph.input_names, self.inputs)), folder / f"{name}.npz")
         steps = self.subject.steps
         files = dict.fromkeys([*imported_files(), *(file for step in steps for file in _unregistered_source(step))])
+        backend, imports = repr(self.subject.backend or "interpreter"), ""
+        if schedules := options_of(self.subject.backend or "").get("schedules"):
+            schedules.save(folder / f"{name}.json")
+            backend = f'with_schedules({backend}, HERE / "{name}.json")'
+            imports = "from graphc.execution.schedules import with_schedules\n"
         text = _TEST.format(
             name=name,
             plugins=[os.path.relpath(file, os.path.realpath(folder)) for file in files],
             passes=",".join(map(str, steps)),
-            backend=self.subject.backend or "interpreter",
+            backend=backend,
+            imports=imports,
             timeout=self.subject.timeout,
         )
         with replacing(test := folder / f"test_{name}.py") as temporary:

@@ -28,6 +28,11 @@ def describe_sizes(sizes: Mapping[Symbol, int] | Mapping[str, int]) -> str:
     return ", ".join(f"{name}={value}" for name, value in sizes.items())
 
 
+def has_unbounded_size(graph: Graph) -> bool:
+    """An edge value could make it ask for any amount of memory."""
+    return any(bound is None for node in graph.walk() if node.op.binds_sizes for bound in node.attrs.bounds)
+
+
 def typical_sizes_of(graph: Graph, fixed: Mapping[Symbol, int]) -> Sizes:
     """`fixed`, and for each other symbol of the inputs a value near its hint."""
     return nearest_sizes(graph, assumptions_of(graph).hints, fixed)

@@ -26,6 +26,8 @@ class Firing(NamedTuple):
     numerics: Numerics
     node: Node
     replacement: Node
+    tolerance: float = 0.0
+    """The share of the node's norm by which the replacement may be off, if it loses precision on purpose."""
 
 
 class Refused(NamedTuple):
@@ -45,6 +47,7 @@ class PassRun:
     refusals: list[Refused] = field(default_factory=list)
     declared: Numerics = EXACT
     """What a pass that is not made of rules says of itself. It holds for each of its firings too."""
+    declared_tolerance: float = 0.0
 
     @property
     def changed(self) -> bool:
@@ -55,6 +58,10 @@ class PassRun:
     def numerics(self) -> Numerics:
         """The most that this run may have done to results."""
         return max([self.declared if self.changed else EXACT, *(firing.numerics for firing in self.firings)])
+
+    @property
+    def tolerance(self) -> float:
+        return max([self.declared_tolerance * self.changed, *(firing.tolerance for firing in self.firings)])
 
 
 @dataclass
@@ -73,11 +80,16 @@ class Log:
     def numerics(self) -> Numerics:
         return max((run.numerics for run in self.runs), default=EXACT)
 
+    @property
+    def tolerance(self) -> float:
+        """The sum of what its runs have stated."""
+        return sum(run.tolerance for run in self.runs)
+
 
 current_log: ContextVar[Log | None] = ContextVar("log", default=None)
 
 
-def fire(rule: str, node: Node, replacement: Node, numerics: Numerics = EXACT) -> bool:
+def fire(rule: str, node: Node, replacement: Node, numerics: Numerics = EXACT, tolerance: float = 0.0) -> bool:
     """Records that a pass is about to replace `node`. If this returns False, the pass must keep the node."""
     log = current_log.get()
     if log is None:
@@ -86,7 +98,8 @@ def fire(rule: str, node: Node, replacement: Node, numerics: Numerics = EXACT) -
         return False
     log.count += 1
     run = log.runs[-1]
-    run.firings.append(Firing(log.count, rule, max(numerics, run.declared), node, replacement))
+    numerics, tolerance = max(numerics, run.declared), tolerance or run.declared_tolerance
+    run.firings.append(Firing(log.count, rule, numerics, node, replacement, tolerance))
     return True
 
 

@@ -135,6 +135,7 @@ def _option(text: str) -> tuple[str, Any]:
 def _run(step: Pass, graph: Graph, log: Log | None) -> Graph:
     run, start = PassRun(step.name, graph, declared=EXACT if step.rules else step.numerics), time.perf_counter()
     if log:
+        run.declared_tolerance = step.stated_tolerance
         log.runs.append(run)
     if graph.symbols and not step.takes_open_sizes:
         raise PassError(

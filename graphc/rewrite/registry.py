@@ -17,7 +17,7 @@ from graphc.locks import fork_proof_lock
 
 from .log import EXACT, Numerics
 from .plugins import import_file, import_installed
-from .rules import Rule, apply_rules, check_numerics, is_built_in
+from .rules import Rule, apply_rules, check_numerics, check_tolerance, is_built_in
 
 _IMPORTING = fork_proof_lock()
 _BUILT_IN_PASSES = "graphc.passes"
@@ -43,6 +43,8 @@ class Pass:
     """Whether a plug-in's pass may meet a Size. If not, a graph is compiled for each set of shapes."""
     whole: bool = False
     """Whether it gets only the outermost graph, and sees to the bodies of loops and branches itself."""
+    tolerance: float | Callable[..., float] = 0.0
+    """As a rule's. A function is given the pass's options."""
 
     def __call__(self, graph: Graph) -> Graph:
         return self.function(graph, **self.options)
@@ -56,6 +58,13 @@ class Pass:
     def takes_open_sizes(self) -> bool:
         parts: Sequence[Pass | Rule] = self.rules or [self]
         return all(part.open_sizes or is_built_in(part.function) for part in parts)
+
+    @property
+    def stated_tolerance(self) -> float:
+        """Its own, for its options. Its rules state theirs."""
+        tolerance = self.tolerance(**{**self.defaults, **self.options}) if callable(self.tolerance) else self.tolerance
+        check_tolerance(tolerance, self.numerics)
+        return tolerance
 
     def __str__(self) -> str:
         """As a pipeline's text names it."""
@@ -73,7 +82,7 @@ class Pass:
     def of_rules(name: str, description: str, rules: Iterable[Rule]) -> "Pass":
         rules = tuple(rules)
         numerics = max((rule.numerics for rule in rules), default=EXACT)
-        return Pass(name, lambda graph: apply_rules(graph, rules), description, numerics, rules)
+        return Pass(name, _Applying(rules), description, numerics, rules)
 
     @staticmethod
     def of_rule(rule: Rule) -> "Pass":
@@ -85,12 +94,26 @@ class Pass:
         return Pass(getattr(function, "__name__", "pass"), function, description, numerics)
 
 
+@dataclass(frozen=True)
+class _Applying:
+    """Unlike a closure, it can be pickled."""
+
+    rules: tuple[Rule, ...]
+
+    def __call__(self, graph: Graph) -> Graph:
+        return apply_rules(graph, self.rules)
+
+
 def graph_pass(
-    *, numerics: Numerics, open_sizes: bool = False, whole: bool = False
+    *, numerics: Numerics, open_sizes: bool = False, whole: bool = False, tolerance: float | Callable[..., float] = 0.0
 ) -> Callable[[Callable[..., Graph]], Pass]:
     """Registers a function from graph to graph as a pass, under its own name."""
     check_numerics(numerics)
-    return lambda function: _register(replace(Pass.of_function(function, numerics), open_sizes=open_sizes, whole=whole))
+    if not callable(tolerance):
+        check_tolerance(tolerance, numerics)
+    return lambda function: _register(
+        replace(Pass.of_function(function, numerics), open_sizes=open_sizes, whole=whole, tolerance=tolerance)
+    )
 
 
 def rule_pass(name: str, description: str, rules: Iterable[Rule]) -> Pass:

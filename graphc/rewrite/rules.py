@@ -1,10 +1,12 @@
 """Rules, and the one driver that applies them."""
 
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from numbers import Real
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -52,6 +54,8 @@ class Rule:
     function: Callable[[Node], Outcome]
     open_sizes: bool = False
     """Whether a plug-in's rule may meet a Size. If not, a graph is compiled for each set of shapes."""
+    tolerance: float = 0.0
+    """If it loses precision on purpose: the share of a value's norm by which its replacement may be off."""
 
     def __call__(self, node: Node) -> Outcome:
         return self.function(node)
@@ -65,14 +69,15 @@ class Rule:
 
 
 def rule(
-    *targets: Op | Kind, numerics: Numerics, open_sizes: bool = False
+    *targets: Op | Kind, numerics: Numerics, open_sizes: bool = False, tolerance: float = 0.0
 ) -> Callable[[Callable[[Node], Outcome]], Rule]:
     """Makes a rule of a function that returns a replacement for a node, a `Refusal`, or None."""
     for target in targets:
         if not isinstance(target, Op | Kind):
             raise PassError(f"a rule is tried on ops, such as ops.add, or on kinds of op, not on {target!r}")
     check_numerics(numerics)
-    return lambda function: Rule(function.__name__, targets, numerics, function, open_sizes)
+    check_tolerance(tolerance, numerics)
+    return lambda function: Rule(function.__name__, targets, numerics, function, open_sizes, tolerance)
 
 
 def is_built_in(function: object) -> bool:
@@ -82,6 +87,13 @@ def is_built_in(function: object) -> bool:
 def check_numerics(numerics: object) -> None:
     if not isinstance(numerics, Numerics):
         raise PassError(f"numerics is one of graphc.rewrite's {', '.join(Numerics.__members__)}, not {numerics!r}")
+
+
+def check_tolerance(tolerance: object, numerics: Numerics) -> None:
+    if isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not 0 <= float(tolerance) < math.inf:
+        raise PassError(f"a tolerance is a share of a value's norm, such as 0.05, not {tolerance!r}")
+    if tolerance and numerics is not Numerics.PRECISION:
+        raise PassError(f"a rewrite that states a tolerance has numerics=PRECISION, not {numerics.name}")
 
 
 def uses(node: Node) -> int:
@@ -122,7 +134,7 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> Graph:
                     explain(rule.name, node, outcome.reason)
             elif outcome is not None and outcome is not node:
                 _check_replacement(rule, node, outcome)
-                if fire(rule.name, node, outcome, rule.numerics):
+                if fire(rule.name, node, outcome, rule.numerics, rule.tolerance):
                     fired[rule.name] += 1
                     return outcome
         return None

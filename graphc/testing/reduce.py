@@ -10,12 +10,18 @@ from graphc.ir import Array, Graph
 from .resize import shrink_shapes
 from .shrink import Case, shrink
 
-_SECONDS = 40
+SHRINKING_SECONDS = 25
 
 
-def reduced(case: Case, fails: Callable[[Graph, list[Array]], object]) -> Case:
+def reduced(
+    case: Case,
+    fails: Callable[[Graph, list[Array]], object],
+    *,
+    seconds: float = SHRINKING_SECONDS,
+    keeps_shapes: bool = False,
+) -> Case:
     """The smallest case found within a time limit for which `fails` holds, as it must for `case`."""
-    deadline, smallest = time.monotonic() + _SECONDS, case
+    deadline, smallest = time.monotonic() + seconds, case
 
     def still_fails(graph: Graph, inputs: list[Array]) -> bool:
         nonlocal smallest
@@ -28,6 +34,6 @@ def reduced(case: Case, fails: Callable[[Graph, list[Array]], object]) -> Case:
         return False
 
     with suppress(TimeoutError, GraphcError):  # a graph that rejects its inputs has no values to be cut at
-        for step in (shrink, shrink_shapes, shrink):
+        for step in (shrink,) if keeps_shapes else (shrink, shrink_shapes, shrink):
             step(*smallest, still_fails)
     return smallest

@@ -2,12 +2,14 @@
 
 A worst-case bound such as `Expected`'s says nothing after a few layers. So the graph is also run with every rounding
 made many times worse, and each element may be off by a multiple of what that did to it. Where the graph is
-ill-conditioned, the tolerance is wide by the same measure.
+ill-conditioned, the tolerance is wide by the same measure. Where it is chaotic, nothing is demanded.
 """
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 import ml_dtypes
 import numpy as np
@@ -41,6 +43,7 @@ from graphc.rewrite import (
 )
 from graphc.transforms.complex import as_reals, with_real_signature
 
+from .chaos import Growth, growth
 from .compare import Expected
 from .sizing import for_inputs
 from .surgery import mapped, work_of
@@ -51,7 +54,9 @@ SMALL_WORK = 300_000
 _NOISE_ULPS = 8
 _HALF_NOISE_ULPS = 2
 _MARGIN = 4
-_NOISE_SEEDS = 0, 1
+_NOISE_SEEDS, _NOISE_SEEDS_IF_AMPLIFIED = 2, 12
+_AMPLIFIED = 100
+_UNSETTLED = 0.02
 _SPARE_NOISE = 1024
 _NEVER_ROUND = {
     *(ops.where, ops.maximum, ops.minimum, ops.abs, ops.neg, ops.sign, ops.copysign, ops.reformat, ops.bitcast),
@@ -68,6 +73,7 @@ class Reference:
     def __init__(
         self, graph: Graph, inputs: Sequence[Array], numerics: Numerics = EXACT, narrowest: DType = FLOAT16
     ) -> None:
+        start = time.monotonic()
         self._names, self._numerics, graph = graph.output_names, numerics, for_inputs(graph, inputs)
         graph, inputs = with_real_signature(graph), as_reals(inputs)
         self._narrowest = narrowest if numerics is PRECISION else FLOAT64
@@ -82,14 +88,57 @@ class Reference:
             wide = mapped(graph, _in_float64, lambda type: type.with_dtype(_widened(type.dtype)))
             runs.append(evaluate_graph(wide, [array.astype(_widened(array.dtype)) for array in inputs]))
         self._wanted = runs[-1]
-        for seed in _NOISE_SEEDS:
-            for sign in (1, -1):  # so a comparison that is nearly tied goes each way at least once
-                with suppress(GraphcError):
-                    runs.append(evaluate_graph(mapped(graph, _Noise(graph, seed, sign, self._narrowest)), inputs))
+        self._graph, self._inputs = graph, inputs
+        # Further runs only widen the tolerance, so they can wait for a mismatch, unless they may change a shape.
+        at_once = _NOISE_SEEDS if any(node.op.binds_sizes for node in graph.walk()) else 1
+        runs += self._noisy_runs(range(at_once))
         if any(x.shape != y.shape for run in runs for x, y in zip(run, self._plain)):  # rounding decides a size
             self._sole_judge, runs = Expected(graph, inputs, max(numerics, ROUNDING), narrowest), [self._wanted]
         with np.errstate(all="ignore"):
             self._tolerances = [self._tolerance(*outputs) for outputs in zip(self._wanted, *runs)]
+        self.seconds = time.monotonic() - start
+        """Ample for another run of the graph."""
+        self._runs, self._seeds, self.is_chaotic = runs, at_once, False
+        self._noise = _NOISE_ULPS * max(map(_epsilon, {self._narrowest, *(x.dtype for x in _floats_of(graph))}))
+        if not self._sole_judge and any(map(_is_unsettled, self._wanted, self._tolerances)):
+            self._measure()
+
+    def _noisy_runs(self, seeds: Iterable[int]) -> list[list[Array]]:
+        runs = []
+        for seed in seeds:
+            for sign in (1, -1):  # so a comparison that is nearly tied goes each way at least once
+                with suppress(GraphcError):
+                    noise = _Noise(self._graph, seed, sign, self._narrowest)
+                    runs.append(evaluate_graph(mapped(self._graph, noise), self._inputs))
+        return runs
+
+    @cached_property
+    def _growth(self) -> list[Growth]:
+        """For each output. It costs two more runs, which keep every value."""
+        graph, floats = self._graph, _floats_of(self._graph)
+        whole = Graph(graph.inputs, floats, conditions=graph.conditions, hints=graph.hints)
+        try:
+            plain, noisy = (
+                dict(zip(floats, evaluate_graph(version, self._inputs)))
+                for version in (whole, mapped(whole, _Noise(whole, 0, 1, self._narrowest)))
+            )
+        except GraphcError:
+            return [Growth(self._noise)] * len(graph.outputs)
+        return growth(graph, plain, noisy, self._noise)
+
+    def _seeds_needed(self) -> int:
+        """Where errors grow from step to step, a few runs can all stay near the true one by chance."""
+        is_amplified = any(x.is_lost or x.error > _AMPLIFIED * self._noise for x in self._growth)
+        return _NOISE_SEEDS_IF_AMPLIFIED if is_amplified else _NOISE_SEEDS
+
+    def _measure(self) -> None:
+        """Sets the tolerances anew. Of a chaotic result, only the elements that have not yet moved are judged."""
+        self.is_chaotic = any(x.is_lost for x in self._growth)
+        with np.errstate(all="ignore"):
+            for position, (x, wanted, *outputs) in enumerate(zip(self._growth, self._wanted, *self._runs)):
+                tolerance = self._tolerance(wanted, *outputs)
+                has_moved = tolerance > _AMPLIFIED * self._noise * np.abs(wanted.astype(np.float64))
+                self._tolerances[position] = np.where(x.is_erased | (x.is_lost & has_moved), np.inf, tolerance)
 
     @property
     def decided(self) -> float:
@@ -104,6 +153,14 @@ class Reference:
         results = as_reals(results)
         if self._sole_judge:
             return self._sole_judge.mismatch(results)
+        while (mismatch := self._mismatch(results)) and self._seeds < self._seeds_needed():
+            more = self._noisy_runs([self._seeds])
+            self._runs += [run for run in more if all(x.shape == y.shape for x, y in zip(run, self._plain))]
+            self._seeds += 1
+            self._measure()
+        return mismatch
+
+    def _mismatch(self, results: Sequence[Array]) -> str | None:
         if len(results) != len(self._plain):
             return f"there are {len(results)} results, not {len(self._plain)}"
         for name, result, plain, wanted, tolerance in zip(
@@ -145,6 +202,18 @@ def narrowest_float(graph: Graph) -> DType:
     """The float dtype with the fewest digits among a graph's values; float16 if it holds nothing as coarse."""
     dtypes = {node.dtype for node in graph.walk() if isinstance(node.type, TensorType) and is_float(node.dtype)}
     return max({FLOAT16, *dtypes}, key=_epsilon)
+
+
+def _floats_of(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if isinstance(node.type, TensorType) and is_float(node.dtype)]
+
+
+def _is_unsettled(wanted: Array, tolerance: Array) -> bool:
+    if not is_float(wanted.dtype):
+        return bool(tolerance.any())
+    magnitudes = np.abs(wanted.astype(np.float64))
+    finite = np.isfinite(magnitudes) & np.isfinite(tolerance)
+    return bool(tolerance.max(initial=0, where=finite) > _UNSETTLED * magnitudes.max(initial=0, where=finite) > 0)
 
 
 def _is_near_overflow(array: Array) -> bool:

@@ -16,7 +16,7 @@ from graphc.ir.sizes import Dim, is_open, substitute
 from .shrink import Case
 from .surgery import mapped, work_of
 
-_SHAPE_ATTRIBUTES = "shape", "sizes", "size", "length"
+SHAPE_ATTRIBUTES = "shape", "sizes", "size", "length"
 
 
 class _Crop(NamedTuple):
@@ -40,7 +40,7 @@ class _Crop(NamedTuple):
         for name, value in node.attrs.items():
             if isinstance(value, Literal):
                 attrs[name] = self.array(value.array, value.array.shape)
-            elif name in _SHAPE_ATTRIBUTES:
+            elif name in SHAPE_ATTRIBUTES:
                 attrs[name] = self.shape(value) if isinstance(value, tuple) else self.shape((value,))[0]
         return node.with_operands(operands, attrs)
 

@@ -1,27 +1,30 @@
 """What is on trial: some passes, and perhaps a back end after them."""
 
-import ctypes
-import threading
-import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, partial
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from graphc.errors import GraphcError, PassError
 from graphc.execution.per_shape import as_plugins_take
-from graphc.ir import Array, Graph, evaluate_graph
-from graphc.rewrite import Log, Pass, RuleError, find_backend, optimize
-from graphc.rewrite.plugins import raised_at
+from graphc.execution.schedules import options_of
+from graphc.ir import Array, Graph, Node, evaluate_graph, same_bits
+from graphc.rewrite import Log, Outcome, Pass, PassRun, Rule, RuleError, find_backend, optimize
+from graphc.rewrite.rules import is_built_in
 
+from .isolation import Died, guarded, guarded_here, leave_note
+from .losses import StatedLoss
 from .reference import Reference, narrowest_float
 from .shrink import Case
+from .surgery import work_of
 from .trials import trials
 
 Runner: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
+Judge: TypeAlias = Reference | StatedLoss
 
-DEFAULT_TIMEOUT = 60.0
+DEFAULT_TIMEOUT = 15.0
+
+_NODES_PER_TIMEOUT, _WORK_PER_TIMEOUT = 1000, 20_000_000
 
 
 @dataclass(frozen=True)
@@ -30,24 +33,54 @@ class Subject:
     backend: str | None = None
     """None evaluates the optimized graph op by op."""
     timeout: float = DEFAULT_TIMEOUT
-    """The seconds that each pass may take."""
+    """The seconds that a pass, or a compile and a call, may take on a small graph."""
+
+    def seconds_for(self, graph: Graph) -> float:
+        nodes = sum(1 for _ in graph.walk())
+        return self.timeout * (1 + nodes / _NODES_PER_TIMEOUT + work_of(graph) / _WORK_PER_TIMEOUT)
 
     def optimize(self, graph: Graph, log: Log) -> Graph:
-        """Raises PassError for a pass that raises, breaks the graph or does not end."""
+        """Raises PassError for a pass that raises, breaks the graph, crashes or does not end."""
+        seconds = self.seconds_for(graph) if self.steps else 0
         for step in self.steps:
+            runs = len(log.runs)
             try:
-                with _time_limit(self.timeout):
-                    graph = optimize(graph, passes=[step], log=log)
-            except _OutOfTime as stopped:
-                raise _endless(step, stopped, self.timeout) from None
+                graph = guarded_here(functools.partial(optimize, graph, passes=[_noting(step)], log=log), seconds)
+            except Died as death:
+                log.runs[runs:] = [PassRun(step.name, graph)]
+                raise _as_pass_error(step, death) from None
         return graph
 
     def runner(self, optimized: Graph) -> Runner:
         """A back end that cannot compile the graph fails at each call, and so is judged like one that is wrong."""
-        if self.backend is None:
-            return partial(evaluate_graph, optimized)
-        executable = cache(partial(find_backend(self.backend), as_plugins_take(optimized, self.backend)))
-        return lambda inputs: executable()(*inputs)
+        if (backend := self.backend) is None:
+            return functools.partial(evaluate_graph, optimized)
+        # It gets its own graph and arrays: were it to change ours, the passes would seem wrong.
+        own = as_plugins_take(optimized.with_conditions(optimized.conditions), backend)
+        executable = functools.cache(lambda: find_backend(backend)(own, **options_of(backend)))
+
+        def run(inputs: Sequence[Array]) -> Sequence[Array]:
+            copies = [array.copy(order="K") for array in inputs]
+            results = executable()(*copies)
+            for name, array, copy in zip(optimized.input_names, inputs, copies):
+                if not same_bits(array, copy):
+                    raise GraphcError(f"the call wrote to its input {name!r}")
+            return results
+
+        return run
+
+    def judged(self, judge: Judge, optimized: Graph, inputs: Sequence[Array], run: Runner | None = None) -> str | None:
+        """What is wrong with a call, if anything is. `run` saves a compile."""
+        run, seconds = run or self.runner(optimized), self.seconds_for(optimized) + judge.seconds
+        try:
+            results = guarded(lambda: run(inputs), seconds)
+        except Died as death:
+            return f"it {death}"
+        except MemoryError:
+            raise
+        except (Exception, SystemExit) as error:
+            return f"it raises {type(error).__name__}: {error}"
+        return judge.mismatch(results)
 
     def mismatch(self, graph: Graph, inputs: Sequence[Array]) -> str | None:
         """What is wrong with the results for these inputs, if anything is."""
@@ -65,46 +98,44 @@ class Subject:
         run = self.runner(optimized)
         for _, arrays in trials(graph, log.numerics, seed) if inputs is None else [("given", list(inputs))]:
             try:
-                reference = Reference(graph, arrays, log.numerics, narrowest_float(optimized))
+                judge = self.judge(graph, arrays, log, optimized)
             except GraphcError:  # the graph itself rejects these inputs
                 continue
-            if mismatch := judged(reference, run, arrays):
+            if mismatch := self.judged(judge, optimized, arrays, run):
                 return (graph, arrays), mismatch
         return None
 
-
-def judged(reference: Reference, run: Runner, inputs: Sequence[Array]) -> str | None:
-    try:
-        results = run(inputs)
-    except MemoryError:
-        raise
-    except Exception as error:
-        return f"it raises {type(error).__name__}: {error}"
-    return reference.mismatch(results)
+    def judge(self, graph: Graph, inputs: Sequence[Array], log: Log, optimized: Graph) -> Judge:
+        """`log` tells how the graph was optimized."""
+        if log.tolerance:
+            return StatedLoss(graph, inputs, log, self.optimize(graph, Log(limit=0)))
+        return Reference(graph, inputs, log.numerics, narrowest_float(optimized))
 
 
-class _OutOfTime(BaseException):
-    """Not an Exception, so that the pass does not swallow it."""
+def states_tolerance(step: Pass) -> bool:
+    return any(part.tolerance for part in (step, *step.rules))
 
 
-@contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
-    """Interrupts Python code. An alarm signal would do so only on Unix, and only in the main thread."""
-    thread = ctypes.c_ulong(threading.get_ident())
-    timer = threading.Timer(seconds, ctypes.pythonapi.PyThreadState_SetAsyncExc, (thread, ctypes.py_object(_OutOfTime)))
-    timer.daemon = True
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        timer.join()
+def _noting(step: Pass) -> Pass:
+    """A dead process cannot be asked which rule it was in, so a plug-in's rules say so beforehand."""
+
+    def noting(rule: Rule) -> Rule:
+        @functools.wraps(rule.function)
+        def function(node: Node) -> Outcome:
+            leave_note(rule.name)
+            outcome = rule.function(node)
+            leave_note("")
+            return outcome
+
+        return rule if is_built_in(rule.function) else replace(rule, function=function)
+
+    if all(is_built_in(rule.function) for rule in step.rules):
+        return step
+    return Pass.of_rules(step.name, step.description, map(noting, step.rules))
 
 
-def _endless(step: Pass, stopped: BaseException, seconds: float) -> PassError:
-    running = {frame.f_code for frame, _ in traceback.walk_tb(stopped.__traceback__)}
-    rules = [rule.name for rule in step.rules if getattr(rule.function, "__code__", None) in running]
-    what = f"did not end within {seconds:g} seconds"
-    error = RuleError.of(rules[0], what) if rules else PassError(f"the pass {step.name} {what}")
-    error.origin = raised_at(stopped)
+def _as_pass_error(step: Pass, death: Died) -> PassError:
+    rule, what = step.rules[0].name if len(step.rules) == 1 else death.note, death.args[0]
+    error = RuleError.of(rule, what) if rule else PassError(f"the pass {step.name} {what}")
+    error.origin = death.origin
     return error
