@@ -17,6 +17,7 @@ from .layout import layout
 from .merge_matmuls import merge_matmuls
 from .merge_scans import merge_scans
 from .multiply_add import multiply_add
+from .narrow_searches import narrow_searches
 from .overlap_add import overlap_add
 from .recognize import recognize
 from .reorder_products import reorder_products
@@ -54,6 +55,7 @@ TOWARDS_KERNELS = [
     stack_products,  # after DCE, which leaves only the gradients that are read
     merge_matmuls,  # after autocast, which is told by name which layers to keep
     overlap_add,
+    narrow_searches,
     fold,
     decompose,
     if_convert,

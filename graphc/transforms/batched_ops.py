@@ -6,7 +6,7 @@ from typing import NamedTuple
 from graphc import ops
 from graphc.errors import UnsupportedError
 from graphc.ir import INT64, Dim, Graph, Node, Op
-from graphc.ir.sizes import greatest
+from graphc.ir.sizes import greatest, is_open
 from graphc.ops import linalg
 from graphc.ops.callbacks import pure_callback
 from graphc.ops.slicing import span_of
@@ -125,6 +125,8 @@ def _convolution(batch: Batch, node: Node, first: Operand, second: Operand) -> N
 
 
 def _true_positions(batch: Batch, node: Node, mask: Operand) -> Node:
+    if node.shape == (1,) and not is_open(length := mask.node.shape[1]) and length:  # the first needs no sort
+        return ops.min(ops.where(mask.node, ops.iota(size=length), length), axes=1, keepdims=True) % length
     spare = greatest(node.size - mask.node.shape[1], 0)
     order = span_of(ops.argsort(ops.pad(~mask.node, padding=[(0, 0), (0, spare)], value=True), axis=1), 1, 0, node.size)
     return ops.where(ops.iota(size=node.size) < ops.sum(ops.astype(mask.node, INT64), axes=1, keepdims=True), order, 0)

@@ -14,6 +14,7 @@ from ...loops.ir import Value
 
 TERMS_BETWEEN_FLUSHES = 8
 _COMPENSATED_TERMS = 16
+_SETTLING_TERMS = 64
 _BYTE = as_dtype("uint8")
 
 
@@ -30,6 +31,8 @@ class Accumulator:
         self._partial = Variable(self._identity)
         longest = TERMS_BETWEEN_FLUSHES if self._dtype == FLOAT32 else _COMPENSATED_TERMS
         self.flushes = combiner is ops.add and is_float(dtype) and not running and not proved(terms <= longest)
+        self.settles = dtype == BOOL and not running and not proved(terms <= _SETTLING_TERMS)
+        """Whether one term can decide its result, as for `any` and `all`, and leave enough others to skip."""
         self._total, self._lost = (
             Variable(builder.const(0, FLOAT64, lanes)) if self.flushes else None for _ in range(2)
         )
@@ -51,6 +54,9 @@ class Accumulator:
     def add_product(self, a: Value, b: Value) -> None:
         """Of whole vectors."""
         self._partial.set(apply(ops.fma, self._dtype, a, b, self._partial.get()))
+
+    def is_settled(self) -> Value:
+        return self._builder.any(self._partial.get().differs(self._identity))
 
     def flush(self) -> None:
         if self._total is None or self._lost is None:

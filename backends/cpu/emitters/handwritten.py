@@ -101,6 +101,8 @@ def true_positions_kernel(compaction: TruePositions) -> Launch:
 
     for span in kernel.spans(Axis(along.extent, _TESTED_AT_ONCE)):
         with builder.when(builder.any(read(span))):
+            with builder.when(found.get() >= size):
+                builder.finish()
             if is_open(span.count) or span.count < _TESTED_AT_ONCE or result.strides != (1,):
                 one_by_one(span)
                 continue

@@ -1,7 +1,9 @@
 """Writes the kernel for a loop nest: elementwise work and reductions, row by row."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 
 from graphc import ops
@@ -19,6 +21,8 @@ from ..schedules.schedule import Axes, copies
 from .accumulators import TERMS_BETWEEN_FLUSHES, Accumulator
 from .kernel import BlockRange, KernelBuilder, Span
 from .point import Point, Store, store_all
+
+_TERMS_BETWEEN_TESTS = 32
 
 
 def sweep_kernel(nest: CanonicalNest, schedule: SweepSchedule) -> Launch:
@@ -114,8 +118,14 @@ class LoopWriter:
             for point in points
         ]
         flushed = [total for row in totals for _, total in row if total.flushes]
+        every = [total for row in totals for _, total in row]
+        only_reduces = len(reductions) == len(body.assignments) and inner_lanes > 1 and axes[-1].lanes > 1
+        settling = every if only_reduces and all(total.settles for total in every) else []
         for outer in self.visit(points, axes[:-1]):
-            for inner in self._flushing(outer, axes[-1], flushed) if flushed else self.visit(outer, axes[-1:]):
+            grouped = flushed or settling
+            for inner in (
+                self._in_groups(outer, axes[-1], flushed, settling) if grouped else self.visit(outer, axes[-1:])
+            ):
                 assign(inner, body)
                 for point, row in zip(inner, totals):
                     for assignment, total in row:
@@ -130,10 +140,15 @@ class LoopWriter:
                 if not assignment.running:
                     point.store(assignment.destination, total.result(across_lanes=inner_lanes > 1))
 
-    def _flushing(self, points: list[Point], axis: Axis, flushed: list[Accumulator]) -> Iterator[list[Point]]:
-        """The innermost loop of a reduction, in groups of a few blocks, after each of which the sums are flushed."""
+    def _in_groups(
+        self, points: list[Point], axis: Axis, flushed: list[Accumulator], settling: list[Accumulator]
+    ) -> Iterator[list[Point]]:
+        """The innermost loop of a reduction, in groups of a few blocks, after each of which the sums are flushed.
+
+        Once all that are `settling` have their results, the groups that remain are skipped.
+        """
         kernel, builder, part = self._kernel, self._kernel.builder, self._parts.get(axis.number)
-        size, first = TERMS_BETWEEN_FLUSHES, 0
+        size, first = TERMS_BETWEEN_FLUSHES if flushed else _TERMS_BETWEEN_TESTS, 0
         for run in axis.runs():
             blocks = run.blocks
             if is_open(run.count):
@@ -148,6 +163,10 @@ class LoopWriter:
             groups = builder.greatest(high - low + (size - 1), 0).quot(size) if part else -(-blocks // size)
             with kernel.repeat(groups) as group:
                 steps = builder.least(high - low - group * size, size) if part or blocks % size else size
+                if settling:
+                    steps = builder.where(
+                        functools.reduce(operator.and_, map(Accumulator.is_settled, settling)), 0, steps
+                    )
                 with kernel.repeat(steps) as step:
                     block = low + group * size + step
                     span = kernel.span(axis, run, Index.of(Var(blocks, block)))
