@@ -1,10 +1,13 @@
-"""The sweep's NumPy calls. Each is an expression over the arrays of sweep_operands.py, with R rows and C columns."""
+"""The sweep's NumPy and SciPy calls: expressions over the arrays of sweep_operands.py, with R rows and C columns."""
 
 import functools
 import re
 from collections.abc import Callable
 
 import numpy as np
+import scipy.fft
+import scipy.linalg
+import scipy.special
 from sweep_operands import SHAPES, Pair, lines_of, operands_of
 
 import graphc
@@ -13,8 +16,8 @@ from graphc.tracing.numpy import IMPLEMENTATIONS
 from graphc.tracing.numpy.ufuncs import UFUNCS
 
 
-def each(names: str, *arguments: str) -> str:
-    return "".join(f"np.{name}({given});" for name in names.split() for given in arguments)
+def each(names: str, *arguments: str, of: str = "np") -> str:
+    return "".join(f"{of}.{name}({given});" for name in names.split() for given in arguments)
 
 
 ELEMENTWISE = (
@@ -95,11 +98,44 @@ AKIN_TO_OTHERS = (
     np.moveaxis(image, 1, 3); np.swapaxes(image, 0, 3)
     """
 )
+METHODS = (
+    each("argmax argmin cumsum max mean min std sum var", "", "0", of="x")
+    + each("conj copy flatten ravel round trace diagonal", "", of="x")
+    + each("sum max argmax cumsum mean", "", "1", of="octets")
+    + each("sum mean cumsum conj std", "", of="c")
+    + each("all any sum nonzero argmax cumsum", "", of="b")
+    + """
+    (x > 9).any(); (x > 9).argmax(); near1.prod(); near1.cumprod(); x.clip(0, 1); bits.choose([x, y, z])
+    x.compress(b[0], 1); x.dot(right); x.fill(2)
+    x.flatten('F'); x.put(places, v); x.repeat(2, 0); some.searchsorted(x); x.sort(); x.take(columns, 1)
+    k.argsort(stable=True); c.T.copy(); octets.T.copy(); k.astype(np.uint8); b.astype(x.dtype)
+    np.concatenate([x.T, y.T]); x.T + y.reshape(C, R); x[::-1, ::-1].copy(); x[:, columns]; x[rows][:, ::2]
+    """
+)
+SPECIAL_FUNCTIONS = (
+    each("expit log_expit erf erfc erfcx gamma gammaln digamma ndtr log_ndtr", "x", of="scipy.special")
+    + each("logit entr erfinv erfcinv ndtri", "p", of="scipy.special")
+    + each("xlogy xlog1py rel_entr", "big, p", of="scipy.special")
+)
+SCIPY = (
+    each("logsumexp softmax log_softmax", "x, 0", "x, 1", of="scipy.special")
+    + each("fft ifft fft2 ifft2 fftn ifftn hfft irfft irfft2 irfftn", "c", of="scipy.fft")
+    + each("rfft rfft2 rfftn ihfft fftshift ifftshift", "x", of="scipy.fft")
+    + each("inv det lu_factor qr svdvals pinv", "m", of="scipy.linalg")
+    + each("cholesky eigvalsh", "spd", of="scipy.linalg")
+    + each("solve solve_triangular", "m, n", of="scipy.linalg")
+    + """
+    scipy.linalg.cho_solve(scipy.linalg.cho_factor(spd), n); scipy.linalg.lu_solve(scipy.linalg.lu_factor(m), n)
+    scipy.fft.fftfreq(R * C, v[0]); scipy.fft.rfftfreq(R * C, v[0]); scipy.special.psi(big)
+    scipy.linalg.eigh(spd)[0]; scipy.linalg.svd(m)[1]; scipy.linalg.lstsq(xyz, column)[0]
+    """
+)
 TABLES = {
-    "large odd": ELEMENTWISE,
+    "large odd": ELEMENTWISE + SPECIAL_FUNCTIONS,
     "small large": ON_INTEGERS,
     "small large thin wide odd": ALONG_AXES,
-    "large thin": AKIN_TO_OTHERS,
+    "large thin": AKIN_TO_OTHERS + METHODS,
+    "small large odd": SCIPY,
 }
 
 
@@ -110,7 +146,7 @@ def copied(result: object) -> object:
 def pair_of(source: str, shape_name: str) -> Pair:
     shape = SHAPES[shape_name]
     ours, theirs = (list(operands_of(source, shape).values()) for _ in range(2))
-    scope = {"np": np, "R": shape.rows, "C": shape.columns, "__name__": "case"}
+    scope = {"np": np, "scipy": scipy, "R": shape.rows, "C": shape.columns, "__name__": "case"}
     exec(f"def case({', '.join(operands_of(source, shape))}):\n    return {source}", scope)
     function, traced = scope["case"], graphc.trace(scope["case"])
     if (parts := function(*(probed := [array.copy() for array in theirs]))) is None:  # it writes to its first argument
@@ -129,4 +165,5 @@ def without_a_case() -> list[str]:
     """A ufunc's methods count as the ufunc."""
     functions = (f for f in IMPLEMENTATIONS if not isinstance(getattr(f, "__self__", None), np.ufunc))
     supported = {*map(name_of, functions), *(f"np.{ufunc.__name__}" for ufunc in UFUNCS)}
-    return sorted(supported - set(re.findall(r"np\.[\w.]+", "".join(TABLES.values()))))
+    called = set(re.findall(r"(?:np|scipy)\.[\w.]+", "".join(TABLES.values())))
+    return sorted(supported - called - {name.removeprefix("scipy.special.") for name in called})

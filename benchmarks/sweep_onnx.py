@@ -1,10 +1,13 @@
 """The sweep's ONNX ops. Each case is a model, written as calls over the arrays of sweep_operands.py.
 
 A matrix has R rows and C columns, and an image is [N, F, H, W]. A list or an int is an int64 constant, and a float a
-float32 one. `weight(*shape)` is a random constant, and `given(*shape)` a random input.
+float32 one. `weight(*shape)` is a random constant, and `given(*shape)` a random input. `body(function)` is a
+subgraph.
 """
 
 import functools
+import inspect
+import itertools
 import re
 from collections.abc import Callable
 
@@ -119,10 +122,21 @@ LAYERS = """
     DFT(given(600, 512, 1)); DFT(given(8, 4096, 2)); DFT(given(127, 251, 1))
     Col2Im(given(1, 3 * 256, 49), [64, 64], [16, 16], strides=[8, 8])
 """
+CONTROL_FLOW = """
+    If(Greater(ReduceMax(x, keepdims=0), 0.0), then_branch=body(lambda: [Relu(x)]), else_branch=body(lambda: [Neg(y)]))
+    Loop(20, True, x, body=body(lambda i, go, s: [Identity(go), Add(Mul(s, 0.5), y)]))
+    Loop(R, True, row, body=body(lambda i, go, s: [Identity(go), Tanh(Add(s, Gather(x, i)))]))
+    Loop(R, True, body=body(lambda i, go: [Identity(go), Softmax(Gather(x, i))]))
+    Loop(R, True, y, body=body(lambda i, go, s: [Identity(go), ScatterND(s, Reshape(i, [1]), Gather(x, i))]))
+    Loop(99, True, p, body=body(lambda i, go, s: [Greater(ReduceMax(s, keepdims=0), 0.01), Mul(s, 0.7)]))
+    Scan(row, x, num_scan_inputs=1, outputs=2, body=body(lambda s, t: [Add(s, t), Mul(s, t)]))
+    Scan(column, x, num_scan_inputs=1, scan_input_axes=[1], body=body(lambda s, t: [Max(Mul(s, 0.5), t)]))
+"""
 TABLES = {
     "small large": ELEMENTWISE,
     "small large thin wide": ON_MATRICES,
     "large thin wide odd": ON_IMAGES,
+    "small large odd": CONTROL_FLOW,
     "fixed": LAYERS,
 }
 RANDOM = "Random|Bernoulli|Multinomial"
@@ -138,10 +152,12 @@ class ModelWriter(dict):
             given=lambda *shape: self._input(rng.standard_normal(shape, np.float32)),
             weight=lambda *shape: rng.standard_normal(shape, np.float32) / 8,
             i8=lambda *shape: rng.integers(-60, 60, shape, np.int8) if shape else np.int8(0),
+            body=self._body,
             u8=np.uint8,
             f32=np.float32,
         )
         self.inputs, self._nodes, self._constants, self._opset = inputs, [], [], OPSET
+        self._numbers = itertools.count()
 
     def __missing__(self, op_type: str) -> Callable:
         return functools.partial(self._node, op_type)
@@ -159,9 +175,23 @@ class ModelWriter(dict):
 
     def _node(self, op_type: str, *operands: object, outputs: int = 1, **attributes: object) -> str | list[str]:
         self._opset = next(opset for opset in range(self._opset, NEWEST_OPSET + 1) if find_schema(op_type, opset))
-        names = [f"value{len(self._nodes)}_{number}" for number in range(outputs)]
+        names = [f"value{next(self._numbers)}" for _ in range(outputs)]
         self._nodes.append(helper.make_node(op_type, map(self._name, operands), names, **attributes))
         return names if outputs > 1 else names[0]
+
+    def _body(self, function: Callable[..., list[str]]) -> onnx.GraphProto:
+        """The parameters `i` and `go` are a loop's counter and its condition."""
+        scalars = {"i": onnx.TensorProto.INT64, "go": onnx.TensorProto.BOOL}
+        inputs = [
+            helper.make_tensor_value_info(
+                name, scalars.get(name, onnx.TensorProto.FLOAT), () if name in scalars else None
+            )
+            for name in inspect.signature(function).parameters
+        ]
+        outer, self._nodes = self._nodes, []
+        outputs = map(helper.make_empty_tensor_value_info, function(*(each.name for each in inputs)))
+        nodes, self._nodes = self._nodes, outer
+        return helper.make_graph(nodes, "body", inputs, outputs)
 
     def model(self) -> onnx.ModelProto:
         inputs = [
@@ -178,7 +208,7 @@ def pair_of(source: str, shape_name: str) -> Pair:
 
     shape = SHAPES.get(shape_name, SHAPES["small"])._replace(dtype=np.float32)
     writer = ModelWriter(operands_of(source, shape), dict(zip("RCNFHW", (*shape[:2], *shape.image))))
-    eval(source, {}, writer)
+    eval(source, writer)
     model, options, arrays = writer.model(), onnxruntime.SessionOptions(), list(writer.inputs.values())
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
