@@ -303,7 +303,7 @@ def check(
     backend: Backend = "llvm",
     schedules: Schedules = None,
     seed: Seed = 0,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The time that a pass may take.")] = 60,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For a pass, or a compile and a call.")] = 15,
     json: Json = False,
     output: FaultFolder = Path("graphc-fault"),
     plugins: Plugins = None,
