@@ -17,7 +17,8 @@ _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 _TENSOR = {onnx.TensorProto.RAW_DATA_FIELD_NUMBER: None}
-_NODE = {onnx.NodeProto.ATTRIBUTE_FIELD_NUMBER: {onnx.AttributeProto.T_FIELD_NUMBER: _TENSOR}}
+_ATTRIBUTE = {onnx.AttributeProto.T_FIELD_NUMBER: _TENSOR}
+_NODE = {onnx.NodeProto.ATTRIBUTE_FIELD_NUMBER: _ATTRIBUTE}
 _GRAPH = {onnx.GraphProto.INITIALIZER_FIELD_NUMBER: _TENSOR, onnx.GraphProto.NODE_FIELD_NUMBER: _NODE}
 _MODEL = {onnx.ModelProto.GRAPH_FIELD_NUMBER: _GRAPH}
 """The fields on the way to a tensor's bytes."""
@@ -48,7 +49,8 @@ class ModelFile:
         copied = file.tell()
         while end - file.tell() >= _LARGE_BYTES:
             number, kind = divmod(self._varint(), 8)
-            if not number:
+            # An attribute's list comes after its tensor, and has a field for each element: millions, in a forest.
+            if not number or (wanted is _ATTRIBUTE and number > max(wanted)):
                 break
             start = file.tell()
             if kind == _VARINT:

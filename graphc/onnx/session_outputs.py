@@ -18,6 +18,7 @@ from .model import Model, Operation
 
 Decoder: TypeAlias = Callable[[Array], Any]
 
+_MANY_ROWS = 8
 _INTEGER_LABELS = {
     "ai.onnx.ml.LinearClassifier": "classlabels_ints",
     "ai.onnx.ml.SVMClassifier": "classlabels_ints",
@@ -63,5 +64,12 @@ def _copies_of(name: str, operations: Sequence[Operation]) -> set[str]:
 def _as_dicts(labels: Sequence[int | str], scores: Array) -> list[dict[int | str, float]]:
     if scores.ndim not in (1, 2) or scores.shape[-1] != len(labels):
         raise ShapeError(f"ZipMap needs rows of {len(labels)} scores, one for each label, not {list(scores.shape)}")
-    rows = scores.tolist() if scores.ndim == 2 else [scores.tolist()]
-    return list(map(dict, map(zip, repeat(labels), rows)))
+    scores = scores if scores.ndim == 2 else scores[None]
+    if len(scores) < _MANY_ROWS:
+        return [dict(zip(labels, row)) for row in scores.tolist()]
+    # To copy a dict and fill it takes a quarter of the time of building one from a few pairs.
+    rows = list(map(dict.copy, repeat(dict.fromkeys(labels, 0.0), len(scores))))
+    for label, column in zip(labels, scores.T.tolist()):
+        for row, score in zip(rows, column):
+            row[label] = score
+    return rows

@@ -1,7 +1,8 @@
 """The kernel of `walk_forests`. A few rows are a task.
 
 A step waits for three loads in turn, and its outcome cannot be predicted. So a row walks several trees side by side,
-with no branch but the one that ends them all. Those trees then take the next rows, while they are in the cache.
+and the outcome picks a child by its address, with no branch. Those trees then take the next rows, while they are
+in the cache.
 """
 
 from collections.abc import Sequence

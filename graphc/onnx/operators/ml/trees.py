@@ -84,7 +84,7 @@ def _binary(scores: Scores, base: Array, weights: Weights, labels: Node, transfo
         first = ops.where(has_second, -second, first + base[0].item())
     elif len(base):
         first += base[0].item()
-    both = transformed(ops.concat(first, second, axis=1), transform)
+    both = transformed(ops.where(scores.present, ops.concat(first, second, axis=1), 0), transform)
     if len(base) != 2:
         both = ops.where(has_second, both, of_two_classes(first, transform, is_probability=is_probability))
     is_second = ops.where(has_second, second, first) > (0.5 if is_probability else 0)
