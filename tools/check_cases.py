@@ -3,10 +3,12 @@
     python tools/check_cases.py 'train-*' 'examples/k*' -O 2 -O 3
 
 Each graph that a case compiles is checked on the inputs of its first call, and then on the check's own.
+Models are exported with PyTorch, unless the folder SCOREBOARD_MODELS has them.
 """
 
 import argparse
 import fnmatch
+import os
 import runpy
 import sys
 import tempfile
@@ -65,8 +67,11 @@ def first_calls(run):
 def run_case(case):
     if case.kind == "program":
         return case.builders["graphc"]()()
-    build = {"model": engines.graphc_model, "training": engines.graphc_training}.get(case.kind, engines.graphc_function)
-    return build(case, 1)()
+    if case.kind == "model" and not Path(engines.onnx_file(case)).exists():
+        engines.export(case)
+    if case.kind == "training":
+        return engines.graphc_training(case, 1)[0]()
+    return (engines.graphc_model if case.kind == "model" else engines.graphc_function)(case, 1)()
 
 
 def run_example(path):
@@ -100,6 +105,8 @@ def main():
     for pattern in options.patterns:
         if not fnmatch.filter(runs, pattern):
             parser.error(f"no case matches {pattern!r}")
+    models = tempfile.TemporaryDirectory()
+    os.environ.setdefault("SCOREBOARD_MODELS", models.name)
     outcomes = []
     for name in dict.fromkeys(name for pattern in options.patterns for name in fnmatch.filter(runs, pattern)):
         if not (calls := first_calls(runs[name])):
