@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 
 _UNSIGNED = 1
 _CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
+_KINDS = {"i": 0, "u": _UNSIGNED, "f": 2, "c": 5, "b": 6}
+_DESCRIBER_OFFSET = 40
 _CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 """Of `dl_tensor.dtype.code`, by the name of the capsule."""
 
@@ -26,12 +28,23 @@ def to_capsule(array: NDArray[Any], **options: Any) -> object:
     return _with_code(array.view(f"u{array.itemsize}").__dlpack__(**options), _CODES[array.dtype.name])
 
 
+def type_code(dtype: np.dtype[Any]) -> int:
+    """The bits of its `DLDataType`."""
+    return (_CODES[dtype.name] if dtype.name in _CODES else _KINDS[dtype.kind]) | dtype.itemsize * 8 << 8 | 1 << 16
+
+
+def describer_of(library_type: Any) -> int:
+    """The address of `dltensor_from_py_object_no_sync` in a tensor type's C exchange API."""
+    api = _pointer_of(library_type.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    return ctypes.c_size_t.from_address(api + _DESCRIBER_OFFSET).value
+
+
 def as_array(value: object, dtype: DTypeLike | None = None) -> NDArray[Any]:
     """`np.asarray`, which also takes what another library offers only through DLPack, such as PyTorch's bfloat16."""
     if hasattr(value, "__dlpack__") and not isinstance(getattr(value, "dtype", None), np.dtype):
         name = str(getattr(value, "dtype", "")).rpartition(".")[2]
         if name in _CODES or not hasattr(value, "__array__"):
-            value = _imported(value.__dlpack__)
+            value = imported(value.__dlpack__)
     return np.asarray(value, dtype)
 
 
@@ -48,11 +61,12 @@ class _AsUnsigned:
         return _with_code(capsule, _UNSIGNED) if self.dtype_name else capsule
 
 
-def _imported(export: Callable[..., object]) -> NDArray[np.generic]:
-    import ml_dtypes  # noqa: F401  (it teaches NumPy the names)
-
+def imported(export: Callable[..., object]) -> NDArray[np.generic]:
+    """Takes a tensor's `__dlpack__`."""
     producer: Any = _AsUnsigned(export)
     array = np.from_dlpack(producer)
+    if producer.dtype_name:
+        import ml_dtypes  # noqa: F401  (it teaches NumPy the names)
     return array.view(producer.dtype_name or array.dtype)
 
 

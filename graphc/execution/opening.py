@@ -62,8 +62,9 @@ def default_label(name: str, axis: int | None) -> str:
 class OpeningPolicy:
     """What one function has seen of the sizes that it is called with."""
 
-    def __init__(self, dynamic: Dynamic, is_possible: bool = True, opens_ints: bool = True) -> None:
-        """It is not possible if a plug-in takes only fixed sizes."""
+    def __init__(self, dynamic: Dynamic, is_possible: bool = True, opens_ints: bool = True, warns: bool = True) -> None:
+        """It is not possible if a plug-in takes only fixed sizes. It `warns` if it fixes what `dynamic` opens."""
+        self._warns = warns and dynamic is not None
         self.dynamic, self.named = dynamic, named_axes(dynamic)
         self.seen: dict[Hashable, set[int]] = {}
         """By the argument's name, its rank and the axis, which is None for an int."""
@@ -86,7 +87,7 @@ class OpeningPolicy:
                 break
         if failure is not None:
             self._failures_left -= 1
-            if self.dynamic is not None:
+            if self._warns:
                 warnings.warn(
                     f"the sizes that dynamic= opens are fixed after all: {failure}", TraceWarning, stacklevel=2
                 )

@@ -4,6 +4,8 @@ It fetches values from the arguments and from captured state, guards them, feeds
 results. Python can follow a plan (`follow`), and so can a back end's native entry, which is the point of the form.
 """
 
+import itertools
+import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum, auto
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from graphc.ir import Array, Graph, TensorType
+from graphc.ir import Array, DType, Graph, TensorType
 from graphc.ir.limits import MAX_BYTES
 from graphc.ir.signature import admits
 from graphc.ir.sizes import is_open
@@ -30,12 +32,14 @@ class Action(IntEnum):
     ELEMENT = auto()  # a[detail], of a sequence
     ATTRIBUTE = auto()  # a.detail, without `__getattr__`
     WORDS = auto()  # an array over the memory of a in which a generator keeps its state, as the Words `detail` say
+    TENSOR = auto()  # an array over the memory of a, which is another library's, by the Exchange `detail`
     # Guards.
     IS = auto()  # a is detail
     EQUALS = auto()  # a has the type and the value of detail; floats compare by their bits
     TYPE = auto()  # type(a) is detail
     LENGTH = auto()  # len(a) == detail
     KEYS = auto()  # tuple(a) == detail
+    HOLDS = auto()  # for each pair in detail: the dict has just those very keys and values, in turns
     SAME = auto()  # a is b
     OTHER = auto()  # none of the first `detail` of a, b, ... is any other of them
     ARRAY = auto()  # a is an ndarray with the dtype and the fixed sizes of the TensorType `detail`
@@ -64,6 +68,25 @@ class Miss(NamedTuple):
     """A guard failed."""
 
     step: Step
+
+
+class Exchange(NamedTuple):
+    """How to see a tensor of one dtype as an array, for the length of a call."""
+
+    address: int
+    """Of the library's `dltensor_from_py_object_no_sync`, from DLPack's C exchange API."""
+    dtype: DType
+    in_python: Callable[[Any], Array]
+
+    def of(self, tensor: object) -> Array:
+        if (array := self.in_python(tensor)).dtype != self.dtype:
+            raise TypeError(f"the tensor is no {self.dtype}")
+        return array
+
+
+def contents_of(mapping: dict[Any, Any]) -> tuple[object, ...]:
+    """As HOLDS takes them."""
+    return tuple(itertools.chain(*dict.items(mapping)))
 
 
 class CallPlan:
@@ -160,6 +183,11 @@ def _is_array_of(a: object, detail: TensorType) -> bool:
     return all(is_open(size) or size == own for size, own in zip(detail.shape, a.shape))
 
 
+def _hold(*, detail: Sequence[tuple[dict[Any, Any], tuple[object, ...]]]) -> bool:
+    pairs = ((contents_of(mapping), held) for mapping, held in detail)
+    return all(len(found) == len(held) and all(map(operator.is_, found, held)) for found, held in pairs)
+
+
 def _are_distinct(*values: object, detail: int) -> bool:
     marked = set(map(id, values[:detail]))
     return len(marked) == detail and marked.isdisjoint(map(id, values[detail:]))
@@ -173,6 +201,7 @@ _FETCHES: dict[Action, Callable[[Any, Any], Any]] = {
     Action.ELEMENT: lambda sequence, position: sequence[position],
     Action.ATTRIBUTE: object.__getattribute__,
     Action.WORDS: lambda holder, words: words.of(holder),
+    Action.TENSOR: lambda tensor, exchange: exchange.of(tensor),
 }
 
 _GUARDS: dict[Action, Callable[..., bool]] = {
@@ -181,6 +210,7 @@ _GUARDS: dict[Action, Callable[..., bool]] = {
     Action.TYPE: lambda a, detail: type(a) is detail,
     Action.LENGTH: lambda a, detail: len(a) == detail,
     Action.KEYS: lambda a, detail: tuple(a) == detail,
+    Action.HOLDS: _hold,
     Action.SAME: lambda a, b, detail: a is b,
     Action.OTHER: _are_distinct,
     Action.ARRAY: _is_array_of,

@@ -28,6 +28,7 @@ from graphc.rewrite import Pipeline
 from graphc.rewrite.plugins import raised_at
 from graphc.tracing import trace
 from graphc.tracing.function import TracedFunction
+from graphc.tracing.pytorch import front_end, is_module
 from graphc.tracing.trees import leaves
 
 from .inputs import Input, filled, parse_inputs, restored
@@ -85,7 +86,11 @@ class Source(ABC):
 def open_source(source: str, inputs: Sequence[str] = (), seed: int = 0, dynamic: Dynamic = None) -> Source:
     """The sizes that `inputs` give are fixed, but for those that `dynamic` opens, of which they are only examples."""
     if python := re.fullmatch(r"(.*\.py)(?::(.*))?", source, re.IGNORECASE):
-        return _PythonSource(python[1], python[2], inputs, seed, dynamic)
+        if not python[2]:
+            raise GraphcError(f"name the function to trace, as in {python[1]}:forward")
+        function = _load_function(Path(python[1]), python[2])
+        is_pytorch = "torch" in sys.modules and front_end().is_pytorch_code(function)
+        return (_PyTorchSource if is_pytorch else _PythonSource)(python[1], function, inputs, seed, dynamic)
     return (_OnnxSource if api.is_onnx(source) else _GirSource)(source, inputs, seed, dynamic)
 
 
@@ -197,14 +202,19 @@ def _stand_in(given: Input) -> object:
 
 
 class _PythonSource(Source):
-    def __init__(self, path: str, name: str | None, inputs: Sequence[str], seed: int, dynamic: Dynamic) -> None:
+    def __init__(
+        self, path: str, function: Callable[..., object], inputs: Sequence[str], seed: int, dynamic: Dynamic
+    ) -> None:
         super().__init__(path, inputs, seed, dynamic)
-        if not name:
-            raise GraphcError(f"name the function to trace, as in {path}:forward")
-        self._function = _load_function(Path(path), name)
+        self._function = function
         self._open_named_sizes()
         self._args = [filled(_at(given, self.sizes), self._rng) for given in self._ordered]
         self._kwargs = {name: filled(_at(given, self.sizes), self._rng) for name, given in self._named.items()}
+
+    @property
+    def _callee(self) -> Callable[..., object]:
+        """What has the names of the parameters."""
+        return self._function.forward if is_module(self._function) else self._function  # type: ignore[attr-defined]
 
     def _open_named_sizes(self) -> None:
         """A name in an input's type opens that axis. No two get the same example, which the trace might rely on."""
@@ -214,7 +224,7 @@ class _PythonSource(Source):
         if isinstance(self._dynamic, bool):
             raise GraphcError(f"--dynamic true or false cannot go with {types[0]}, which names the axes to open")
         with _running_user_code():
-            arguments = inspect.signature(self._function).bind(*self._ordered, **self._named).arguments | self._named
+            arguments = inspect.signature(self._callee).bind(*self._ordered, **self._named).arguments | self._named
         opened = {name: x for name, x in arguments.items() if isinstance(x, TensorType) and x.is_open}
         if len(opened) < len(types):
             raise GraphcError(f"an input with open sizes needs a parameter of its own in {self._path}, not *args")
@@ -254,6 +264,26 @@ class _PythonSource(Source):
                 )
         results += [x for x, old in before if not same_bits(x, old) and not any(x is leaf for leaf in returned)]
         return {f"output{position}": array for position, array in enumerate(results)}
+
+
+class _PyTorchSource(_PythonSource):
+    def _given_for(self, graph: Graph) -> Mapping[str, Input]:
+        given = [value for value in (*self._args, *self._kwargs.values()) if isinstance(value, np.ndarray)]
+        return dict(zip(graph.input_names, given))
+
+    def untraced(self) -> Callable[[], object]:
+        args, kwargs = front_end().tensors.with_tensors((self._args, self._kwargs))
+        return partial(sys.modules["torch"].no_grad()(_without_tracing(self._function)), *args, **kwargs)
+
+    def graph(self) -> Graph:
+        if isinstance(self._function, type):
+            raise GraphcError(f"{self._function.__name__} is a class; name an instance, such as net = Net().eval()")
+        with _running_user_code():
+            return front_end().TracedModule(self._function, dynamic=self._dynamic).graph(*self._args, **self._kwargs)
+
+    def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
+        graph = self.graph()
+        return _by_output(api.compile(graph, opt_level, backend, passes=passes), *self.arrays(graph))
 
 
 def _without_tracing(function: Callable[..., object]) -> Callable[..., object]:

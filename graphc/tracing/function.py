@@ -34,6 +34,7 @@ from . import trace_lock
 from .capture.places import Place
 from .control.flow import Caution
 from .planning import Planner, Recording
+from .pytorch import front_end, holds_tensors, is_module
 from .recorder import current_recorder
 from .speculation import Misprediction, Speculation, caution_after
 from .trace import Trace
@@ -101,11 +102,11 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         functools.update_wrapper(self, function, updated=())
         self._options = opt_level, backend, passes, symbolic, dynamic
         self._policy = OpeningPolicy(dynamic, takes_open_sizes(opt_level, backend, passes))
-        _check_names(function, self._policy.named)
+        check_names(function, self._policy.named)
         self._runtime_floats: set[str] = set()
         self._counters: set[str] = set()
         self._retraces = self._single_uses = 0
-        self._state_varies = False
+        self._state_varies, self._exports = False, True
         self._caution = Caution(unrolls=not takes_open_sizes(opt_level, backend, passes))
 
     @property
@@ -117,8 +118,15 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
 
         Only the axes that `dynamic` asks for are open.
         """
+        if self._takes_pytorch_tensors(args, kwargs):
+            return self._on_pytorch_tensors.graph(*args, **kwargs)
         policy = OpeningPolicy(self._policy.dynamic, opens_ints=False)
         return self._traced(args, kwargs, policy, self._caution, lambda _, planner: planner.standalone_graph())
+
+    def refresh(self) -> None:
+        """For PyTorch code: has the next call read all weights again, after a write that cannot be seen."""
+        if "_on_pytorch_tensors" in vars(self):
+            self._on_pytorch_tensors.refresh()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _BoundMethod(self, instance)
@@ -137,7 +145,29 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
         if current_recorder.get() is not None:
             # Inside another trace it becomes part of that one; under a gradient manager it is recorded op by op.
             return self._traced_function(*args, **kwargs)
-        return super()._call(*args, **kwargs)
+        if not self._takes_pytorch_tensors(args, kwargs):
+            return super()._call(*args, **kwargs)
+        try:
+            result = self._on_pytorch_tensors(*args, **kwargs)
+        except (TraceError, UnsupportedError) as refusal:
+            libraries = front_end().state.State(self._traced_function).libraries
+            if libraries.isdisjoint(["numpy", "graphc"]):
+                raise
+            if "torch" in libraries:
+                self._warn(f"is traced as NumPy code, in which PyTorch's work is not compiled, since {refusal}")
+            self._exports = False  # to such code a tensor is an object like any other
+            return super()._call(*args, **kwargs)
+        if not self._variants:
+            self.forward_to(self._on_pytorch_tensors)
+        return result
+
+    def _takes_pytorch_tensors(self, args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
+        return self._exports and holds_tensors((args, kwargs))
+
+    @cached_property
+    def _on_pytorch_tensors(self) -> Any:
+        opt_level, backend, passes, _, dynamic = self._options
+        return front_end().TracedModule(self._traced_function, opt_level, backend, passes, dynamic, self._slow_path)
 
     def _follow(self, variant: _CompiledTrace, arguments: Sequence[object]) -> object:
         result = variant.speculation.run(functools.partial(self._followed, variant, arguments))
@@ -272,7 +302,7 @@ class TracedFunction(Dispatcher[_CompiledTrace]):
     ) -> T:
         """Traces the function, again if that is safe and may help. `use` sees the trace before it is released."""
         function, traces = self._traced_function, list[Trace]()
-        named = list(zip([*_parameter_names(function, len(args)), *kwargs], [*args, *kwargs.values()]))
+        named = list(zip([*parameter_names(function, len(args)), *kwargs], [*args, *kwargs.values()]))
 
         def run(opening: Opening, pins_packages: bool = False) -> None:
             traces.append(Trace(self._runtime_floats, pins_packages, opening, caution))
@@ -341,7 +371,7 @@ class _BoundMethod(functools.partial[Any]):
         return method.__func__.graph(method.__self__, *args, **kwargs)
 
 
-def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
+def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -350,7 +380,7 @@ def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     return [names[i] if i < len(names) else f"input{i}" for i in range(count)]
 
 
-def _check_names(function: Callable[..., Any], names: Iterable[str]) -> None:
+def check_names(function: Callable[..., Any], names: Iterable[str]) -> None:
     """A name in `dynamic` is that of a parameter, or of a part of one, as in "batch['image']"."""
     with contextlib.suppress(TypeError, ValueError):
         parameters = inspect.signature(function).parameters
@@ -380,7 +410,9 @@ def trace(
     capture_as_const: bool = False,
     without_host: bool = True,
 ) -> Any:
-    """Compiles a function on NumPy arrays or Tensors. Use it as `trace(f)`, `@trace` or `@trace(opt_level=1)`.
+    """Compiles a function on NumPy arrays, Tensors or PyTorch's tensors, or a PyTorch module.
+
+    Use it as `trace(f)`, `@trace` or `@trace(opt_level=1)`.
 
     With `symbolic=False` the first call of each kind is answered op by op, and compiling waits for the second.
     `dynamic` says which sizes stay open, so that one compile serves them all: with None those that are seen to vary,
@@ -403,4 +435,6 @@ def trace(
         return functools.partial(
             trace, opt_level=opt_level, backend=backend, passes=passes, symbolic=symbolic, dynamic=dynamic
         )
+    if is_module(function):
+        return front_end().TracedModule(function, opt_level, backend, passes, dynamic)
     return TracedFunction(function, opt_level, backend, passes, symbolic, dynamic)

@@ -19,7 +19,21 @@ from ..measure import ENDLESS, Summary
 from ..run import INTERRUPTED, NEEDS_ROOM
 from .intervals import Intervals
 from .memory import HUGE_PAGE
-from .objects import BODY, DATA, DTYPE, SIZES, TUPLE_ITEMS, TYPE, Words, axis_of, member, rank_of, word_at
+from .objects import (
+    BODY,
+    DATA,
+    DTYPE,
+    LENGTH,
+    SIZES,
+    TUPLE_ITEMS,
+    TYPE,
+    DLTensor,
+    Words,
+    axis_of,
+    member,
+    rank_of,
+    word_at,
+)
 from .strided import bind_strides, elements_to_spare, has_strides, is_dense
 from .table import ANY_SIZE, CYCLES_WITH_THE_GIL, NO_WORKSPACE, Chain, Feed, Header, Layout, Ring, Word
 from .threads import BUSY, field, publish, swap_if
@@ -206,6 +220,34 @@ class _EntryWriter:
         builder.call("Py_IncRef", layout[Layout.DTYPE])
         described = self._object(ARRAY_TYPE), layout[Layout.DTYPE], builder.int32(1), layout.after(len(Layout)).start, 0
         self._fill(self._c(NEW_ARRAY, *described, holder + word_at(b, 1), builder.int32(_WRITEABLE), 0), _RAISED)
+
+    def _tensor(self, a: Value, b: Value, detail: Value) -> None:
+        builder, layout = self._builder, Words(detail)
+        tensor, strides = builder.scratch(DLTensor.BYTES), Words(builder.scratch(8 * MAX_RANK))
+        self._require(builder.call(word_at(b, 0).bits_as(POINTER), self._registers[a], tensor, result=INT32).equals(0))
+        rank, code = member(tensor, DLTensor.RANK, INT32), member(tensor, DLTensor.DTYPE, INT32)
+        is_on_cpu = member(tensor, DLTensor.DEVICE, INT32).equals(DLTensor.CPU)
+        self._require(is_on_cpu & code.to(INT64).equals(word_at(b, 1)) & (rank <= MAX_RANK))
+        with builder.loop(0, rank.to(INT64)) as axis:
+            strides[axis] = word_at(member(tensor, DLTensor.STRIDES), axis) * layout[Layout.ITEMSIZE]
+        data = member(tensor, DLTensor.DATA) + member(tensor, DLTensor.OFFSET)
+        self._require(data.differs(0))  # an empty tensor may have no memory, and is left to Python
+        builder.call("Py_IncRef", layout[Layout.DTYPE])
+        described = self._object(ARRAY_TYPE), layout[Layout.DTYPE], rank, member(tensor, DLTensor.SIZES), strides.start
+        self._fill(self._c(NEW_ARRAY, *described, data, builder.int32(0), 0), _RAISED)
+
+    def _holds(self, a: Value, b: Value, detail: Value) -> None:
+        builder, same = self._builder, Variable(self._builder.const(True, BOOL))
+        place, key, value = (Words(builder.scratch(8)) for _ in range(3))
+        with builder.loop(0, b) as number:
+            mapping, held = word_at(a, 2 * number), word_at(a, 2 * number + 1)
+            count, place[0] = member(held, LENGTH) >> 1, builder.const(0)
+            same.set(same.get() & member(mapping, LENGTH).equals(count))
+            with builder.loop(0, builder.where(same.get(), count, 0)) as entry:
+                builder.call("PyDict_Next", mapping, place.start, key.start, value.start, result=INT32)
+                pair = Words(held + TUPLE_ITEMS).after(2 * entry)
+                same.set(same.get() & key[0].equals(pair[0]) & value[0].equals(pair[1]))
+        self._require(same.get())
 
     def _is(self, a: Value, b: Value, detail: Value) -> None:
         self._require(self._registers[a].equals(detail))

@@ -9,6 +9,13 @@ from .threads import field
 BODY = object.__basicsize__
 TYPE, TUPLE_ITEMS = BODY - 8, tuple.__basicsize__
 DATA, RANK, SIZES, STRIDES, DTYPE = (BODY + offset for offset in (0, 8, 16, 24, 40))
+LENGTH = BODY
+"""Of a tuple, and of a dict."""
+
+
+class DLTensor:
+    DATA, DEVICE, RANK, DTYPE, SIZES, STRIDES, OFFSET, BYTES = 0, 8, 16, 20, 24, 32, 40, 48
+    CPU = 1
 
 
 def word_at(record: Value, position: int | Value, dtype: DType = INT64) -> Value:

@@ -5,6 +5,7 @@ from enum import IntEnum, auto
 
 import numpy as np
 
+from graphc.dlpack import type_code
 from graphc.execution import Action, CallPlan, Step
 from graphc.ir import Array, Graph, TensorType, dense_strides
 from graphc.ir.limits import MAX_BYTES
@@ -214,6 +215,15 @@ class Table:
             return action, a, detail, self._input_layout(detail)
         if action is Action.WORDS:
             return action, a, self._words([id(detail.holder), detail.offset]), self._layout(detail.type)
+        if action is Action.TENSOR:
+            return (
+                action,
+                a,
+                self._words([detail.address, type_code(detail.dtype)]),
+                self._layout(TensorType(detail.dtype, ())),
+            )
+        if action is Action.HOLDS:
+            return action, self._words([id(part) for pair in detail for part in pair]), len(detail), 0
         if action is Action.ARRAY:
             return action, a, 0, self._layout(detail)
         if action in VARIADIC:
