@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphc import ops
-from graphc.ir import FLOAT16, FLOAT32, FLOAT64, Node, Op, is_float, is_half
+from graphc.ir import FLOAT16, FLOAT32, FLOAT64, Node, Op, building_at, is_float, is_half
+from graphc.ir.origins import as_spelled, current_site
 from graphc.rewrite import ROUNDING, Outcome, Refusal, rule, rule_pass, scalar_of, uses
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
@@ -15,6 +16,12 @@ _GELU_ARGUMENTS = {ops.erf: (0, math.sqrt(0.5)), ops.tanh: (0, _TANH_SLOPE, 0, 0
 _TOLERANCES = {FLOAT32: 3e-7, FLOAT64: 1e-15}
 _HALF_TOLERANCE = 2e-3
 _MAX_POLYNOMIAL_DEPTH = 6
+
+
+def _spelled(composite: Op, *steps: tuple[Op, Node]) -> building_at:
+    """Where to build a composite, so that each of these ops of its definition gets the line of the node beside it."""
+    origin, position = current_site.get()
+    return building_at(as_spelled(composite.name, [(op.name, node.origin) for op, node in steps], origin), position)
 
 
 def _either_order(node: Node, op: Op) -> Sequence[tuple[Node, Node]]:
@@ -66,7 +73,12 @@ def recognize_layer_norm(node: Node) -> Outcome:
     for centred, root in forms:
         found, padded = _minus_its_own(centred, ops.mean), _with_scalar(root.operands[0], ops.add)
         if found and padded and _is_variance(padded[0], centred, *found) and centred.shape == node.shape:
-            return ops.layer_norm(found[0], axes=found[1], eps=padded[1])
+            variance = padded[0]
+            square = variance.operands[0] if variance.op is ops.mean else variance
+            centring = (ops.mean, centred.operands[1]), (ops.sub, centred)
+            scaling = (ops.mul, square), (ops.mean, variance), (ops.add, root.operands[0]), (ops.rsqrt, root)
+            with _spelled(ops.layer_norm, *centring, *scaling):
+                return ops.layer_norm(found[0], axes=found[1], eps=padded[1])
     return None
 
 
@@ -109,8 +121,17 @@ def recognize_gelu(node: Node) -> Outcome:
         found, wanted = _polynomial(curve.operands[0], x), _GELU_ARGUMENTS[curve.op]
         tolerance = _TOLERANCES.get(node.dtype, _HALF_TOLERANCE)
         if found is not None and len(found) == len(wanted) and np.allclose(found.coef, wanted, tolerance, 0):
-            return ops.gelu(x, approximate=curve.op is ops.tanh)
+            with _spelled(ops.gelu, *_gelu_steps(node, gate, curve)):
+                return ops.gelu(x, approximate=curve.op is ops.tanh)
     return None
+
+
+def _gelu_steps(node: Node, gate: Node, curve: Node) -> list[tuple[Op, Node]]:
+    (argument,) = curve.operands
+    if curve.op is ops.tanh:
+        return [*[(ops.mul, argument)] * 3, (ops.sigmoid, curve)]
+    half = next(x for x in (node, *node.operands) if 0.5 in map(scalar_of, x.operands))
+    return [(ops.mul, half), (ops.mul, argument), (ops.erf, curve), (ops.add, gate)]
 
 
 def _softmax_argument(powers: Node, total: Node) -> tuple[Node, int] | None:
@@ -121,6 +142,11 @@ def _softmax_argument(powers: Node, total: Node) -> tuple[Node, int] | None:
     return None
 
 
+def _softmax_steps(powers: Node, total: Node) -> list[tuple[Op, Node]]:
+    (shifted,) = powers.operands
+    return [(ops.max, shifted.operands[1]), (ops.sub, shifted), (ops.exp, powers), (ops.sum, total)]
+
+
 @rule(ops.div, ops.mul, numerics=ROUNDING)
 def recognize_softmax(node: Node) -> Outcome:
     """exp(x - max(x)) over its sum is softmax(x)."""
@@ -128,7 +154,9 @@ def recognize_softmax(node: Node) -> Outcome:
         if (found := _softmax_argument(powers, total)) and powers.shape == node.shape:
             if node.dtype == FLOAT16:
                 return Refusal("its steps round to float16, which those of softmax do not")
-            return ops.softmax(found[0], axis=found[1])
+            division = next(x for x in (node, *node.operands) if total in x.operands)
+            with _spelled(ops.softmax, *_softmax_steps(powers, total), (ops.div, division)):
+                return ops.softmax(found[0], axis=found[1])
     return None
 
 
@@ -136,9 +164,10 @@ def recognize_softmax(node: Node) -> Outcome:
 def recognize_log_softmax(node: Node) -> Outcome:
     """s - log(sum(exp(s))), where s is x - max(x), is log_softmax(x)."""
     match node.operands:
-        case shifted, Node(ops.log, (Node(ops.sum, (Node(ops.exp, (argument,)) as powers,)) as total,)):
+        case shifted, Node(ops.log, (Node(ops.sum, (Node(ops.exp, (argument,)) as powers,)) as total,)) as logarithm:
             if argument is shifted and (found := _softmax_argument(powers, total)):
-                return ops.log_softmax(found[0], axis=found[1])
+                with _spelled(ops.log_softmax, *_softmax_steps(powers, total), (ops.log1p, logarithm)):
+                    return ops.log_softmax(found[0], axis=found[1])
     return None
 
 
@@ -169,7 +198,14 @@ def recognize_attention(node: Node) -> Outcome:
         if not is_half(node.dtype):  # there, the factors stay in front of the product, which could overflow
             (query, of_query), (keys, of_keys) = _unscaled(query), _unscaled(keys)
             scale *= of_query * of_keys
-        return ops.attention(query, ops.matrix_transpose(keys), value, *bias, scale=scale)
+        forms = zip((scores, *product.operands), (product, query, keys))
+        scaling = next((scaled for scaled, bare in forms if scaled is not bare), product)
+        with building_at(product.origin, current_site.get()[1]):
+            key = ops.matrix_transpose(keys)
+        with _spelled(
+            ops.attention, (ops.matmul, product), (ops.mul, scaling), (ops.add, logits), (ops.softmax, weights)
+        ):
+            return ops.attention(query, key, value, *bias, scale=scale)
     return None
 
 

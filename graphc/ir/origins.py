@@ -3,6 +3,7 @@
 import os
 import sys
 import sysconfig
+from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cache
 from types import FrameType, TracebackType
@@ -30,6 +31,48 @@ class building_at:
         current_site.reset(self._token)
         if isinstance(error, GraphcError) and error.origin is None:
             error.origin = self._site[0]
+
+
+class _Lineage(Origin):
+    """An origin that also knows of composites. It equals the plain one, and `.gir` holds only that."""
+
+    composites: tuple[str, ...] = ()
+    spelled: str = ""
+    steps: tuple[tuple[str, Origin | None], ...] = ()
+
+
+def composites_of(origin: Origin | None) -> tuple[str, ...]:
+    """The composites that a node with this origin is a piece of, outermost first."""
+    return origin.composites if isinstance(origin, _Lineage) else ()
+
+
+def as_piece_of(composites: tuple[str, ...], origin: Origin | None) -> Origin | None:
+    if origin is None:
+        return None
+    lineage = _copied(origin)
+    lineage.composites = composites
+    return lineage
+
+
+def as_spelled(composite: str, steps: Iterable[tuple[str, Origin | None]], origin: Origin | None) -> Origin | None:
+    """For a composite that was written out. `steps` names ops of its definition, in order, each with its origin."""
+    if origin is None:
+        return None
+    lineage = _copied(origin)
+    lineage.spelled, lineage.steps = composite, tuple(steps)
+    return lineage
+
+
+def spelling_of(composite: str, origin: Origin | None) -> tuple[tuple[str, Origin | None], ...]:
+    """The steps that `as_spelled` was given. Other ops that have come by the same origin have none."""
+    return origin.steps if isinstance(origin, _Lineage) and origin.spelled == composite else ()
+
+
+def _copied(origin: Origin) -> _Lineage:
+    lineage = _Lineage(*origin)
+    if isinstance(origin, _Lineage):
+        vars(lineage).update(vars(origin))
+    return lineage
 
 
 def user_origin(name: str = "") -> Origin | None:

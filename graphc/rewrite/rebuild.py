@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from graphc import ops
 from graphc.ir import Graph, Node, TupleType, nested_graphs
 from graphc.ir.signature import in_body_of
-from graphc.ir.sizes import assuming
+
+from .expansion import expansion
 
 
 def rebuild(graph: Graph, visit: Callable[[Node, Node], Node]) -> Graph:
@@ -58,9 +59,7 @@ def expand_composites(graph: Graph, announce: Callable[[Node, Node], bool] = lam
             return expanded[node.operands[0]][node.attrs.index]
         if node.op.expand is None:
             return node
-        with assuming(None):  # as when its type was inferred
-            results = node.op.expand(*node.operands, **node.attrs)
-        results = [results] if isinstance(results, Node) else results
+        results = expansion(node)
         if not results or not announce(node, results[0]):
             return node
         if isinstance(node.type, TupleType):
