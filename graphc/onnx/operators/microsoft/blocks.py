@@ -9,7 +9,7 @@ from graphc.errors import ShapeError, UnsupportedError
 from graphc.ir import INT64, Array, Node
 from graphc.ops.quantization import UINT8, spread
 
-from ...values import one_of
+from ...values import folded, one_of
 from .domain import microsoft, plus
 
 _FP4 = (0.0, 1 / 192, 2 / 3, 1.0, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
@@ -94,7 +94,7 @@ def _matmul_bnb4(
     codes = ops.slice_axis(ops.reshape_to(pairs, (pairs.size,)), 0, 0, N * K)
     values = ops.gather(ops.const(one_of("quant_type", str(quant_type), _CODE_BOOKS), a.dtype), codes, axis=0)
     weight = ops.reshape_to(values * spread(ops.reshape_to(absmax, (absmax.size,)), values, 0, block_size), (N, K))
-    return ops.matmul_any_rank(a, ops.matrix_transpose(weight) if transB else weight)
+    return ops.matmul_any_rank(a, folded(ops.matrix_transpose(weight) if transB else weight))
 
 
 def _is_packed(data: Node, scales: Node, bits: int, axis: int, block: int) -> bool:

@@ -1,6 +1,7 @@
 """The GELUs, and products with what ONNX Runtime has fused into them. graphc takes them apart, and fuses anew."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from graphc import ops
 from graphc.ir import Node
@@ -35,7 +36,7 @@ def _quick_gelu(x: Node, *, alpha: float = 1.702) -> Node:
     return ops.astype(widened(x) * ops.sigmoid(widened(x) * alpha), x.dtype)
 
 
-def _activated(y: Node, activation: str, parameters: dict[str, float]) -> Node:
+def _activated(y: Node, activation: str, parameters: dict[str, Any]) -> Node:
     if activation == "Clip":
         return ops.clip(y, parameters["min"], parameters["max"])
     if activation == "HardSwish":
@@ -52,7 +53,7 @@ def _fused_conv(
     *,
     activation: str = "",
     activation_params: Sequence[float] = (),
-    **attrs: object,
+    **attrs: Any,
 ) -> Node:
     y: Node = standard("Conv", x, weight, bias, **attrs)
     y = y if residual is None else y + residual
@@ -62,7 +63,7 @@ def _fused_conv(
 
 
 @microsoft("FusedGemm")
-def _fused_gemm(*inputs: Node, activation: str = "", **attrs: float) -> Node:
+def _fused_gemm(*inputs: Node, activation: str = "", **attrs: Any) -> Node:
     names = one_of("activation", activation, _PARAMETERS) if activation else ()
     parameters = {name: attrs.pop(key) for name in names if (key := f"activation_{name}") in attrs}
     y: Node = standard("Gemm", *inputs, **attrs)

@@ -139,8 +139,23 @@ def _where(condition: Node, *inputs: Any) -> Node:
 
 
 @microsoft("QLinearConv")
-def _conv(x: Node, *inputs: Node, channels_last: int = 0, **attrs: Any) -> Node:
-    y: Node = standard("QLinearConv", ops.move_axis(x, -1, 1) if channels_last else x, *inputs, **attrs)
+def _conv(
+    x: Node,
+    x_scale: Node,
+    x_zero: Node,
+    w: Node,
+    w_scale: Node,
+    w_zero: Node,
+    scale: Node,
+    zero: Node,
+    bias: Node | None = None,
+    *,
+    channels_last: int = 0,
+    **attrs: Any,
+) -> Node:
+    image = real(ops.move_axis(x, -1, 1) if channels_last else x, x_scale, x_zero)
+    bias = None if bias is None else ops.astype(bias, scale.dtype) * (x_scale * w_scale)
+    y = ops.quantize(standard("Conv", image, real(w, w_scale, w_zero), bias, **attrs), scale, zero)
     return ops.move_axis(y, 1, -1) if channels_last else y
 
 
@@ -150,7 +165,7 @@ def _max_pool(x: Node, **attrs: Any) -> Node:
 
 
 def _in_8_bits(x: Node) -> Node:
-    return real(*ops.unpack(ops.dynamic_quantize(x)))
+    return ops.dequantize(*ops.unpack(ops.dynamic_quantize(x)))
 
 
 @microsoft("DynamicQuantizeLSTM")
@@ -163,5 +178,6 @@ def _dynamic_quantize_lstm(x: Node, w: Node, r: Node, *inputs: Any, **attrs: Any
         return (ops.astype(ops.matrix_transpose(q), scale.dtype) - ops.astype(zero, scale.dtype)) * scale
 
     weights = weight(w, w_scale, w_zero), weight(r, r_scale, r_zero)
-    attrs = {"direction": "forward", "input_forget": 0} | attrs
+    attrs.setdefault("direction", "forward")
+    attrs.setdefault("input_forget", 0)
     return lstm(_in_8_bits(x), *weights, *others, rounding=_in_8_bits, **attrs)

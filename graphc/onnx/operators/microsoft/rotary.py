@@ -13,7 +13,7 @@ from .heads import merge_heads, split_heads
 _BASE = 10000.0
 
 
-def rotated(x: Node, cos: Node, sin: Node, interleaved: bool = False) -> Node:
+def rotated(x: Node, cos: Node, sin: Node, *, interleaved: bool = False) -> Node:
     """The leading elements of the last axis, a pair for each angle: neighbours, or else one from each half."""
     pairs, cos, sin = cos.shape[-1], widened(cos), widened(sin)
     if not require(2 * pairs <= x.shape[-1]):
