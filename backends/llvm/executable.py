@@ -18,6 +18,7 @@ from graphc.locks import cached_property
 from graphc.target import Target, current_target, host_target
 from graphc.target.cpus import runs_here, within_host
 
+from ..cpu.listing import list_kernels
 from ..cpu.lowering import lower
 from ..cpu.measure import ENDLESS, MEASURE
 from ..cpu.plugins import Scheduler
@@ -30,8 +31,6 @@ from ..cpu.schedules.stored import StoredSchedules, warn_of_strangers
 from ..cpu.strides import DENSE, Strides
 from ..kernels.registry import LOWERINGS, Standalone
 from ..loops.foreign import foreign_address
-from ..loops.printer import format_function
-from ..memory.steps import launches
 from .artifact import Artifact, build_artifact, compile_program
 from .emit import emit_module
 from .jit import Library, compile_assembly
@@ -176,8 +175,7 @@ class NativeExecutable(Executable):
 
     def kernels(self) -> list[KernelListing]:
         program = lower(self.graph, self._target, self._scheduler, self._strides, threads=self._threads)
-        loops = functools.cache(format_function)
-        return [KernelListing(x.node, str(x.schedule or ""), loops(x.function)) for x in launches(program.steps)]
+        return list_kernels(program)
 
     def tune(
         self, inputs: Sequence[Array], is_right: Callable[[Sequence[Array]], bool]

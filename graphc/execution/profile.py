@@ -22,6 +22,10 @@ class KernelListing(NamedTuple):
     """As in `KernelProfile`. None for one that only copies a value to an output."""
     schedule: str
     loops: str
+    parallel: bool = False
+    """Whether it may be given threads. A schedule that has tasks runs on one if the work is too little."""
+    purpose: str = ""
+    """For one that computes nothing, such as "a check"."""
 
 
 class Limits(NamedTuple):

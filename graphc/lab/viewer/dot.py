@@ -1,22 +1,22 @@
 """A scene in Graphviz's language."""
 
-from graphc.ir import Format
+from graphc.ir import Format, TensorType
 
-from .placement import groups_of
-from .scene import Scene
+from .placement import Item, cluster_lines, contents_of
+from .scene import Role, Scene
 
-_SHAPES = {"input": "ellipse", "output": "ellipse", "constant": "note", "op": "box"}
+_SHAPES = {Role.INPUT: "ellipse", Role.OUTPUT: "ellipse", Role.CONSTANT: "note", Role.OP: "box", Role.HEADING: "plain"}
 
 
 def to_dot(scene: Scene) -> str:
-    ids = {box: f"n{number}" for number, box in enumerate(scene.boxes)}
+    ids: dict[Item, str] = {box: f"n{number}" for number, box in enumerate(scene.boxes)}
     lines = ['node [fontname="monospace", fontsize=10, style=filled, fillcolor=white]']
-    for box, id in ids.items():
-        fill = ', fillcolor="#d9f0f5"' * (box.format is Format.NHWC)
-        lines.append(f'{id} [label="{_escaped(box.title)}\\n{_escaped(box.type)}", shape={_SHAPES[box.role]}{fill}]')
-    for number, members in enumerate(groups_of(scene).values()):
-        lines.append(f"subgraph cluster{number} {{ style=rounded; {' '.join(ids[box] for box in members)} }}")
-    lines += [f"{ids[operand]} -> {id}" for box, id in ids.items() for operand in box.operands]
+    for box in scene.boxes:
+        label, type = "\\n".join(map(_escaped, filter(None, [box.title, box.type]))), box.node.type
+        fill = ', fillcolor="#d9f0f5"' * (isinstance(type, TensorType) and type.format is Format.NHWC)
+        lines.append(f'{ids[box]} [label="{label}", shape={_SHAPES[box.role]}{fill}]')
+    lines += cluster_lines(contents_of(scene), ids, "style=rounded; ")
+    lines += [f"{ids[operand]} -> {ids[box]}" for box in scene.boxes for operand in box.operands]
     return "digraph {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
