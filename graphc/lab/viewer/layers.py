@@ -45,7 +45,7 @@ def in_layers(sizes: dict[T, Point], edges: Sequence[tuple[T, T]]) -> dict[T, Re
         for layer in order:
             wanted = {item: fmean([centres[x] for x in near[item] or [item]]) for item in layer}
             centres |= _spread(wanted, sizes)
-    placed, top = {}, 0
+    placed, top = dict[T, Rectangle](), 0
     for layer in layers:
         placed |= {item: Rectangle(round(centres[item] - sizes[item][0] / 2), top, *sizes[item]) for item in layer}
         top += max(sizes[item][1] for item in layer) + _DOWN
