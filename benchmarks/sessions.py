@@ -35,6 +35,7 @@ def runtime(engine: str):
 
 def tree_models():
     """Each with its name, and rows to ask it about."""
+    from skl2onnx import to_onnx
     from sklearn import datasets, ensemble
 
     cancer, digits = datasets.load_breast_cancer(return_X_y=True), datasets.load_digits(return_X_y=True)
@@ -42,6 +43,7 @@ def tree_models():
     forest, boosted = ensemble.RandomForestClassifier, ensemble.GradientBoostingClassifier
     for name, estimator, (x, y), options in [
         ("forest, 10 trees of depth 4", forest(10, max_depth=4), cancer, {"zipmap": False}),
+        ("the same, with ZipMap", forest(10, max_depth=4), cancer, None),
         ("forest, 100 unpruned trees, 10 classes", forest(100), digits, {"zipmap": False}),
         ("the same, with ZipMap", forest(100), digits, None),
         ("forest, 50 unpruned trees, regression", ensemble.RandomForestRegressor(50), curve, None),
@@ -54,8 +56,6 @@ def tree_models():
             None,
         ),
     ]:
-        from skl2onnx import to_onnx
-
         x = x.astype(np.float32)
         model = to_onnx(estimator.set_params(random_state=0).fit(x, y), x[:1], options=options)
         yield name, model.SerializeToString(), x[np.random.default_rng(0).integers(len(x), size=1000)]

@@ -146,7 +146,7 @@ def tree_tables(dtype, **changes):
     return {"n_targets": 2, "tree_roots": [0, 3], "version": 5, **tables, **changes}
 
 
-@pytest.mark.parametrize(("dtype", "aggregate", "transform"), zip(["f4", "f8"] * 2, range(4), [0, 3, 0, 3]))
+@pytest.mark.parametrize(("dtype", "aggregate", "transform"), [("f4", 0, 0), ("f8", 1, 3), ("f4", 2, 0), ("f8", 3, 3)])
 def test_the_tables_of_opset_5(dtype, aggregate, transform):
     tables = tree_tables(dtype, aggregate_function=aggregate, post_transform=transform)
     check_node("TreeEnsemble", ROWS.astype(dtype), **tables)

@@ -13,7 +13,7 @@ from graphc.ir.sizes import hint
 from graphc.ops.forests import AGGREGATES, FEATURE, HIGH, LIMIT, LOW
 
 from ...kernels.forests import ForestWalk
-from ...kernels.formulas import Apply, Formula, Number, load
+from ...kernels.formulas import Apply, Formula, Load, Number, load
 from ...loops.builder import Variable
 from ...loops.index import Index, Var, varies
 from ...loops.ir import Value
@@ -35,7 +35,7 @@ def forest_kernel(walk: ForestWalk) -> Launch:
     begin, end = kernel.divide(tasks) if varies(tasks) else (builder.const(0), builder.const(tasks))
     begin, end = begin * _ROWS_IN_A_TASK, builder.least(end * _ROWS_IN_A_TASK, rows)
 
-    def assign(total: Formula, value: Formula) -> None:
+    def assign(total: Load, value: Formula) -> None:
         for span in kernel.spans(Axis(width, _VALUES_AT_ONCE)):
             point = Point(kernel).at(along, span)
             point.store(total, point.value(value))

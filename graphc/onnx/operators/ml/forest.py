@@ -50,7 +50,7 @@ def scores_of(forest: Forest, x: Node, aggregate: str) -> Scores:
     combiner, identity = AGGREGATES[aggregate]
     values = np.full((leaf_count + 1, len(used)), identity, x.dtype)
     UFUNCS[combiner].at(values, (weights.leaves, columns), weights.values.astype(x.dtype))
-    held = np.zeros(values.shape, BOOL)
+    held: Array = np.zeros(values.shape, BOOL)
     held[weights.leaves, columns] = True
     starts = np.searchsorted(trees, np.arange(len(forest.roots)))
     some, every = (each.reduceat(held[leaves], starts) for each in (np.logical_or, np.logical_and))
@@ -60,7 +60,7 @@ def scores_of(forest: Forest, x: Node, aggregate: str) -> Scores:
         roots = np.full((len(used), max(some.sum(0).max(), 1)), ~leaf_count)
         for own, is_member in zip(roots, some.T):
             own[: is_member.sum()] = forest.roots[is_member]
-        values, held = UFUNCS[combiner].reduce(values, 1, keepdims=True), held.any(1, keepdims=True)
+        values, held = UFUNCS[combiner].reduce(values, 1, keepdims=True), np.logical_or.reduce(held, 1, keepdims=True)
 
     def walk(leaves: Array, aggregate: str) -> Node:
         tables = (ops.constant(value=table) for table in (splits, roots.astype(splits.dtype), leaves))

@@ -57,7 +57,7 @@ def keys_and_splits(x: Node, branches: Branches) -> tuple[Node, Array]:
     splits = np.stack([2 * features + (low_is_true == missing_is_true), limits, low, high], axis=1).astype(np.int64)
 
     searches = _Searches(len(splits))
-    for at in np.flatnonzero(modes >= Mode.BRANCH_EQ):
+    for at in np.flatnonzero(modes >= Mode.BRANCH_EQ).tolist():
         values = members[at] if modes[at] == Mode.BRANCH_MEMBER else thresholds[at : at + 1]
         inside, outside = (if_false[at], if_true[at]) if modes[at] == Mode.BRANCH_NEQ else (if_true[at], if_false[at])
         found = set(_keys_of(values[~np.isnan(values)].astype(x.dtype)).tolist())

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphc import ops
-from graphc.errors import ParseError
+from graphc.errors import ParseError, UnsupportedError
 from graphc.ir import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, Node
 
 from ...values import known, one_of
@@ -34,8 +34,8 @@ _MODES = {"LEAF": _LEAF} | {mode.name: int(mode) for mode in Mode if mode is not
 def _tree_ensemble(
     x: Node, *, n_targets: int, aggregate_function: int = 1, post_transform: int = 0, **attrs: Any
 ) -> Node:
-    aggregate = one_of("aggregate_function", aggregate_function, dict(enumerate(_AGGREGATES)))
-    transform = one_of("post_transform", post_transform, dict(enumerate(TRANSFORMS)))
+    aggregate = _numbered("aggregate_function", aggregate_function, list(_AGGREGATES))
+    transform = _numbered("post_transform", post_transform, list(TRANSFORMS))
     scores = _regression(_forest_of_tables(attrs, n_targets), _features(x), aggregate).values
     return ops.astype(transformed(scores, transform), x.dtype)
 
@@ -89,6 +89,12 @@ def _binary(scores: Scores, base: Array, weights: Weights, labels: Node, transfo
         both = ops.where(has_second, both, of_two_classes(first, transform, is_probability=is_probability))
     is_second = ops.where(has_second, second, first) > (0.5 if is_probability else 0)
     return either_label(labels, is_second) if is_lone else ops.astype(ops.squeeze(is_second, 1), INT64), both
+
+
+def _numbered(name: str, number: int, choices: Sequence[str]) -> str:
+    if number not in range(len(choices)):
+        raise UnsupportedError(f"{name} is {number}, but must be from 0 to {len(choices) - 1}")
+    return choices[number]
 
 
 def _features(x: Node) -> Node:
