@@ -13,10 +13,11 @@ from graphc.ir import Graph, Node, TensorType, specialize
 from graphc.ir.sizes import hint
 from graphc.rewrite import EXACT, Firing, Log, Pass, scalar_of
 from graphc.rewrite.rules import is_built_in
-from graphc.testing.reference import SMALL_WORK
+from graphc.testing.chaos import with_short_loops
+from graphc.testing.reference import FEW_EVALUATIONS, SMALL_WORK, affords_a_bound
 from graphc.testing.sizing import fitting_sizes
 from graphc.testing.subject import Subject, states_tolerance
-from graphc.testing.surgery import kernels, pieces, work_of
+from graphc.testing.surgery import evaluations_of, kernels, pieces, work_of
 from graphc.testing.trials import may_run_for_ever, trials
 from graphc.testing.variants import in_small_sizes, other_dtypes, other_shapes
 
@@ -26,6 +27,7 @@ from .sizes import has_unbounded_size, standing_alone
 
 _FIRINGS_PER_RULE = 8
 _MAX_KERNELS = 40
+_STEPS_OF_A_KERNEL = 11
 _VARIANTS_OF_A_PLUGIN, _VARIANTS_OF_A_BUILT_IN = 24, 1
 _HIDDEN = "the whole graph hides it on the inputs tried, but a piece of it does not"
 _ELSEWHERE = "this shows on shapes or dtypes that the model does not have"
@@ -63,6 +65,7 @@ def try_kernels(subject: Subject, optimized: Graph, seed: int) -> Iterator[Fault
         if likeness in seen or len(seen) == _MAX_KERNELS or not _is_safe(graph) or work_of(graph) > SMALL_WORK:
             continue
         seen.add(likeness)
+        graph = with_short_loops(graph, _STEPS_OF_A_KERNEL) if evaluations_of(graph) > FEW_EVALUATIONS else graph
         failure = bare.first_failure(standing_alone(graph, optimized), seed=seed)
         yield failure and blame_kernel(node, bare, failure[0], failure[1] if failure[1].startswith("it ") else _HIDDEN)
 
@@ -82,7 +85,7 @@ def _varied(subject: Subject, graph: Graph, count: int, seed: int) -> Iterator[F
         return
     graph = specialize(graph, fitting_sizes(graph, seed))
     graph = next((small for small in in_small_sizes(graph) if _changes(subject, small)), graph)
-    for variants in (other_shapes(graph), other_dtypes(graph)) if work_of(graph) <= SMALL_WORK else ():
+    for variants in (other_shapes(graph), other_dtypes(graph)) if affords_a_bound(graph) else ():
         yield from itertools.islice(_tried(subject, itertools.islice(variants, 4 * count), seed), count)
 
 

@@ -81,12 +81,19 @@ def steps(graph: Graph, inputs: Sequence[Array]) -> Iterator[Case]:
         for count in _STEPS:
             with suppress(GraphcError):  # the body needs more steps, or a size that depends on values
                 alone, cut = piece(loop, 1)
-                short = alone.with_outputs(_shortened(next(x for x in alone.nodes if x.op is loop.op), count))
-                yield short, _values(graph, cut, inputs)
+                yield with_short_loops(alone, count), _values(graph, cut, inputs)
     for depth in _DEPTHS:
         with suppress(GraphcError):
             if (case := _in_stretches(graph, inputs, depth)) is not None:
                 yield case
+
+
+def with_short_loops(graph: Graph, count: int) -> Graph:
+    """A piece that ends in a loop, stopped after `count` steps. Any other stays as it is."""
+    ends = [node for node in graph.nodes if node.op is not ops.item][-1:]
+    if not ends or ends[0].op not in _LOOPS or symbols_in(ends[0].attrs):
+        return graph
+    return graph.with_outputs(_shortened(ends[0], count))
 
 
 def _values(graph: Graph, nodes: Sequence[Node], inputs: Sequence[Array]) -> list[Array]:

@@ -46,10 +46,11 @@ from graphc.transforms.complex import as_reals, with_real_signature
 from .chaos import Growth, growth
 from .compare import Expected
 from .sizing import for_inputs
-from .surgery import mapped, work_of
+from .surgery import evaluations_of, mapped, work_of
 
 SMALL_WORK = 300_000
 """A graph that touches no more elements than this can afford a worst-case bound as well."""
+FEW_EVALUATIONS = 3000
 
 _NOISE_ULPS = 8
 _HALF_NOISE_ULPS = 2
@@ -58,6 +59,7 @@ _NOISE_SEEDS, _NOISE_SEEDS_IF_AMPLIFIED = 2, 12
 _AMPLIFIED = 100
 _UNSETTLED = 0.02
 _SPARE_NOISE = 1024
+_SMALL_INTEGERS = frozenset(range(-16, 17))
 _NEVER_ROUND = {
     *(ops.where, ops.maximum, ops.minimum, ops.abs, ops.neg, ops.sign, ops.copysign, ops.reformat, ops.bitcast),
     *(ops.floor, ops.ceil, ops.trunc, ops.rint, ops.max, ops.min, ops.max_pool, ops.cummax, ops.cummin, ops.item),
@@ -77,7 +79,7 @@ class Reference:
         self._names, self._numerics, graph = graph.output_names, numerics, for_inputs(graph, inputs)
         graph, inputs = with_real_signature(graph), as_reals(inputs)
         self._narrowest = narrowest if numerics is PRECISION else FLOAT64
-        self._bound = Expected(graph, inputs) if numerics is EXACT and work_of(graph) <= SMALL_WORK else None
+        self._bound = Expected(graph, inputs) if numerics is EXACT and affords_a_bound(graph) else None
         # Noise cannot show that a multiply-add may remove an overflow, but the bound knows.
         self._sole_judge = self._bound if any(map(_is_near_overflow, inputs)) else None
         graph = within_control_flow(graph, expand_composites)
@@ -198,6 +200,10 @@ class Reference:
         return np.asarray(within | (self._contracts & ~np.isfinite(result) & ~np.isfinite(wanted)))
 
 
+def affords_a_bound(graph: Graph) -> bool:
+    return work_of(graph) <= SMALL_WORK and evaluations_of(graph) <= FEW_EVALUATIONS
+
+
 def narrowest_float(graph: Graph) -> DType:
     """The float dtype with the fewest digits among a graph's values; float16 if it holds nothing as coarse."""
     dtypes = {node.dtype for node in graph.walk() if isinstance(node.type, TensorType) and is_float(node.dtype)}
@@ -274,9 +280,12 @@ class _Noise:
         return self._shaken(result, error)
 
     def _stays_whole(self, node: Node, operands: list[Node]) -> bool:
-        """A mask made of integers has to stay exact, since `1 - mask` is then multiplied by a huge number."""
+        """A mask made of integers has to stay exact, since `1 - mask` is then multiplied by a huge number.
+
+        So has the exponent `2 - 1` in a gradient, or a negative base would have no power.
+        """
         if node.op is ops.constant:
-            return node.size == 1 and scalar_of(node) in (0, 1)
+            return node.size == 1 and scalar_of(node) in _SMALL_INTEGERS
         if node.op is ops.cast and not is_float(operands[0].dtype):
             return True
         keeps = node.op in (ops.add, ops.sub, ops.cast) or node.op.kind is Kind.VIEW

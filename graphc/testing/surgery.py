@@ -79,6 +79,21 @@ def _work_within(graph: Graph) -> int:
     return total
 
 
+def evaluations_of(graph: Graph) -> int:
+    """How many ops the interpreter evaluates in a run, which is what a long loop costs. A while loop counts once."""
+    with assuming(assumptions_of(graph)):
+        return _evaluations_within(graph)
+
+
+def _evaluations_within(graph: Graph) -> int:
+    total = len(graph.nodes)
+    for node in filter(nested_graphs, graph.nodes):
+        steps = current_assumptions().hint(node.attrs.length) if node.op is ops.scan else 1
+        with in_body_of(node):
+            total += steps * sum(map(_evaluations_within, nested_graphs(node).values()))
+    return total
+
+
 def depends_only_on_inputs(graph: Graph, nodes: list[Node]) -> bool:
     """False for nodes of a loop's or a branch's body, which have no one value."""
     return all(node.op is not ops.input for node in ancestors(nodes, stop=set(graph.inputs)))

@@ -9,9 +9,9 @@ from graphc.ir import Array, Graph, TensorType, is_float
 from graphc.rewrite import EXACT, FINITE, PRECISION, Numerics
 
 from .inputs import edge_values, random_array
-from .reference import SMALL_WORK
+from .reference import FEW_EVALUATIONS, SMALL_WORK, affords_a_bound
 from .sizing import fitting_sizes, type_at
-from .surgery import work_of
+from .surgery import evaluations_of, work_of
 
 _TINY = 1e-3
 _SPECIAL_SHARE = 0.15
@@ -48,11 +48,11 @@ def trials(graph: Graph, numerics: Numerics, seed: int = 0) -> Iterator[tuple[st
     if numerics is PRECISION or may_run_for_ever(graph):
         return
     yield "tiny", [ordinary(type, _TINY) for type in types]
-    if work_of(graph) > 10 * SMALL_WORK:
+    if work_of(graph) > 10 * SMALL_WORK or evaluations_of(graph) > 2 * FEW_EVALUATIONS:
         return
     yield "zero and whole", [sprinkled(type, _MILD, 0.5) for type in types]
     if numerics < FINITE:
         yield "NaN", [sprinkled(type, (np.nan,), 0.02) for type in types]
         yield "infinite", [sprinkled(type, (np.inf, -np.inf, 0.0)) for type in types]
-    if numerics is EXACT and work_of(graph) <= SMALL_WORK:
+    if numerics is EXACT and affords_a_bound(graph):
         yield "extreme", [sprinkled(type, None) for type in types]

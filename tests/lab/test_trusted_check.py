@@ -236,6 +236,11 @@ def test_chaos_raises_no_alarm_and_hides_no_wrong_step(form):
     assert check(graph, slightly_off, inputs=inputs).fault.culprit == "slightly_off"
 
 
+def test_a_computed_whole_exponent_leaves_the_results_judged():
+    graph = graph_of(lambda x: x ** (ops.const(2, FLOAT32) - 1), (9,))
+    assert check(graph, "O1").trials["random"] == 1
+
+
 def test_the_lorenz_system_in_native_code():
     verdict = lab.check(graph_of(rolled(lorenz, 500, (3,)), (3,)), [np.float32([-8, 7, 27])])
     assert verdict.fault is None and verdict.stretches
