@@ -8,7 +8,9 @@ BIN = $(abspath $(VENV))/bin
 demo: $(VENV)/.with-core
 	"$(BIN)/python" examples/demo.py
 
+# Many tests start a Python of their own, which is quicker with bytecode even where it may not write any.
 test: $(VENV)/.with-test
+	"$(BIN)/python" -m compileall -q graphc passes backends cli.py
 	"$(BIN)/python" -m pytest -n $(WORKERS) $(ARGS)
 
 lint: $(VENV)/.with-lint

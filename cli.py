@@ -373,6 +373,18 @@ def passes(json: Json = False, plugins: Plugins = None) -> Iterator[str]:
 
 
 @_command
+def ops(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Only these.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the manual's page.")] = False,
+    json: Json = False,
+    plugins: Plugins = None,
+) -> Iterator[str]:
+    """List every op, with its operands, attributes and meaning."""
+    entries = lab.op_reference(names or [])
+    yield dumps(entries, indent=1) + "\n" if json else (lab.ops_page if markdown else lab.describe_ops)(entries)
+
+
+@_command
 def build(
     source: Source,
     output: Annotated[

@@ -19,7 +19,7 @@ def blocks(page, language):
 PAGES = "control-flow", "getting-started", "ir", "layers", "levels", "numpy", "scientific", "testing", "transforms"
 
 
-@pytest.mark.parametrize("page", [*PAGES, "onnx-runtime", "quantization", "viewer"])
+@pytest.mark.parametrize("page", [*PAGES, "onnx-runtime", "pytorch", "quantization", "viewer"])
 def test_the_python_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(blocks(page, "python"))

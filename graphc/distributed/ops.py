@@ -71,6 +71,7 @@ def _all_reduce_vjp(gradients: Sequence[Node], node: Node) -> list[Node | None]:
 
 
 all_reduce: Op = Op("all_reduce", _all_reduce_type, _run_all_reduce, vjp=_all_reduce_vjp, effect=True)
+"""Its operand, combined over all processes. The token keeps collectives in order."""
 
 
 def _from_rank_type(token: TensorType, x: TensorType, *, root: int = 0) -> TupleType:

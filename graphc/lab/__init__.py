@@ -5,6 +5,7 @@ from .diffs import diff, diff_of_passes
 from .faults import Fault
 from .opening import parse_dynamic
 from .quantizing import QuantizationReport, quantize_source
+from .reference import describe_ops, op_reference, ops_page
 from .reports import catalogue, describe_catalogue, describe_statistics, statistics, why
 from .results import describe_results, results_as_json, save_results
 from .sizes import describe_sizes
@@ -28,6 +29,7 @@ __all__ = [
     "catalogue",
     "check",
     "describe_catalogue",
+    "describe_ops",
     "describe_results",
     "describe_sizes",
     "describe_statistics",
@@ -35,7 +37,9 @@ __all__ = [
     "diff_of_passes",
     "graph_after",
     "listing",
+    "op_reference",
     "open_source",
+    "ops_page",
     "optimize_for",
     "parse_dynamic",
     "quantize_source",

@@ -16,21 +16,25 @@ from .transcendental import erf, exp, expm1, log1p
 
 @composite(vjp=lambda dy, y: [where(y > 0, dy, 0)])
 def relu(x: Node) -> Node:
+    """`maximum(x, 0)`."""
     return maximum(x, 0)
 
 
 @composite(vjp=lambda dy, y: [dy * (y * (1 - y))])
 def sigmoid(x: Node) -> Node:
+    """`1 / (1 + exp(-x))`."""
     return astype(1 / (1 + exp(-widened(x))), x.dtype)
 
 
 @composite(vjp=lambda dy, y: [dy * sigmoid(y.operands[0])])
 def softplus(x: Node) -> Node:
+    """`log(1 + exp(x))`, without its overflow."""
     return astype(maximum(widened(x), 0) + log1p(exp(-abs(widened(x)))), x.dtype)
 
 
 @composite(vjp=lambda dy, y: [where(y.operands[0] > 0, dy, dy * (y + y.attrs.alpha))])
 def elu(x: Node, *, alpha: float = 1.0) -> Node:
+    """`x` where it is positive, and else `alpha * expm1(x)`."""
     return astype(where(x > 0, widened(x), expm1(minimum(widened(x), 0)) * alpha), x.dtype)
 
 
@@ -64,6 +68,7 @@ def below_maximum(x: Node, axis: int) -> Node:
     precision=Precision.FLOAT32,
 )
 def softmax(x: Node, *, axis: int = -1) -> Node:
+    """`exp(x)`, scaled to sum to 1 along an axis."""
     powers = exp(below_maximum(x, axis))
     return astype(powers * (1 / sum_along(powers, axis)), x.dtype)
 
@@ -74,6 +79,7 @@ def softmax(x: Node, *, axis: int = -1) -> Node:
     precision=Precision.FLOAT32,
 )
 def log_softmax(x: Node, *, axis: int = -1) -> Node:
+    """The logarithm of `softmax`, without its underflow."""
     shifted = below_maximum(x, axis)
     # The maximum's own 1 would swallow a small remainder, so it is left to log1p.
     top = equal(shifted, 0)

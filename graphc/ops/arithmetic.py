@@ -97,6 +97,7 @@ reciprocal = unary(
     expand=lambda x: 1 / x,
     precision=Precision.FLOAT32,
 )
+"""`1 / x`."""
 
 
 def over_length(x: Node, length: Node) -> Node:
@@ -114,3 +115,4 @@ rsqrt = unary(
     expand=lambda x: astype(1 / sqrt(astype(x, working_dtype(x.dtype))), x.dtype),
     precision=Precision.FLOAT32,
 )
+"""`1 / sqrt(x)`."""

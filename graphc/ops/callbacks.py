@@ -65,3 +65,4 @@ pure_callback = Op(
     effect=True,  # so that it runs only where the program says: never while compiling, nor ahead of a branch
     open_sizes=True,
 )
+"""The results of a Python function that has no side effect."""

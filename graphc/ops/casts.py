@@ -104,9 +104,12 @@ bitcast = Op(
     traits=Trait.JUMPS,
     ulps=0,
 )
+"""The same bits in another dtype of the same width."""
 
 identity = unary("identity", np.asarray, ANY + COMPLEX, vjp=lambda dy, x, y: dy, expand=lambda x: x, cost=0)
+"""Its operand."""
 stop_gradient = unary("stop_gradient", np.asarray, ANY + COMPLEX, expand=lambda x: x, cost=0)
+"""Its operand, through which no gradient flows."""
 
 
 def astype(x: Node, dtype: DTypeLike | None) -> Node:

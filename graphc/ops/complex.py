@@ -33,8 +33,11 @@ make_complex: Op = binary(
     cost=0,
     ulps=0,
 )
+"""`a + b * 1j`."""
 real: Op = unary("real", np.real, COMPLEX, result=real_dtype, vjp=lambda dy, z, y: make_complex(dy, 0), cost=0, ulps=0)
+"""The real part."""
 imag: Op = unary("imag", np.imag, COMPLEX, result=real_dtype, vjp=lambda dy, z, y: make_complex(0, -dy), cost=0, ulps=0)
+"""The imaginary part."""
 
 
 def real_part(x: Node) -> Node:
@@ -85,3 +88,4 @@ from_pairs: Op = Op(
     vmap=lambda pairs: from_pairs(pairs),
     cost=0,
 )
+"""Complex numbers, from a last axis of their two parts."""

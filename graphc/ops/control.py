@@ -32,6 +32,7 @@ cond = Op(
     _cond_type,
     lambda predicate, *arguments, then, otherwise: evaluate_graph(then if predicate else otherwise, arguments),
 )
+"""The results of one of two graphs on the arguments."""
 
 
 def _while_type(*operands: TensorType, condition: Graph, body: Graph) -> TupleType:

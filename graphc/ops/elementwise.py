@@ -1,6 +1,7 @@
 """The elementwise family: operands of one dtype, broadcast as in NumPy."""
 
 from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
 from typing import Unpack
 
 import numpy as np
@@ -115,6 +116,9 @@ def elementwise(
         found = vjp(dy, *node.operands, node) if vjp else (None,) * arity
         return found if isinstance(found, tuple) else (found,)
 
+    names = "x" if arity == 1 else "abc"[:arity]
+    infer.__signature__ = Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])  # type: ignore[attr-defined]
+    evaluate.__doc__ = f"NumPy's `{compute.__name__}`." if isinstance(compute, np.ufunc) else None
     properties.setdefault("precision", Precision.AS_INPUT if arity == 1 else Precision.WIDEST)
     return Op(
         name,

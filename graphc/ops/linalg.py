@@ -230,6 +230,7 @@ def _through_log_det(dy: Node, a: Node) -> Node:
 
 @composite(precision=Precision.FLOAT32, vjp=lambda dy, node: [_through_log_det(dy * node, *node.operands)])
 def det(a: Node) -> Node:
+    """The determinant of each matrix."""
     pivots, sign = _pivots_and_sign("det", a)
     return reductions.prod(pivots, axes=-1) * sign
 

@@ -50,6 +50,7 @@ def _softmax_cross_entropy_vjp(dy: Node, node: Node) -> Sequence[Node | None]:
 
 @composite(prepare=canonical_axis, vjp=_softmax_cross_entropy_vjp, precision=Precision.FLOAT32)
 def softmax_cross_entropy(logits: Node, label: Node, *, axis: int = 1, smoothing: float = 0) -> Node:
+    """`cross_entropy` of the softmax of the logits."""
     shifted = below_maximum(logits, axis)
     wanted = _smoothed(_at_label(shifted, label, axis), shifted, axis, smoothing)
     return astype(squeeze(log(sum_along(exp(shifted), axis)) - wanted, axis), logits.dtype)
@@ -57,6 +58,7 @@ def softmax_cross_entropy(logits: Node, label: Node, *, axis: int = 1, smoothing
 
 @composite(prepare=canonical_axis, precision=Precision.FLOAT32)
 def cross_entropy(probabilities: Node, label: Node, *, axis: int = 1, smoothing: float = 0) -> Node:
+    """The negative logarithm of the probability at each label."""
     wide = widened(probabilities)
     wanted = _smoothed(log(_at_label(wide, label, axis)), log(wide), axis, smoothing)
     return astype(-squeeze(wanted, axis), probabilities.dtype)
@@ -64,11 +66,13 @@ def cross_entropy(probabilities: Node, label: Node, *, axis: int = 1, smoothing:
 
 @composite(prepare=canonical_axis, precision=Precision.FLOAT32)
 def negative_log_likelihood(log_probabilities: Node, label: Node, *, axis: int = 1) -> Node:
+    """The negated element at each label."""
     return -squeeze(_at_label(log_probabilities, label, axis), axis)
 
 
 @composite(precision=Precision.FLOAT32)
 def squared_error(prediction: Node, target: Node) -> Node:
+    """`(prediction - target) ** 2`."""
     error = widened(prediction) - widened(target)
     return astype(error * error, prediction.dtype)
 
@@ -96,6 +100,7 @@ def _binary_cross_entropy_vjp(dy: Node, node: Node) -> list[Node]:
 
 @composite(vjp=_binary_cross_entropy_vjp, precision=Precision.FLOAT32)
 def binary_cross_entropy(probability: Node, target: Node) -> Node:
+    """The loss of each probability against a target from 0 to 1."""
     of_yes, of_no = _bounded_logs(widened(probability))
     return astype((widened(target) - 1) * of_no - widened(target) * of_yes, probability.dtype)
 
@@ -107,6 +112,7 @@ def _with_logits_vjp(dy: Node, node: Node) -> list[Node]:
 
 @composite(vjp=_with_logits_vjp, precision=Precision.FLOAT32)
 def binary_cross_entropy_with_logits(logit: Node, target: Node) -> Node:
+    """As `binary_cross_entropy` of the sigmoid, without its rounding."""
     wide = widened(logit)
     # The large terms cancel before the small one is added.
     return astype(maximum(wide, 0) - wide * widened(target) + softplus(-abs(wide)), logit.dtype)

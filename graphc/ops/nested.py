@@ -21,6 +21,7 @@ def _item_vjp(dy: Node, node: Node) -> list[Any]:
 
 
 item = Op("item", _item_type, lambda results, *, index: results[index], vjp=_item_vjp, cost=0)
+"""One result of an op that has several."""
 
 
 def unpack(node: Node) -> list[Node]:

@@ -63,11 +63,15 @@ cumsum: Op = _cumulative(
     vjp=lambda dy, node: [_sum_from_the_end(dy, node.attrs.axis)],
     precision=Precision.FLOAT32,
 )
+"""The running sum along an axis."""
 cumprod: Op = _cumulative(
     "cumprod", mul, NUMBERS + COMPLEX, vjp=_cumprod_vjp, precision=Precision.FLOAT32, traits=Trait.UNBOUNDED
 )
+"""The running product along an axis."""
 cummax = _cumulative("cummax", maximum, ANY)
+"""The running maximum along an axis."""
 cummin = _cumulative("cummin", minimum, ANY)
+"""The running minimum along an axis."""
 
 
 def _argsort_type(x: TensorType, *, axis: int) -> TensorType:

@@ -196,7 +196,9 @@ def _max_pool_vjp(dy: Node, node: Node) -> list[Node]:
 
 
 max_pool = _pool("max_pool", maximum, ANY, _max_pool_vjp)
+"""The maximum of each window."""
 sum_pool = _pool("sum_pool", add, NUMBERS, _sum_pool_vjp, traits=Trait.UNBOUNDED)
+"""The sum of each window."""
 
 
 @composite(prepare=canonical_window)

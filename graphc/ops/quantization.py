@@ -131,6 +131,7 @@ matmul_integer = _contraction(
     lambda a, b: matmul.infer(*_as_totals("matmul_integer", a, b)),
     lambda a, b: astype(a, INT32) @ astype(b, INT32),
 )
+"""A product of bytes, summed exactly in int32."""
 conv_integer = _contraction(
     "conv_integer",
     _conv_integer_type,

@@ -85,11 +85,15 @@ def _product_of_the_others(dy: Node, x: Node, y: Node, axes: Shape) -> Node:
 sum = _reduction(
     "sum", add, NUMBERS + COMPLEX, lambda dy, x, y, _: broadcast_to(dy, x.shape), precision=Precision.FLOAT32
 )
+"""The sum over the axes."""
 prod = _reduction(
     "prod", mul, NUMBERS + COMPLEX, _product_of_the_others, precision=Precision.FLOAT32, traits=Trait.UNBOUNDED
 )
+"""The product over the axes."""
 max = _reduction("max", maximum, ANY, shared_among_ties)
+"""The greatest element over the axes."""
 min = _reduction("min", minimum, ANY, shared_among_ties)
+"""The least element over the axes."""
 
 
 def sum_to(x: Node, shape: Shape) -> Node:

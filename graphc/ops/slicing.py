@@ -64,6 +64,7 @@ slice: Op = Op(
     follows=lambda node: [_whole_axes(node.shape, node.operands[0].shape, node.attrs.steps)],
     cost=0,
 )
+"""`sizes` elements along each axis, from `starts` on in `steps`."""
 
 
 def _update_slice_type(x: TensorType, update: TensorType, *, starts: Shape, steps: Shape) -> TensorType:
@@ -122,6 +123,7 @@ pad = Op(
     vjp=_pad_vjp,
     follows=lambda node: [_whole_axes(node.operands[0].shape, node.shape)],
 )
+"""`x` with `value` before and after it along each axis."""
 
 
 def _concat_type(*parts: TensorType, axis: int) -> TensorType:
@@ -144,6 +146,7 @@ concat = Op(
     follows=lambda node: [_whole_axes(part.shape, node.shape) for part in node.operands],
     precision=Precision.WIDEST,
 )
+"""NumPy's `concatenate`."""
 
 
 def region_of(shape: Shape, slices: Sequence[builtins.slice]) -> dict[str, Shape]:

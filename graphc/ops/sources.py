@@ -39,6 +39,7 @@ def _constant_type(*, value: Literal) -> TensorType:
 
 
 constant = Op("constant", _constant_type, lambda *, value: value.array, kind=Kind.SOURCE, cost=0)
+"""A fixed array."""
 
 
 def _iota_type(*, size: Dim, dtype: DType = INT64) -> TensorType:

@@ -25,11 +25,13 @@ def widened(x: Node) -> Node:
 
 @composite(prepare=canonical_axes)
 def mean(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False) -> Node:
+    """The average over the axes."""
     return astype(reductions.sum(widened(x), axes=axes, keepdims=keepdims) / _count(x, axes), x.dtype)
 
 
 @composite(prepare=canonical_axes, precision=Precision.FLOAT32)
 def var(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False, ddof: float = 0) -> Node:
+    """The variance over the axes."""
     centred = widened(x) - mean(widened(x), axes=axes, keepdims=True)
     squares = reductions.sum(squared_magnitude(centred), axes=axes, keepdims=keepdims)
     count = as_number(_count(x, axes), squares.dtype)
@@ -38,6 +40,7 @@ def var(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False, ddof: float 
 
 @composite(prepare=canonical_axes, precision=Precision.FLOAT32)
 def std(x: Node, *, axes: Shape = ALL_AXES, keepdims: bool = False, ddof: float = 0) -> Node:
+    """The standard deviation over the axes."""
     return astype(root(var(widened(x), axes=axes, keepdims=keepdims, ddof=ddof)), real_dtype(x.dtype))
 
 

@@ -39,6 +39,7 @@ cbrt = _function("cbrt", np.cbrt, lambda dy, x, y: dy / (3 * y * y), FLOATS)
 erf = _function(
     "erf", np.vectorize(math.erf, [np.float64]), lambda dy, x, y: dy * exp(-(x * x)) * (2 / math.sqrt(math.pi)), FLOATS
 )
+"""The error function."""
 
 sin: Op = _function("sin", np.sin, lambda dy, x, y: dy * cos(x), traits=Trait.PERIODIC)
 cos: Op = _function("cos", np.cos, lambda dy, x, y: -(dy * sin(x)), traits=Trait.PERIODIC)
@@ -76,6 +77,7 @@ nextafter = binary(
     cost=40,
     ulps=0,
 )
+"""NumPy's `nextafter`."""
 
 
 def _power(base: Array, exponent: Array) -> Array:

@@ -49,6 +49,7 @@ reshape: Op = Op(
     follows=_follows_reshape,
     cost=0,
 )
+"""The same elements in C order, in another shape."""
 
 
 def _transpose_type(x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
@@ -76,6 +77,7 @@ transpose: Op = Op(
     follows=lambda node: [inverse_permutation(node.attrs.axes)],
     cost=0,
 )
+"""The same elements, with the axes in another order."""
 
 
 def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
@@ -94,6 +96,7 @@ broadcast = Op(
     follows=follows_broadcast,
     cost=0,
 )
+"""NumPy's `broadcast_to`."""
 
 
 def _reformat_type(x: TensorType, *, format: str) -> TensorType:

@@ -190,7 +190,7 @@ def find_pass(name: str) -> Pass:
         return _passes[name]
     rules = {rule.name: rule for known in _passes.values() for rule in known.rules}
     if name not in rules:
-        raise PassError(_unknown("pass", name, _passes, rules))
+        raise PassError(unknown_name("pass", name, _passes, rules))
     return Pass.of_rule(rules[name])
 
 
@@ -200,11 +200,11 @@ def find_backend(name: str) -> Callable[..., Any]:
     elif name not in _backends:
         load_installed_plugins()
     if name not in _backends:
-        raise GraphcError(_unknown("back end", name, _BUILT_IN_BACKENDS | _backends))
+        raise GraphcError(unknown_name("back end", name, _BUILT_IN_BACKENDS | _backends))
     return _backends[name]
 
 
-def _unknown(what: str, name: str, known: Iterable[str], also: Iterable[str] = ()) -> str:
+def unknown_name(what: str, name: str, known: Iterable[str], also: Iterable[str] = ()) -> str:
     close = difflib.get_close_matches(str(name), [*known, *also], n=1)
     advice = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(sorted(known))}"
     return f"unknown {what} {name!r}; {advice}"

@@ -1,6 +1,6 @@
 """Takes a call's arguments apart, and guards all but the contents of their tensors."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -36,7 +36,7 @@ class Arguments:
             registers = [found.register for found in (*self.tensors, *self.containers) if id(found.value) in self._met]
             plan.add(Action.OTHER, *registers, detail=len(registers), subject="which arguments are one object")
 
-    def _of(self, value: Any, register: int, path: str) -> Hashable:
+    def _of(self, value: Any, register: int, path: str) -> object:
         plan = self._plan
         if isinstance(value, PLAIN):
             plan.add(Action.EQUALS, register, detail=value, subject=path)
@@ -72,7 +72,7 @@ class Arguments:
             self.holders.append((Holder(value if isinstance(value, list) else contents, path), register))
         return type(value), self._of_contents(contents, fetch, register, path)
 
-    def _of_contents(self, contents: Mapping[Any, Any], fetch: Action, container: int, path: str) -> Hashable:
+    def _of_contents(self, contents: Mapping[Any, Any], fetch: Action, container: int, path: str) -> object:
         return tuple(
             (key, self._of(item, self._plan.add(fetch, container, detail=key, subject=path), joined(path, key)))
             for key, item in contents.items()

@@ -18,6 +18,7 @@ from graphc.ir.sizes import assuming
 
 from . import decompositions, tensors
 from .importer import Importer, refuse_unknown_ops
+from .operators.gradients import UNREAD
 from .program import Program
 from .sizes import Sizes
 
@@ -52,8 +53,8 @@ def _partitioned(joint: Any, inputs: object, *, num_fwd_outputs: int, **options:
     from torch._functorch.partitioners import min_cut_rematerialization_partition
 
     for call in joint.graph.nodes:
-        if "_with_indices_backward" in str(call.target):  # its converter does not read them, so they need no saving
-            call.args = *call.args[:-1], call.args[1]
+        for position in UNREAD.get(getattr(call.target, "_opname", ""), ()):
+            call.update_arg(position, call.args[1])
     joint.graph.eliminate_dead_code()
     forward, backward = min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
     forward.meta["first_saved"] = num_fwd_outputs

@@ -1,6 +1,7 @@
 """Runs a function once under `torch.export`, with stand-ins for the tensors of its arguments and of its state."""
 
 import itertools
+import random
 import traceback
 import warnings
 import weakref
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from graphc import ops
@@ -77,7 +79,12 @@ class _Recording:
             before = [holder.read() for holder in self._holders]
             values = [_with_stand_ins(value, own) for value in self._arguments.values]
             positional = len(values) - len(self._keywords)
+            generator = torch.default_generator.initial_seed(), _random_state()
             result = self._function(*values[:positional], **dict(zip(self._keywords, values[positional:])))
+            if generator != (torch.default_generator.initial_seed(), _random_state()):
+                raise TraceError(
+                    "the code seeds a generator, or draws from Python's or NumPy's; do so outside the call"
+                )
             self.result = maker.of(result)
             for number, (holder, old) in enumerate(zip(self._holders, before)):
                 if not _are_alike(old, new := holder.read()):
@@ -90,6 +97,11 @@ class _Recording:
             for holder in self._holders:
                 holder.write(holder.contents)
         return maker.outputs
+
+
+def _random_state() -> object:
+    _, words, *rest = np.random.get_state()
+    return random.getstate(), bytes(words), rest  # type: ignore[arg-type]
 
 
 def _are_alike(old: Any, new: Any) -> bool:
@@ -157,7 +169,7 @@ def _distinct(names: Iterable[str]) -> list[str]:
 
 
 def _exported(recording: _Recording, types: Sequence[TensorType]) -> Any:
-    class Recorded(torch.nn.Module):
+    class Recorded(torch.nn.Module):  # type: ignore[misc]
         def forward(self, x: list[torch.Tensor]) -> list[object]:
             return recording.run(x)
 

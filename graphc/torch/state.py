@@ -10,7 +10,7 @@ import inspect
 import sys
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
@@ -106,7 +106,7 @@ class State:
             if not holder.is_whole_dict:
                 holder.guard(plan)
 
-    def _of(self, value: Any, path: str, depth: int) -> Hashable:
+    def _of(self, value: Any, path: str, depth: int) -> object:
         if isinstance(value, PLAIN):
             return type(value), repr(value)
         if isinstance(value, weakref.ref):  # a recurrent layer renews its own whenever its parameters are swapped
@@ -126,7 +126,7 @@ class State:
             return (type(value), self._held(Holder(value, path), depth)) if len(value) <= _MAX_ITEMS else id(value)
         return id(value), *self._parts(value, path, depth)
 
-    def _parts(self, value: Any, path: str, depth: int) -> Iterator[Hashable]:
+    def _parts(self, value: Any, path: str, depth: int) -> Iterator[object]:
         if isinstance(value, types.FunctionType):
             yield from self._of_function(value)
         elif isinstance(value, types.MethodType):
@@ -146,12 +146,12 @@ class State:
             yield self._of(type(value), path, depth)
             yield self._held(Holder(vars(value), path), 0 if isinstance(value, torch.nn.Module) else depth + 1)
 
-    def _held(self, holder: Holder, depth: int) -> Hashable:
+    def _held(self, holder: Holder, depth: int) -> object:
         self.holders.append(holder)
         wanted = ((key, value) for key, value in holder.contents.items() if key not in _IDLE_IN_A_CALL)
         return tuple((key, self._of(value, joined(holder.path, key), depth)) for key, value in wanted)
 
-    def _of_function(self, function: types.FunctionType) -> Iterator[Hashable]:
+    def _of_function(self, function: types.FunctionType) -> Iterator[object]:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             if cell != types.CellType():
                 yield self._held(Holder(cell, name, ("cell_contents",)), 0)

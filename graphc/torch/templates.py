@@ -1,6 +1,6 @@
 """What a call returns, or leaves in its arguments and its state, as a recipe that a call plan can follow."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -70,9 +70,8 @@ def _sequence(make: Callable[[Any], object], *items: object) -> object:
 
 def _emptied(value: Any) -> Callable[[], Any]:
     """What makes an object of its class with nothing in it. No constructor runs."""
-    if hasattr(value, "default_factory"):
-        return partial(type(value), value.default_factory)
-    return partial(type(value).__new__, type(value))
+    kind: Any = type(value)
+    return partial(kind, value.default_factory) if isinstance(value, defaultdict) else partial(kind.__new__, kind)
 
 
 def _filled(empty: Callable[[], Any], keys: tuple[object, ...], names: tuple[str, ...], *parts: object) -> object:

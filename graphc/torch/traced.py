@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ _STORM, _MAX_EXPORTS = 8, 64
 class _Compiled:
     """An export, with its code for the present weights."""
 
-    def __init__(self, exported: Export, key: Hashable, state: State, compile: Callable[[Graph], Executable]) -> None:
+    def __init__(self, exported: Export, key: object, state: State, compile: Callable[[Graph], Executable]) -> None:
         self.export, self.key, self.weights = exported, key, Weights(exported.written)
         self._kept = [x for x in state.objects.values() if not isinstance(x, torch.Tensor)]  # the key has their ids
         self._compile, self._executables = compile, dict[frozenset[int], Executable]()
@@ -169,7 +169,9 @@ def _complete(plan: CallPlan, compiled: _Compiled, arguments: Arguments, state: 
     if written := list(exported.written):
         others = [array for position, array in arrays.items() if position not in written]
         subject = " or ".join(inputs[position].attrs.name for position in written[:3])
-        plan.add(Action.APART, *map(arrays.get, written), *others, detail=len(written), subject=subject)
+        plan.add(
+            Action.APART, *(arrays[position] for position in written), *others, detail=len(written), subject=subject
+        )
     results = exported.program.run(plan)
     for position, place in exported.written.items():
         plan.add(Action.CALL, given[position], results[place], detail=_overwrite)

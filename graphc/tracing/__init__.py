@@ -2,6 +2,6 @@
 
 from .arrays import methods as methods
 from .function import TracedFunction, trace
-from .tensor import Parameter, Tensor, tensor
+from .tensor import Parameter, Tensor, on_tensors, tensor
 
-__all__ = ["Parameter", "Tensor", "TracedFunction", "tensor", "trace"]
+__all__ = ["Parameter", "Tensor", "TracedFunction", "on_tensors", "tensor", "trace"]

@@ -125,6 +125,7 @@ lapack: Op = Op(
     vmap=lambda *operands, **attrs: lapack(*operands, **attrs),
     precision=Precision.FLOAT32,
 )
+"""A call of one of LAPACK's routines."""
 
 
 def call_lapack(routine: str, job: str, *matrices: Node, failure: str = "", span: Shape = ()) -> list[Node]:

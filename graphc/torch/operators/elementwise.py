@@ -14,6 +14,11 @@ from ..registry import converts
 from ..tensors import dtype_of
 from .operands import as_node
 
+_NAMESAKES = """
+    cos cosh erf exp exp2 expm1 hypot log log10 log1p log2 maximum minimum neg reciprocal relu rsqrt sigmoid sin sinh
+    sqrt tan tanh
+"""
+
 
 def _arithmetic(names: str, function: Callable[..., Node]) -> None:
     @converts(names)
@@ -50,16 +55,13 @@ def _truncated_quotient(a: Node, b: Node) -> Node:
     return ops.trunc(a / b) if is_float(a.dtype) else (a - ops.fmod(a, b)) // b
 
 
-_SAME_NAME = "ceil floor trunc", "cos cosh erf exp exp2 expm1 log log10 log1p log2 sin sinh sqrt tan tanh"
-for _name in _SAME_NAME[0].split():
+for _name in ("ceil", "floor", "trunc"):
     _arithmetic(_name, _on_floats(getattr(ops, _name)))
-for _name in [*_SAME_NAME[1].split(), "neg", "reciprocal", "relu", "rsqrt", "sigmoid"]:
+for _name in _NAMESAKES.split():
     _arithmetic(_name, getattr(ops, _name))
 for _name in ("cos", "cosh", "sin", "sinh", "tan", "tanh", "tan2"):
     _arithmetic(f"a{_name}", getattr(ops, f"arc{_name}"))
-for _name in ("maximum", "minimum", "hypot"):
-    _arithmetic(_name, getattr(ops, _name))
-for _names, _function in {
+_FUNCTIONS: dict[str, Callable[..., Node]] = {
     "add.Tensor add.Scalar": lambda a, b, alpha: a + _scaled(b, alpha),
     "sub.Tensor sub.Scalar": lambda a, b, alpha: a - _scaled(b, alpha),
     "mul.Tensor mul.Scalar": ops.mul,
@@ -87,7 +89,8 @@ for _names, _function in {
     "erfinv": gaussian.erfinv,
     "lgamma": gammas.log_gamma,
     "digamma": gammas.digamma,
-}.items():
+}
+for _names, _function in _FUNCTIONS.items():
     _arithmetic(_names, _function)
 
 _logical("logical_not", ops.invert)

@@ -1,5 +1,6 @@
 """The ops of PyTorch's backward pass that have no decomposition, each as graphc's own gradient of the forward op."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,13 @@ from graphc.transforms.vjp import backpropagate
 
 from ..registry import converts
 from . import layers
+
+UNREAD = {
+    "max_pool2d_with_indices_backward": [7],
+    "max_pool3d_with_indices_backward": [7],
+    "_scaled_dot_product_flash_attention_for_cpu_backward": [4, 5],
+}
+"""The positions of arguments that a converter works out again, so that the forward pass need not save them."""
 
 
 def _gradients(dy: Node, y: Node, operands: Sequence[Node]) -> list[Node]:
@@ -49,6 +57,27 @@ def _batch_norm(
     return _gradients(dy, ops.batch_norm(operands[0], mean, var, *operands[1:], eps=eps), operands)
 
 
+@converts("_scaled_dot_product_flash_attention_for_cpu_backward")
+def _attention(dy: Node, query: Node, key: Node, value: Node, y: Node, statistics: Node, *options: Any) -> list[Node]:
+    operands = _apart(query), _apart(key), _apart(value)
+    return _gradients(dy, layers.flash_attention(*operands, *options)[0], operands)
+
+
+@converts("adaptive_max_pool2d_backward adaptive_max_pool3d_backward")
+def _adaptive_max_pool(dy: Node, x: Node, indices: Node, *, call: Any) -> Node:
+    rank = 2 + ("3d" in str(call.target))
+    planes = ops.full((*x.shape[:-rank], math.prod(x.shape[-rank:])), 0, dy.dtype)
+    places, shares = (ops.reshape_to(y, (*y.shape[:-rank], math.prod(y.shape[-rank:]))) for y in (indices, dy))
+    spread = ops.scatter(planes, shares, *ops.indices_along_axis(places, -1, places.shape), axis=0, mode="add")
+    return ops.reshape_to(spread, x.shape)
+
+
+@converts("grid_sampler_2d_backward grid_sampler_3d_backward")
+def _grid_sample(dy: Node, x: Node, grid: Node, *options: Any) -> list[Node]:
+    operands = _apart(x), _apart(grid)
+    return _gradients(dy, layers.sampled_at(*operands, *options[:-1]), operands)
+
+
 @converts("_adaptive_avg_pool2d_backward")
 def _adaptive_avg_pool2d(dy: Node, x: Node) -> Node:
     return _gradients(dy, layers.adaptive_avg_pool(x, dy.shape[-2:]), [x])[0]
@@ -66,7 +95,6 @@ def _pools(rank: int) -> None:
 
     @converts(f"max_pool{rank}d_with_indices_backward")
     def maximum(dy: Node, x: Node, *options: Any) -> Node:
-        """It finds the maxima again, and does not read the indices."""
         return _gradients(dy, layers.max_pool(rank, x, *options[:-1]), [x])[0]
 
 

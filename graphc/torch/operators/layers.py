@@ -7,7 +7,7 @@ from typing import Any
 from graphc import ops
 from graphc.errors import UnsupportedError
 from graphc.ir import BOOL, Node, Shape
-from graphc.ir.sizes import Dim, exact_quotient
+from graphc.ir.sizes import Dim, exact_quotient, same
 from graphc.ops.pooling import first_maxima
 from graphc.ops.sampling import grid_sample
 from graphc.ops.slicing import span_of
@@ -70,7 +70,8 @@ def _geometry(rank: int, window: Shape, stride: Shape, padding: Shape) -> dict[s
 
 
 def max_pool(rank: int, x: Node, window: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil: bool) -> Node:
-    geometry = _geometry(rank, window, stride, padding) | {"dilations": per_axis(dilation, rank)}
+    geometry = _geometry(rank, window, stride, padding)
+    geometry["dilations"] = per_axis(dilation, rank)
     if ceil:
         geometry["padding"] = ops.ceil_mode_padding(x.shape[-rank:], **geometry)
     return _on_images(x, rank, lambda images: ops.max_pool(images, **geometry))
@@ -84,18 +85,22 @@ def avg_pool(
         options = {"count_padding": counts_padding, "ceil_mode": ceil}
         return _on_images(x, rank, lambda images: ops.avg_pool(images, **geometry, **options))
     if ceil:
-        geometry["padding"] = ops.ceil_mode_padding(x.shape[-rank:], **geometry, dilations=(1,) * rank)
+        geometry["padding"] = ops.ceil_mode_padding(x.shape[-rank:], dilations=(1,) * rank, **geometry)
     return _on_images(x, rank, lambda images: ops.sum_pool(widened(images), **geometry) / divisor)
 
 
+def _bins(length: Dim, count: int) -> list[tuple[Dim, Dim]]:
+    """The start and the length of each. They overlap where `count` does not divide `length`."""
+    ends = ((i * length // count, ((i + 1) * length + count - 1) // count) for i in range(count))
+    return [(start, stop - start) for start, stop in ends]
+
+
 def _adaptive(x: Node, size: Shape, reduction: Callable[..., Node]) -> Node:
-    """Output `i` of `m` covers the inputs from `floor(i * n / m)` up to `ceil((i + 1) * n / m)`."""
     for axis, count in reversed(list(enumerate(size, x.ndim - len(size)))):
         if (width := exact_quotient(length := x.shape[axis], count)) is not None:
             x = reduction(ops.reshape_to(x, (*x.shape[:axis], count, width, *x.shape[axis + 1 :])), axes=axis + 1)
             continue
-        ends = ((i * length // count, ((i + 1) * length + count - 1) // count) for i in range(count))
-        bins = (reduction(span_of(x, axis, start, stop - start), axes=axis, keepdims=True) for start, stop in ends)
+        bins = (reduction(span_of(x, axis, *span), axes=axis, keepdims=True) for span in _bins(length, count))
         x = ops.concat(*bins, axis=axis)
     return x
 
@@ -108,7 +113,17 @@ def adaptive_avg_pool(x: Node, size: Shape) -> Node:
 @converts("adaptive_max_pool2d adaptive_max_pool3d")
 def _adaptive_max_pool(x: Node, size: Shape) -> list[Any]:
     def indices() -> Node:
-        raise UnsupportedError("graphc cannot compile the indices of an adaptive max pool")
+        """The first of each bin's maxima is the first in the first row that has one."""
+        values, image = x, x.shape[-len(size) :]
+        places = ops.broadcast_to(ops.reshape_to(ops.iota(size=math.prod(image)), image), x.shape)
+        for axis, count in reversed(list(enumerate(size, x.ndim - len(size)))):
+            starts, lengths = zip(*_bins(values.shape[axis], count))
+            firsts = (
+                ops.argmax(span_of(values, axis, *span), axis=axis, keepdims=True) for span in zip(starts, lengths)
+            )
+            at = ops.concat(*(first + start for first, start in zip(firsts, starts)), axis=axis)
+            values, places = ops.take_along_axis(values, at, axis), ops.take_along_axis(places, at, axis)
+        return places
 
     return [_adaptive(x, size, ops.max), indices]
 
@@ -186,7 +201,7 @@ converts("_native_batch_norm_legit.no_stats")(lambda x, w, b, *rest: _batch_norm
 
 
 @converts("scaled_dot_product_attention")
-def _attention(
+def attention(
     query: Node,
     key: Node,
     value: Node,
@@ -208,13 +223,25 @@ def _attention(
     if isinstance(scale, Node):
         query, scale = query * ops.astype(scale, query.dtype), 1
     scale = int(query.shape[-1]) ** -0.5 if scale is None else scale
-    y = ops.attention(query, key, value, *[] if bias is None else [bias], scale=float(scale))
     if mask is None or bias is None or not bias.ndim:
-        return y
-    return ops.where(ops.equal(ops.max(bias, axes=-1, keepdims=True), -math.inf), 0, y)  # a row that sees nothing
+        return ops.attention(query, key, value, *[] if bias is None else [bias], scale=float(scale))
+    sees_nothing = ops.equal(ops.max(bias, axes=-1, keepdims=True), -math.inf)  # such a row gives zeros, not NaN
+    bias = ops.where(sees_nothing, 0, bias)
+    return ops.where(sees_nothing, 0, ops.attention(query, key, value, bias, scale=float(scale)))
+
+
+@converts("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    query: Node, key: Node, value: Node, dropout: float, is_causal: bool, mask: Any, scale: Any
+) -> list[Any]:
+    def statistics() -> Node:
+        raise UnsupportedError("graphc cannot compile the log-sum-exp of flash attention")
+
+    is_grouped = not same(query.shape[-3], key.shape[-3])
+    return [attention(query, key, value, mask, dropout, is_causal, scale, is_grouped), statistics]
 
 
 @converts("grid_sampler_2d grid_sampler_3d")
-def _grid_sample(x: Node, grid: Node, mode: int, padding: int, aligns_corners: bool) -> Node:
+def sampled_at(x: Node, grid: Node, mode: int, padding: int, aligns_corners: bool) -> Node:
     modes, paddings = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
     return grid_sample(x, grid, modes[mode], paddings[padding], aligns_corners)

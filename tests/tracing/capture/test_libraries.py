@@ -203,8 +203,6 @@ class TestPyTorch:
         ]:
             with pytest.raises(TraceError, match=rf"(?s){message}.*test_libraries.py"):
                 graphc.trace(function)(np.ones(2))
-        with pytest.raises(TraceError, match=r"torch\.Tensor"):
-            graphc.trace(torch.nn.Linear(3, 2))(torch.ones(1, 3))
 
 
 def test_a_finalizer_that_runs_during_a_trace_is_no_part_of_it(install):
