@@ -33,6 +33,13 @@ def test_masks_are_settled_by_one_element_anywhere():
             np.testing.assert_array_equal(got, expected, strict=True)
 
 
+def test_a_true_element_does_not_settle_the_minimum_of_a_mask():
+    function = graphc.trace(lambda mask: (mask.min(), mask.argmin()))
+    for place in (*PLACES, LENGTH):
+        mask = np.arange(LENGTH) != place
+        assert function(mask) == (mask.min(), mask.argmin())
+
+
 def test_the_first_true_of_each_row_in_a_loop_needs_no_sort():
     masks = np.arange(LENGTH) >= np.array([*PLACES, LENGTH])[:, None]
     row = ops.input(type=graphc.ir.TensorType.of(masks[0]))

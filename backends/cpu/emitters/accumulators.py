@@ -27,7 +27,9 @@ class Accumulator:
         wide = is_float(dtype) and (running or combiner is ops.mul) and combiner in (ops.add, ops.mul)
         # LLVM would pack and unpack a vector of bools at each step of the loop.
         self._dtype = FLOAT64 if wide else _BYTE if dtype == BOOL else working_dtype(dtype)
-        self._identity = builder.const(identity_of(combiner, self._dtype), self._dtype, lanes)
+        # Not a byte's own identity: a minimum would take its first True, which is less than 255, as settling it.
+        identity = int(identity_of(combiner, BOOL)) if dtype == BOOL else identity_of(combiner, self._dtype)
+        self._identity = builder.const(identity, self._dtype, lanes)
         self._partial = Variable(self._identity)
         longest = TERMS_BETWEEN_FLUSHES if self._dtype == FLOAT32 else _COMPENSATED_TERMS
         self.flushes = combiner is ops.add and is_float(dtype) and not running and not proved(terms <= longest)
