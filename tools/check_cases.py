@@ -46,6 +46,8 @@ def first_calls(run):
     calls, count = {}, 0
 
     class Recorder(Interpreter):
+        arena_bytes = 0  # an example prints it
+
         def __call__(self, *inputs):
             nonlocal count
             calls.setdefault(self.graph, [array.copy() for array in inputs])

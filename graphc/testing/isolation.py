@@ -152,7 +152,7 @@ def _forked(work: Callable[[], T], shared: dict[int, object], is_wary: bool = Fa
         warnings.warn(message, category, stacklevel=2)
     if error:
         raise error
-    return result  # type: ignore[no-any-return]
+    return result
 
 
 def _serve(

@@ -113,7 +113,7 @@ class Subject:
 
 
 def states_tolerance(step: Pass) -> bool:
-    return any(part.tolerance for part in (step, *step.rules))
+    return bool(step.tolerance) or any(rule.tolerance for rule in step.rules)
 
 
 def _noting(step: Pass) -> Pass:
