@@ -111,8 +111,13 @@ def main():
     os.environ.setdefault("SCOREBOARD_MODELS", models.name)
     outcomes = []
     for name in dict.fromkeys(name for pattern in options.patterns for name in fnmatch.filter(runs, pattern)):
-        if not (calls := first_calls(runs[name])):
-            print(f"{name}: not checked: it compiled nothing", flush=True)
+        calls, reason = {}, "it compiled nothing"
+        try:
+            calls = first_calls(runs[name])
+        except Exception as error:  # as for a missing package
+            reason = repr(error)
+        if not calls:
+            print(f"{name}: not checked: {reason}", flush=True)
             outcomes.append(False)
         for graph, inputs in calls.items():
             for level in options.levels or range(4):

@@ -276,7 +276,7 @@ class _Noise:
         # Operands too, since a rewrite may add them in another order, in which other terms cancel.
         result = node.with_operands([x if scalar_of(x) is not None else self._shaken(x, error) for x in operands])
         if node.op.kind is Kind.CONTRACTION:  # a value that is not finite may spread within its tile
-            result = result + ops.sum(operands[0] * 0) + ops.sum(operands[1] * 0)
+            result = sum((ops.sum(x * 0) for x in operands[:2] if x.dtype == result.dtype), result)
         return self._shaken(result, error)
 
     def _stays_whole(self, node: Node, operands: list[Node]) -> bool:

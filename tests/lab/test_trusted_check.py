@@ -294,6 +294,10 @@ def test_quantize_states_its_tolerance(mode):
     assert verdict.fault is None and verdict.firings == 3 and verdict.tolerances["quantize"]
 
 
+def test_a_kernel_that_decodes_weights_may_round():
+    assert check(graph_of(lambda x: x @ WEIGHTS[0], (1, 64)), "quantize{mode=int4},O2", backend="llvm").fault is None
+
+
 @pytest.mark.parametrize(("numerics", "tolerance"), [(EXACT, 0.1), (PRECISION, -1), (PRECISION, "0.1")])
 def test_a_senseless_tolerance_is_refused(numerics, tolerance):
     with pytest.raises(PassError, match="tolerance"):
