@@ -20,7 +20,6 @@ from graphc.execution.threads import compiling_for_threads
 from graphc.ir import BOOL, Array, Attrs, Graph, Node, Shape, TensorType, same_bits
 from graphc.ir.signature import admits, binding_axes, signature_of
 from graphc.ir.sizes import is_open
-from graphc.locks import cached_property
 from graphc.rewrite import Pipeline, rebuild
 
 from .kept import Kept, KeptGraphs
@@ -88,6 +87,7 @@ class CompiledModel(Dispatcher[_Specialisation]):
         self._varying = None if dynamic is False or not can_open else set(model.inputs if dynamic is True else ())
         """The inputs whose values are not worth compiling for. None if all are."""
         self._first_shapes: dict[str, Shape] = {}
+        self._kept: KeptGraphs | None = None
         super().__init__()
         self._options = opt_level, backend, passes
         self._weights: WeakValueDictionary[Attrs, Node] = WeakValueDictionary()
@@ -175,6 +175,7 @@ class CompiledModel(Dispatcher[_Specialisation]):
             occasion: object = _VARIED
         else:
             occasion = types, varying, opening.assumptions.hints, opening.assumptions.examples
+        self._kept = KeptGraphs.of(self._model, *self._options, last=self._kept)
         # A model whose sizes have varied in an earlier process starts open.
         for each in [_VARIED, occasion] if is_observed and is_first else [occasion]:
             if self._kept and (kept := self._kept.read(arrays, each)) and self._is_as_open(kept, types):
@@ -186,10 +187,6 @@ class CompiledModel(Dispatcher[_Specialisation]):
         if self._kept and not isinstance(executable, PerShape):
             self._kept.write(arrays, occasion, Kept(executable.graph, signature_of(executable.graph), deciding))
         return executable, deciding
-
-    @cached_property
-    def _kept(self) -> KeptGraphs | None:
-        return KeptGraphs.of(self._model, *self._options)
 
     def _is_as_open(self, kept: Kept, types: Mapping[str, TensorType]) -> bool:
         """Whether it fixes no size, and no value, that has been seen to vary."""

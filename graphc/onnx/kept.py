@@ -26,6 +26,7 @@ class Kept(NamedTuple):
 
 class KeptGraphs:
     def __init__(self, model: Model, pipeline: object) -> None:
+        self.pipeline = pipeline
         self._sources: list[Literal] = []
         functions = [(key, f.opsets, self._of(f.defaults), self._of(f.body)) for key, f in model.functions.items()]
         self._key = disk_cache.key_of(
@@ -33,13 +34,15 @@ class KeptGraphs:
         )
 
     @staticmethod
-    def of(model: Model, opt_level: int, backend: str, passes: Pipeline | None) -> "KeptGraphs | None":
-        """None if the cache is off, or if a plug-in has a say in the graphs."""
+    def of(
+        model: Model, opt_level: int, backend: str, passes: Pipeline | None, last: "KeptGraphs | None"
+    ) -> "KeptGraphs | None":
+        """None if the cache is off, or if a plug-in has a say in the graphs. `last` serves while the passes stay."""
         pipeline = describe_pipeline(resolve_pipeline(opt_level, passes))
         if not (pipeline and backend == "llvm" and disk_cache.folder()):
             return None
         with timed("cache"):
-            return KeptGraphs(model, pipeline)
+            return last if last and last.pipeline == pipeline else KeptGraphs(model, pipeline)
 
     def read(self, arrays: Mapping[str, Array], occasion: object) -> Kept | None:
         """What was kept on an equal occasion, if it serves these arrays."""

@@ -13,6 +13,7 @@ from graphc.backends.cpu.runtime import constants
 from graphc.errors import GraphcError, ParseError
 from graphc.execution import phase_seconds
 from graphc.ir import TensorType
+from graphc.rewrite import registered_levels
 
 X = np.random.default_rng(0).standard_normal((3, 1100), np.float32)
 
@@ -149,6 +150,15 @@ def test_a_warm_start_does_not_import_the_model(tmp_path, monkeypatch):
     assert graphc.compile(path)(x, [2, 6]).shape == (2, 6)
     monkeypatch.setattr(graphc.onnx.compiled, "specialise", None)
     np.testing.assert_array_equal(graphc.compile(path)(x, [2, 6]), np.full((2, 6), 2))
+
+
+def test_a_level_that_is_changed_later_leaves_no_graph_in_the_cache(tmp_path, monkeypatch):
+    path, x = open_model(tmp_path / "m.onnx"), np.ones((4, 3), np.float32)
+    (model := graphc.compile(path, dynamic=False))(x, [3, 4])
+    with monkeypatch.context() as patch:
+        patch.setitem(registered_levels(), 2, [lambda graph: graph.with_outputs([-graph.outputs[0]])])
+        assert model(x, [2, 6]).max() == -2
+    assert graphc.compile(path, dynamic=False)(x, [2, 6]).max() == 2
 
 
 def test_a_model_whose_sizes_have_varied_starts_open(tmp_path):
