@@ -16,11 +16,12 @@ from graphc.errors import GraphcError
 from graphc.execution.schedules import with_schedules
 from graphc.files import replacing
 from graphc.ir import abridged
+from graphc.lab.tuning import tune_source
 from graphc.quantization.settings import Mode
 
 __all__ = ["main"]
 
-_CHECK_FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
+_CHECK_FAILED, _BAD_INPUT = 1, 2
 _UsageError: Any = typer.BadParameter.__base__  # Typer does not export it
 _SOURCES = "model.gir, model.onnx or file.py:name"
 
@@ -283,14 +284,13 @@ def tune(
     """
     if not output.absolute().parent.is_dir() or output.is_dir():
         raise GraphcError(f"cannot write {output}: it must be a file in a folder that exists")
+    if output.suffix.lower() != ".json":
+        raise GraphcError(f"tune writes JSON, so give -o a name such as schedules.json, not {output}")
     opened = _source(source, inputs, dynamic, seed)
-    graph = opened.graph()
-    tuning = lab.tune(graph, opened.arrays(graph), seconds, opt_level=level, passes=passes, schedules=schedules)
-    tuning.schedules.save(output)
-    yield str(tuning)
-    print(f"wrote {output}", file=sys.stderr)
-    if tuning.is_interrupted:
-        raise typer.Exit(_INTERRUPTED)
+    for found, report in tune_source(opened, seconds, opt_level=level, passes=passes, schedules=schedules):
+        found.save(output)
+        yield report
+        print(f"wrote {output}", file=sys.stderr)
 
 
 @_command

@@ -27,7 +27,7 @@ from graphc.ir.sizes.polynomial import lone_atom
 from graphc.rewrite import Pipeline
 from graphc.rewrite.plugins import raised_at
 from graphc.tracing import trace
-from graphc.tracing.function import TracedFunction
+from graphc.tracing.function import TracedFunction, graph_as_called
 from graphc.tracing.pytorch import front_end, is_module
 from graphc.tracing.trees import leaves
 
@@ -56,10 +56,15 @@ class Source(ABC):
     def _given_for(self, graph: Graph) -> Mapping[str, Input]:
         """What was given for the graph's inputs, by name."""
 
-    def arrays(self, graph: Graph) -> list[Array]:
+    def as_called(self) -> tuple[Graph, list[Array]] | None:
+        """The graph that `graphc.trace` would compile, and its inputs, if that is another than `graph()`."""
+        return None
+
+    def arrays(self, graph: Graph, captured: Mapping[str, Array] | None = None) -> list[Array]:
         """A value for each input of this source's graph: the one given, or else a seeded random one."""
         types, self.sizes = _input_types(graph), typical_sizes_of(graph, self.given_sizes(graph))
         given = types | {name: x for name, x in self._given_for(graph).items() if not is_open(*_shape_of(x))}
+        given |= captured or {}
         return [as_input(name, filled(_at(given[name], self.sizes), self._rng), type) for name, type in types.items()]
 
     def given_sizes(self, graph: Graph) -> Sizes:
@@ -251,6 +256,12 @@ class _PythonSource(Source):
         with _running_user_code():
             return traced.graph(*self._args, **self._kwargs)
 
+    def as_called(self) -> tuple[Graph, list[Array]] | None:
+        traced = TracedFunction(self._function, 2, "interpreter", None, True, self._dynamic)
+        with _running_user_code():
+            graph, captured = graph_as_called(traced, *self._args, **self._kwargs)
+        return (graph, self.arrays(graph, captured)) if captured else None
+
     def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
         traced = trace(self._function, opt_level, backend, passes=passes, dynamic=self._dynamic)
         before = [(x, x.copy()) for x in (*self._args, *self._kwargs.values()) if isinstance(x, np.ndarray)]
@@ -280,6 +291,9 @@ class _PyTorchSource(_PythonSource):
             raise GraphcError(f"{self._function.__name__} is a class; name an instance, such as net = Net().eval()")
         with _running_user_code():
             return front_end().TracedModule(self._function, dynamic=self._dynamic).graph(*self._args, **self._kwargs)
+
+    def as_called(self) -> None:
+        return None
 
     def run(self, opt_level: int = 2, backend: str = "llvm", passes: Pipeline | None = None) -> dict[str, Array]:
         graph = self.graph()

@@ -1,6 +1,7 @@
 """`graphc tune`: searches the schedules of the kernels that take the time."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -17,9 +18,12 @@ from graphc.ir import FLOAT32, Array, Graph, TensorType, is_float, kind_of
 from graphc.rewrite import Pipeline
 
 from .racing import BUILDS, Comparison, compare
+from .sources import Source
 
 _SHARE_OF_SEARCH = 0.93
 """The rest of the time is for the last race."""
+_AS_CALLED = "with captured arrays as inputs, for graphc.trace and run:\n"
+_AS_CONSTANTS = "with them as constants, for the other commands:\n"
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Tuning:
     comparison: Comparison | None = None
     """The tuned call against the one that the search started from, if anything was changed."""
     is_interrupted: bool = False
+    ran_out: bool = False
+    """Whether the time was up before the first trial."""
 
     def __str__(self) -> str:
         kernels = self.schedules.kernels
@@ -37,6 +43,8 @@ class Tuning:
         if self.comparison and self.comparison.ratio < 1:
             before, after = (f"{seconds * 1e6:,.2f} us" for seconds in self.comparison.seconds)
             lines.append(f"a call takes {after} in place of {before}: {1 / self.comparison.ratio:.2f} times as fast")
+        elif self.ran_out:
+            lines.append("compiling took all of the time; give the search more seconds")
         elif not self.is_interrupted:
             lines.append("nothing faster was found")
         return "\n".join([*lines, *(f"  {name}" for name in changed)]) + "\n"
@@ -60,7 +68,7 @@ def tune(
     is_right = partial(_agree, plain.executable(*inputs), _tolerance(plain.graph))
     with closing(plain.executable.tune(inputs, is_right)) as steps:
         start = next(steps)
-        tuning = Tuning(start, 0)
+        tuning = Tuning(start, 0, ran_out=time.monotonic() >= stop)
         try:
             with _progress(graph.name, seconds) as show:
                 while time.monotonic() < stop and (best := next(steps, None)):
@@ -74,6 +82,26 @@ def tune(
         except KeyboardInterrupt:
             return replace(tuning, is_interrupted=True)
     return Tuning(tuning.schedules if comparison.ratio < 1 else start, tuning.trials, comparison)
+
+
+def tune_source(
+    source: Source, seconds: float, *, opt_level: int, passes: Pipeline | None, schedules: os.PathLike[str] | None
+) -> Iterator[tuple[Schedules, str]]:
+    """Searches each graph that the source is compiled as. After each it gives all schedules so far, and a report.
+
+    An interrupted search is reported, and then Ctrl-C is raised again.
+    """
+    forms = {"": (graph := source.graph(), source.arrays(graph))}
+    if called := source.as_called():
+        forms = {_AS_CALLED: called, _AS_CONSTANTS: forms[""]}
+    start, kernels = None if schedules is None else Schedules.load(schedules), dict[str, object]()
+    for heading, form in forms.items():
+        tuning = tune(*form, seconds / len(forms), opt_level=opt_level, passes=passes, schedules=start)
+        kernels |= {name: own or kernels.get(name) for name, own in tuning.schedules.kernels.items()}
+        earlier = start.kernels if start and start.cpu == tuning.schedules.cpu else {}
+        yield replace(tuning.schedules, kernels={**earlier, **kernels}), heading + str(tuning)
+        if tuning.is_interrupted:
+            raise KeyboardInterrupt
 
 
 def _builds(graph: Graph, inputs: Sequence[Array], backend: str, schedules: Schedules) -> list[Callable[[], object]]:

@@ -371,6 +371,16 @@ class _BoundMethod(functools.partial[Any]):
         return method.__func__.graph(method.__self__, *args, **kwargs)
 
 
+def graph_as_called(function: TracedFunction, /, *args: object, **kwargs: object) -> tuple[Graph, dict[str, Array]]:
+    """Like `function.graph`, but captured NumPy arrays are inputs, as they are in a call. It gives those too."""
+
+    def use(trace: Trace, planner: Planner) -> tuple[Graph, dict[str, Array]]:
+        return planner.standalone_graph(fed=(arrays := planner.captured_arrays())), arrays
+
+    policy = OpeningPolicy(function._policy.dynamic, opens_ints=False)
+    return function._traced(args, kwargs, policy, function._caution, use)
+
+
 def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(function).parameters.values())

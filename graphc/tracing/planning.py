@@ -87,12 +87,19 @@ class Planner:
         named = _named(inputs)
         return under_assumptions(Graph(named, Graph(inputs, outputs).inline(named), name=name), self._trace.assumptions)
 
-    def standalone_graph(self) -> Graph:
-        """The graph with the present values of the captures that it does not write as constants."""
+    def captured_arrays(self) -> dict[str, Array]:
+        """The NumPy arrays that the graph only reads, by its names for them. They may change unseen between calls."""
+        named = zip(self.recording.graph.input_names, self._places)
+        return {name: p.value for name, p in named if self._is_frozen(p) and isinstance(p.value, np.ndarray)}
+
+    def standalone_graph(self, fed: Container[str] = ()) -> Graph:
+        """The graph with the present values of the captures that it does not write as constants, unless `fed`."""
         graph = self.recording.graph
         operands = [
-            ops.const(p.value._array if isinstance(p.value, TensorState) else p.value) if self._is_frozen(p) else node
-            for p, node in zip(self._places, graph.inputs)
+            ops.const(p.value._array if isinstance(p.value, TensorState) else p.value)
+            if self._is_frozen(p) and name not in fed
+            else node
+            for p, name, node in zip(self._places, graph.input_names, graph.inputs)
         ]
         operands = [ops.in_format(operand, node.format) for operand, node in zip(operands, graph.inputs)]
         outputs, inputs = graph.inline(operands), [node for node in operands if node.op is ops.input]

@@ -35,6 +35,20 @@ def test_passes(graphc):
     assert "fuse" in [entry["name"] for entry in json.loads(graphc("passes --json"))]
 
 
+def test_tune_does_not_write_over_its_source(graphc, tmp_path):
+    assert "schedules.json" in graphc(f"tune {SOURCE} -o lab_model.py", 2)
+    assert (tmp_path / "lab_model.py").read_text() == MODEL
+
+
+@pytest.mark.filterwarnings("error")
+def test_schedules_serve_a_function_whether_its_weights_are_read_or_packed(graphc, tmp_path):
+    (tmp_path / "weighted.py").write_text("import numpy as np\nw = np.ones((9, 5), 'f4')\nf = lambda x: x @ w")
+    source = "weighted.py:f -i float32[7,9]"
+    assert "took all of the time" in graphc(f"tune {source} --seconds 1e-6 -o found.json")
+    for command in ("run", "dump --stage loops"):
+        graphc(f"{command} {source} --schedules found.json")
+
+
 def test_opt_reports(graphc):
     assert "drop_one 2" in graphc(f"opt {SOURCE} --stats")
     assert {"drop_one": 2} in [row["firings"] for row in json.loads(graphc(f"opt {SOURCE} --stats --json"))]

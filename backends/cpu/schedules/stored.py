@@ -57,7 +57,9 @@ class StoredSchedules:
 
 
 def warn_of_strangers(file: Schedules, names: Collection[str], graph_name: str) -> None:
-    """`names` are those of the graph's kernels."""
+    """`names` are those of the graph's kernels. A file that knows them all may serve other graphs besides."""
+    if names and file.kernels.keys() >= set(names):
+        return
     tuned = [name for name, data in file.kernels.items() if data is not None]
     missing = [name for name in tuned if name not in names]
     if len(missing) == len(tuned) and file.kernels.keys() != set(names):
