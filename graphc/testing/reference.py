@@ -288,6 +288,8 @@ class _Noise:
             return node.size == 1 and scalar_of(node) in _SMALL_INTEGERS
         if node.op is ops.cast and not is_float(operands[0].dtype):
             return True
+        if node.op is ops.where:
+            return self._whole.issuperset(operands[1:])
         keeps = node.op in (ops.add, ops.sub, ops.cast) or node.op.kind is Kind.VIEW
         return keeps and self._whole.issuperset(operands)
 

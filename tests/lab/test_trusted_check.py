@@ -237,7 +237,8 @@ def test_chaos_raises_no_alarm_and_hides_no_wrong_step(form):
 
 
 def test_a_computed_whole_exponent_leaves_the_results_judged():
-    graph = graph_of(lambda x: x ** (ops.const(2, FLOAT32) - 1), (9,))
+    two = ops.const(2, FLOAT32)
+    graph = graph_of(lambda x: x ** ops.where(x > 9, two, two - 1), (9,))
     assert check(graph, "O1").trials["random"] == 1
 
 
