@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from graphc.errors import GraphcError
 from graphc.ir import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Op, is_float, is_half, working_dtype
 from graphc.ops.casts import truncation_dtype
 
@@ -22,7 +23,11 @@ def apply(op: Op, dtype: DType, /, *args: Value, **attrs: object) -> Value:
         builder, lanes, kind = args[0].builder, max(x.lanes for x in args), args[0].dtype.kind
         args = tuple(builder.splat(x, lanes) for x in [x.to(working_dtype(x.dtype)) for x in args])
         emit = (bools if kind == "b" else integers if kind in "iu" else None) or emit
-    return convert(emit(*args, **attrs), dtype)
+    result: object = emit(*args, **attrs)
+    if not isinstance(result, Value):
+        advice = "; compare values with x.equals(y)" if isinstance(result, bool) else ""
+        raise GraphcError(f"the lowering of {op.name} must return a value of the loop IR, not {result!r}{advice}")
+    return convert(result, dtype)
 
 
 def convert(x: Value, dtype: DType) -> Value:

@@ -145,6 +145,12 @@ def test_the_cache_serves_no_code_of_another_plug_in(tmp_path, monkeypatch, hook
     assert graphc.compile(graph)(x)[0] == 3
 
 
+def test_a_tiles_rows_given_to_a_loop_nest_are_refused(hooks):
+    hooks(register_scheduler, lambda kernel, proposal: replace(proposal, rows=4))
+    with pytest.raises(VerifyError, match=r"SweepSchedule is not legal: rows is of the type tuple\[Axis, ...\], not 4"):
+        graphc.compile(GRAPH)
+
+
 def test_a_faulty_hook_is_named(hooks):
     def narrowing(function):
         rewrite(function, lambda value: value.to("int8") if value.op == "abs" else None)

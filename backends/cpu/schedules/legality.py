@@ -1,8 +1,10 @@
 """Which schedules a kernel can have."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
-from typing import get_args, get_origin
+from numbers import Real
+from typing import Any, get_args, get_origin
 
 from graphc.errors import VerifyError
 from graphc.ir.sizes import Size, hint, is_open, proved
@@ -31,13 +33,13 @@ _MOST = 1024
 
 
 def check_schedule(kernel: CanonicalNest | Product, schedule: Schedule, target: Target) -> None:
+    _check_fields(schedule)
     for met, requirement in _requirements(kernel, schedule, target):
         if not met:
             raise VerifyError(f"the schedule `{schedule}` is not legal: {requirement}")
 
 
 def _requirements(kernel: CanonicalNest | Product, schedule: Schedule, target: Target) -> Requirements:
-    yield from _of_fields(schedule)
     match kernel, schedule:
         case CanonicalNest() as nest, SweepSchedule() as sweeps:
             yield from _of_sweeps(nest, sweeps, target)
@@ -70,14 +72,25 @@ def _requirements(kernel: CanonicalNest | Product, schedule: Schedule, target: T
             yield False, f"it is not one for a {type(kernel).__name__}"
 
 
-def _of_fields(value: object) -> Requirements:
+def _check_fields(value: object) -> None:
+    """A schedule with a field of another type cannot even be printed."""
     for field in fields(value) if is_dataclass(value) else ():
-        if get_origin(field.type) is not tuple and field.type is not float:
-            item, kind = getattr(value, field.name), getattr(field.type, "__name__", field.type)
-            yield (
-                (int if type(item) is Size else type(item)) in (get_args(field.type) or [field.type]),
-                f"{field.name} is of the type {kind}",
+        if not _is_of(item := getattr(value, field.name), field.type):
+            kind = field.type.__name__ if isinstance(field.type, type) else re.sub(r"\w+\.", "", str(field.type))
+            raise VerifyError(
+                f"the {type(value).__name__} is not legal: {field.name} is of the type {kind}, not {item!r}"
             )
+
+
+def _is_of(item: Any, kind: Any) -> bool:
+    parts = get_args(kind)
+    if get_origin(kind) is not tuple:
+        _check_fields(item)
+        own = int if type(item) is Size else type(item)
+        return isinstance(item, Real | Size) if kind is float else own in (parts or [kind])
+    if not isinstance(item, tuple | list):
+        return False
+    return (... in parts or len(item) == len(parts)) and all(_is_of(each, parts[0]) for each in item)
 
 
 def _of_sweeps(nest: CanonicalNest, schedule: SweepSchedule, target: Target) -> Requirements:
@@ -112,8 +125,6 @@ def _of_stream(nest: CanonicalNest, stream: StreamSchedule) -> Requirements:
 
 
 def _of_axes(nest: CanonicalNest, axes: Axes, loops: list[Var]) -> Requirements:
-    for axis in axes:
-        yield from _of_fields(axis)
     expected = sorted((nest.loops.index(var), var.extent) for var in loops)
     yield sorted((axis.number, axis.extent) for axis in axes) == expected, "loops are reordered only within their group"
     for axis in axes:

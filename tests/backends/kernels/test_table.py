@@ -88,6 +88,7 @@ def test_a_row_that_would_never_be_used_is_refused():
     [
         (lambda x: x // 2, TypeError, "unsupported operand"),
         (lambda x: x << x, GraphcError, "shift_left"),
+        (lambda x: None, GraphcError, "lowering of mistaken must return a value"),
         (libm("tgama"), GraphcError, "cannot link"),
     ],
 )
