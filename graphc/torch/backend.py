@@ -29,8 +29,8 @@ def backend(module: Any, example_inputs: Sequence[object], *, options: Mapping[s
     """`options` may hold `opt_level`, `backend`, `passes` and `schedules`, as `graphc.trace` takes them."""
     from torch._dynamo.backends.common import aot_autograd
 
-    for name in (options or {}).keys() - _OPTIONS.keys():
-        raise GraphcError(f"graphc has no option {name!r}; it has: {', '.join(_OPTIONS)}")
+    if unknown := (options or {}).keys() - _OPTIONS.keys():
+        raise GraphcError(f"graphc has no option {min(unknown)!r}; it has: {', '.join(_OPTIONS)}")
     given: dict[str, Any] = {**_OPTIONS, **(options or {})}
     settings = given["opt_level"], with_schedules(given["backend"], given["schedules"]), given["passes"]
 
@@ -54,7 +54,7 @@ def _partitioned(joint: Any, inputs: object, *, num_fwd_outputs: int, **options:
 
     for call in joint.graph.nodes:
         for position in UNREAD.get(getattr(call.target, "_opname", ""), ()):
-            call.update_arg(position, call.args[1])
+            call.update_arg(position, call.args[1])  # a tensor that is saved anyway takes its place
     joint.graph.eliminate_dead_code()
     forward, backward = min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
     forward.meta["first_saved"] = num_fwd_outputs
@@ -108,14 +108,19 @@ class _CompiledGraph(Dispatcher[_Specialisation]):
             pairs += zip(theirs, node.shape)
         opening.assumptions.hints = {name: max(size, 1) for name, size in opening.assumptions.examples.items()}
         with assuming(opening.assumptions):
-            results = (importer := Importer(Sizes(pairs))).convert(self._module, values)
-            examples = [getattr(x, "meta", {}).get("val") for x in self._module.graph.output_node().args[0]]
-            images = _images(results)
-            for place in range(self._module.meta.get("first_saved", len(results)), len(results)):
-                if isinstance(examples[place], torch.Tensor):  # only the backward graph reads it
-                    format = Format.NHWC if results[place] in images else Format.DEFAULT
-                    results[place], examples[place] = ops.in_format(results[place], format), None
-            return Program("compiled", inputs, importer.draws, list(zip(results, examples)))
+            importer = Importer(Sizes(pairs))
+            results = self._laid_out(importer.convert(self._module, values))
+            return Program("compiled", inputs, importer.draws, results)
+
+    def _laid_out(self, results: list[Any]) -> list[tuple[Any, object]]:
+        """As `Program` takes them. What only the backward graph reads need not have PyTorch's strides."""
+        examples = [getattr(x, "meta", {}).get("val") for x in self._module.graph.output_node().args[0]]
+        images = _images(results)
+        for place in range(self._module.meta.get("first_saved", len(results)), len(results)):
+            if isinstance(examples[place], torch.Tensor):
+                format = Format.NHWC if results[place] in images else Format.DEFAULT
+                results[place], examples[place] = ops.in_format(results[place], format), None
+        return list(zip(results, examples))
 
 
 def _is_size(value: object) -> bool:

@@ -23,19 +23,21 @@ from .tensors import as_array, dtype_of, stored_type
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)')
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+def _real(x: Any) -> Node:
+    return ops.astype(x, FLOAT64) if isinstance(x, Node) else ops.weak_as(x, FLOAT64)
+
+
 _ON_NUMBERS: dict[object, Callable[..., Any]] = {
     **{f: f for f in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)},
     **{f: f for f in (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)},
     operator.truediv: lambda a, b: _real(a) / _real(b),
     operator.pow: lambda a, b: _real(a) ** _real(b),
-    torch.sym_float: lambda x: _real(x),
+    torch.sym_float: _real,
     **dict.fromkeys([torch._sym_sqrt, math.sqrt], lambda x: ops.sqrt(_real(x))),
 }
 _COMPARISONS = {operator.eq: ops.equal, operator.ne: ops.not_equal}
-
-
-def _real(x: Any) -> Node:
-    return ops.astype(x, FLOAT64) if isinstance(x, Node) else ops.weak_as(x, FLOAT64)
 
 
 class Draw(NamedTuple):
@@ -66,11 +68,13 @@ class Importer:
                 elif call.op == "call_function":
                     values[call] = self._value(call, lambda args: torch.fx.map_arg(args, values.__getitem__))
                     self.sizes.note(call.meta.get("val"), values[call])
-        returned, self.assertions, own = module.graph.output_node().args[0], outer, self.assertions
+        own, self.assertions = self.assertions, outer
+        returned = module.graph.output_node().args[0]
         results = list(torch.fx.map_arg(returned if isinstance(returned, Sequence) else [returned], values.__getitem__))
-        for place in [place for place, x in enumerate(results) if isinstance(x, Node)][:1]:
+        first = next((place for place, x in enumerate(results) if isinstance(x, Node)), None)
+        if first is not None:  # a check stays in the graph only if a result depends on it
             for condition, message in own:
-                results[place] = checks.require(results[place], condition, message)
+                results[first] = checks.require(results[first], condition, message)
         return results
 
     def body(self, module: Any, arguments: Sequence[Any], name: str) -> Graph:
@@ -106,10 +110,10 @@ class Importer:
             "call": lambda: call,
             "importer": lambda: self,
         }
-        if _is_plain(call):
-            arguments = read(call.args)
-        else:
+        if _has_schema(call):
             arguments = [self._sizes(x) if is_size else read(x) for x, is_size in arguments_of(call)]
+        else:
+            arguments = read(call.args)
         return self._fitted(converter.function(*arguments, **{x: extras[x]() for x in converter.extras}), example, call)
 
     def _sizes(self, argument: Any) -> Any:
@@ -139,18 +143,19 @@ def _on_numbers(function: Any, *numbers: Any) -> Any:
 
 def refuse_unknown_ops(module: Any) -> None:
     def is_known(call: Any) -> bool:
-        is_size = isinstance(call.meta.get("val"), torch.SymInt | torch.SymBool) and not hasattr(call.target, "_schema")
+        is_size = isinstance(call.meta.get("val"), torch.SymInt | torch.SymBool) and not _has_schema(call)
         return is_size or call.target in CONVERTERS or call.target in _ON_NUMBERS or call.target is operator.getitem
 
     if unknown := [call for call in module.graph.nodes if call.op == "call_function" and not is_known(call)]:
-        names = dict.fromkeys(str(getattr(x.target, "__name__", "") if _is_plain(x) else x.target) for x in unknown)
+        names = dict.fromkeys(str(x.target if _has_schema(x) else getattr(x.target, "__name__", "")) for x in unknown)
         error = UnsupportedError(f"graphc cannot compile PyTorch's {', '.join(names)}")
         error.origin = origin_of(unknown[0])
         raise error
 
 
-def _is_plain(call: Any) -> bool:
-    return not hasattr(call.target, "_schema")
+def _has_schema(call: Any) -> bool:
+    """ATen's ops have one. Python's operators and the ops of control flow have none."""
+    return hasattr(call.target, "_schema")
 
 
 def origin_of(call: Any) -> Origin | None:

@@ -23,7 +23,7 @@ CONVERTERS: dict[Any, Converter] = {}
 
 
 def converts(names: str) -> Callable[[_Function], _Function]:
-    """Registers a function for overloads, as in "add.Tensor relu". Those that this PyTorch lacks are left out.
+    """Registers a function for overloads, as in "add.Tensor relu prims::neg". Those that PyTorch lacks are left out.
 
     It gets all of the schema's arguments, by position. It may also ask by keyword for the `dtype` and the `shape` of
     its first result, for the FX node as `call`, and for the `importer`. It returns a node, which is then cast to that
@@ -34,8 +34,9 @@ def converts(names: str) -> Callable[[_Function], _Function]:
         extras = (p.name for p in inspect.signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY)
         converter = Converter(function, frozenset(extras))
         for name in names.split():
-            packet, _, overload = name.partition(".")
-            if op := getattr(getattr(torch.ops.aten, packet, None), overload or "default", None):
+            library, _, own = name.rpartition("::")
+            packet, _, overload = own.partition(".")
+            if op := getattr(getattr(getattr(torch.ops, library or "aten"), packet, None), overload or "default", None):
                 CONVERTERS[op] = converter
         return function
 

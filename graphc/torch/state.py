@@ -1,21 +1,25 @@
 """Finds what a module or a function can read besides its arguments: its tensors, and the Python values around them.
 
-Whatever can be changed in place is a *holder*: a dict, a list, an object's attributes, a closure's cell, or the globals
-that a function names. The description of the state says what a trace of it depends on, which leaves out the values of
-the tensors. The holders say whether that may have changed.
+Whatever can be changed in place is a *holder*: a dict, a list or deque, an object's attributes, a closure's cell, or
+the globals that a function names. The description of the state says what a trace of it depends on, which leaves out the
+values of the tensors. The holders say whether that may have changed.
 """
 
+import argparse
 import functools
 import inspect
+import itertools
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
 import numpy as np
 import torch
+from torch.distributions import Distribution, Transform
 
 from graphc.execution import Action, CallPlan
 from graphc.execution.plan import contents_of
@@ -23,6 +27,8 @@ from graphc.ir.origins import is_library_file
 
 PLAIN = bool, int, float, complex, str, bytes, type(None), np.generic, torch.dtype, torch.device, range, Enum
 _MAX_ITEMS, _MAX_OBJECTS_DEEP = 4096, 4
+_MEMOIZED = type(functools.cache(print))
+HOOKS_OF_ALL_MODULES = torch.nn.modules.module._global_forward_pre_hooks, torch.nn.modules.module._global_forward_hooks
 _IDLE_IN_A_CALL = frozenset(
     name for name in vars(torch.nn.Module()) if "hook" in name and name not in ("_forward_hooks", "_forward_pre_hooks")
 )
@@ -36,29 +42,28 @@ class Holder:
 
     def read(self) -> dict[Any, Any]:
         if self._names is None:
-            return dict(enumerate(self.container) if isinstance(self.container, list) else self.container.items())
+            return dict(self.container.items() if isinstance(self.container, dict) else enumerate(self.container))
         if isinstance(self.container, dict):
             return {name: self.container[name] for name in self._names if name in self.container}
-        return {
-            name: inspect.getattr_static(self.container, name)
-            if isinstance(self.container, type)
-            else getattr(self.container, name)
-            for name in self._names
-        }
+        fetch: Callable[..., object] = inspect.getattr_static if isinstance(self.container, type) else getattr
+        return {name: fetch(self.container, name) for name in self._names}
 
     def write(self, contents: Mapping[Any, Any]) -> None:
         if is_same(present := self.read(), contents):
             return
-        if isinstance(self.container, list):
-            self.container[:] = contents.values()
+        if isinstance(self.container, list | deque):
+            self.container.clear()
+            self.container.extend(contents.values())
         elif isinstance(self.container, dict):
             for key in present.keys() - contents.keys():
                 del self.container[key]
             for key, value in contents.items():
                 self.container[key] = value
         else:
-            for name in (name for name, value in contents.items() if value is not present[name]):
-                setattr(self.container, name, contents[name])
+            store: Callable[..., None] = setattr if isinstance(self.container, type) else object.__setattr__
+            for name, value in contents.items():
+                if value is not present[name]:
+                    store(self.container, name, value)  # a frozen dataclass takes its stand-ins too
 
     @property
     def is_whole_dict(self) -> bool:
@@ -84,8 +89,13 @@ def joined(path: str, key: object) -> str:
     return f"{path}.{key}".lstrip(".") if isinstance(key, str) else f"{path}[{key!r}]"
 
 
+def unused_name(name: str, taken: Container[str]) -> str:
+    return next(own for count in itertools.count() if (own := name + "'" * count) not in taken)
+
+
 class State:
-    def __init__(self, *roots: object) -> None:
+    def __init__(self, *roots: object, skipped: Iterable[int] = ()) -> None:
+        """It does not look into the objects whose identities are `skipped`."""
         self.tensors: dict[str, torch.Tensor] = {}
         """By their paths. One that lies in two places is listed once."""
         self.holders: list[Holder] = []
@@ -93,7 +103,9 @@ class State:
         """By identity, all that it has met. While they live, nothing else can get those identities."""
         self.libraries: set[str] = set()
         """The packages that the user's code names."""
-        self._numbers: dict[int, int] = {}
+        self.memoized: list[Any] = []
+        """The functions under `functools.cache` or `lru_cache`."""
+        self._numbers = dict.fromkeys(skipped, -1)
         self.description = tuple(self._of(root, "", 0) for root in roots)
 
     def is_current(self) -> bool:
@@ -117,13 +129,14 @@ class State:
             return self._numbers[id(value)]
         self.objects[id(value)], self._numbers[id(value)] = value, len(self._numbers)
         if isinstance(value, torch.Tensor):
-            self.tensors[
-                next(name for n in range(len(self.tensors) + 1) if (name := path + "'" * n) not in self.tensors)
-            ] = value
+            self.tensors[unused_name(path, self.tensors)] = value
             is_ready = not torch.nn.parameter.is_lazy(value)
             return value.dtype, is_ready and tuple(value.shape)
-        if type(value) in (dict, list) or (isinstance(value, dict | list) and not hasattr(value, "forward")):
-            return (type(value), self._held(Holder(value, path), depth)) if len(value) <= _MAX_ITEMS else id(value)
+        if isinstance(value, dict | list | deque) and not isinstance(value, torch.nn.Module):
+            if len(value) > _MAX_ITEMS:
+                return id(value)
+            limit = value.maxlen if isinstance(value, deque) else None
+            return type(value), limit, self._held(Holder(value, path), depth)
         return id(value), *self._parts(value, path, depth)
 
     def _parts(self, value: Any, path: str, depth: int) -> Iterator[object]:
@@ -135,6 +148,9 @@ class State:
             yield self._of(value.fget if isinstance(value, property) else value.__func__, path, depth)
         elif isinstance(value, functools.partial):
             yield self._of(getattr(value, "__wrapped__", (value.func, value.args, value.keywords)), path, depth)
+        elif isinstance(value, _MEMOIZED):
+            self.memoized.append(value)
+            yield self._of(value.__wrapped__, path, depth)
         elif isinstance(value, type):
             for kind in value.__mro__:
                 if _is_users(sys.modules.get(kind.__module__)):
@@ -142,9 +158,17 @@ class State:
                         name for name in vars(kind) if name == "__call__" or not name.startswith(("__", "_abc"))
                     )
                     yield self._held(Holder(kind, kind.__name__, names), 0)
-        elif isinstance(value, torch.nn.Module) or (depth < _MAX_OBJECTS_DEEP and is_record(value)):
-            yield self._of(type(value), path, depth)
-            yield self._held(Holder(vars(value), path), 0 if isinstance(value, torch.nn.Module) else depth + 1)
+        elif isinstance(value, torch.nn.Module):
+            yield from self._of_attributes(value, path, 0)
+        elif depth < _MAX_OBJECTS_DEEP and _is_just_attributes(type(value)):
+            yield from self._of_attributes(value, path, depth + 1)
+
+    def _of_attributes(self, value: object, path: str, depth: int) -> Iterator[object]:
+        yield self._of(type(value), path, depth)
+        if hasattr(value, "__dict__"):
+            yield self._held(Holder(vars(value), path), depth)
+        if slots := _slots_of(value):
+            yield self._held(Holder(value, path, slots), depth)
 
     def _held(self, holder: Holder, depth: int) -> object:
         self.holders.append(holder)
@@ -184,16 +208,24 @@ def _is_users(module: object) -> bool:
     )
 
 
+def _is_just_attributes(kind: type) -> bool:
+    """As a configuration is. Few of the classes of Python and of PyTorch are."""
+    if issubclass(kind, types.SimpleNamespace | argparse.Namespace | Distribution | Transform):
+        return True
+    package = kind.__module__.partition(".")[0]
+    return package not in sys.stdlib_module_names and package not in ("torch", "graphc", "numpy")
+
+
+def _slots_of(value: object) -> tuple[str, ...]:
+    """The names of those that are set."""
+    kinds = (kind for kind in type(value).__mro__ if "__slots__" in vars(kind))
+    slots = (name for kind in kinds for name, x in vars(kind).items() if isinstance(x, types.MemberDescriptorType))
+    return tuple(name for name in slots if hasattr(value, name))
+
+
 def is_record(value: object) -> bool:
-    """Whether it is just its attributes, as a configuration is. The objects of Python and of PyTorch are not."""
-    package = type(value).__module__.partition(".")[0]
-    is_foreign = package in sys.stdlib_module_names or package in ("torch", "graphc", "numpy")
-    return hasattr(value, "__dict__") and (
-        isinstance(value, types.SimpleNamespace)
-        or type(value).__name__ == "Namespace"
-        or package == "__main__"
-        or not is_foreign
-    )
+    """Whether its `__dict__` is all that there is to it."""
+    return _is_just_attributes(type(value)) and hasattr(value, "__dict__") and not _slots_of(value)
 
 
 def is_pytorch_code(function: Callable[..., object]) -> bool:

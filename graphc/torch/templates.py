@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
+from torch._subclasses import FakeTensor
 
 from graphc.errors import TraceError
 from graphc.execution import Action, CallPlan
 
-from .state import PLAIN, is_record
+from .state import PLAIN, State, is_record
 
 
 class Output(NamedTuple):
@@ -39,7 +40,9 @@ class TemplateMaker:
     def __init__(self, given: Mapping[int, int], lasting: Mapping[int, object]) -> None:
         """Both are by identity: the numbers of what is `Given`, and the objects that were there before the call."""
         self._made: dict[int, Template] = {key: Given(number) for key, number in given.items()}
-        self._lasting, self._kept = lasting, list[object]()
+        self._lasting = lasting
+        self._kept: list[object] = []
+        """While they live, nothing else can get their identities."""
         self.outputs: list[object] = []
 
     def of(self, value: Any) -> Template:
@@ -52,7 +55,9 @@ class TemplateMaker:
         if isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool):
             self.outputs.append(value)
             return Output(len(self.outputs) - 1)
-        if isinstance(value, PLAIN) or callable(value) or id(value) in self._lasting:
+        if isinstance(value, PLAIN) or id(value) in self._lasting:
+            return Literal(value)
+        if callable(value) and not self._holds_stand_ins(value):
             return Literal(value)
         if isinstance(value, tuple | list):
             kind: Any = type(value)
@@ -62,6 +67,10 @@ class TemplateMaker:
             make = partial(_filled, _emptied(value), tuple(items), tuple(attributes))
             return Built(make, [self.of(part) for part in (*items.values(), *attributes.values())])
         raise TraceError(f"a compiled call cannot make a {type(value).__name__}; return tensors, in any containers")
+
+    def _holds_stand_ins(self, function: object) -> bool:
+        """Apart from those in what outlasts the call, which gets its own tensors back."""
+        return any(isinstance(x, FakeTensor) for x in State(function, skipped=self._lasting).tensors.values())
 
 
 def _sequence(make: Callable[[Any], object], *items: object) -> object:

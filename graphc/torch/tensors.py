@@ -1,6 +1,6 @@
 """PyTorch's tensors as arrays and back, with no copy: in Python, and as steps of a call plan."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
     raise UnsupportedError(f"graphc needs PyTorch 2.13 or later, and this is {torch.__version__}")
 
 PLAIN_TENSORS = torch.Tensor, torch.nn.Parameter
+Strides: TypeAlias = tuple[int, ...] | None
+"""None is for a contiguous tensor, of any sizes."""
 _DESCRIBER = dlpack.describer_of(torch.Tensor)
 
 
@@ -29,6 +31,8 @@ def check_tensor(tensor: torch.Tensor, name: str) -> None:
     if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
         kind = f"on the device {tensor.device}" if tensor.device.type != "cpu" else "not dense"
         raise UnsupportedError(f"{name} is {kind}; graphc takes dense tensors on the CPU")
+    if torch.nn.parameter.is_lazy(tensor):
+        raise UnsupportedError(f"{name} has no shape yet; call a lazy module once in PyTorch before you trace it")
     if type(tensor) not in PLAIN_TENSORS:
         raise UnsupportedError(f"{name} is a {type(tensor).__name__}; graphc takes plain tensors and parameters")
 
@@ -41,6 +45,10 @@ def stored_type(tensor: torch.Tensor) -> TensorType:
     """With its format, if its channels lie last."""
     is_nhwc = tensor.ndim == 4 and not tensor.is_contiguous() and tensor.permute(0, 2, 3, 1).is_contiguous()
     return type_of(tensor).with_format(Format.NHWC if is_nhwc else Format.DEFAULT)
+
+
+def strides_of(tensor: torch.Tensor) -> Strides:
+    return None if tensor.is_contiguous() else tuple(tensor.stride())
 
 
 def as_array(tensor: torch.Tensor) -> Array:
@@ -66,6 +74,15 @@ def _resolved(tensor: torch.Tensor) -> torch.Tensor:
 
 def require(plan: CallPlan, register: int, value: object, subject: str) -> None:
     plan.add(Action.EQUALS, register, detail=value, subject=subject)
+
+
+def require_strides(plan: CallPlan, tensor: int, strides: Strides, subject: str) -> None:
+    if strides is None:
+        require(plan, plan.add(Action.CALL, tensor, detail=torch.Tensor.is_contiguous), True, subject)
+        return
+    found = plan.add(Action.CALL, tensor, detail=torch.Tensor.stride)
+    for axis, stride in enumerate(strides):
+        require(plan, plan.add(Action.ELEMENT, found, detail=axis), stride, subject)
 
 
 def feed(plan: CallPlan, tensor: int, example: torch.Tensor, type: TensorType, position: int, subject: str) -> int:

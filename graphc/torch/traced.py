@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,8 +23,8 @@ from graphc.tracing.pytorch import holds_tensors
 
 from . import tensors
 from .arguments import Arguments
-from .exporting import Export, export, is_exporting
-from .state import Holder, State
+from .exporting import EXPORTING, Export, export, is_exporting
+from .state import HOOKS_OF_ALL_MODULES, Holder, State
 from .templates import TemplateFollower
 from .weights import Weights
 
@@ -89,9 +90,10 @@ class TracedModule(Dispatcher[_Binding]):
     def graph(self, /, *args: object, **kwargs: object) -> Graph:
         """The graph for these arguments, with the state's tensors as constants. Its outputs are the results alone."""
         args, kwargs = tensors.with_tensors((args, kwargs))
-        _, arguments, state = self._examined(args, kwargs)
-        attempt = functools.partial(export, self._function, tuple(kwargs), arguments, state)
-        exported = OpeningPolicy(self._policy.dynamic).first_success(attempt)
+        with EXPORTING:
+            _, arguments, state = self._examined(args, kwargs)
+            attempt = functools.partial(export, self._function, tuple(kwargs), arguments, state)
+            exported = OpeningPolicy(self._policy.dynamic).first_success(attempt)
         if (program := exported.program).draws:
             raise UnsupportedError(
                 "the code draws PyTorch's random numbers, which no graph can hold; call eval() first"
@@ -102,7 +104,7 @@ class TracedModule(Dispatcher[_Binding]):
         return Graph(inputs, results, name=graph.name, conditions=graph.conditions, hints=graph.hints)
 
     def _call(self, /, *args: object, **kwargs: object) -> object:
-        if is_exporting.get() or torch.compiler.is_compiling():  # it becomes part of the outer graph
+        if _is_in_a_trace():  # it becomes part of the outer graph
             return self._function(*args, **kwargs)
         if self._otherwise and not holds_tensors((args, kwargs)):
             return self._otherwise(*args, **kwargs)
@@ -114,45 +116,72 @@ class TracedModule(Dispatcher[_Binding]):
     def _examined(self, args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[CallPlan, Arguments, State]:
         plan, names = CallPlan(len(args), tuple(kwargs)), [*parameter_names(self._signature, len(args)), *kwargs]
         arguments = Arguments(plan, list(zip(names, [*args, *kwargs.values()])))
-        return plan, arguments, State(self._function, *arguments.callables)
+        state = State(self._function, *arguments.callables, HOOKS_OF_ALL_MODULES)
+        for path, tensor in state.tensors.items():
+            tensors.check_tensor(tensor, path)
+        return plan, arguments, state
 
     def _first_call(self, args: tuple[object, ...], kwargs: dict[str, object], miss: Miss) -> object:
-        plan, arguments, state = self._examined(args, kwargs)
-        autocast = plan.add(Action.CALL, plan.add(Action.LITERAL, detail="cpu"), detail=torch.is_autocast_enabled)
-        plan.add(Action.IS, autocast, detail=False, subject="autocast")
-        if torch.is_autocast_enabled("cpu"):
-            raise UnsupportedError(
-                "graphc.trace does not follow torch.autocast; trace with opt_level=3 for graphc's own"
-            )
-        key = tuple(kwargs), arguments.description, state.description
-        shapes = [tuple(x.shape) for x in (*(found.value for found in arguments.tensors), *state.tensors.values())]
-        fitting = (each for each in self._compiled if each.key == key and each.export.program.admits(shapes))
-        if (compiled := next(fitting, None)) is None:
-            exported = self._policy.first_success(functools.partial(export, self._function, key[0], arguments, state))
-            self._compiled = [compiled := _Compiled(exported, key, state, self._compile), *self._compiled][
-                :_MAX_EXPORTS
+        with EXPORTING:
+            plan, arguments, state = self._examined(args, kwargs)
+            _guard_modes(plan)
+            compiled = self._compiled_for(tuple(kwargs), arguments, state, miss)
+            weights = dict(enumerate(state.tensors.values(), len(arguments.tensors)))
+            has_changed = compiled.weights.update(weights)
+            _complete(plan, compiled, arguments, state)
+            outdated = [
+                x for x in self._variants if x.compiled is compiled and (has_changed or not x.state.is_current())
             ]
-            self._note_export(miss)
-        weights = dict(enumerate(state.tensors.values(), len(arguments.tensors)))
-        has_changed = compiled.weights.update(weights)
-        _complete(plan, compiled, arguments, state)
-        binding = _Binding(plan, compiled, compiled.executable(list(weights)), state)
-        outdated = (x for x in self._variants if x.compiled is compiled and (has_changed or not x.state.is_current()))
         self._forget([*outdated, *(each for each in self._variants if each.compiled not in self._compiled)])
+        binding = _Binding(plan, compiled, compiled.executable(list(weights)), state)
         try:
-            if type(result := self._follow(binding, (*args, *kwargs.values()))) is Miss:
-                raise TraceError(
-                    f"the code writes to {result.step.subject}, so that may share no memory with another tensor"
-                )
-            return result
+            with EXPORTING:  # another thread's stand-ins would fail the guards
+                result = self._follow(binding, (*args, *kwargs.values()))
         finally:
             self._prefer(binding)
+        if type(result) is not Miss:
+            return result
+        if result.step.action is Action.APART:
+            raise TraceError(
+                f"the code writes to {result.step.subject}, so that may share no memory with another tensor"
+            )
+        raise TraceError(f"{result.step.subject} changed while the call was being compiled")
+
+    def _compiled_for(self, keywords: tuple[str, ...], arguments: Arguments, state: State, miss: Miss) -> _Compiled:
+        """An earlier export serves if only the tensors have changed, to ones that it admits."""
+        key = keywords, arguments.description, state.description, torch.get_default_dtype()
+        inputs = [*(found.value for found in arguments.tensors), *state.tensors.values()]
+        for compiled in self._compiled:
+            if compiled.key == key and compiled.export.admits(inputs):
+                return compiled
+        exported = self._policy.first_success(functools.partial(export, self._function, keywords, arguments, state))
+        compiled = _Compiled(exported, key, state, self._compile)
+        self._compiled = [compiled, *self._compiled[: _MAX_EXPORTS - 1]]
+        self._note_export(miss)
+        return compiled
 
     def _note_export(self, miss: Miss) -> None:
         self._exports += 1
         if self._exports == _STORM:
             message = f"{self!r} has been exported {_STORM} times, this time because {miss.step.subject} changed"
-            warnings.warn(f"{message}; keep what changes often in a tensor", TraceWarning, stacklevel=5)
+            warnings.warn(f"{message}; keep what changes often in a tensor", TraceWarning, stacklevel=6)
+
+
+def _is_in_a_trace() -> bool:
+    """Of this thread. PyTorch's `is_compiling` is also true while another thread exports."""
+    if torch.compiler.is_dynamo_compiling() or is_exporting.get():
+        return True
+    return bool(torch.compiler.is_compiling()) and torch._guards.active_fake_mode() is not None
+
+
+def _guard_modes(plan: CallPlan) -> None:
+    """PyTorch's settings that change what code computes."""
+    if torch.is_autocast_enabled("cpu"):
+        raise UnsupportedError("graphc.trace does not follow torch.autocast; trace with opt_level=3 for graphc's own")
+    autocast = plan.add(Action.CALL, plan.add(Action.LITERAL, detail="cpu"), detail=torch.is_autocast_enabled)
+    plan.add(Action.IS, autocast, detail=False, subject="autocast")
+    dtype = plan.add(Action.CALL, detail=torch.get_default_dtype)
+    plan.add(Action.IS, dtype, detail=torch.get_default_dtype(), subject="the default dtype")
 
 
 def _complete(plan: CallPlan, compiled: _Compiled, arguments: Arguments, state: State) -> None:
@@ -166,6 +195,8 @@ def _complete(plan: CallPlan, compiled: _Compiled, arguments: Arguments, state: 
     for position, (path, tensor) in enumerate(state.tensors.items(), len(given)):
         given.append(plan.add(Action.LITERAL, detail=tensor))
         arrays[position] = compiled.weights.feed(plan, position, given[-1], tensor, inputs[position].tensor_type, path)
+    for position, strides in exported.strides.items():
+        tensors.require_strides(plan, given[position], strides, f"the layout of {inputs[position].attrs.name}")
     if written := list(exported.written):
         others = [array for position, array in arrays.items() if position not in written]
         subject = " or ".join(inputs[position].attrs.name for position in written[:3])
@@ -192,5 +223,5 @@ def _overwrite(tensor: torch.Tensor, value: torch.Tensor) -> None:
 
 
 def _store(keys: Sequence[Any], removed: set[Any], container: Any, *values: object) -> None:
-    holder = Holder(container, "", None if isinstance(container, dict | list) else tuple(keys))
+    holder = Holder(container, "", None if isinstance(container, dict | list | deque) else tuple(keys))
     holder.write({key: x for key, x in holder.contents.items() if key not in removed} | dict(zip(keys, values)))

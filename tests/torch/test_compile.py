@@ -46,6 +46,20 @@ def test_a_transformer_trains_on_sizes_that_vary():
     assert_trains_alike(net, batches, dynamic=True, options={"backend": "interpreter"})
 
 
+def test_bags_distances_and_padding_with_a_float_that_varies():
+    def f(table, indices, offsets, scale):
+        options = {"mode": "mean", "padding_idx": 3, "include_last_offset": True}
+        bags = F.embedding_bag(indices, table, offsets, **options)
+        padded = F.pad(F.pad(bags, (1, 2), mode="replicate"), (1, 1), mode="circular")
+        return (torch.cdist(padded, padded) * scale).sin().sum()
+
+    compiled = torch.compile(f, backend="graphc", options={"backend": "interpreter"})
+    table, bags = torch.randn(4, 3, requires_grad=True), (torch.tensor([0, 1, 3, 1, 2]), torch.tensor([0, 2, 2, 4, 5]))
+    for scale in (0.5, 0.7):
+        losses = [call(table, *bags, scale) for call in (compiled, f)]
+        assert_close(*((loss, torch.autograd.grad(loss, table)) for loss in losses))
+
+
 def test_an_op_that_graphc_lacks_is_named():
     with pytest.raises(Exception, match=r"graphc cannot compile PyTorch's aten\.special_airy_ai"):
         torch.compile(torch.special.airy_ai, backend="graphc")(torch.ones(2))

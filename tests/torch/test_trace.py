@@ -1,7 +1,10 @@
+import collections
 import dataclasses
+import functools
 import pickle
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -136,6 +139,69 @@ def test_what_a_call_stores_is_stored_again():
         assert all(result["cache"] is cache for result in results)
         outcomes.append([[(each["sum"], each["new"].keys, each["rows"]) for each in results], x, cache.keys])
     assert_close(*outcomes)
+
+
+@dataclasses.dataclass(slots=True)
+class Settings:
+    scale: float
+
+
+def test_slots_deques_and_pytorchs_own_settings_are_guarded(request):
+    settings, frames, net, x = Settings(2), collections.deque(maxlen=1), nn.Tanh(), torch.randn(3)
+
+    def f(x):
+        return net(x.data) * settings.scale + sum(frames) + torch.ones(1)
+
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    traced = graphc.trace(f)
+    changes = [
+        lambda: frames.append(x + 1),
+        lambda: frames.append(x + 2),
+        lambda: setattr(settings, "scale", 3),
+        lambda: request.addfinalizer(nn.modules.module.register_module_forward_hook(lambda *call: -call[2]).remove),
+        lambda: torch.set_default_dtype(torch.float64),
+    ]
+    for change in changes:
+        change()
+        assert_close(traced(x), f(x))
+
+
+def test_a_write_reaches_an_argument_just_when_pytorchs_would():
+    def f(x):
+        return x.contiguous().add_(1) * x[0].mul_(2)
+
+    traced = graphc.trace(f)
+    for view in (lambda x: x, torch.t, lambda x: x, lambda x: x[:, :2]):
+        ours, theirs = torch.arange(9.0).view(3, 3), torch.arange(9.0).view(3, 3)
+        assert_close([traced(view(ours)), ours], [f(view(theirs)), theirs])
+
+
+def test_no_stand_in_outlives_the_export():
+    table, seen, x = functools.cache(torch.arange), collections.deque(), torch.randn(3)
+
+    def policy(x):
+        seen.append(x + table(3))
+        return torch.distributions.Normal(seen[-1], x.exp())
+
+    assert_close(interpreted(policy)(x).entropy(), torch.distributions.Normal(x, x.exp()).entropy())
+    assert_close([table(3), *seen], [torch.arange(3), x + torch.arange(3)])
+    with pytest.raises(TraceError, match="cannot make a function"):
+        interpreted(lambda x: lambda: torch.exp(x))(x)
+
+
+def test_a_call_waits_for_another_threads_export():
+    net, x, results = mlp(), torch.randn(2, 6), []
+    traced, expected = interpreted(net), net(x)
+    other = threading.Thread(target=lambda: results.append(traced(x)))
+
+    def meanwhile(x):
+        other.start()
+        other.join(0.1)
+        return net(x)
+
+    interpreted(meanwhile)(x)
+    other.join()
+    assert_close(results, [expected])
 
 
 def test_sizes_open_under_pytorchs_guards():

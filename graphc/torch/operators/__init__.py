@@ -1,8 +1,9 @@
 """The converters, by family. Importing one registers it."""
 
-from . import control, creation, elementwise, gradients, indexing, layers, random, recurrent, reductions, shapes
+from . import bags, control, creation, elementwise, gradients, indexing, layers, random, recurrent, reductions, shapes
 
 __all__ = [
+    "bags",
     "control",
     "creation",
     "elementwise",

@@ -8,10 +8,10 @@ from graphc.ir import FLOAT64, INT64, DType, Node, Shape, is_float
 from ..registry import converts
 from .operands import as_node
 
-converts("alias clone detach lift_fresh lift_fresh_copy _to_copy")(lambda x: x)
+converts("alias clone detach lift_fresh lift_fresh_copy _to_copy prims::convert_element_type")(lambda x: x)
 
 
-@converts("empty.memory_format empty_strided empty_permuted empty_like")
+@converts("empty.memory_format empty_strided empty_permuted empty_like new_empty_strided")
 def _empty(*_: object, dtype: DType, shape: Shape) -> Node:
     return ops.full(shape, 0, dtype)
 

@@ -65,7 +65,7 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "add.Tensor add.Scalar": lambda a, b, alpha: a + _scaled(b, alpha),
     "sub.Tensor sub.Scalar": lambda a, b, alpha: a - _scaled(b, alpha),
     "mul.Tensor mul.Scalar": ops.mul,
-    "div.Tensor div.Scalar": ops.div,
+    "div.Tensor div.Scalar true_divide.Tensor": ops.div,
     "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": ops.mod,
     "fmod.Tensor fmod.Scalar": ops.fmod,
     "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar": lambda a, b: _power(a, b),

@@ -10,12 +10,13 @@ from graphc.ops.statistics import widened
 from graphc.transforms.vjp import backpropagate
 
 from ..registry import converts
-from . import layers
+from . import layers, reductions, shapes
 
 UNREAD = {
     "max_pool2d_with_indices_backward": [7],
     "max_pool3d_with_indices_backward": [7],
     "_scaled_dot_product_flash_attention_for_cpu_backward": [4, 5],
+    "_embedding_bag_backward": [3, 4, 5],
 }
 """The positions of arguments that a converter works out again, so that the forward pass need not save them."""
 
@@ -86,6 +87,17 @@ def _adaptive_avg_pool2d(dy: Node, x: Node) -> Node:
 @converts("_adaptive_avg_pool3d_backward")
 def _adaptive_avg_pool3d(dy: Node, x: Node) -> Node:
     return _gradients(dy, layers.adaptive_avg_pool(x, dy.shape[-3:]), [x])[0]
+
+
+@converts("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
+def _replication_pad(dy: Node, x: Node, padding: Shape) -> Node:
+    return _gradients(dy, shapes.replicated(x, padding), [x])[0]
+
+
+@converts("_cdist_backward")
+def _distances(dy: Node, a: Node, b: Node, order: float, y: Node, *, shape: Shape) -> Node:
+    a = _apart(ops.broadcast_to(a, shape))
+    return _gradients(dy, reductions.distances(a, b, order), [a])[0]
 
 
 def _pools(rank: int) -> None:

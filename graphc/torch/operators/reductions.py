@@ -55,6 +55,11 @@ def _norm(x: Node, order: float, dims: _Dims, keepdim: bool, *, dtype: DType) ->
     return ops.norm(ops.astype(x, working_dtype(dtype)), axes=axes_of(x, dims), keepdims=keepdim, order=order)
 
 
+@converts("_cdist_forward")
+def distances(a: Node, b: Node, order: float, mode: int | None = None) -> Node:
+    return ops.norm(ops.expand_dims(widened(a), -2) - ops.expand_dims(widened(b), -3), axes=-1, order=order)
+
+
 def _extremes(name: str, best: Callable[..., Node], place_of: Callable[..., Node]) -> None:
     @converts(f"arg{name}")
     def place(x: Node, dim: int | None, keepdim: bool) -> Node:

@@ -100,15 +100,18 @@ def _pad(x: Node, padding: Sequence[Dim], value: float) -> Node:
     return ops.pad(_cropped(x, pairs), padding=_growth(pairs), value=fill)
 
 
-def _pad_by_copying(kind: str, mode: str) -> None:
-    @converts(f"{kind}_pad1d {kind}_pad2d {kind}_pad3d")
-    def convert(x: Node, padding: Sequence[Dim]) -> Node:
-        pairs = _pairs(x, padding)
-        return _cropped(ops.pad_by_copying(x, _growth(pairs), mode), pairs)
+@converts("reflection_pad1d reflection_pad2d reflection_pad3d")
+def _reflected(x: Node, padding: Sequence[Dim]) -> Node:
+    return _padded_by_copying(x, _pairs(x, padding), "reflect")
 
 
-_pad_by_copying("reflection", "reflect")
-_pad_by_copying("replication", "edge")
+@converts("replication_pad1d replication_pad2d replication_pad3d")
+def replicated(x: Node, padding: Sequence[Dim]) -> Node:
+    return _padded_by_copying(x, _pairs(x, padding), "edge")
+
+
+def _padded_by_copying(x: Node, pairs: Sequence[tuple[Dim, Dim]], mode: str) -> Node:
+    return _cropped(ops.pad_by_copying(x, _growth(pairs), mode), pairs)
 
 
 @converts("unfold")
