@@ -40,7 +40,7 @@ class Tuning:
         kernels = self.schedules.kernels
         changed = [name for name, schedule in kernels.items() if schedule is not None]
         lines = [f"{len(changed)} of {len(kernels)} kernels have a schedule of their own, after {self.trials} trials"]
-        if self.comparison and self.comparison.ratio < 1:
+        if self.comparison and _wins(self.comparison):
             before, after = (f"{seconds * 1e6:,.2f} us" for seconds in self.comparison.seconds)
             lines.append(f"a call takes {after} in place of {before}: {1 / self.comparison.ratio:.2f} times as fast")
         elif self.ran_out:
@@ -81,7 +81,7 @@ def tune(
                 comparison = compare(*builds)
         except KeyboardInterrupt:
             return replace(tuning, is_interrupted=True)
-    return Tuning(tuning.schedules if comparison.ratio < 1 else start, tuning.trials, comparison)
+    return Tuning(tuning.schedules if _wins(comparison) else start, tuning.trials, comparison)
 
 
 def tune_source(
@@ -102,6 +102,11 @@ def tune_source(
         yield replace(tuning.schedules, kernels={**earlier, **kernels}), heading + str(tuning)
         if tuning.is_interrupted:
             raise KeyboardInterrupt
+
+
+def _wins(comparison: Comparison) -> bool:
+    """In a near tie, the median of the ratios and the ratio of the medians may disagree."""
+    return comparison.ratio < 1 and comparison.seconds[1] < comparison.seconds[0]
 
 
 def _builds(graph: Graph, inputs: Sequence[Array], backend: str, schedules: Schedules) -> list[Callable[[], object]]:

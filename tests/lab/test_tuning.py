@@ -92,6 +92,14 @@ def test_ctrl_c_leaves_the_best_so_far(monkeypatch):
     assert result.is_interrupted and result.schedules == with_tile(rows=2)
 
 
+def test_a_result_whose_call_takes_longer_is_dropped(monkeypatch):
+    monkeypatch.setattr(tuning.Search, "steps", lambda search: (each for each in (with_tile(), with_tile(rows=2))))
+    monkeypatch.setattr(lab.tuning, "_builds", lambda *arguments: [])
+    monkeypatch.setattr(lab.tuning, "compare", lambda *builds: racing.Comparison(0.999, 0.9, 1.1, (9.8, 9.9)))
+    result = lab.tune(GRAPH, [A, B], 60)
+    assert result.schedules == with_tile() and "nothing faster" in str(result)
+
+
 def test_a_file_is_obeyed_and_is_part_of_the_caches_key(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHC_CACHE_DIR", str(tmp_path))
     codes = []
