@@ -19,7 +19,7 @@ def follows_from_weights(node: Node, is_weight: Callable[[Node], bool]) -> bool:
 
 
 def prologue_nodes(graph: Graph) -> set[Node]:
-    """Constants and stable inputs, views of them, and arithmetic on stable inputs."""
+    """Constants and stable inputs, views of them, and arithmetic on stable inputs and their concatenation."""
     varying = {node for node in graph.inputs if node.attrs.stable}
     prologue, outputs = set(varying), set(graph.outputs)
     for node in graph.nodes:
@@ -30,7 +30,8 @@ def prologue_nodes(graph: Graph) -> set[Node]:
             light = node.op.kind in (Kind.ELEMENTWISE, Kind.VIEW) and (
                 depends or node.op.cost == 0 or is_optional_cast(node)
             )
-            if light and node.size <= max(operand.size for operand in node.operands):
+            joins = node.op is ops.concat and depends and len(set(node.operands)) == len(node.operands)
+            if joins or (light and node.size <= max(operand.size for operand in node.operands)):
                 prologue.add(node)
                 if depends:
                     varying.add(node)

@@ -306,3 +306,18 @@ def test_the_commands_take_a_module(tmp_path):
     source = graphc.lab.open_source(f"{tmp_path}/policy_net.py:net", ["float32[batch,6]"])
     assert "float32[batch,6]" in str(source.graph())
     assert source.run(backend="interpreter")["output0"].shape == (64, 2)
+
+
+def test_projections_are_merged_once_and_not_in_each_call():
+    class Projections(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b = nn.Linear(8, 8), nn.Linear(8, 8)
+
+        def forward(self, x):
+            return self.a(x) * self.b(x)
+
+    traced, x = graphc.trace(net := Projections()), torch.randn(3, 8)
+    assert_close(traced(x), net(x))
+    (variant,) = traced._variants
+    assert variant.executable.listing("loops").count("# schedule") == 2

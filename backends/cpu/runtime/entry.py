@@ -22,6 +22,7 @@ from .memory import HUGE_PAGE
 from .objects import (
     BODY,
     DATA,
+    DICT_VERSION,
     DTYPE,
     LENGTH,
     SIZES,
@@ -35,7 +36,7 @@ from .objects import (
     word_at,
 )
 from .strided import bind_strides, elements_to_spare, has_strides, is_dense
-from .table import ANY_SIZE, CYCLES_WITH_THE_GIL, NO_WORKSPACE, Chain, Feed, Header, Layout, Ring, Word
+from .table import ANY_SIZE, CYCLES_WITH_THE_GIL, NO_VERSION, NO_WORKSPACE, Chain, Feed, Header, Layout, Ring, Word
 from .threads import BUSY, field, publish, swap_if
 
 ENTRY = "graphc_entry"
@@ -237,16 +238,21 @@ class _EntryWriter:
         self._fill(self._c(NEW_ARRAY, *described, data, builder.int32(0), 0), _RAISED)
 
     def _holds(self, a: Value, b: Value, detail: Value) -> None:
+        """Each record has a dict, what it should hold, and its version when it was last found to."""
         builder, same = self._builder, Variable(self._builder.const(True, BOOL))
         place, key, value = (Words(builder.scratch(8)) for _ in range(3))
         with builder.loop(0, b) as number:
-            mapping, held = word_at(a, 2 * number), word_at(a, 2 * number + 1)
-            count, place[0] = member(held, LENGTH) >> 1, builder.const(0)
-            same.set(same.get() & member(mapping, LENGTH).equals(count))
-            with builder.loop(0, builder.where(same.get(), count, 0)) as entry:
-                builder.call("PyDict_Next", mapping, place.start, key.start, value.start, result=INT32)
-                pair = Words(held + TUPLE_ITEMS).after(2 * entry)
-                same.set(same.get() & key[0].equals(pair[0]) & value[0].equals(pair[1]))
+            record = Words(a).after(3 * number)
+            mapping, held = record[0], record[1]
+            version = member(mapping, DICT_VERSION) if DICT_VERSION else builder.const(0)
+            with builder.when(version.differs(record[2])):
+                count, place[0] = member(held, LENGTH) >> 1, builder.const(0)
+                same.set(same.get() & member(mapping, LENGTH).equals(count))
+                with builder.loop(0, builder.where(same.get(), count, 0)) as entry:
+                    builder.call("PyDict_Next", mapping, place.start, key.start, value.start, result=INT32)
+                    pair = Words(held + TUPLE_ITEMS).after(2 * entry)
+                    same.set(same.get() & key[0].equals(pair[0]) & value[0].equals(pair[1]))
+                record[2] = builder.where(same.get() & version.differs(0), version, NO_VERSION)
         self._require(same.get())
 
     def _is(self, a: Value, b: Value, detail: Value) -> None:

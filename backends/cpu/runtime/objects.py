@@ -1,5 +1,7 @@
 """Native code's view of tables of words, and of CPython's and NumPy's objects."""
 
+import sys
+
 from graphc.ir import INT32, INT64, DType
 
 from ...loops.ir import POINTER, Value
@@ -11,6 +13,8 @@ TYPE, TUPLE_ITEMS = BODY - 8, tuple.__basicsize__
 DATA, RANK, SIZES, STRIDES, DTYPE = (BODY + offset for offset in (0, 8, 16, 24, 40))
 LENGTH = BODY
 """Of a tuple, and of a dict."""
+DICT_VERSION = BODY + 8 if sys.version_info < (3, 13) else None
+"""A number that is new after each change to a dict. Later Pythons do not keep it up."""
 
 
 class DLTensor:

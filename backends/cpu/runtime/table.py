@@ -20,7 +20,7 @@ from .memory import address_of
 NO_WORKSPACE = 0
 """The status that reports a workspace, by its bytes, that could not be allocated."""
 CYCLES_WITH_THE_GIL = 100_000
-ANY_SIZE = -1
+ANY_SIZE = NO_VERSION = -1
 _FIRST_CAPACITY = 1024
 _FIRST_ELEMENTS = 2**20
 
@@ -223,7 +223,12 @@ class Table:
                 self._layout(TensorType(detail.dtype, ())),
             )
         if action is Action.HOLDS:
-            return action, self._words([id(part) for pair in detail for part in pair]), len(detail), 0
+            return (
+                action,
+                self._words([word for pair in detail for word in (*map(id, pair), NO_VERSION)]),
+                len(detail),
+                0,
+            )
         if action is Action.ARRAY:
             return action, a, 0, self._layout(detail)
         if action in VARIADIC:
