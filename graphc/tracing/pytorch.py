@@ -15,9 +15,12 @@ def is_module(value: object) -> bool:
 
 
 def holds_tensors(value: object) -> bool:
-    """Whether it is one of PyTorch's, or a container that holds one."""
-    if "torch" not in sys.modules:
-        return False
-    if isinstance(value, tuple | list | dict):
-        return any(map(holds_tensors, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, getattr(sys.modules["torch"], "Tensor", ()))
+    """Whether it is one of PyTorch's, or a container that holds one. A container may hold itself."""
+    pending, entered = [value] * ("torch" in sys.modules), set[int]()
+    while pending:
+        if isinstance(item := pending.pop(), getattr(sys.modules["torch"], "Tensor", ())):
+            return True
+        if isinstance(item, tuple | list | dict) and id(item) not in entered:
+            entered.add(id(item))
+            pending += item.values() if isinstance(item, dict) else item
+    return False

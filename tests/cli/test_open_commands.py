@@ -90,4 +90,4 @@ def test_diff_and_view_show_open_sizes(cli):
     assert cli("diff m.gir other.gir", 1).out == "- where n > 70\n+ where n > 80\n"
     cli("view m.gir -o m.html")
     page = Path("m.html").read_text()
-    assert "float32[n+1]" in page and "def measure" in page
+    assert "float32[n+1]" in page and "def kernel" in page
