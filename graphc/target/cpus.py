@@ -111,17 +111,19 @@ def within_host(target: Target) -> Target:
 
 
 def llvm_machine(triple: str, cpu: str, features: str) -> Any:
-    return (
-        _llvm().Target.from_triple(triple).create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
-    )
+    llvm = _llvm()
+    if triple != llvm.get_process_triple():  # the other architectures take 10 MB
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
 @cache
 def _llvm() -> Any:
     import llvmlite.binding as llvm  # slow to load
 
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     innermost(llvm.ffi.lib._lock)  # held around every call into LLVM
     return llvm
 
