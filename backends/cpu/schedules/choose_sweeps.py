@@ -61,8 +61,13 @@ def _may_grow(extent: Dim) -> bool:
 
 def _parallel_axis(axes: Sequence[Axis]) -> Axis | None:
     """The outermost loop that is long enough to cut into tasks, or else the longest."""
-    looped = (axis for axis in axes if not axis.unrolled)
-    return max(looped, key=lambda axis: min(hint(axis.blocks), _ENOUGH_TASKS), default=None)
+
+    def worth(axis: Axis) -> int:
+        """Threads that divide a short run of memory among them write to the same cache lines."""
+        blocks = min(hint(axis.blocks), _ENOUGH_TASKS)
+        return -(-blocks // 4) if axis.lanes > 1 and blocks < _ENOUGH_TASKS else blocks
+
+    return max((axis for axis in axes if not axis.unrolled), key=worth, default=None)
 
 
 def _blocks(axis: Axis | None) -> int:

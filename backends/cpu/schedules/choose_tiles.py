@@ -32,11 +32,11 @@ from .panels import shares_decoding
 from .schedule import ByRows, DotProducts, SplitDepth, Tail, TileSchedule
 
 _MAX_ROWS, _MAX_ROW_POINTERS, _RANKED_SHAPES = 14, 8, 8
-_MAX_CHUNKS, _ENOUGH_TILES = 64, 4
+_MAX_CHUNKS, _ENOUGH_TASKS = 64, 8
 _MAX_DOTTED_ROWS = 32
 _SHORT_TILE, _RARELY_FEW, _LONG_DEPTH = 4, 1024, 64
 _MAX_PREFETCHING_TILES = 64
-_INLINE_EPILOGUE = 14
+_INLINE_EPILOGUE, _MOST_SCATTERED = 14, 112
 _LEAST_HOISTED_BYTES = 1024
 _HOT_CYCLES, _HOT_UNROLL = 16_000, 4
 _DECODED_VECTORS, _DECODING_SLOTS, _DECODING_REGISTERS = 3, 3, 2
@@ -127,9 +127,12 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
     resident, itemsize = target.caches.second * 3 // 4, product.right.dtype.itemsize
 
     # Tasks that are rows find their part of left in the cache of the core that wrote it.
-    right_stays = hint(product.right_bytes) <= resident and batches * tiles >= min(panels, _ENOUGH_TILES)
+    divides = batches * tiles >= min(panels, _ENOUGH_TASKS) or batches * tiles in (4, 6)
+    right_stays = hint(product.right_bytes) <= resident and divides
     left_bytes = hint(left.offset.high - left.offset.low + 1) * left.dtype.itemsize // batches
     blocks = 1 if right_stays else min(round(left_bytes / resident), tiles) or 1
+    if not (right_stays or product.decoding):  # a few panels would leave threads idle
+        blocks = max(blocks, min(_ENOUGH_TASKS // max(batches * panels, 1), tiles))
     if product.decoding and shares_decoding(loops, tile.rows, width, target):
         right_stays, blocks = False, min(blocks, tiles * tile.rows // _ROWS_FOR_A_DECODING) or 1
     packed_bytes = hint(math.prod(product.right.shape[:-1])) * panels * width * itemsize
@@ -147,7 +150,10 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
 
     formulas = list(walk(product.finished.roots))
     scattered = sum(isinstance(f, Load) and f.offset.stride(loops.column) not in (0, 1) for f in formulas)
-    epilogue_cost = sum(map(cost_of, formulas)) + scattered * 2 * tile.lanes
+    arithmetic = sum(map(cost_of, formulas))
+    epilogue_cost = arithmetic + scattered * 2 * tile.lanes
+    # Scattered stores take much code, which pays only where they are most of the work.
+    is_shallow = scattered == 1 and hint(loops.terms) < _LONG_DEPTH and tile.rows * width <= _MOST_SCATTERED
     cycles = tile.cycles + hint(loops.results) * epilogue_cost / tile.lanes / target.costs.issue_width
     # The rows of a depthwise tile read the same vectors, which only straight code can share.
     straight_terms = _DEPTHWISE_STRAIGHT_TERMS if left.offset.stride(loops.column) else _STRAIGHT_TERMS
@@ -161,7 +167,7 @@ def propose_tiles(product: Product, target: Target) -> TileSchedule:
         row_blocks=None if right_stays else blocks,
         unroll=_HOT_UNROLL if unrolls else 1,
         straight_terms=max(straight_terms, product.decoding.terms if product.decoding else 0),
-        inline_epilogue=epilogue_cost <= _INLINE_EPILOGUE,
+        inline_epilogue=(arithmetic if is_shallow else epilogue_cost) <= _INLINE_EPILOGUE,
         parallel=cycles >= target.costs.divisible_kernel or is_open(loops.results * loops.terms),
         cycles=cycles,
     )
