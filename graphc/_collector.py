@@ -15,3 +15,13 @@ def collector_paused() -> Iterator[None]:
     finally:
         if collects:
             gc.enable()
+
+
+@contextmanager
+def made_to_last() -> Iterator[None]:
+    """For imports. What they make joins the oldest generation unscanned, unless the program freezes objects itself."""
+    with collector_paused():
+        yield
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()

@@ -4,13 +4,15 @@ import difflib
 import importlib
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
 from types import ModuleType
 from typing import Any
 
-from graphc._collector import collector_paused
+from graphc._collector import made_to_last
 from graphc.errors import GraphcError, PassError
 from graphc.ir import Graph
 from graphc.locks import fork_proof_lock
@@ -139,7 +141,7 @@ def load_installed_plugins() -> None:
 
 def _import(name: str) -> None:
     """A forked child would wait for ever for a module that another thread was importing."""
-    with _IMPORTING, collector_paused():
+    with _IMPORTING, nullcontext() if name in sys.modules else made_to_last():
         importlib.import_module(name)
 
 
