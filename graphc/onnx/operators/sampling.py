@@ -111,7 +111,7 @@ def _deform_conv(
     kernel_shape: list[int] | None = None,
     **window: Unpack[Window],
 ) -> Node:
-    """Samples each tap's input where its offset says, which leaves a convolution with a window of one element."""
+    """Samples each tap's input where its offset says, which leaves a matrix product for each group."""
     (batch, channels, *size), kernel = x.shape, weight.shape[2:]
     geometry = geometry_of(tuple(size), kernel, **window)
     extent = output_size(tuple(size), kernel, **geometry)
@@ -130,6 +130,11 @@ def _deform_conv(
     samples = ops.astype(sampled(images, ops.positions(shape, 0), taps), x.dtype)
     if mask is not None:
         samples *= ops.reshape_to(mask, (*shape, 1))
-    columns = ops.reshape_to(ops.move_axis(samples, -1, 1), (batch, channels * shape[1], *extent))
-    flat = ops.reshape_to(weight, (weight.shape[0], math.prod(weight.shape[1:]), *[1] * len(size)))
-    return with_bias(ops.conv(columns, flat, groups=group), bias)
+    # Channels stay last, as they were sampled: each group's rows are (tap, channel).
+    by_channel = ops.move_axis(ops.reshape_to(samples, (batch, offset_group, *samples.shape[1:])), 1, 3)
+    by_group = ops.reshape_to(by_channel, (batch, *shape[1:], group, channels // group))
+    depth, width = shape[1] * weight.shape[1], weight.shape[0] // group
+    rows = ops.reshape_to(ops.transpose(by_group, axes=(0, 3, 2, 1, 4)), (batch, group, shape[2], depth))
+    filters = ops.transpose(ops.reshape_to(weight, (group, width, weight.shape[1], shape[1])), axes=(0, 3, 2, 1))
+    y = ops.move_axis(ops.matmul(rows, ops.reshape_to(filters, (group, depth, width))), -1, 2)
+    return with_bias(ops.reshape_to(y, (batch, weight.shape[0], *extent)), bias)
