@@ -41,7 +41,7 @@ def pooled(states: np.ndarray) -> np.ndarray:
 
 def states_by_graphc(path: str, feeds: list[dict[str, np.ndarray]]) -> list[np.ndarray]:
     model = graphc.compile(path)
-    return [model(**feed) for feed in feeds]  # each new length is compiled once; the weights are shared
+    return [model(**feed) for feed in feeds]  # a length that is seen to vary is left open
 
 
 def states_by_onnxruntime(path: str, feeds: list[dict[str, np.ndarray]]) -> list[np.ndarray]:
